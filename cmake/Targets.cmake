@@ -1,0 +1,51 @@
+# Declares Nybble's targets and enforces which folder may use which.
+
+set(NYBBLE_MAY_USE_proto "")
+set(NYBBLE_MAY_USE_common "")
+set(NYBBLE_MAY_USE_kernels common)
+set(NYBBLE_MAY_USE_shard kernels common proto)
+set(NYBBLE_MAY_USE_router common proto)
+set(NYBBLE_MAY_USE_cli common proto router shard)
+
+# Each top-level folder gets an include root with links to itself and to the folders it may use, so
+# an #include that crosses the layers does not compile. Tests see the whole tree.
+function(_nybble_set_include_root target)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  string(REGEX REPLACE "/.*" "" layer ${folder})
+  if(layer STREQUAL "tests")
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+    return()
+  endif()
+  set(root ${PROJECT_BINARY_DIR}/include/${layer})
+  file(MAKE_DIRECTORY ${root})
+  foreach(visible ${layer} ${NYBBLE_MAY_USE_${layer}})
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${visible} ${root}/${visible} SYMBOLIC)
+  endforeach()
+  target_include_directories(${target} PRIVATE ${root})
+endfunction()
+
+# nybble_library(NAME SOURCES file... DEPS target...)
+function(nybble_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_link_libraries(${name} PUBLIC ${ARG_DEPS})
+  _nybble_set_include_root(${name})
+endfunction()
+
+# nybble_program(NAME SOURCES file... DEPS target...) builds bin/NAME.
+function(nybble_program name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_DEPS})
+  _nybble_set_include_root(${name})
+endfunction()
+
+# nybble_test(NAME SOURCES file... DEPS target...) builds tests/bin/NAME and registers its cases.
+function(nybble_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
+  nybble_program(${name} SOURCES ${ARG_SOURCES}
+    DEPS ${ARG_DEPS} GTest::gmock GTest::gtest_main absl::status_matchers)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_compile_options(${name} PRIVATE -O1) # Test bodies compile much faster this way.
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+endfunction()

@@ -1,0 +1,54 @@
+// What the scheduler sees of the shards.
+#ifndef NYBBLE_COMMON_EXECUTOR_H_
+#define NYBBLE_COMMON_EXECUTOR_H_
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "common/step.h"
+
+namespace nybble {
+
+// Raised with any change to proto/nybble/shard or to what its fields mean.
+inline constexpr uint32_t kShardProtocolVersion = 1;
+
+// What the shards reserved at start-up. Any step within these bounds runs without allocating, and
+// one sequence of `max_total_tokens` always fits when it runs alone.
+struct Capacity {
+  int32_t slots = 0;
+  int32_t open_pages = 0;    // 16-bit pages, numbered from 0.
+  int32_t sealed_pages = 0;  // Packed pages, numbered from 0.
+  bool seals_pages = false;  // False for an fp16 cache.
+  int32_t max_step_tokens = 0;
+  int32_t max_total_tokens = 0;
+
+  // The tokens that fit if each sealed page, or each page of an fp16 cache, is full. The open pages
+  // of a quantized cache add at least the first page of one sequence.
+  int64_t CacheTokens() const {
+    return int64_t{seals_pages ? sealed_pages + 1 : open_pages} * kPageTokens;
+  }
+
+  bool operator==(const Capacity&) const = default;
+};
+
+// Runs steps in the order they were submitted. One thread calls Submit and Collect.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  virtual const Capacity& capacity() const = 0;
+
+  // Starts a step without waiting for it. At most kMaxStepsInFlight may be uncollected. A failure
+  // shows in Collect.
+  virtual void Submit(const Step& step) = 0;
+
+  // Waits for the oldest uncollected step. After an error the executor is unusable.
+  virtual absl::StatusOr<StepResult> Collect() = 0;
+
+  // One step runs while the next waits, which hides the round trip to the router.
+  static constexpr int kMaxStepsInFlight = 2;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_COMMON_EXECUTOR_H_

@@ -1,0 +1,31 @@
+// The main() that nybble-router and nybble-shard share.
+#ifndef NYBBLE_COMMON_PROGRAM_SERVER_PROGRAM_H_
+#define NYBBLE_COMMON_PROGRAM_SERVER_PROGRAM_H_
+
+#include <filesystem>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "common/options.h"
+
+namespace nybble {
+
+enum class ServerRole { kRouter, kShard };
+
+struct ServerContext {
+  ServeOptions options;
+  int rank = 0;                        // Of a shard.
+  std::filesystem::path model_folder;  // Holds every file that this role reads.
+  std::string model_commit;            // Empty unless the model came from the Hub.
+};
+
+// Parses and checks the flags, sets up logging, finds or fetches the model, and calls `serve`.
+// Returns the exit code. An error becomes one line: on standard error or, under `nybble serve`,
+// sent to the launcher, which prints only the first of a group.
+int RunServerProgram(ServerRole role, int argc, char** argv,
+                     absl::FunctionRef<absl::Status(const ServerContext&)> serve);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_COMMON_PROGRAM_SERVER_PROGRAM_H_

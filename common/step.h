@@ -1,0 +1,102 @@
+// The unit of work that the router hands to the shards, and its result.
+#ifndef NYBBLE_COMMON_STEP_H_
+#define NYBBLE_COMMON_STEP_H_
+
+#include <cstdint>
+#include <vector>
+
+namespace nybble {
+
+using TokenId = int32_t;
+
+inline constexpr int kPageTokens = 64;
+inline constexpr int kNoPage = -1;
+
+// Limits that size the shards' buffers.
+inline constexpr int kMaxTopTokens = 20;
+inline constexpr int kMaxStopTokenIds = 128;  // A request's own plus the model's EOS ids.
+
+// Applied in this order: stop-token mask, penalties, temperature, top-k, top-p, typical-p. Every
+// default switches its stage off.
+struct SamplingParams {
+  float temperature = 0;  // 0 is greedy.
+  int32_t top_k = 0;
+  float top_p = 1;
+  float typical_p = 1;
+  float repetition_penalty = 1;  // Over the prompt and the output.
+  float frequency_penalty = 0;   // Over the output only, as is the presence penalty.
+  float presence_penalty = 0;
+  uint64_t seed = 0;  // The draw for a token depends on (seed, choice_index, position) alone.
+  uint32_t choice_index = 0;
+  int32_t min_new_tokens = 0;  // Until the output is this long, stop tokens cannot be sampled.
+  std::vector<TokenId> stop_token_ids;
+  int32_t top_n = 0;  // Alternatives to report with each scored row.
+};
+
+// Puts a sequence into a slot, replacing whatever was there. Slots need no release.
+struct Admission {
+  int32_t slot = 0;
+  std::vector<TokenId> tokens;  // The prompt, then any output from before a preemption.
+  int32_t prompt_length = 0;
+  SamplingParams sampling;
+};
+
+// Says where a sequence keeps positions [index * kPageTokens, (index + 1) * kPageTokens). It is
+// sent once, in the step that writes the page's first token.
+//
+// Tokens are written to the 16-bit `open_page`. With a quantized cache, the step that fills the
+// page also seals it into `sealed_page`, and later steps do not read its open page. Page 0, and
+// every page of an fp16 cache, is never sealed: it has kNoPage here and stays open.
+struct PageAssignment {
+  int32_t index = 0;
+  int32_t open_page = kNoPage;
+  int32_t sealed_page = kNoPage;
+};
+
+// Runs positions [position, position + token_count) of a slot's history through the model.
+//
+// Each of the last `scored_rows` of them yields one ScoredToken, for the position after it. Where
+// the history has a token there, that token is scored. At the end of the history a token is sampled
+// and appended, so the next step can run it before the router has seen it.
+struct SequenceStep {
+  int32_t slot = 0;
+  int32_t position = 0;
+  int32_t token_count = 0;
+  int32_t scored_rows = 0;
+  std::vector<PageAssignment> pages;
+};
+
+// Decodes and prefill chunks together, unpadded. A slot appears at most once in `sequences`. Steps
+// run in order, so a slot or page that one step uses last may be given out again in the next.
+struct Step {
+  uint64_t epoch = 0;
+  uint64_t id = 0;
+  std::vector<Admission> admissions;
+  std::vector<SequenceStep> sequences;
+};
+
+struct TokenLogprob {
+  TokenId id = 0;
+  float logprob = 0;
+
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+// Log-probabilities are the model's own, before penalties, temperature and filters. A NaN `logprob`
+// means that the row's logits were not finite; other sequences are not affected.
+struct ScoredToken {
+  TokenId id = 0;
+  float logprob = 0;
+  std::vector<TokenLogprob> top;  // The `top_n` likeliest, best first.
+
+  bool operator==(const ScoredToken&) const = default;
+};
+
+struct StepResult {
+  uint64_t id = 0;
+  std::vector<ScoredToken> tokens;  // Every scored row, in the order of Step::sequences.
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_COMMON_STEP_H_

@@ -1,0 +1,2 @@
+add_subdirectory(program)
+add_subdirectory(hub)

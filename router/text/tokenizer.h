@@ -1,0 +1,53 @@
+// Turns text into token ids as a model's tokenizer.json describes.
+#ifndef NYBBLE_ROUTER_TEXT_TOKENIZER_H_
+#define NYBBLE_ROUTER_TEXT_TOKENIZER_H_
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/step.h"
+#include "router/text/encoding.h"
+
+namespace nybble {
+
+struct Pipeline;
+
+// Immutable, so any number of threads may share one.
+class Tokenizer {
+ public:
+  // Reads `folder`/tokenizer.json. Gives NOT_FOUND if there is none, UNIMPLEMENTED naming a feature
+  // that is not supported, and INVALID_ARGUMENT for a malformed file.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
+
+  // A byte is a token, with ids 0 to 255.
+  static std::unique_ptr<Tokenizer> Bytes();
+
+  Tokenizer(const Tokenizer&) = delete;
+  Tokenizer& operator=(const Tokenizer&) = delete;
+  ~Tokenizer();
+
+  // Invalid UTF-8 gives INVALID_ARGUMENT.
+  absl::StatusOr<Encoding> Encode(std::string_view text, EncodeOptions options = {}) const;
+
+  // What a token stands for, which may be part of a character. Empty outside the vocabulary.
+  std::string_view TokenBytes(TokenId id) const;
+  bool IsSpecial(TokenId id) const;
+
+  // One more than the largest id, added tokens included.
+  int vocab_size() const;
+
+  // The size of the longest TokenBytes.
+  size_t max_token_bytes() const;
+
+ private:
+  explicit Tokenizer(std::unique_ptr<const Pipeline> pipeline);
+
+  std::unique_ptr<const Pipeline> pipeline_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_TEXT_TOKENIZER_H_

@@ -1,0 +1,131 @@
+#include "common/hub/file_download.h"
+
+#include <fcntl.h>
+#include <openssl/evp.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <system_error>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/log/log.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "common/byte_size.h"
+#include "common/hub/download_progress.h"
+
+namespace nybble {
+namespace {
+
+namespace fs = std::filesystem;
+
+// -1 if there is no such file.
+int64_t FileSize(const fs::path& path) {
+  std::error_code error;
+  return static_cast<int64_t>(fs::file_size(path, error));
+}
+
+// An ETag of another form than the Hub's two is opaque, and passes.
+bool MatchesChecksum(int fd, const RemoteFile& file) {
+  const bool git_blob = file.etag.size() == 40;
+  if (!git_blob && file.etag.size() != 64) return true;
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash(EVP_MD_CTX_new(),
+                                                                     EVP_MD_CTX_free);
+  EVP_DigestInit(hash.get(), git_blob ? EVP_sha1() : EVP_sha256());
+  if (git_blob) {
+    const std::string header = absl::StrCat("blob ", file.size);
+    EVP_DigestUpdate(hash.get(), header.c_str(), header.size() + 1);
+  }
+  std::string buffer(kMiB, '\0');
+  for (int64_t position = 0, count = 0;
+       (count = pread(fd, buffer.data(), buffer.size(), position)) > 0; position += count) {
+    EVP_DigestUpdate(hash.get(), buffer.data(), count);
+  }
+  unsigned size = 0;
+  EVP_DigestFinal(hash.get(), reinterpret_cast<unsigned char*>(buffer.data()), &size);
+  return absl::BytesToHexString(buffer.substr(0, size)) == file.etag;
+}
+
+absl::Status CheckRoom(const fs::path& folder, const RemoteFile& file, int64_t offset) {
+  std::error_code error;
+  const fs::space_info space = fs::space(folder, error);
+  // Some network file systems report no capacity at all.
+  if (error || space.capacity == 0 || std::cmp_greater_equal(space.available, file.size - offset)) {
+    return absl::OkStatus();
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat(file.name, " needs ", FormatByteSize(file.size - offset), " but ",
+                   folder.string(), " has ", FormatByteSize(static_cast<int64_t>(space.available)),
+                   " free; make room, or set HF_HOME to a larger disk"));
+}
+
+// Completes the partial file at `path`. One that turns out wrong is removed, and gives DATA_LOSS.
+absl::Status CompleteFile(HubClient& hub, const RemoteFile& file, const fs::path& path,
+                          bool progress_bar) {
+  const int fd = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (fd < 0) return CacheWriteError(path, errno);
+  const absl::Cleanup close_file = [fd] { close(fd); };
+  const int64_t offset = std::min(FileSize(path), file.size);
+  ABSL_RETURN_IF_ERROR(CheckRoom(path.parent_path(), file, offset));
+
+  DownloadProgress progress(file.name, file.size, offset, progress_bar);
+  ABSL_RETURN_IF_ERROR(hub.Read(file, offset, [&](int64_t position, std::string_view bytes) {
+    while (!bytes.empty()) {
+      const ssize_t count = pwrite(fd, bytes.data(), bytes.size(), position);
+      if (count < 0) return CacheWriteError(path, errno);
+      bytes.remove_prefix(count);
+      position += count;
+    }
+    progress.Update(position);
+    return absl::OkStatus();
+  }));
+  if (FileSize(path) != file.size || !MatchesChecksum(fd, file)) {
+    unlink(path.c_str());
+    return absl::DataLossError(
+        absl::StrCat(file.name, " does not match its checksum; try again, and check any proxy"));
+  }
+  return fsync(fd) == 0 ? absl::OkStatus() : CacheWriteError(path, errno);
+}
+
+absl::Status DownloadBlob(HubClient& hub, const RemoteFile& file, const fs::path& blob,
+                          bool progress_bar) {
+  const fs::path partial = blob.string() + ".incomplete";
+  const bool resumed = FileSize(partial) > 0;
+  absl::Status status = CompleteFile(hub, file, partial, progress_bar);
+  if (resumed && absl::IsDataLoss(status)) status = CompleteFile(hub, file, partial, progress_bar);
+  ABSL_RETURN_IF_ERROR(status);
+  return std::rename(partial.c_str(), blob.c_str()) == 0 ? absl::OkStatus()
+                                                         : CacheWriteError(blob, errno);
+}
+
+}  // namespace
+
+absl::Status DownloadFile(HubClient& hub, const RemoteFile& file, const ModelCache& cache,
+                          bool progress_bar) {
+  if (FileSize(cache.Snapshot(file.commit) / file.name) == file.size) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(cache.Prepare());
+
+  const fs::path lock_path = cache.Lock(file.etag);
+  const int lock = open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (lock < 0) return CacheWriteError(lock_path, errno);
+  const absl::Cleanup unlock = [lock] { close(lock); };
+  // On a file system without locks, the checksum is the only guard.
+  if (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    LOG(INFO) << "Waiting for another process that is downloading " << file.name;
+    TEMP_FAILURE_RETRY(flock(lock, LOCK_EX));
+  }
+
+  const fs::path blob = cache.Blob(file.etag);
+  if (FileSize(blob) != file.size) {
+    ABSL_RETURN_IF_ERROR(DownloadBlob(hub, file, blob, progress_bar));
+  }
+  return cache.Link(file.commit, file.name, file.etag);
+}
+
+}  // namespace nybble

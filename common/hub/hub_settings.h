@@ -1,0 +1,29 @@
+// The Hugging Face settings, which come from the same variables as for huggingface_hub.
+#ifndef NYBBLE_COMMON_HUB_HUB_SETTINGS_H_
+#define NYBBLE_COMMON_HUB_HUB_SETTINGS_H_
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace nybble {
+
+struct HubSettings {
+  std::string endpoint = "https://huggingface.co";  // Without a final slash.
+  std::filesystem::path cache_folder;
+  std::string token;
+  bool offline = false;
+  bool progress_bar = false;  // Otherwise progress goes to the log.
+  int stall_seconds = 30;     // A connection that is silent for this long has failed.
+  std::string ca_file;        // With `ca_folder`, empty for libcurl's own certificates.
+  std::string ca_folder;
+};
+
+HubSettings HubSettingsFromEnvironment();
+
+// Replaces a leading "~", which a shell leaves alone after "=" or in quotes.
+std::filesystem::path ExpandHome(std::string_view path);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_COMMON_HUB_HUB_SETTINGS_H_

@@ -1,0 +1,231 @@
+#include "common/hub/model_source.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+#include <system_error>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/log/log.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/hub/file_download.h"
+#include "common/hub/hub_client.h"
+#include "common/hub/model_cache.h"
+#include "common/json_file.h"
+
+namespace nybble {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kConfig[] = "config.json";
+constexpr char kTokenizer[] = "tokenizer.json";
+constexpr char kWeights[] = "model.safetensors";
+constexpr char kWeightIndex[] = "model.safetensors.index.json";
+constexpr int kAttempts = 5;
+
+// "name" or "owner/name", by the Hub's rules.
+bool IsHubId(std::string_view id) {
+  const std::vector<std::string_view> parts = absl::StrSplit(id, '/');
+  const auto valid_character = [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
+  };
+  const auto valid_part = [&](std::string_view part) {
+    return !part.empty() && part.size() <= 96 && part.front() != '.' && part.front() != '-' &&
+           std::ranges::all_of(part, valid_character);
+  };
+  return parts.size() <= 2 && std::ranges::all_of(parts, valid_part) &&
+         !absl::StrContains(id, "--") && !absl::StrContains(id, "..");
+}
+
+absl::Status CheckConfig(const ModelRequest& request, const fs::path& folder) {
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder));
+  return request.check(config);
+}
+
+absl::StatusOr<std::set<std::string>> ListWeightFiles(const fs::path& index_path) {
+  ABSL_ASSIGN_OR_RETURN(const nlohmann::json index, ReadJsonObject(index_path));
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object() || map->empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(index_path.string(), " has no weight_map"));
+  }
+  std::set<std::string> names;
+  for (const nlohmann::json& name : *map) {
+    if (!name.is_string() || !IsSafeRelativePath(name.get_ref<const std::string&>())) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(index_path.string(), " names ", name.dump().substr(0, 80),
+                       ", which is not a file inside the model's folder"));
+    }
+    names.insert(name.get<std::string>());
+  }
+  return names;
+}
+
+// Makes a file of the snapshot present if it can, and tells whether it is.
+using Obtain = absl::FunctionRef<absl::StatusOr<bool>(const std::string& name)>;
+
+// Obtains the files of one snapshot, the small ones first. Returns the name of the first that the
+// model needs and lacks, or nothing if it is complete.
+absl::StatusOr<std::string> Gather(const ModelRequest& request, const fs::path& snapshot,
+                                   Obtain obtain) {
+  ABSL_ASSIGN_OR_RETURN(bool present, obtain(kConfig));
+  if (!present) return kConfig;
+  ABSL_RETURN_IF_ERROR(obtain("generation_config.json").status());
+  ABSL_RETURN_IF_ERROR(CheckConfig(request, snapshot));
+
+  ABSL_ASSIGN_OR_RETURN(present, obtain(kTokenizer));
+  if (!present && request.needs_tokenizer) return kTokenizer;
+  ABSL_RETURN_IF_ERROR(obtain("tokenizer_config.json").status());
+  if (!request.needs_weights) return "";
+
+  if (std::error_code error;
+      !fs::exists(snapshot / kWeightIndex, error) || fs::exists(snapshot / kWeights, error)) {
+    ABSL_ASSIGN_OR_RETURN(present, obtain(kWeights));
+    if (present) return "";
+  }
+  ABSL_ASSIGN_OR_RETURN(present, obtain(kWeightIndex));
+  if (!present) return kWeights;
+  ABSL_ASSIGN_OR_RETURN(const std::set<std::string> names,
+                        ListWeightFiles(snapshot / kWeightIndex));
+  for (const std::string& name : names) {
+    ABSL_ASSIGN_OR_RETURN(present, obtain(name));
+    if (!present) return name;
+  }
+  return "";
+}
+
+struct CacheState {
+  std::string missing = kConfig;     // The first needed file that is not there, if any.
+  std::vector<std::string> unknown;  // Files that are not there, and that the Hub may have.
+};
+
+absl::StatusOr<CacheState> Inspect(const ModelRequest& request, const ModelCache& cache,
+                                   const std::string& commit) {
+  CacheState state;
+  const auto look = [&](const std::string& name) {
+    if (cache.Has(commit, name)) return true;
+    if (!cache.IsKnownAbsent(commit, name)) state.unknown.push_back(name);
+    return false;
+  };
+  ABSL_ASSIGN_OR_RETURN(state.missing, Gather(request, cache.Snapshot(commit), look));
+  return state;
+}
+
+absl::Status FetchError(const ModelRequest& request, const HubSettings& settings,
+                        const absl::Status& status) {
+  return {status.code(),
+          absl::StrCat("cannot get ", request.model_id, " from ", settings.endpoint, ": ",
+                       status.message(),
+                       absl::IsUnavailable(status) ? "; check the network and try again" : "")};
+}
+
+// Completes `commit` or, without one, the commit that the Hub has for the revision. Returns it.
+absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings& settings,
+                                  const ModelCache& cache, std::optional<std::string> commit,
+                                  int attempts) {
+  HubClient hub(settings, request.model_id, attempts);
+  const auto failed = [&](const absl::Status& status) {
+    return FetchError(request, settings, status);
+  };
+  if (!commit) {
+    const absl::StatusOr<std::optional<RemoteFile>> config = hub.Find(request.revision, kConfig);
+    if (!config.ok()) return failed(config.status());
+    if (!*config) {
+      return failed(absl::NotFoundError(absl::StrCat(
+          "there is no such folder here, and no config.json there at revision \"", request.revision,
+          "\"; --model-id must name a model in the transformers format")));
+    }
+    commit = (*config)->commit;
+  }
+
+  const auto download = [&](const std::string& name) -> absl::StatusOr<bool> {
+    if (!request.update && cache.Has(*commit, name)) return true;
+    if (!request.update && cache.IsKnownAbsent(*commit, name)) return false;
+    absl::StatusOr<std::optional<RemoteFile>> found = hub.Find(*commit, name);
+    if (!found.ok()) return failed(found.status());
+    std::optional<RemoteFile>& file = *found;
+    if (file) file->commit = *commit;
+    const absl::Status status = file ? DownloadFile(hub, *file, cache, settings.progress_bar)
+                                     : cache.MarkAbsent(*commit, name);
+    if (!status.ok()) return failed(status);
+    return file.has_value();
+  };
+  ABSL_ASSIGN_OR_RETURN(const std::string missing,
+                        Gather(request, cache.Snapshot(*commit), download));
+  if (!missing.empty()) {
+    return absl::NotFoundError(
+        absl::StrCat(request.model_id, " has no ", missing, " at revision \"", request.revision,
+                     "\"; choose a model with safetensors weights and a tokenizer.json"));
+  }
+  ABSL_RETURN_IF_ERROR(cache.SetCommit(request.revision, *commit));
+  return *commit;
+}
+
+absl::StatusOr<std::string> ResolveCommit(const ModelRequest& request, const HubSettings& settings,
+                                          const ModelCache& cache) {
+  if (request.update && !settings.offline) {
+    return Fetch(request, settings, cache, std::nullopt, kAttempts);
+  }
+  const std::optional<std::string> commit = cache.CommitOf(request.revision);
+  CacheState state;
+  if (commit) {
+    ABSL_ASSIGN_OR_RETURN(state, Inspect(request, cache, *commit));
+  }
+  if (!state.missing.empty()) {
+    if (!settings.offline) return Fetch(request, settings, cache, commit, kAttempts);
+    return absl::NotFoundError(absl::StrCat(request.model_id, " is not a folder, and ",
+                                            settings.cache_folder.string(), " lacks its ",
+                                            state.missing, " for revision \"", request.revision,
+                                            "\"; unset HF_HUB_OFFLINE to download it"));
+  }
+  // Another program filled the cache, and may have skipped an optional file that matters here.
+  if (!state.unknown.empty() && !settings.offline) {
+    const absl::Status status = Fetch(request, settings, cache, commit, /*attempts=*/1).status();
+    LOG_IF(WARNING, !status.ok()) << "Going on without " << absl::StrJoin(state.unknown, " and ")
+                                  << ": " << status.message();
+  }
+  return *commit;
+}
+
+absl::StatusOr<ResolvedModel> ResolveFolder(const ModelRequest& request, const fs::path& folder) {
+  if (std::error_code error; !fs::exists(folder / kConfig, error) && !error) {
+    return absl::NotFoundError(
+        absl::StrCat("the folder ", folder.string(),
+                     " has no config.json; give --model-id the folder that holds the model"));
+  }
+  ABSL_RETURN_IF_ERROR(CheckConfig(request, folder));
+  return ResolvedModel{.folder = fs::absolute(folder)};
+}
+
+}  // namespace
+
+absl::StatusOr<ResolvedModel> ResolveModel(const ModelRequest& request,
+                                           const HubSettings& settings) {
+  const fs::path path = ExpandHome(request.model_id);
+  std::error_code error;
+  if (fs::is_directory(path, error)) return ResolveFolder(request, path);
+  if (fs::exists(path, error)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        path.string(), " is a file; give --model-id the folder that holds config.json"));
+  }
+  if (!IsHubId(request.model_id)) {
+    return absl::NotFoundError(
+        absl::StrCat("there is no folder ", path.string(),
+                     "; give --model-id a model's folder, or a Hub id of the form owner/name"));
+  }
+  if (!IsSafeRelativePath(request.revision)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--revision \"", request.revision, "\" is not the name of a branch, a tag or a commit"));
+  }
+  const ModelCache cache(settings.cache_folder, request.model_id);
+  ABSL_ASSIGN_OR_RETURN(const std::string commit, ResolveCommit(request, settings, cache));
+  return ResolvedModel{.folder = cache.Snapshot(commit), .commit = commit};
+}
+
+}  // namespace nybble

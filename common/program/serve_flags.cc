@@ -1,0 +1,187 @@
+#include "common/program/serve_flags.h"
+
+#include <sys/un.h>
+
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "common/byte_size.h"
+#include "common/program/flag_values.h"
+
+namespace nybble {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxTokens = 1 << 24;
+constexpr int kMaxPrefillTokens = 1 << 20;
+constexpr int kMaxRequests = 1 << 16;
+constexpr size_t kMaxSocketPathBytes = sizeof(sockaddr_un::sun_path) - 1;
+
+// Puts the flags under one heading, and gives each the variable of its name, as TGI does.
+void Append(std::vector<Flag>& all, std::string_view group, std::vector<Flag> flags) {
+  for (Flag& flag : flags) {
+    flag.group = group;
+    if (flag.name != "--hostname") {  // Containers set HOSTNAME to their own name.
+      flag.variable = absl::AsciiStrToUpper(absl::StrReplaceAll(flag.name.substr(2), {{"-", "_"}}));
+    }
+    all.push_back(std::move(flag));
+  }
+}
+
+template <typename Value>
+std::string WithDefault(std::string_view help, const Value& value) {
+  return absl::StrCat(help, " (default: ", value, ")");
+}
+
+FlagValue SizeValue(std::optional<int64_t>& target) {
+  return {"SIZE", "a size such as 512MiB or 4GiB", [&target](std::string_view text) {
+            const absl::StatusOr<int64_t> bytes = ParseByteSize(text);
+            if (bytes.ok()) target = *bytes;
+            return bytes.ok();
+          }};
+}
+
+std::vector<Flag> FormatFlags(ServeOptions& options) {
+  using enum WeightPrecision;
+  return {
+      {"--quantize",
+       ChoiceValue<WeightPrecision>(options.quantize, {{"int8", kInt8}, {"int4", kInt4}}),
+       WithDefault("Quantize the weights while loading", "as the checkpoint is")},
+      {"--quantize-head",
+       ChoiceValue<WeightPrecision>(options.quantize_head,
+                                    {{"fp16", kFloat16}, {"int8", kInt8}, {"int4", kInt4}}),
+       WithDefault("The embedding and the output head",
+                   "int8 with --quantize, else as the checkpoint is")},
+      {"--kv-cache-dtype",
+       ChoiceValue<KvFormat>(
+           options.kv_cache_dtype,
+           {{"fp16", KvFormat::kFp16}, {"int8", KvFormat::kInt8}, {"int4", KvFormat::kInt4}}),
+       WithDefault("The format of the KV cache", KvFormatName(options.kv_cache_dtype))},
+      {"--load-format",
+       ChoiceValue<LoadFormat>(
+           options.model.load_format,
+           {{"safetensors", LoadFormat::kSafetensors}, {"dummy", LoadFormat::kDummy}}),
+       WithDefault("dummy makes random weights from config.json, for benchmarks", "safetensors")},
+  };
+}
+
+std::vector<Flag> HardwareFlags(ServeOptions& options) {
+  return {
+      {"--device",
+       ChoiceValue<Device>(
+           options.device,
+           {{"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}}),
+       WithDefault("Where the model runs", "auto")},
+      {"--num-shard", IntegerValue(options.num_shard, 1, kMaxShards),
+       WithDefault("Processes to split the model over, up to its number of query heads",
+                   options.num_shard)},
+      {"--threads", IntegerValue(options.threads, 1, kMaxThreads),
+       WithDefault("Compute threads over all shards", "the available cores")},
+      {"--kv-cache-memory", SizeValue(options.kv_cache_memory),
+       WithDefault("KV cache per shard, such as 512MiB", "chosen at start-up")},
+  };
+}
+
+std::vector<Flag> LimitFlags(ServeOptions& options) {
+  return {
+      {"--max-input-tokens", IntegerValue(options.max_input_tokens, 1, kMaxTokens),
+       WithDefault("The longest prompt", "one below the total")},
+      {"--max-total-tokens", IntegerValue(options.max_total_tokens, 2, kMaxTokens),
+       WithDefault("The longest prompt plus output",
+                   "the model's context, or what the cache holds")},
+      {"--max-batch-prefill-tokens",
+       IntegerValue(options.max_batch_prefill_tokens, 1, kMaxPrefillTokens),
+       WithDefault("Prompt tokens in one step", options.max_batch_prefill_tokens)},
+      {"--max-concurrent-requests", IntegerValue(options.max_concurrent_requests, 1, kMaxRequests),
+       WithDefault("Requests queued plus running", options.max_concurrent_requests)},
+  };
+}
+
+std::vector<Flag> NetworkFlags(ServeOptions& options) {
+  return {
+      {"--hostname", TextValue(options.hostname, "HOST"),
+       WithDefault("The address to listen on; 0.0.0.0 for all", options.hostname)},
+      {"--grpc-port", IntegerValue(options.grpc_port, 0, 65535),
+       WithDefault("The gRPC port; 0 takes any free one", options.grpc_port)},
+      {"--shard-uds-path", TextValue(options.shard_uds_path, "PATH"),
+       "Shard R listens on the Unix socket PATH-R (default under `nybble serve`: in a private "
+       "temporary folder)"},
+  };
+}
+
+absl::Status CheckAgainstModel(const ServeOptions& options, const ModelConfig& config) {
+  if (options.num_shard > config.query_heads) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--num-shard is %d, but each shard needs one of the model's query heads; use at most %d",
+        options.num_shard, config.query_heads));
+  }
+  if (options.max_total_tokens > config.context_length) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--max-total-tokens is %d, beyond the model's context; use at most %d",
+                        *options.max_total_tokens, config.context_length));
+  }
+  if (options.max_input_tokens >= config.context_length) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--max-input-tokens is %d, which leaves no room in the model's context; use at most %d",
+        *options.max_input_tokens, config.context_length - 1));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::vector<Flag> ModelFlags(ModelOptions& options) {
+  std::vector<Flag> flags;
+  Append(flags, "Model",
+         {{"--model-id", TextValue(options.model_id, "MODEL"),
+           WithDefault("A Hugging Face Hub id or a folder", options.model_id)},
+          {"--revision", TextValue(options.revision, "NAME"),
+           WithDefault("A branch, tag or commit on the Hub", options.revision)}});
+  return flags;
+}
+
+Command ServeCommand(std::string name, std::string summary, ServeOptions& options) {
+  Command command{.name = std::move(name),
+                  .summary = std::move(summary),
+                  .flags = ModelFlags(options.model),
+                  .footer =
+                      "Each flag but --hostname can also be set as a variable: NUM_SHARD for "
+                      "--num-shard, and so on. LOG_LEVEL is debug, info, warn or error."};
+  Append(command.flags, "Formats", FormatFlags(options));
+  Append(command.flags, "Hardware", HardwareFlags(options));
+  Append(command.flags, "Limits", LimitFlags(options));
+  Append(command.flags, "Network", NetworkFlags(options));
+  return command;
+}
+
+bool SocketPathsFit(const ServeOptions& options) {
+  return ShardSocketPath(options, options.num_shard - 1).size() <= kMaxSocketPathBytes;
+}
+
+absl::Status CheckServeOptions(const ServeOptions& options) {
+  if (options.max_total_tokens && options.max_input_tokens >= options.max_total_tokens) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--max-input-tokens is %d; it must be below --max-total-tokens, which is %d",
+        *options.max_input_tokens, *options.max_total_tokens));
+  }
+  if (!SocketPathsFit(options)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--shard-uds-path is too long; with the rank, a socket's path can have %d bytes",
+        kMaxSocketPathBytes));
+  }
+  return absl::OkStatus();
+}
+
+ModelRequest ModelRequestFor(const ServeOptions& options) {
+  const bool real_weights = options.model.load_format != LoadFormat::kDummy;
+  return {
+      .model_id = options.model.model_id,
+      .revision = options.model.revision,
+      .needs_weights = real_weights,
+      .needs_tokenizer = real_weights,
+      .check = [options](const ModelConfig& config) { return CheckAgainstModel(options, config); }};
+}
+
+}  // namespace nybble

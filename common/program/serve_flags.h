@@ -1,0 +1,33 @@
+// The flags that fill ServeOptions, and the checks that span several of them.
+#ifndef NYBBLE_COMMON_PROGRAM_SERVE_FLAGS_H_
+#define NYBBLE_COMMON_PROGRAM_SERVE_FLAGS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/hub/model_source.h"
+#include "common/options.h"
+#include "common/program/command_line.h"
+
+namespace nybble {
+
+inline constexpr int kMaxShards = 1024;
+
+// --model-id and --revision.
+std::vector<Flag> ModelFlags(ModelOptions& options);
+
+// A command with every flag of a server.
+Command ServeCommand(std::string name, std::string summary, ServeOptions& options);
+
+absl::Status CheckServeOptions(const ServeOptions& options);
+
+// Whether the sockets of all shards fit the kernel's limit on the length of their paths.
+bool SocketPathsFit(const ServeOptions& options);
+
+// The files that a whole server needs. Its check refuses a model that the options do not suit.
+ModelRequest ModelRequestFor(const ServeOptions& options);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_COMMON_PROGRAM_SERVE_FLAGS_H_

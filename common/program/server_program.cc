@@ -1,0 +1,103 @@
+#include "common/program/server_program.h"
+
+#include <climits>
+#include <csignal>
+#include <cstdlib>
+#include <exception>
+#include <new>
+#include <optional>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/hub/model_source.h"
+#include "common/program/flag_values.h"
+#include "common/program/launcher_link.h"
+#include "common/program/logging.h"
+#include "common/program/serve_flags.h"
+
+namespace nybble {
+namespace {
+
+struct Invocation {
+  ServerContext context;
+  std::string model_folder;
+  std::optional<int> error_pipe;
+};
+
+Command Describe(ServerRole role, Invocation& invocation) {
+  ServerContext& context = invocation.context;
+  Command command =
+      role == ServerRole::kRouter
+          ? ServeCommand("nybble-router", "Takes requests and schedules them on the shards.",
+                         context.options)
+          : ServeCommand("nybble-shard", "Runs one slice of a model for a router.",
+                         context.options);
+  command.summary += " `nybble serve` starts it for you.";
+  if (role == ServerRole::kShard) {
+    command.flags.push_back({"--rank", IntegerValue(context.rank, 0, kMaxShards - 1),
+                             "Which shard this is (default: 0)", "Hardware", "RANK"});
+  }
+  command.flags.push_back({kErrorPipeFlag, IntegerValue(invocation.error_pipe, 0, INT_MAX)});
+  command.flags.push_back({kModelFolderFlag, TextValue(invocation.model_folder, "PATH")});
+  command.flags.push_back({kModelCommitFlag, TextValue(context.model_commit, "HASH")});
+  return command;
+}
+
+absl::Status Check(const ServerContext& context) {
+  if (context.options.shard_uds_path.empty()) {
+    return absl::InvalidArgumentError(
+        "--shard-uds-path is missing; give the router and its shards the same one, or let `nybble "
+        "serve` start them");
+  }
+  if (context.rank >= context.options.num_shard) {
+    return absl::InvalidArgumentError(absl::StrCat("--rank is ", context.rank,
+                                                   "; it must be below --num-shard, which is ",
+                                                   context.options.num_shard));
+  }
+  return CheckServeOptions(context.options);
+}
+
+absl::Status Prepare(ServerRole role, Invocation& invocation) {
+  ServerContext& context = invocation.context;
+  const bool router = role == ServerRole::kRouter;
+  ABSL_RETURN_IF_ERROR(Check(context));
+  ABSL_RETURN_IF_ERROR(SetUpLogging(router ? "router" : absl::StrCat("shard ", context.rank)));
+  context.model_folder = invocation.model_folder;
+  if (!context.model_folder.empty()) return absl::OkStatus();
+
+  ModelRequest request = ModelRequestFor(context.options);
+  (router ? request.needs_weights : request.needs_tokenizer) = false;
+  ABSL_ASSIGN_OR_RETURN(const ResolvedModel model,
+                        ResolveModel(request, HubSettingsFromEnvironment()));
+  context.model_folder = model.folder;
+  context.model_commit = model.commit;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int RunServerProgram(ServerRole role, int argc, char** argv,
+                     absl::FunctionRef<absl::Status(const ServerContext&)> serve) {
+  std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
+  Invocation invocation;
+  const Command command = Describe(role, invocation);
+  const absl::Status status = [&]() -> absl::Status {
+    try {
+      ABSL_ASSIGN_OR_RETURN(const Parsed parsed,
+                            ParseCommandLine(command, {argv + 1, argv + argc}));
+      if (parsed == Parsed::kAnswered) return absl::OkStatus();
+      ABSL_RETURN_IF_ERROR(Prepare(role, invocation));
+      return serve(invocation.context);
+    } catch (const std::bad_alloc&) {
+      return absl::ResourceExhaustedError(
+          "out of memory; use --quantize, or a smaller --kv-cache-memory or model");
+    } catch (const std::exception& error) {
+      return absl::InternalError(error.what());
+    }
+  }();
+  if (status.ok()) return EXIT_SUCCESS;
+  if (invocation.error_pipe && SendError(*invocation.error_pipe, status)) return EXIT_FAILURE;
+  return PrintError(command.name, status);
+}
+
+}  // namespace nybble

@@ -25,8 +25,8 @@ class Detokenizer {
 
  private:
   const Tokenizer* tokenizer_;
-  std::string held_;            // The start of a character, at most 3 bytes.
-  bool has_new_bytes_ = false;  // Whether anything has followed the context.
+  std::string held_;                // The start of a character, at most 3 bytes.
+  bool only_context_held_ = false;  // Broken, such a character is no part of the output.
 };
 
 // One token alone as valid UTF-8, for display. Special tokens are spelled out.

@@ -15,6 +15,8 @@ namespace nybble {
 
 struct Pipeline;
 
+inline constexpr size_t kMaxEncodeBytes = size_t{64} << 20;
+
 // Immutable, so any number of threads may share one.
 class Tokenizer {
  public:
@@ -29,7 +31,7 @@ class Tokenizer {
   Tokenizer& operator=(const Tokenizer&) = delete;
   ~Tokenizer();
 
-  // Invalid UTF-8 gives INVALID_ARGUMENT.
+  // Invalid UTF-8, or more than kMaxEncodeBytes, gives INVALID_ARGUMENT.
   absl::StatusOr<Encoding> Encode(std::string_view text, EncodeOptions options = {}) const;
 
   // What a token stands for, which may be part of a character. Empty outside the vocabulary.
@@ -43,7 +45,7 @@ class Tokenizer {
   size_t max_token_bytes() const;
 
  private:
-  explicit Tokenizer(std::unique_ptr<const Pipeline> pipeline);
+  explicit Tokenizer(Pipeline pipeline);
 
   std::unique_ptr<const Pipeline> pipeline_;
 };

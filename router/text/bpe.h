@@ -1,0 +1,80 @@
+// Byte-pair encoding: merges the characters of a word into tokens.
+#ifndef NYBBLE_ROUTER_TEXT_BPE_H_
+#define NYBBLE_ROUTER_TEXT_BPE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "common/step.h"
+#include "router/text/field.h"
+
+namespace nybble {
+
+class Bpe {
+ public:
+  struct Symbol {
+    TokenId id = 0;
+    int32_t size = 0;  // Bytes of the word; 0 once merged into the symbol before.
+    int32_t previous = 0;
+    int32_t next = 0;
+  };
+
+  struct Candidate {
+    int32_t rank = 0;
+    int32_t left = 0;  // Index of the pair's first symbol.
+    TokenId id = 0;
+
+    auto operator<=>(const Candidate&) const = default;
+  };
+
+  // Buffers that one caller reuses from word to word.
+  struct Workspace {
+    std::vector<Symbol> symbols;
+    std::vector<Candidate> heap;
+  };
+
+  static absl::StatusOr<Bpe> Read(const Field& model);
+
+  // Leaves the tokens of `word` in `workspace.symbols`, in O(n log n) time. A character that the
+  // vocabulary lacks becomes the unknown token or, if there is none, is dropped.
+  void Tokenize(std::string_view word, Workspace& workspace) const;
+
+  std::optional<TokenId> Find(std::string_view spelling) const;
+
+  // By id, as the file spells them; empty where an id is unused.
+  const std::vector<std::string>& spellings() const { return spellings_; }
+  size_t token_count() const { return ids_.size(); }
+
+ private:
+  struct Merge {
+    int32_t rank = 0;
+    TokenId id = 0;
+  };
+
+  absl::Status ReadOptions(const Field& model);
+  absl::Status ReadVocabulary(const Field& vocab);
+  absl::Status ReadUnknownToken(const Field& field);
+  absl::Status ReadMerge(const Field& field, int32_t rank);
+
+  void SplitIntoCharacters(std::string_view word, std::vector<Symbol>& symbols) const;
+  const Merge* FindMerge(const std::vector<Symbol>& symbols, int32_t left) const;
+  void MergeAll(Workspace& workspace) const;
+
+  std::vector<std::string> spellings_;
+  absl::flat_hash_map<std::string, TokenId> ids_;
+  absl::flat_hash_map<std::pair<TokenId, TokenId>, Merge> merges_;
+  std::optional<TokenId> unknown_;
+  bool fuse_unknown_ = false;
+  bool ignore_merges_ = false;  // A word that is in the vocabulary is taken whole.
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_TEXT_BPE_H_

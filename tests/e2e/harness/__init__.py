@@ -1,0 +1,28 @@
+"""Starts Nybble's programs and talks to them, for the end-to-end tests and the benchmarks.
+
+with Server("--model-id", DISTILGPT2, "--num-shard", 2) as server:
+    print(server.generate("Once upon a time", max_new_tokens=8).generated_text)
+"""
+
+from harness.api import pb, pb_grpc
+from harness.models import DISTILGPT2, SMOLLM2, TINY_CONFIG, model_folder, write_tiny_config
+from harness.programs import BIN_DIR, BUILD_DIR, ROOT, error_line, run_nybble
+from harness.server import Server, serve_error, wait_until
+
+__all__ = [
+    "BIN_DIR",
+    "BUILD_DIR",
+    "DISTILGPT2",
+    "ROOT",
+    "SMOLLM2",
+    "TINY_CONFIG",
+    "Server",
+    "error_line",
+    "model_folder",
+    "pb",
+    "pb_grpc",
+    "run_nybble",
+    "serve_error",
+    "wait_until",
+    "write_tiny_config",
+]

@@ -1,0 +1,62 @@
+"""Finds the built programs and runs them."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[3]
+BUILD_DIR = Path(os.environ.get("NYBBLE_BUILD_DIR") or ROOT / "build").resolve()
+BIN_DIR = BUILD_DIR / "bin"
+
+# Only a hang takes this long, even with a first download or a sanitizer.
+TIMEOUT_SECONDS = 600
+
+LOG_LINE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (DEBUG|INFO |WARN |ERROR|FATAL) ")
+_FLAG_VARIABLE = re.compile(
+    r"MODEL_ID|REVISION|QUANTIZE.*|KV_.*|LOAD_FORMAT|DEVICE|NUM_SHARD|THREADS|MAX_.*|GRPC_PORT"
+    r"|SHARD_UDS_PATH|RANK|LOG_LEVEL"
+)
+
+
+def environment(overrides: Mapping[str, object] | None = None) -> dict[str, str]:
+    """Our variables, less those that would set a flag. An override of None removes one."""
+    inherited = {k: v for k, v in os.environ.items() if not _FLAG_VARIABLE.fullmatch(k)}
+    merged = {**inherited, "no_proxy": "127.0.0.1,localhost", **(overrides or {})}
+    return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+def run_nybble(
+    *arguments: object,
+    env: Mapping[str, object] | None = None,
+    stdin: bytes = b"",
+    cwd: Path | None = None,
+    program: str = "nybble",
+) -> subprocess.CompletedProcess[str]:
+    """Runs a command to its end. Its output keeps its line ends."""
+    done = subprocess.run(
+        [BIN_DIR / program, *map(str, arguments)],
+        input=stdin,
+        env=environment(env),
+        cwd=cwd,
+        capture_output=True,
+        timeout=TIMEOUT_SECONDS,
+    )
+    return subprocess.CompletedProcess(
+        done.args, done.returncode, done.stdout.decode(), done.stderr.decode()
+    )
+
+
+def only_error_line(stderr: str) -> str:
+    """Checks that all but the last line is log, and returns that line."""
+    lines = stderr.splitlines()
+    assert lines and re.match(r"nybble[a-z-]*: error: ", lines[-1]), stderr
+    assert all(LOG_LINE.match(line) for line in lines[:-1]), stderr
+    return lines[-1]
+
+
+def error_line(result: subprocess.CompletedProcess[str]) -> str:
+    """Checks that a command failed with one error line, and returns it."""
+    assert result.returncode == 1, result
+    return only_error_line(result.stderr)

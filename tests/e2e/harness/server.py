@@ -1,0 +1,180 @@
+"""A `nybble serve` process, from its start to the proof that nothing of it is left."""
+
+import contextlib
+import re
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+import psutil
+
+from harness.api import pb, pb_grpc
+from harness.programs import BIN_DIR, TIMEOUT_SECONDS, environment, only_error_line
+
+Prompt = str | Sequence[int]
+
+
+def wait_until(condition: Callable[[], object], what: str, timeout: float = 60) -> None:
+    """Polls for something that must happen. The timeout only turns a hang into a failure."""
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.01)
+
+
+def _request_fields(prompt: Prompt, parameters: Mapping[str, object]) -> dict[str, object]:
+    if isinstance(prompt, str):
+        return {"inputs": prompt, "parameters": pb.Parameters(**parameters)}
+    return {"input_ids": pb.TokenIds(ids=prompt), "parameters": pb.Parameters(**parameters)}
+
+
+class Server:
+    """Serves on a free port while the `with` block runs.
+
+    Leaving the block stops the server and checks that it exits with 0, unless the test has taken
+    the exit code itself with `wait` or `stop`.
+    """
+
+    address: str  # HOST:PORT
+    channel: Any
+    stub: Any
+
+    def __init__(self, *flags: object, env: Mapping[str, object] | None = None) -> None:
+        self._command = [str(BIN_DIR / "nybble"), "serve", "--grpc-port", "0", *map(str, flags)]
+        self._env = env or {}
+        self._lines: list[str] = []
+        self._log_ended = False
+        self._log_changed = threading.Condition()
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        self.start()
+        try:
+            self.address = self.wait_for_log(r"Ready: gRPC on (\S+)$")[1]
+        except BaseException:
+            self.close()
+            raise
+        options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+        self.channel = self._cleanup.enter_context(grpc.insecure_channel(self.address, options))
+        self.stub = pb_grpc.GenerationStub(self.channel)
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is not None:
+                print(self.log)
+            elif self.process.returncode is None:
+                self.channel.close()
+                assert self.stop() == 0, self.log
+        finally:
+            self.close()
+
+    def start(self) -> None:
+        """Starts without waiting for the Ready line. Pair it with `close`."""
+        self.temp_dir = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self.process = subprocess.Popen(
+            self._command,
+            env=environment({"TMPDIR": self.temp_dir, **self._env}),
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            process_group=0,
+        )
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._cleanup.close()
+
+    def _read_log(self) -> None:
+        assert self.process.stderr is not None
+        with self.process.stderr as stream:
+            for line in stream:
+                with self._log_changed:
+                    self._lines.append(line.decode(errors="backslashreplace"))
+                    self._log_changed.notify_all()
+        with self._log_changed:
+            self._log_ended = True
+            self._log_changed.notify_all()
+
+    @property
+    def log(self) -> str:
+        """What all of its processes have written to standard error so far."""
+        with self._log_changed:
+            return "".join(self._lines)
+
+    def wait_for_log(self, pattern: str) -> re.Match[str]:
+        regex = re.compile(pattern, re.MULTILINE)
+        with self._log_changed:
+            self._log_changed.wait_for(
+                lambda: self._log_ended or regex.search(self.log), TIMEOUT_SECONDS
+            )
+        match = regex.search(self.log)
+        assert match, f"no {pattern!r} in the log:\n{self.log}"
+        return match
+
+    @property
+    def children(self) -> list[psutil.Process]:
+        """The router and the shards."""
+        return list(psutil.Process(self.process.pid).children())
+
+    @property
+    def router(self) -> psutil.Process:
+        return next(child for child in self.children if child.name() == "nybble-router")
+
+    @property
+    def shards(self) -> list[psutil.Process]:
+        """By rank."""
+        shards = [child for child in self.children if child.name() == "nybble-shard"]
+        return sorted(shards, key=lambda shard: int(shard.cmdline()[1].removeprefix("--rank=")))
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        self.process.send_signal(how)
+        return self.wait()
+
+    def wait(self) -> int:
+        """Returns the exit code, having checked that no process and no socket is left."""
+        code = self.process.wait(TIMEOUT_SECONDS)
+        # Every process of the group holds the log open, so its end proves that all are gone.
+        self._reader.join(60)
+        assert self._log_ended, f"a process outlived nybble serve:\n{self.log}"
+        if code != -signal.SIGKILL:
+            assert not list(self.temp_dir.iterdir())
+        return code
+
+    def generate(self, prompt: Prompt, *, timeout: float = TIMEOUT_SECONDS, **fields: Any) -> Any:
+        """Takes text or token ids, and the fields of Parameters. Returns a GenerateResponse."""
+        request = pb.GenerateRequest(**_request_fields(prompt, fields))
+        return self.stub.Generate(request, timeout=timeout)
+
+    def stream(self, prompt: Prompt, *, timeout: float = TIMEOUT_SECONDS, **fields: Any) -> Any:
+        """Returns the call: an iterator of GenerateStreamResponse that has `cancel()`."""
+        request = pb.GenerateStreamRequest(**_request_fields(prompt, fields))
+        return self.stub.GenerateStream(request, timeout=timeout)
+
+    def tokenize(self, text: str, **fields: Any) -> list[int]:
+        request = pb.TokenizeRequest(inputs=text, **fields)
+        return [token.id for token in self.stub.Tokenize(request, timeout=TIMEOUT_SECONDS).tokens]
+
+    def info(self) -> Any:
+        return self.stub.Info(pb.InfoRequest(), timeout=TIMEOUT_SECONDS)
+
+
+def serve_error(*flags: object, env: Mapping[str, object] | None = None) -> str:
+    """Runs a `nybble serve` that must fail and leave nothing behind. Returns its one error line."""
+    server = Server(*flags, env=env)
+    server.start()
+    try:
+        server.wait_for_log(r"Ready: gRPC on|: error: ")
+        assert "Ready: gRPC on" not in server.log, server.log
+        assert server.wait() == 1, server.log
+        return only_error_line(server.log)
+    finally:
+        server.close()

@@ -55,6 +55,7 @@ class Translator {
       case 'v':
         return Replace(2, "\\x0B");
       case 'u':
+        if (rest_.size() < 6) return Refuse(6);
         return Replace(6, absl::StrCat("\\x{", rest_.substr(2, 4), "}"));
       case 'p':
       case 'P':

@@ -1,0 +1,12 @@
+if(NOT TARGET absl::status_matchers)
+  add_library(absl::status_matchers INTERFACE IMPORTED)
+endif()
+
+nybble_test(text_test
+  SOURCES detokenizer_test.cc small_tokenizer.cc stop_matcher_test.cc tokenizer_test.cc
+  DEPS nybble_text)
+
+# Driven by tests/e2e/test_tokenizer.py.
+nybble_program(tokenize_lines SOURCES tokenize_lines.cc DEPS nybble_text)
+set_target_properties(tokenize_lines PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -1,0 +1,265 @@
+"""Nybble's tokenizer gives the ids, offsets and decoded text of the `tokenizers` package."""
+
+import itertools
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+from huggingface_hub import hf_hub_download
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, trainers
+from tokenizers import pre_tokenizers as pre
+from tokenizers import processors as post
+
+SPACES = " \t\n\r\v\f\x1c\x1f\x85\xa0\u1680\u180e\u2003\u200b\u2028\u2029\u202f\u3000\ufeff"
+SAMPLES = [
+    "",
+    "Hello, world! It's 2024; they'RE here, we'll see, I'd've, it'ſ... (x-y) 3.14159 1234567",
+    "def f(x):\n\tif x >= 10_000:\r\n        return {'a': [1, 2]}  # done\n\n\n",
+    "日本語のテキスト、中文文本。한국어 텍스트 ไทย हिन्दी العربية ٣٤٥ ²½Ⅷ",
+    "😀 👩‍👩‍👧‍👦 🇯🇵 ❤️ 1️⃣",
+    "e\u0301 a\u0323\u0307 a\u0307\u0323 \u212b \u1112\u1161\u11ab \u0958 \u0344 \u1e0b\u0323",
+    "\u0301\u0323 \uac00\u11a7 \u0f73\u0f71 \u0b47\u0b3e \U00011935\U00011930",
+    "".join(map(chr, range(0x180))),
+    *(f"{space * n}a{space * n}1{space * n}.{space * n}" for space in SPACES for n in (1, 2, 5)),
+    *(letter * 1001 for letter in "a 7.\n語"),
+]
+FRAGMENTS = [
+    *SPACES,
+    *"    aesS019'-.,!_é語、😀\0\x04\u0301\u0323\u200d²",
+    "the",
+    "'ll",
+    "'T",
+    "\r\n",
+]
+
+LLAMA3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+PATTERNS = {
+    "llama3": LLAMA3,
+    "letter-case": r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|\d{2}",
+    "nested-class": r" ?[^(\s|[.,!?…。，、])]+",
+    "anchors": r"\s+$|^.",
+    "escapes": r"[\u4e00-\u9fa5]+|\v|\x2e|\x{e9}|\p{^L}\P{N}",
+    "script": r"\p{Han}+",
+    "empty-matches": r"[a-z]*|(?=1)",
+}
+BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
+
+
+def random_texts(count, extra_fragments=()):
+    rng = random.Random(1)
+    fragments = FRAGMENTS + list(extra_fragments)
+
+    def fragment():
+        if rng.random() < 0.85:
+            return rng.choice(fragments)
+        code = rng.randrange(rng.choice([0x500, 0x3400, 0x20000, 0x110000]))
+        return "" if 0xD800 <= code < 0xE000 else chr(code)
+
+    return ["".join(fragment() for _ in range(rng.randrange(1, 30))) for _ in range(count)]
+
+
+def data_file(name):
+    if "NYBBLE_TEST_DATA" not in os.environ:
+        pytest.skip(f"NYBBLE_TEST_DATA is not set, so {name} is not available")
+    return Path(os.environ["NYBBLE_TEST_DATA"], name)
+
+
+def ask(folder, requests):
+    program = Path(os.environ["NYBBLE_BUILD_DIR"], "tests/bin/tokenize_lines")
+    lines = "".join(json.dumps(request) + "\n" for request in requests).encode()
+    output = subprocess.run([program, folder], input=lines, stdout=subprocess.PIPE, check=True)
+    return [json.loads(line) for line in output.stdout.splitlines()]
+
+
+def encoded(reference, text, add_special_tokens):
+    encoding = reference.encode(text, add_special_tokens=add_special_tokens)
+    byte_offsets = [0, *itertools.accumulate(len(character.encode()) for character in text)]
+    spans = [[byte_offsets[start], byte_offsets[stop]] for start, stop in encoding.offsets]
+    return {"ids": encoding.ids, "spans": spans}
+
+
+def assert_same(folder, texts=None, random_count=200):
+    reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    added = reference.get_added_tokens_decoder()
+    if texts is None:
+        texts = SAMPLES + random_texts(random_count, [token.content for token in added.values()])
+
+    cases = []
+    for index, text in enumerate(texts):
+        add = index % 3 != 2
+        expected = encoded(reference, text, add)
+        cases.append(({"text": text, "add_special_tokens": add}, expected))
+        cases.append(({"ids": expected["ids"]}, {"text": reference.decode(expected["ids"])}))
+
+    # Low ids are mostly single bytes, which make broken characters.
+    rng = random.Random(2)
+    pools = [range(300), range(300), range(reference.get_vocab_size() + 9), [0, *added]]
+    for _ in range(random_count):
+        ids = [rng.choice(rng.choice(pools)) for _ in range(12)]
+        cases.append(({"ids": ids}, {"text": reference.decode(ids)}))
+
+    answers = ask(folder, [request for request, _ in cases])
+    for (request, expected), answer in zip(cases, answers, strict=True):
+        assert answer == expected, ascii(request)
+
+
+@pytest.fixture(params=["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2", "falcon"])
+def published(request):
+    if request.param == "falcon":
+        return data_file("tokenizers/falcon")
+    return Path(hf_hub_download(request.param, "tokenizer.json")).parent
+
+
+def test_published_tokenizer(published):
+    assert_same(published, random_count=2000)
+
+
+def test_published_tokenizer_on_wikitext(published):
+    text = data_file("wikitext2-test.txt").read_text(encoding="utf-8")
+    assert_same(published, [text[:200_000]], random_count=0)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    """A small vocabulary whose merges cross word boundaries, so a wrong boundary changes ids."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=1200, initial_alphabet=pre.ByteLevel.alphabet(), show_progress=False
+    )
+    tokenizer.train_from_iterator(SAMPLES + random_texts(500), trainer)
+    return tokenizer.to_str()
+
+
+@pytest.fixture
+def variant(trained, tmp_path):
+    def save(added=(), **stages):
+        tokenizer = Tokenizer.from_str(trained)
+        for name, stage in stages.items():
+            setattr(tokenizer, name, stage)
+        tokenizer.add_tokens(list(added))
+        tokenizer.save(str(tmp_path / "tokenizer.json"))
+        return tmp_path
+
+    return save
+
+
+def marking_words(splitter):
+    """Starts every word with a space, which shows each boundary in the ids."""
+    return pre.Sequence([splitter, pre.ByteLevel(add_prefix_space=True, use_regex=False)])
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_split_pattern(variant, name):
+    assert_same(variant(pre_tokenizer=marking_words(pre.Split(Regex(PATTERNS[name]), "isolated"))))
+
+
+@pytest.mark.parametrize("behavior", BEHAVIORS)
+def test_delimiter_behavior(variant, behavior):
+    for splitter in [
+        pre.Punctuation(behavior),
+        pre.Split(".", behavior),
+        pre.Split(Regex(r"\s|\d+"), behavior, invert=True),
+        pre.Split(Regex(r"\s*"), behavior),
+    ]:
+        assert_same(variant(pre_tokenizer=marking_words(splitter)), random_count=50)
+
+
+@pytest.mark.parametrize("individual", [False, True])
+def test_digits(variant, individual):
+    assert_same(variant(pre_tokenizer=marking_words(pre.Digits(individual))))
+
+
+def every_character():
+    """The scripts and symbols of Unicode, without the uniform blocks of CJK and private use."""
+    blocks = [(0, 0x3400), (0xA000, 0xAC80), (0xF900, 0x13000), (0x16000, 0x17000)]
+    return [chr(code) for block in [*blocks, (0x1BC00, 0x1FC00)] for code in range(*block)]
+
+
+def in_texts(fragments):
+    return ["".join(batch) for batch in itertools.batched(fragments, 64)]
+
+
+@pytest.mark.parametrize(
+    "splitter",
+    [
+        pre.Punctuation("removed"),
+        pre.Digits(individual_digits=True),
+        pre.Split(Regex(r"\p{L}|\s"), "removed"),
+        pre.Split(Regex(r"\p{N}|\p{M}"), "removed", invert=True),
+    ],
+    ids=["punctuation", "digits", "letters", "numbers"],
+)
+def test_class_of_every_character(variant, splitter):
+    folder = variant(pre_tokenizer=marking_words(splitter))
+    assert_same(folder, in_texts(every_character()), random_count=0)
+
+
+def test_nfc(variant):
+    folder = variant(normalizer=normalizers.Sequence([normalizers.NFC()]))
+    assert_same(folder, random_count=1000)
+
+
+def test_nfc_of_every_character(variant):
+    folder = variant(normalizer=normalizers.NFC())
+    texts = in_texts(f"{character}\u0334" for character in every_character())
+    texts += [normalizers.NFD().normalize_str(text) for text in in_texts(every_character())]
+    answers = ask(folder, [{"text": text} for text in texts])
+    decoded = ask(folder, [{"ids": answer["ids"]} for answer in answers])
+    for text, answer in zip(texts, decoded, strict=True):
+        assert answer["text"] == normalizers.NFC().normalize_str(text)
+
+
+@pytest.mark.parametrize("option", ["special", "lstrip", "rstrip", "single_word", "normalized"])
+def test_added_tokens(variant, option):
+    plain = [AddedToken(content, normalized=False) for content in ["<a>", "<a><b>", "he", "語 x"]]
+    options = {"normalized": False, option: True}
+    tested = [AddedToken(content, **options) for content in ["<b>", "><", "the", "e\u0301", "é!"]]
+    folder = variant(
+        plain + tested,
+        normalizer=normalizers.NFC(),
+        pre_tokenizer=pre.ByteLevel(add_prefix_space=True),
+        post_processor=post.ByteLevel(trim_offsets=True),
+    )
+    assert_same(folder, random_count=500)
+
+
+@pytest.mark.parametrize("trim_offsets", [False, True])
+@pytest.mark.parametrize("add_prefix_space", [False, True])
+def test_post_processors(variant, trim_offsets, add_prefix_space):
+    added = [AddedToken(content, special=True) for content in ["<s>", "</s>"]]
+    ids = Tokenizer.from_file(str(variant(added) / "tokenizer.json")).get_vocab()
+    template = post.TemplateProcessing(
+        single="<s> $A </s> <s>", special_tokens=[(name, ids[name]) for name in ["<s>", "</s>"]]
+    )
+    byte_level = post.ByteLevel(trim_offsets=trim_offsets, add_prefix_space=add_prefix_space)
+    folder = variant(
+        added,
+        pre_tokenizer=pre.ByteLevel(add_prefix_space=add_prefix_space),
+        post_processor=post.Sequence([byte_level, template]),
+    )
+    assert_same(folder)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"ignore_merges": True}, {"unk_token": "?"}, {"unk_token": "?", "fuse_unk": True}],
+    ids=["dropping", "ignore_merges", "unk_token", "fuse_unk"],
+)
+def test_model_with_gaps(variant, options):
+    path = variant(pre_tokenizer=pre.ByteLevel(add_prefix_space=False)) / "tokenizer.json"
+    document = json.loads(path.read_bytes())
+    model = document["model"]
+    merges = [" ".join(pair) for pair in model["merges"][::2]]
+    model |= {**options, "merges": [merge for merge in merges if not set(merge) & set("eÃ©")]}
+    for letter in "eÃ©":
+        del model["vocab"][letter]
+    path.write_text(json.dumps(document))
+    assert_same(path.parent)

@@ -1,0 +1,59 @@
+// Lets tests in other languages drive the tokenizer of a folder: one JSON object a line, each way.
+//
+//   {"text": "...", "add_special_tokens": true} -> {"ids": [...], "spans": [[start, stop], ...]}
+//   {"ids": [...], "context": [...]}            -> {"text": "..."}
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/log/check.h"
+#include "nlohmann/json.hpp"
+#include "router/text/detokenizer.h"
+#include "router/text/tokenizer.h"
+
+namespace nybble {
+namespace {
+
+using nlohmann::json;
+
+json Encode(const Tokenizer& tokenizer, const json& request) {
+  const std::string text = request.at("text");
+  EncodeOptions options{.add_special_tokens = request.value("add_special_tokens", true)};
+  const absl::StatusOr<Encoding> plain = tokenizer.Encode(text, options);
+  if (!plain.ok()) return {{"error", plain.status().message()}};
+  options.with_spans = true;
+  const Encoding encoding = tokenizer.Encode(text, options).value();
+  CHECK(encoding.ids == plain->ids) << "asking for spans changed the ids";
+  json spans = json::array();
+  for (const ByteSpan& span : encoding.spans) spans.push_back({span.start, span.stop});
+  return {{"ids", encoding.ids}, {"spans", spans}};
+}
+
+json Decode(const Tokenizer& tokenizer, const json& request) {
+  Detokenizer detokenizer(tokenizer, request.value("context", std::vector<TokenId>()));
+  std::string text;
+  for (const TokenId id : request.at("ids")) text += detokenizer.Push(id);
+  return {{"text", text + detokenizer.Flush()}};
+}
+
+}  // namespace
+}  // namespace nybble
+
+int main(int argc, char** argv) {
+  if (argc != 2) {
+    std::cerr << "usage: tokenize_lines FOLDER < requests\n";
+    return 2;
+  }
+  const auto tokenizer = nybble::Tokenizer::Load(argv[1]);
+  if (!tokenizer.ok()) {
+    std::cerr << tokenizer.status().message() << "\n";
+    return 1;
+  }
+  std::ios::sync_with_stdio(false);
+  for (std::string line; std::getline(std::cin, line);) {
+    const auto request = nlohmann::json::parse(line);
+    const auto answer = request.contains("text") ? nybble::Encode : nybble::Decode;
+    std::cout << answer(**tokenizer, request).dump() << "\n";
+  }
+  return 0;
+}

@@ -64,12 +64,6 @@ def random_texts(count, extra_fragments=()):
     return ["".join(fragment() for _ in range(rng.randrange(1, 30))) for _ in range(count)]
 
 
-def data_file(name):
-    if "NYBBLE_TEST_DATA" not in os.environ:
-        pytest.skip(f"NYBBLE_TEST_DATA is not set, so {name} is not available")
-    return Path(os.environ["NYBBLE_TEST_DATA"], name)
-
-
 def ask(folder, requests):
     program = Path(os.environ["NYBBLE_BUILD_DIR"], "tests/bin/tokenize_lines")
     lines = "".join(json.dumps(request) + "\n" for request in requests).encode()
@@ -112,7 +106,7 @@ def assert_same(folder, texts=None, random_count=200):
 @pytest.fixture(params=["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2", "falcon"])
 def published(request):
     if request.param == "falcon":
-        return data_file("tokenizers/falcon")
+        return request.getfixturevalue("test_data") / "tokenizers/falcon"
     return Path(hf_hub_download(request.param, "tokenizer.json")).parent
 
 
@@ -120,8 +114,8 @@ def test_published_tokenizer(published):
     assert_same(published, random_count=2000)
 
 
-def test_published_tokenizer_on_wikitext(published):
-    text = data_file("wikitext2-test.txt").read_text(encoding="utf-8")
+def test_published_tokenizer_on_wikitext(published, test_data):
+    text = (test_data / "wikitext2-test.txt").read_text(encoding="utf-8")
     assert_same(published, [text[:200_000]], random_count=0)
 
 

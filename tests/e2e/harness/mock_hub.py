@@ -1,4 +1,4 @@
-"""A Hugging Face Hub and its CDN on two loopback ports, answering as the real ones do."""
+"""A Hugging Face Hub and its CDN on two loopback addresses, answering as the real ones do."""
 
 import hashlib
 import threading
@@ -60,7 +60,7 @@ class MockHub:
 
     def __enter__(self) -> Self:
         self._servers = [self._listen(at_cdn=False), self._listen(at_cdn=True)]
-        self.url, self._cdn_url = (f"http://127.0.0.1:{s.server_port}" for s in self._servers)
+        self.url, self._cdn_url = ("http://{}:{}".format(*s.server_address) for s in self._servers)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -143,6 +143,6 @@ class MockHub:
             def log_message(self, *_: object) -> None:
                 pass
 
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server = ThreadingHTTPServer(("127.0.0.2" if at_cdn else "127.0.0.1", 0), Handler)
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         return server

@@ -23,7 +23,7 @@ _FLAG_VARIABLE = re.compile(
 def environment(overrides: Mapping[str, object] | None = None) -> dict[str, str]:
     """Our variables, less those that would set a flag. An override of None removes one."""
     inherited = {k: v for k, v in os.environ.items() if not _FLAG_VARIABLE.fullmatch(k)}
-    merged = {**inherited, "no_proxy": "127.0.0.1,localhost", **(overrides or {})}
+    merged = {**inherited, "no_proxy": "127.0.0.1,127.0.0.2", **(overrides or {})}
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 

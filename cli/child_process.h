@@ -1,0 +1,58 @@
+// A process that cannot outlive the one that started it.
+#ifndef NYBBLE_CLI_CHILD_PROCESS_H_
+#define NYBBLE_CLI_CHILD_PROCESS_H_
+
+#include <sys/types.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace nybble {
+
+// The descriptor on which a child may call SendError.
+inline constexpr int kChildErrorPipe = 3;
+
+struct ChildSpec {
+  std::string name;  // Begins a sentence: "the router", "shard 1".
+  std::string program;
+  std::vector<std::string> arguments;
+};
+
+struct ChildEnd {
+  int signal = 0;  // If one ended it.
+  int exit_code = 0;
+  absl::Status error;  // What it sent, if anything.
+};
+
+class ChildProcess {
+ public:
+  // The child gets a process group of its own, so that Ctrl-C reaches only its parent. The kernel
+  // kills it when the calling thread ends.
+  static absl::StatusOr<std::unique_ptr<ChildProcess>> Start(const ChildSpec& spec);
+
+  ChildProcess(std::string name, pid_t pid, int error_pipe);
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+  ~ChildProcess();  // Kills it and waits.
+
+  const std::string& name() const { return name_; }
+  bool running() const { return pid_ > 0; }  // Until Reap has seen the end.
+
+  void Signal(int signal) const;
+
+  // Never blocks, and reports the end once.
+  std::optional<ChildEnd> Reap();
+
+ private:
+  std::string name_;
+  pid_t pid_;
+  int error_pipe_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_CLI_CHILD_PROCESS_H_

@@ -1,0 +1,18 @@
+// The subcommands of `nybble`. Each takes the arguments that follow its name.
+#ifndef NYBBLE_CLI_COMMANDS_H_
+#define NYBBLE_CLI_COMMANDS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace nybble {
+
+absl::Status RunServe(const std::vector<std::string>& arguments);
+absl::Status RunGenerate(const std::vector<std::string>& arguments);
+absl::Status RunDownload(const std::vector<std::string>& arguments);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_CLI_COMMANDS_H_

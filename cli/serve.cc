@@ -1,0 +1,92 @@
+// `nybble serve`.
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "cli/commands.h"
+#include "cli/port_check.h"
+#include "cli/supervisor.h"
+#include "common/hub/model_source.h"
+#include "common/program/launcher_link.h"
+#include "common/program/serve_flags.h"
+
+namespace nybble {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Until there are children, stopping needs no care: a download resumes where it was cut.
+void ExitOnStopSignals() {
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { _exit(EXIT_SUCCESS); });
+}
+
+// Makes a folder that only this user can enter, and points the shards' sockets into it.
+absl::StatusOr<fs::path> MakeSocketFolder(ServeOptions& options) {
+  const char* preferred = std::getenv("TMPDIR");
+  for (const std::string_view parent : {preferred == nullptr ? "" : preferred, "/tmp"}) {
+    std::string folder = absl::StrCat(parent, "/nybble-XXXXXX");
+    options.shard_uds_path = folder + "/shard";
+    if (parent.starts_with('/') && SocketPathsFit(options) && mkdtemp(folder.data()) != nullptr) {
+      options.shard_uds_path = folder + "/shard";
+      return folder;
+    }
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot make a folder for sockets in /tmp: ", std::strerror(errno),
+                   "; set TMPDIR to a writable folder with a short path"));
+}
+
+// The children read the user's own arguments and variables again, so they see the same options.
+GroupSpec DescribeGroup(const ServeOptions& options, const ResolvedModel& model,
+                        const std::vector<std::string>& user_arguments) {
+  std::vector<std::string> arguments = {absl::StrCat("--shard-uds-path=", options.shard_uds_path),
+                                        absl::StrCat(kErrorPipeFlag, "=", kChildErrorPipe),
+                                        absl::StrCat(kModelFolderFlag, "=", model.folder.string())};
+  if (!model.commit.empty()) arguments.push_back(absl::StrCat(kModelCommitFlag, "=", model.commit));
+  arguments.insert(arguments.end(), user_arguments.begin(), user_arguments.end());
+
+  const fs::path programs = fs::read_symlink("/proc/self/exe").parent_path();
+  GroupSpec group{.router = {"the router", programs / "nybble-router", arguments}};
+  for (int rank = 0; rank < options.num_shard; ++rank) {
+    ChildSpec shard{absl::StrCat("shard ", rank), programs / "nybble-shard", arguments};
+    shard.arguments.insert(shard.arguments.begin(), absl::StrCat("--rank=", rank));
+    group.shards.push_back(std::move(shard));
+  }
+  return group;
+}
+
+}  // namespace
+
+absl::Status RunServe(const std::vector<std::string>& arguments) {
+  ServeOptions options;
+  const Command command = ServeCommand(
+      "nybble serve", "Fetches a model and serves it over gRPC, until Ctrl-C.", options);
+  ABSL_ASSIGN_OR_RETURN(const Parsed parsed, ParseCommandLine(command, arguments));
+  if (parsed == Parsed::kAnswered) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(CheckServeOptions(options));
+  ABSL_RETURN_IF_ERROR(CheckCanListen(options.hostname, options.grpc_port, "--grpc-port"));
+
+  std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
+  ExitOnStopSignals();
+  ABSL_ASSIGN_OR_RETURN(const ResolvedModel model,
+                        ResolveModel(ModelRequestFor(options), HubSettingsFromEnvironment()));
+
+  fs::path socket_folder;
+  const absl::Cleanup remove_sockets = [&socket_folder] {
+    if (std::error_code error; !socket_folder.empty()) fs::remove_all(socket_folder, error);
+  };
+  if (options.shard_uds_path.empty()) {
+    ABSL_ASSIGN_OR_RETURN(socket_folder, MakeSocketFolder(options));
+  }
+  return Supervise(DescribeGroup(options, model, arguments));
+}
+
+}  // namespace nybble

@@ -1,0 +1,83 @@
+# Makes the conda environments in .env. Part of ./run.
+# shellcheck shell=bash disable=SC2154 # ./run sets root.
+
+user_cache=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/nybble
+env_dir=$(readlink -m "$root/.env")
+
+# Compilers and scripts from conda break under a path with spaces. In such a checkout, .env is a
+# link into the user's cache.
+if [[ $env_dir == *[[:space:]]* ]]; then
+  env_dir=$user_cache/env-$(cksum <<<"$root" | cut -d' ' -f1)
+fi
+
+# locked FILE COMMAND...: runs COMMAND in a subshell, away from the caller's input and output.
+locked() (
+  exec 9>>"$1" </dev/null >&2
+  if ! flock --nonblock 9; then
+    say "waiting for another ./run"
+    flock 9
+  fi
+  "${@:2}" 9>&-
+)
+
+fetch_micromamba() {
+  local platform url target=$env_dir/micromamba
+  case $(uname -sm) in
+    'Linux x86_64') platform=linux-64 ;;
+    'Linux aarch64') platform=linux-aarch64 ;;
+    *) fail "Nybble runs on Linux for x86-64 and 64-bit Arm, and this is $(uname -sm)" ;;
+  esac
+  url=https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-$platform
+  say "found no micromamba, mamba or conda; fetching $url"
+  if command -v curl >/dev/null; then
+    curl --fail --silent --show-error --location --retry 3 --output "$target.part" "$url"
+  else
+    wget --quiet --output-document "$target.part" "$url"
+  fi || fail "cannot fetch micromamba with curl or wget; install it, mamba or conda, and try again"
+  chmod +x "$target.part"
+  mv "$target.part" "$target"
+}
+
+# Prints the path of the first installer there is. The variables find those that a shell's start-up
+# file defines as functions.
+find_installer() {
+  local name
+  for name in micromamba "${MAMBA_EXE:-}" mamba conda "${CONDA_EXE:-}" "$env_dir/micromamba"; do
+    if [[ -n $name ]] && command -v "$name"; then return; fi
+  done
+  return 1
+}
+
+# An environment is good for one list of packages at one path: it cannot be moved.
+environment_stamp() {
+  echo "$env_dir"
+  grep -v '^ *#' "$root/$1"
+}
+
+# The stamp is written last, so an interrupted creation has none.
+environment_is_current() {
+  [[ -f $env_dir/$1/.stamp && $(<"$env_dir/$1/.stamp") == "$(environment_stamp "$2")" ]]
+}
+
+create_environment() {
+  local name=$1 file=$2 installer quiet=(--quiet)
+  if environment_is_current "$name" "$file"; then return; fi
+  find_installer >/dev/null || fetch_micromamba
+  installer=$(find_installer)
+  if [[ -t 2 ]]; then quiet=(); fi
+  say "installing the packages of $file into .env/$name with ${installer##*/}; this happens once"
+  rm -rf "${env_dir:?}/$name"
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+    "$installer" env create "${quiet[@]}" --prefix "$env_dir/$name" --file "$root/$file" ||
+    fail "cannot install the packages of $file; check the network and the disk, and try again"
+  environment_stamp "$file" >"$env_dir/$name/.stamp"
+}
+
+# need_environment NAME FILE
+need_environment() {
+  if [[ ! -d $root/.env || ! -d $env_dir ]]; then
+    mkdir -p "$env_dir"
+    [[ -d $root/.env ]] || ln -sfn "$env_dir" "$root/.env"
+  fi
+  environment_is_current "$@" || locked "$env_dir/.lock" create_environment "$@"
+}

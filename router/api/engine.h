@@ -1,0 +1,60 @@
+// What every transport calls.
+#ifndef NYBBLE_ROUTER_API_ENGINE_H_
+#define NYBBLE_ROUTER_API_ENGINE_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "router/api/events.h"
+#include "router/api/generation.h"
+#include "router/api/request.h"
+#include "router/api/validation.h"
+#include "router/api/work_queue.h"
+#include "router/scheduler/admission_gate.h"
+#include "router/scheduler/scheduler.h"
+#include "router/text/tokenizer.h"
+
+namespace nybble {
+
+inline constexpr size_t kMaxTokenizeTokens = size_t{1} << 20;
+inline constexpr int kMaxLongTokenizeCalls = 128;
+
+// Validates, tokenizes and queues requests. Thread-safe, and no method blocks: long texts are
+// tokenized on threads of its own.
+class Engine {
+ public:
+  using TokenizeCallback = absl::AnyInvocable<void(absl::StatusOr<std::vector<TextToken>>) &&>;
+
+  // `tokenizer` and `scheduler` must outlive this object.
+  Engine(const Tokenizer& tokenizer, Scheduler& scheduler, RequestLimits limits);
+
+  // Everything, a refusal included, is reported through `generation`, perhaps before this returns.
+  void Generate(RawRequest request, const std::shared_ptr<Generation>& generation);
+
+  // Calls `done` once, on any thread, perhaps before this returns.
+  void Tokenize(std::string text, bool add_special_tokens, TokenizeCallback done);
+
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+  SchedulerLoad load() const { return scheduler_.load(); }
+
+ private:
+  absl::Status Submit(RawRequest request, const std::shared_ptr<Generation>& generation,
+                      Ticket ticket);
+  absl::StatusOr<std::vector<TextToken>> TokenizeNow(const std::string& text,
+                                                     bool add_special_tokens) const;
+
+  const Tokenizer& tokenizer_;
+  Scheduler& scheduler_;
+  const RequestLimits limits_;
+  AdmissionGate tokenize_gate_{kMaxLongTokenizeCalls};
+  WorkQueue workers_;  // Last, because its jobs use the rest.
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_API_ENGINE_H_

@@ -1,0 +1,82 @@
+#include "router/api/output_decoder.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+namespace nybble {
+namespace {
+
+TextToken Describe(const Tokenizer& tokenizer, TokenId id, std::string text) {
+  const bool special = tokenizer.IsSpecial(id);
+  return {
+      .id = id, .text = special ? TokenText(tokenizer, id) : std::move(text), .special = special};
+}
+
+}  // namespace
+
+OutputDecoder::OutputDecoder(const Tokenizer& tokenizer, const ValidRequest& request)
+    : tokenizer_(&tokenizer),
+      detokenizer_(tokenizer, request.prompt),
+      stop_matcher_(request.stop),
+      stop_token_ids_(request.sampling.stop_token_ids),
+      min_new_tokens_(request.sampling.min_new_tokens),
+      max_new_tokens_(request.max_new_tokens),
+      include_stop_sequence_(request.include_stop_sequence) {
+  summary_.input_length = static_cast<int>(request.prompt.size());
+  if (request.sampling.temperature > 0) summary_.seed = request.sampling.seed;
+  if (request.score_prompt) summary_.prefill = DescribeTokens(tokenizer, request.prompt);
+}
+
+void OutputDecoder::PushPromptLogprob(float logprob) {
+  summary_.prefill[++scored_prompt_tokens_].logprob = logprob;
+}
+
+TokenEvent OutputDecoder::Push(ScoredToken token) {
+  TokenEvent event{.index = ++summary_.generated_tokens, .top = std::move(token.top)};
+  const bool is_stop_token = std::ranges::find(stop_token_ids_, token.id) != stop_token_ids_.end();
+  const bool is_last = is_stop_token || event.index == max_new_tokens_;
+
+  std::string text = is_stop_token ? "" : detokenizer_.Push(token.id);
+  if (is_last) text += detokenizer_.Flush();
+  const bool matched = MatchStop(text, event.text);
+  if (is_last && !matched) event.text += stop_matcher_.Flush();
+  summary_.generated_text += event.text;
+
+  event.token = Describe(*tokenizer_, token.id,
+                         is_stop_token ? TokenText(*tokenizer_, token.id) : std::move(text));
+  event.token.logprob = token.logprob;
+
+  if (is_stop_token) summary_.finish_reason = FinishReason::kEosToken;
+  if (matched) summary_.finish_reason = FinishReason::kStopSequence;
+  if (is_last || matched) event.summary = std::make_unique<GenerationSummary>(std::move(summary_));
+  return event;
+}
+
+bool OutputDecoder::MatchStop(std::string_view text, std::string& released) {
+  if (summary_.generated_tokens <= min_new_tokens_) {
+    released += text;
+    return false;
+  }
+  const StopMatcher::Result result = stop_matcher_.Push(text);
+  released += result.text;
+  if (result.stop && include_stop_sequence_) released += *result.stop;
+  return result.stop.has_value();
+}
+
+std::vector<TextToken> DescribeTokens(const Tokenizer& tokenizer, std::span<const TokenId> ids) {
+  Detokenizer detokenizer(tokenizer, {});
+  std::vector<TextToken> tokens;
+  tokens.reserve(ids.size());
+  for (const TokenId id : ids) tokens.push_back(Describe(tokenizer, id, detokenizer.Push(id)));
+  return tokens;
+}
+
+TextToken DescribeAlternative(const Tokenizer& tokenizer, TokenLogprob token) {
+  return {.id = token.id,
+          .text = TokenText(tokenizer, token.id),
+          .logprob = token.logprob,
+          .special = tokenizer.IsSpecial(token.id)};
+}
+
+}  // namespace nybble

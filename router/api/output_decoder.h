@@ -1,0 +1,55 @@
+// Turns a request's tokens into text, and decides where it ends.
+#ifndef NYBBLE_ROUTER_API_OUTPUT_DECODER_H_
+#define NYBBLE_ROUTER_API_OUTPUT_DECODER_H_
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/step.h"
+#include "router/api/events.h"
+#include "router/api/request.h"
+#include "router/text/detokenizer.h"
+#include "router/text/stop_matcher.h"
+#include "router/text/tokenizer.h"
+
+namespace nybble {
+
+class OutputDecoder {
+ public:
+  // `tokenizer` must outlive this object.
+  OutputDecoder(const Tokenizer& tokenizer, const ValidRequest& request);
+
+  // The log-probability of the next prompt token, starting at the second.
+  void PushPromptLogprob(float logprob);
+
+  // The next generated token. An event with a summary is the last.
+  TokenEvent Push(ScoredToken token);
+
+ private:
+  // Appends to `released` what of `text` is safe to send. Returns whether a stop string matched.
+  bool MatchStop(std::string_view text, std::string& released);
+
+  const Tokenizer* tokenizer_;
+  Detokenizer detokenizer_;
+  StopMatcher stop_matcher_;
+  std::vector<TokenId> stop_token_ids_;
+  int min_new_tokens_;
+  int max_new_tokens_;
+  bool include_stop_sequence_;
+
+  GenerationSummary summary_;  // So far.
+  int scored_prompt_tokens_ = 0;
+};
+
+// Consecutive tokens, each with the characters that it completes.
+std::vector<TextToken> DescribeTokens(const Tokenizer& tokenizer, std::span<const TokenId> ids);
+
+// A token that was not chosen, and so has no neighbours.
+TextToken DescribeAlternative(const Tokenizer& tokenizer, TokenLogprob token);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_API_OUTPUT_DECODER_H_

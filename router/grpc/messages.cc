@@ -1,0 +1,155 @@
+#include "router/grpc/messages.h"
+
+#include <span>
+#include <utility>
+
+#include "router/api/output_decoder.h"
+
+namespace nybble {
+namespace {
+
+using TokenList = google::protobuf::RepeatedPtrField<v1::Token>;
+
+RawParameters ReadParameters(const v1::Parameters& message) {
+  RawParameters raw{
+      .min_new_tokens = message.min_new_tokens(),
+      .do_sample = message.do_sample(),
+      .top_k = message.top_k(),
+      .frequency_penalty = message.frequency_penalty(),
+      .presence_penalty = message.presence_penalty(),
+      .stop = {message.stop().begin(), message.stop().end()},
+      .include_stop_sequence = message.include_stop_sequence(),
+      .stop_token_ids = {message.stop_token_ids().begin(), message.stop_token_ids().end()},
+      .ignore_eos = message.ignore_eos(),
+      .top_n_tokens = message.top_n_tokens(),
+      .decoder_input_details = message.decoder_input_details(),
+  };
+  if (message.has_max_new_tokens()) raw.max_new_tokens = message.max_new_tokens();
+  if (message.has_temperature()) raw.temperature = message.temperature();
+  if (message.has_top_p()) raw.top_p = message.top_p();
+  if (message.has_typical_p()) raw.typical_p = message.typical_p();
+  if (message.has_repetition_penalty()) raw.repetition_penalty = message.repetition_penalty();
+  if (message.has_seed()) raw.seed = message.seed();
+  if (message.has_truncate()) raw.truncate = message.truncate();
+  return raw;
+}
+
+template <typename Message>
+RawRequest ReadEitherRequest(const Message& message) {
+  RawRequest request{.parameters = ReadParameters(message.parameters())};
+  if (message.has_input_ids()) {
+    const auto& ids = message.input_ids().ids();
+    request.prompt = std::vector<TokenId>(ids.begin(), ids.end());
+  } else {
+    request.prompt = message.inputs();
+  }
+  return request;
+}
+
+void WriteToken(TextToken token, v1::Token& message) {
+  message.set_id(token.id);
+  message.set_text(std::move(token.text));
+  if (token.logprob) message.set_logprob(*token.logprob);
+  message.set_special(token.special);
+}
+
+void WriteAlternatives(std::span<const TokenLogprob> top, const Tokenizer& tokenizer,
+                       TokenList& list) {
+  for (const TokenLogprob& token : top) {
+    WriteToken(DescribeAlternative(tokenizer, token), *list.Add());
+  }
+}
+
+v1::FinishReason ToProto(FinishReason reason) {
+  switch (reason) {
+    case FinishReason::kLength:
+      return v1::FINISH_REASON_LENGTH;
+    case FinishReason::kEosToken:
+      return v1::FINISH_REASON_EOS_TOKEN;
+    case FinishReason::kStopSequence:
+      return v1::FINISH_REASON_STOP_SEQUENCE;
+  }
+  return v1::FINISH_REASON_UNSPECIFIED;
+}
+
+template <typename Message>
+void WriteSummary(GenerationSummary summary, Message& message) {
+  message.set_generated_text(std::move(summary.generated_text));
+  v1::Details& details = *message.mutable_details();
+  details.set_finish_reason(ToProto(summary.finish_reason));
+  details.set_generated_tokens(summary.generated_tokens);
+  details.set_input_length(summary.input_length);
+  if (summary.seed) details.set_seed(*summary.seed);
+  for (TextToken& token : summary.prefill) WriteToken(std::move(token), *details.add_prefill());
+}
+
+void WriteShard(const ShardDescription& shard, v1::ShardInfo& message) {
+  message.set_device(shard.device);
+  message.set_weight_bytes(shard.weight_bytes);
+  message.set_kv_cache_bytes(shard.cache_bytes);
+  message.set_workspace_bytes(shard.workspace_bytes);
+}
+
+void WriteLoad(const SchedulerLoad& load, v1::Load& message) {
+  message.set_queued_requests(load.queued);
+  message.set_running_requests(load.running);
+  message.set_kv_pages_used(load.used_pages);
+  message.set_kv_pages_total(load.total_pages);
+  message.set_preemptions(load.preemptions);
+  message.set_steps(load.steps);
+}
+
+}  // namespace
+
+RawRequest ReadRequest(const v1::GenerateRequest& message) { return ReadEitherRequest(message); }
+
+RawRequest ReadRequest(const v1::GenerateStreamRequest& message) {
+  return ReadEitherRequest(message);
+}
+
+void AppendEvent(TokenEvent event, const Tokenizer& tokenizer, v1::GenerateResponse& message) {
+  v1::Details& details = *message.mutable_details();
+  WriteToken(std::move(event.token), *details.add_tokens());
+  if (!event.top.empty()) {
+    WriteAlternatives(event.top, tokenizer, *details.add_top_tokens()->mutable_tokens());
+  }
+  if (event.summary) WriteSummary(std::move(*event.summary), message);
+}
+
+void WriteEvent(TokenEvent event, const Tokenizer& tokenizer, v1::GenerateStreamResponse& message) {
+  message.Clear();
+  message.set_text(std::move(event.text));
+  message.set_index(event.index);
+  WriteToken(std::move(event.token), *message.mutable_token());
+  WriteAlternatives(event.top, tokenizer, *message.mutable_top_tokens());
+  if (event.summary) WriteSummary(std::move(*event.summary), message);
+}
+
+void WriteTokens(std::vector<TextToken> tokens, v1::TokenizeResponse& message) {
+  for (TextToken& token : tokens) WriteToken(std::move(token), *message.add_tokens());
+}
+
+void WriteInfo(const ServerInfo& info, const SchedulerLoad& load, v1::InfoResponse& message) {
+  message.set_model_id(info.model_id);
+  message.set_model_sha(info.model_commit);
+  message.set_model_type(info.model_type);
+  message.set_vocab_size(info.limits.vocab_size);
+  for (const TokenId id : info.limits.eos_token_ids) message.add_eos_token_ids(id);
+  message.set_version(info.version);
+
+  message.set_max_input_tokens(info.limits.max_input_tokens);
+  message.set_max_total_tokens(info.limits.max_total_tokens);
+  message.set_max_concurrent_requests(info.max_concurrent_requests);
+  message.set_max_batch_prefill_tokens(info.max_batch_prefill_tokens);
+  message.set_max_stop_sequences(kMaxStopSequences);
+  message.set_max_top_n_tokens(kMaxTopTokens);
+
+  message.set_weight_format(info.shards.front().weight_format);
+  message.set_head_format(info.shards.front().head_format);
+  message.set_kv_cache_dtype(info.shards.front().cache_format);
+  message.set_kv_cache_tokens(info.capacity.CacheTokens());
+  for (const ShardDescription& shard : info.shards) WriteShard(shard, *message.add_shards());
+  WriteLoad(load, *message.mutable_load());
+}
+
+}  // namespace nybble

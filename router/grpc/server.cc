@@ -1,0 +1,229 @@
+#include "router/grpc/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "google/protobuf/message.h"
+#include "health.pb.h"
+#include "nybble/v1/generation.grpc.pb.h"
+#include "router/grpc/messages.h"
+
+namespace nybble {
+namespace {
+
+// Above kMaxInputBytes, so that a prompt somewhat too long is refused by its field's name.
+constexpr int kMaxMessageBytes = 2 * kMaxInputBytes;
+
+constexpr int kMinClientPingIntervalMs = 5'000;
+constexpr auto kShutdownGrace = std::chrono::milliseconds(500);
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+// What the unary and the streaming call share. A call owns itself until gRPC is done with it, which
+// is after Finish; the Generation may wake it at any time, and so has only a weak pointer.
+template <typename Reactor>
+class GenerateCall : public Reactor {
+ public:
+  GenerateCall(const grpc::CallbackServerContext& context, Engine& engine)
+      : deadline_(context.deadline()), engine_(engine) {}
+
+  static Reactor* Start(std::shared_ptr<GenerateCall> call, RawRequest request, Delivery delivery) {
+    call->self_ = call;
+    call->generation_ = std::make_shared<Generation>(delivery, [weak = std::weak_ptr(call)] {
+      if (const auto alive = weak.lock()) alive->Send();
+    });
+    call->engine_.Generate(std::move(request), call->generation_);
+    return call.get();
+  }
+
+  void OnCancel() override {
+    generation_->Cancel(std::chrono::system_clock::now() >= deadline_
+                            ? absl::DeadlineExceededError("The deadline has passed")
+                            : absl::CancelledError("The client has left"));
+  }
+
+  void OnDone() override { const auto last_owner = std::move(self_); }
+
+ protected:
+  // Sends what the generation has ready. Any number of threads may call it, at any time.
+  virtual void Send() = 0;
+
+  Generation& generation() { return *generation_; }
+  const Tokenizer& tokenizer() const { return engine_.tokenizer(); }
+
+ private:
+  std::chrono::system_clock::time_point deadline_;
+  Engine& engine_;
+  std::shared_ptr<Generation> generation_;
+  std::shared_ptr<GenerateCall> self_;
+};
+
+class UnaryCall final : public GenerateCall<grpc::ServerUnaryReactor> {
+ public:
+  UnaryCall(const grpc::CallbackServerContext& context, Engine& engine,
+            v1::GenerateResponse& response)
+      : GenerateCall(context, engine), response_(response) {}
+
+ private:
+  // With Delivery::kAtEnd, every event is ready by the first call.
+  void Send() override {
+    if (sent_.exchange(true)) return;
+    absl::StatusOr<std::optional<TokenEvent>> next = generation().Next();
+    for (; next.ok() && next->has_value(); next = generation().Next()) {
+      AppendEvent(**std::move(next), tokenizer(), response_);
+    }
+    Finish(ToGrpc(next.status()));
+  }
+
+  v1::GenerateResponse& response_;
+  std::atomic<bool> sent_ = false;
+};
+
+class StreamCall final : public GenerateCall<grpc::ServerWriteReactor<v1::GenerateStreamResponse>> {
+ public:
+  using GenerateCall::GenerateCall;
+
+  void OnWriteDone(bool ok) override {
+    if (!ok) OnCancel();
+    {
+      const std::scoped_lock lock(mutex_);
+      busy_ = false;
+    }
+    Send();
+  }
+
+ private:
+  void Send() override {
+    std::unique_lock lock(mutex_);
+    if (busy_) return;
+    absl::StatusOr<std::optional<TokenEvent>> next = generation().Next();
+    if (next.ok() && !next->has_value()) return;
+    busy_ = true;
+    lock.unlock();
+
+    if (!next.ok()) {
+      Finish(ToGrpc(next.status()));
+      return;
+    }
+    const bool is_last = (*next)->summary != nullptr;
+    WriteEvent(**std::move(next), tokenizer(), message_);
+    if (is_last) {
+      StartWriteAndFinish(&message_, grpc::WriteOptions(), grpc::Status::OK);
+    } else {
+      StartWrite(&message_);
+    }
+  }
+
+  std::mutex mutex_;
+  bool busy_ = false;  // While a write is under way, and for good once the call is finished.
+  v1::GenerateStreamResponse message_;  // Belongs to the thread that set `busy_`.
+};
+
+class GenerationService final : public v1::Generation::CallbackService {
+ public:
+  GenerationService(Engine& engine, ServerInfo info) : engine_(engine), info_(std::move(info)) {}
+
+  grpc::ServerUnaryReactor* Generate(grpc::CallbackServerContext* context,
+                                     const v1::GenerateRequest* request,
+                                     v1::GenerateResponse* response) override {
+    return UnaryCall::Start(std::make_shared<UnaryCall>(*context, engine_, *response),
+                            ReadRequest(*request), Delivery::kAtEnd);
+  }
+
+  grpc::ServerWriteReactor<v1::GenerateStreamResponse>* GenerateStream(
+      grpc::CallbackServerContext* context, const v1::GenerateStreamRequest* request) override {
+    return StreamCall::Start(std::make_shared<StreamCall>(*context, engine_), ReadRequest(*request),
+                             Delivery::kEachToken);
+  }
+
+  grpc::ServerUnaryReactor* Tokenize(grpc::CallbackServerContext* context,
+                                     const v1::TokenizeRequest* request,
+                                     v1::TokenizeResponse* response) override {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    engine_.Tokenize(request->inputs(),
+                     !request->has_add_special_tokens() || request->add_special_tokens(),
+                     [reactor, response](absl::StatusOr<std::vector<TextToken>> tokens) {
+                       if (tokens.ok()) WriteTokens(std::move(*tokens), *response);
+                       reactor->Finish(ToGrpc(tokens.status()));
+                     });
+    return reactor;
+  }
+
+  grpc::ServerUnaryReactor* Info(grpc::CallbackServerContext* context,
+                                 const v1::InfoRequest* /*request*/,
+                                 v1::InfoResponse* response) override {
+    WriteInfo(info_, engine_.load(), *response);
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(grpc::Status::OK);
+    return reactor;
+  }
+
+ private:
+  Engine& engine_;
+  const ServerInfo info_;
+};
+
+class Server final : public GrpcServer {
+ public:
+  Server(Engine& engine, ServerInfo info) : service_(engine, std::move(info)) {}
+
+  ~Server() override {
+    if (server_ == nullptr) return;
+    server_->GetHealthCheckService()->Shutdown();
+    server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+  }
+
+  bool Listen(const std::string& address) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
+
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port_);
+    builder.RegisterService(&service_);
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    // Otherwise a second server would share the port, and get half of the connections.
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    // By default, clients that ping during a long unary call are disconnected.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                               kMinClientPingIntervalMs);
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) return false;
+    server_->GetHealthCheckService()->SetServingStatus(v1::Generation::service_full_name(), true);
+    return true;
+  }
+
+  int port() const override { return port_; }
+
+ private:
+  GenerationService service_;
+  std::unique_ptr<grpc::Server> server_;
+  int port_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ListenAddress& address,
+                                                              Engine& engine, ServerInfo info) {
+  auto server = std::make_unique<Server>(engine, std::move(info));
+  if (server->Listen(address.ToString())) return server;
+  return absl::UnavailableError(absl::StrCat("Cannot listen on ", address.ToString(),
+                                             "; change --hostname or ", address.port_flag));
+}
+
+}  // namespace nybble

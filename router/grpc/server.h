@@ -1,0 +1,30 @@
+// Serves the Engine over gRPC.
+#ifndef NYBBLE_ROUTER_GRPC_SERVER_H_
+#define NYBBLE_ROUTER_GRPC_SERVER_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "router/api/engine.h"
+#include "router/api/server_info.h"
+#include "router/listen_address.h"
+
+namespace nybble {
+
+// nybble.v1.Generation, with health checking and reflection. No call has a thread of its own.
+class GrpcServer {
+ public:
+  // `engine` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const ListenAddress& address,
+                                                           Engine& engine, ServerInfo info);
+
+  // Gives open calls a moment to send their status, then cancels them.
+  virtual ~GrpcServer() = default;
+
+  // The one it listens on, which is news if it was asked for port 0.
+  virtual int port() const = 0;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_GRPC_SERVER_H_

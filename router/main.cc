@@ -1,0 +1,104 @@
+// nybble-router: queues requests, plans the shards' steps and streams the answers.
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/log/log.h"
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/time/time.h"
+#include "common/model_config.h"
+#include "common/program/server_program.h"
+#include "router/api/engine.h"
+#include "router/api/server_info.h"
+#include "router/grpc/server.h"
+#include "router/listen_address.h"
+#include "router/scheduler/scheduler.h"
+#include "router/shards/shard_client.h"
+#include "router/startup.h"
+#include "router/stop_signal.h"
+#include "router/text/tokenizer.h"
+
+namespace nybble {
+namespace {
+
+// How soon the router exits after losing a shard. Open requests fail without this delay.
+constexpr absl::Duration kWatchInterval = absl::Milliseconds(250);
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> LoadTokenizer(const ServerContext& context) {
+  absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer = Tokenizer::Load(context.model_folder);
+  if (absl::IsNotFound(tokenizer.status()) &&
+      context.options.model.load_format == LoadFormat::kDummy) {
+    LOG(INFO) << "The model has no tokenizer.json, so each byte is a token";
+    return Tokenizer::Bytes();
+  }
+  return tokenizer;
+}
+
+absl::StatusOr<ServerInfo> DescribeServer(const ServerContext& context, const ModelConfig& config,
+                                          const ShardClient& shards) {
+  const ServeOptions& options = context.options;
+  ABSL_ASSIGN_OR_RETURN(RequestLimits limits, SettleLimits(options, config, shards.capacity()));
+  return ServerInfo{.version = NYBBLE_VERSION,
+                    .model_id = options.model.model_id,
+                    .model_commit = context.model_commit,
+                    .model_type = config.model_type,
+                    .limits = std::move(limits),
+                    .max_concurrent_requests = options.max_concurrent_requests,
+                    .max_batch_prefill_tokens = options.max_batch_prefill_tokens,
+                    .capacity = shards.capacity(),
+                    .shards = shards.shards()};
+}
+
+// Returns OK after a stop signal, or else the failure of a shard.
+absl::Status Watch(ShardClient& shards, const Scheduler& scheduler) {
+  while (!AwaitStopSignal(kWatchInterval)) {
+    ABSL_RETURN_IF_ERROR(shards.Poll());
+    ABSL_RETURN_IF_ERROR(scheduler.status());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Serve(const ServerInfo& info, ListenAddress address, const Tokenizer& tokenizer,
+                   ShardClient& shards) {
+  Scheduler scheduler(shards, {.max_concurrent_requests = info.max_concurrent_requests,
+                               .max_batch_prefill_tokens = info.max_batch_prefill_tokens});
+  Engine engine(tokenizer, scheduler, info.limits);
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> server,
+                        GrpcServer::Start(address, engine, info));
+  address.port = server->port();
+  for (const std::string& line : StartupReport(info)) LOG(INFO) << line;
+  LOG(INFO) << "Ready: gRPC on " << address.ToString();
+
+  absl::Status outcome = Watch(shards, scheduler);
+  scheduler.Stop(outcome.ok() ? absl::UnavailableError("The server is stopping") : outcome);
+  shards.Close();  // The scheduler may be waiting for a long step.
+  return outcome;
+}
+
+absl::Status RunRouter(const ServerContext& context) {
+  CatchStopSignals();
+  const ListenAddress address{.hostname = context.options.hostname,
+                              .port = context.options.grpc_port,
+                              .port_flag = "--grpc-port"};
+  ABSL_RETURN_IF_ERROR(CheckCanListen(address));
+
+  // The shards are loading meanwhile.
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(context.model_folder));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, LoadTokenizer(context));
+
+  const auto stopped = [] { return AwaitStopSignal(absl::ZeroDuration()); };
+  const auto shards = ShardClient::Connect(context.options, stopped);
+  if (stopped()) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(shards.status());
+
+  ABSL_ASSIGN_OR_RETURN(const ServerInfo info, DescribeServer(context, config, **shards));
+  return Serve(info, address, *tokenizer, **shards);
+}
+
+}  // namespace
+}  // namespace nybble
+
+int main(int argc, char** argv) {
+  return nybble::RunServerProgram(nybble::ServerRole::kRouter, argc, argv, nybble::RunRouter);
+}

@@ -1,0 +1,106 @@
+// Decides what each step runs.
+#ifndef NYBBLE_ROUTER_SCHEDULER_BATCHER_H_
+#define NYBBLE_ROUTER_SCHEDULER_BATCHER_H_
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/executor.h"
+#include "common/step.h"
+#include "router/scheduler/id_pool.h"
+#include "router/scheduler/page_allocator.h"
+#include "router/scheduler/sequence_request.h"
+
+namespace nybble {
+
+// Continuous batching as a state machine, without threads or clocks.
+//
+// A step holds one token for each decoding sequence, then prefill chunks, oldest first. Sequences
+// leave the queue in order of arrival. One that needs a page takes those of the youngest, which
+// returns to the queue and is later prefilled again; the youngest itself waits. The oldest is never
+// preempted and fits alone, so every sequence ends.
+class Batcher {
+ public:
+  Batcher(const Capacity& capacity, int max_prefill_tokens);
+
+  void Add(SequenceRequest request);
+  void DropCancelled();
+
+  // Plans on top of the steps in flight, and counts the new one among them. Empty if nothing can
+  // run before one of them is applied, or nothing is left to run.
+  std::optional<Step> PlanStep();
+
+  // Hands the result of the oldest step in flight to the listeners. Fails if it does not match.
+  absl::Status Apply(StepResult result);
+
+  // Ends every sequence, and forgets the steps in flight.
+  void FailAll(const absl::Status& error);
+
+  // Flushes the listeners that have had a token or an error since the last call.
+  void FlushListeners();
+
+  int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
+  SchedulerLoad load() const;
+
+ private:
+  struct Sequence;
+  using SequencePtr = std::shared_ptr<Sequence>;
+  using SequenceList = std::deque<SequencePtr>;  // Oldest first.
+
+  // What to do with a step's result.
+  struct StepInFlight {
+    struct Entry {
+      SequencePtr sequence;
+      int scored_rows = 0;
+    };
+    uint64_t id = 0;
+    std::vector<Entry> entries;
+  };
+
+  struct Plan {
+    Step step;
+    StepInFlight record;
+    int tokens_left = 0;
+  };
+
+  void PlanDecodes(Plan& plan);
+  void PlanPrefills(Plan& plan);
+  void PlanTokens(const SequencePtr& sequence, int token_count, Plan& plan);
+  void ReleaseAfter(const Plan& plan);
+
+  bool CanAdmit(const Sequence& sequence) const;
+  Admission Admit(const SequencePtr& sequence);
+  bool GrowOrPreempt(Sequence& sequence);
+  void Evict(const SequencePtr& sequence);
+
+  void Deliver(const SequencePtr& sequence, ScoredToken token);
+  void Fail(const SequencePtr& sequence, absl::Status error);
+  void End(const SequencePtr& sequence);
+
+  static void InsertByAge(SequenceList& list, const SequencePtr& sequence);
+
+  Capacity capacity_;
+  int max_prefill_tokens_;
+  PageAllocator pages_;
+  IdPool slots_;
+
+  // A sequence whose last step is planned is in neither list, only in `in_flight_`.
+  SequenceList waiting_;
+  SequenceList running_;
+  std::deque<StepInFlight> in_flight_;
+  std::vector<std::shared_ptr<SequenceListener>> unflushed_;
+
+  int open_sequences_ = 0;
+  uint64_t arrivals_ = 0;
+  uint64_t planned_steps_ = 0;
+  int64_t applied_steps_ = 0;
+  int64_t preemptions_ = 0;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_SCHEDULER_BATCHER_H_

@@ -1,0 +1,74 @@
+// The thread that keeps the shards busy.
+#ifndef NYBBLE_ROUTER_SCHEDULER_SCHEDULER_H_
+#define NYBBLE_ROUTER_SCHEDULER_SCHEDULER_H_
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/executor.h"
+#include "router/scheduler/admission_gate.h"
+#include "router/scheduler/batcher.h"
+#include "router/scheduler/sequence_request.h"
+
+namespace nybble {
+
+struct SchedulerOptions {
+  int max_concurrent_requests = 128;  // Queued plus running.
+  int max_batch_prefill_tokens = 512;
+};
+
+// Runs a Batcher against an Executor on a thread of its own, which sleeps when there is no work.
+// Every method is thread-safe. An error of the executor stops it, as Stop does, with UNAVAILABLE.
+class Scheduler {
+ public:
+  // `executor` must outlive this object.
+  Scheduler(Executor& executor, const SchedulerOptions& options);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+
+  // Stops, and waits for the step being collected.
+  ~Scheduler();
+
+  // A place for one request, or RESOURCE_EXHAUSTED. It is taken before the prompt is tokenized, so
+  // that it bounds that work too.
+  absl::StatusOr<Ticket> Reserve();
+
+  // Queues a request that has a ticket. Once stopped, returns the reason and calls no listener.
+  absl::Status Submit(SequenceRequest request);
+
+  // Fails every request with `reason`, as soon as the executor returns. The first reason stands.
+  void Stop(absl::Status reason);
+
+  // OK, or why it has stopped.
+  absl::Status status() const;
+
+  SchedulerLoad load() const;
+
+ private:
+  void Run();
+  absl::Status TakeArrivals();
+  void SubmitSteps();
+  void Publish();
+  void AwaitProgress();
+
+  Executor& executor_;
+  AdmissionGate gate_;
+  Batcher batcher_;  // Belongs to the thread.
+
+  // A standard mutex, because ThreadSanitizer cannot see into the prebuilt Abseil.
+  mutable std::mutex mutex_;
+  std::condition_variable wake_;
+  std::vector<SequenceRequest> arrivals_;
+  absl::Status status_;
+  SchedulerLoad load_;
+
+  std::thread thread_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_SCHEDULER_SCHEDULER_H_

@@ -1,0 +1,61 @@
+// What the scheduler is asked to run, and how it answers.
+#ifndef NYBBLE_ROUTER_SCHEDULER_SEQUENCE_REQUEST_H_
+#define NYBBLE_ROUTER_SCHEDULER_SEQUENCE_REQUEST_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/step.h"
+#include "router/scheduler/admission_gate.h"
+
+namespace nybble {
+
+// Called on the scheduler's thread, so nothing here may block. Each token is reported once, in
+// order, however often the sequence is preempted.
+class SequenceListener {
+ public:
+  virtual ~SequenceListener() = default;
+
+  // Asked before every step. Once true, the sequence is dropped.
+  virtual bool cancelled() const = 0;
+
+  // The sequence has left the queue for the first time.
+  virtual void OnStart() = 0;
+
+  // With `score_prompt`, each token of the prompt but the first.
+  virtual void OnPromptToken(ScoredToken token) = 0;
+
+  // A generated token. Returning false ends the sequence.
+  virtual bool OnToken(ScoredToken token) = 0;
+
+  // Ends the sequence.
+  virtual void OnError(absl::Status error) = 0;
+
+  // The time to pass on what OnToken and OnError recorded. The next step is already on its way, and
+  // a sequence that has ended has given back its pages and its ticket.
+  virtual void Flush() = 0;
+};
+
+struct SequenceRequest {
+  std::vector<TokenId> prompt;  // Not empty.
+  int max_new_tokens = 1;       // With the prompt, at most Capacity::max_total_tokens.
+  bool score_prompt = false;
+  SamplingParams sampling;
+  std::shared_ptr<SequenceListener> listener;
+  Ticket ticket;
+};
+
+struct SchedulerLoad {
+  int queued = 0;
+  int running = 0;
+  int used_pages = 0;
+  int total_pages = 0;
+  int64_t preemptions = 0;
+  int64_t steps = 0;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_SCHEDULER_SEQUENCE_REQUEST_H_

@@ -1,0 +1,127 @@
+#include "router/shards/messages.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/str_format.h"
+
+namespace nybble {
+namespace {
+
+namespace wire = shard::v1;
+
+std::string Formats(const wire::Hello& hello) {
+  return absl::StrFormat("%s weights, %s head and %s cache", hello.weight_format(),
+                         hello.head_format(), hello.cache_format());
+}
+
+void WriteSampling(const SamplingParams& sampling, wire::Sampling& message) {
+  message.set_temperature(sampling.temperature);
+  message.set_top_k(sampling.top_k);
+  message.set_top_p(sampling.top_p);
+  message.set_typical_p(sampling.typical_p);
+  message.set_repetition_penalty(sampling.repetition_penalty);
+  message.set_frequency_penalty(sampling.frequency_penalty);
+  message.set_presence_penalty(sampling.presence_penalty);
+  message.set_seed(sampling.seed);
+  message.set_choice_index(sampling.choice_index);
+  message.set_min_new_tokens(sampling.min_new_tokens);
+  message.mutable_stop_token_ids()->Add(sampling.stop_token_ids.begin(),
+                                        sampling.stop_token_ids.end());
+  message.set_top_n(sampling.top_n);
+}
+
+void WriteAdmission(const Admission& admission, wire::Admission& message) {
+  message.set_slot(admission.slot);
+  message.mutable_tokens()->Add(admission.tokens.begin(), admission.tokens.end());
+  message.set_prompt_length(admission.prompt_length);
+  WriteSampling(admission.sampling, *message.mutable_sampling());
+}
+
+void WriteSequence(const SequenceStep& sequence, wire::SequenceStep& message) {
+  message.set_slot(sequence.slot);
+  message.set_position(sequence.position);
+  message.set_token_count(sequence.token_count);
+  message.set_scored_rows(sequence.scored_rows);
+  for (const PageAssignment& page : sequence.pages) {
+    wire::PageAssignment& entry = *message.add_pages();
+    entry.set_index(page.index);
+    entry.set_open_page(page.open_page);
+    entry.set_sealed_page(page.sealed_page);
+  }
+}
+
+}  // namespace
+
+absl::Status CheckHello(const wire::Hello& hello, int rank, int shard_count) {
+  if (hello.protocol_version() != kShardProtocolVersion) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "speaks protocol version %d, and the router %d; run the same release of both",
+        hello.protocol_version(), kShardProtocolVersion));
+  }
+  if (hello.shard_count() != shard_count) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "has a shard count of %d, and the router %d; give both the same --num-shard",
+        hello.shard_count(), shard_count));
+  }
+  if (hello.rank() != rank) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "says that its rank is %d; check its --rank and --shard-uds-path", hello.rank()));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Capacity> CommonCapacity(std::span<const wire::Hello> hellos) {
+  const wire::Hello& first = hellos.front();
+  for (const wire::Hello& hello : hellos) {
+    if (Formats(hello) == Formats(first)) continue;
+    return absl::FailedPreconditionError(
+        absl::StrFormat("Shard %d has %s, but shard 0 has %s; give them the same flags",
+                        hello.rank(), Formats(hello), Formats(first)));
+  }
+  const auto least = [hellos](int32_t (wire::Capacity::*field)() const) {
+    int32_t value = (hellos.front().capacity().*field)();
+    for (const wire::Hello& hello : hellos) value = std::min(value, (hello.capacity().*field)());
+    return value;
+  };
+  return Capacity{.slots = least(&wire::Capacity::slots),
+                  .open_pages = least(&wire::Capacity::open_pages),
+                  .sealed_pages = least(&wire::Capacity::sealed_pages),
+                  .seals_pages = first.capacity().seals_pages(),
+                  .max_step_tokens = least(&wire::Capacity::max_step_tokens),
+                  .max_total_tokens = least(&wire::Capacity::max_total_tokens)};
+}
+
+ShardDescription ReadDescription(const wire::Hello& hello) {
+  return {.device = hello.device(),
+          .weight_format = hello.weight_format(),
+          .head_format = hello.head_format(),
+          .cache_format = hello.cache_format(),
+          .query_heads = hello.query_heads(),
+          .kv_heads = hello.kv_heads(),
+          .weight_bytes = hello.weight_bytes(),
+          .cache_bytes = hello.cache_bytes(),
+          .workspace_bytes = hello.workspace_bytes()};
+}
+
+void WriteStepMessage(const Step& step, wire::Step& message) {
+  message.set_epoch(step.epoch);
+  message.set_id(step.id);
+  for (const Admission& entry : step.admissions) WriteAdmission(entry, *message.add_admissions());
+  for (const SequenceStep& entry : step.sequences) WriteSequence(entry, *message.add_sequences());
+}
+
+StepResult ReadResultMessage(const wire::StepResult& message) {
+  StepResult result{.id = message.id()};
+  result.tokens.reserve(message.tokens_size());
+  for (const wire::ScoredToken& entry : message.tokens()) {
+    ScoredToken& token =
+        result.tokens.emplace_back(ScoredToken{.id = entry.id(), .logprob = entry.logprob()});
+    for (int i = 0; i < std::min(entry.top_ids_size(), entry.top_logprobs_size()); ++i) {
+      token.top.push_back({.id = entry.top_ids(i), .logprob = entry.top_logprobs(i)});
+    }
+  }
+  return result;
+}
+
+}  // namespace nybble

@@ -1,0 +1,29 @@
+// Translates between the shard protocol and the router's types.
+#ifndef NYBBLE_ROUTER_SHARDS_MESSAGES_H_
+#define NYBBLE_ROUTER_SHARDS_MESSAGES_H_
+
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "common/executor.h"
+#include "common/step.h"
+#include "nybble/shard/v1/shard.pb.h"
+#include "router/api/server_info.h"
+
+namespace nybble {
+
+// Whether `hello` comes from the shard that the router expects at `rank`. The message of an error
+// continues "Shard N ".
+absl::Status CheckHello(const shard::v1::Hello& hello, int rank, int shard_count);
+
+// What every shard of the group can do. Fails if they differ in their formats.
+absl::StatusOr<Capacity> CommonCapacity(std::span<const shard::v1::Hello> hellos);
+
+ShardDescription ReadDescription(const shard::v1::Hello& hello);
+
+void WriteStepMessage(const Step& step, shard::v1::Step& message);
+StepResult ReadResultMessage(const shard::v1::StepResult& message);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_SHARDS_MESSAGES_H_

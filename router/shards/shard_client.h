@@ -1,0 +1,39 @@
+// Runs steps on the shard processes.
+#ifndef NYBBLE_ROUTER_SHARDS_SHARD_CLIENT_H_
+#define NYBBLE_ROUTER_SHARDS_SHARD_CLIENT_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/executor.h"
+#include "common/options.h"
+#include "router/api/server_info.h"
+
+namespace nybble {
+
+// One gRPC stream to each shard. It has no thread: messages are handled by whichever thread is in
+// Collect or Poll. The first stream to end, or to stop answering pings, fails the whole group with
+// an error that names its shard.
+class ShardClient : public Executor {
+ public:
+  // Waits for shards that are still loading, and forms the group. Gives CANCELLED as soon as
+  // `give_up`, which is asked every few milliseconds, returns true.
+  static absl::StatusOr<std::unique_ptr<ShardClient>> Connect(const ServeOptions& options,
+                                                              absl::FunctionRef<bool()> give_up);
+
+  // By rank.
+  virtual const std::vector<ShardDescription>& shards() const = 0;
+
+  // Notices a failure while nobody is in Collect. Never blocks, and any thread may call it.
+  virtual absl::Status Poll() = 0;
+
+  // Ends the streams, so that Collect returns at once. Any thread may call it.
+  virtual void Close() = 0;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_SHARDS_SHARD_CLIENT_H_

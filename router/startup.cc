@@ -1,0 +1,64 @@
+#include "router/startup.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/byte_size.h"
+#include "router/scheduler/page_allocator.h"
+
+namespace nybble {
+
+absl::StatusOr<RequestLimits> SettleLimits(const ServeOptions& options, const ModelConfig& config,
+                                           const Capacity& capacity) {
+  const int total = options.max_total_tokens.value_or(capacity.max_total_tokens);
+  if (total > capacity.max_total_tokens) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--max-total-tokens %d is more than the shards hold; use at most %d", total,
+                        capacity.max_total_tokens));
+  }
+  const int input = options.max_input_tokens.value_or(total - 1);
+  if (input >= total) {
+    const char* remedy = "";
+    if (total < config.context_length) {
+      remedy = options.max_total_tokens ? ", or raise --max-total-tokens"
+                                        : ", or raise --kv-cache-memory";
+    }
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--max-input-tokens %d leaves no room for output in a total of %d tokens; use at most %d%s",
+        input, total, total - 1, remedy));
+  }
+  return RequestLimits{.vocab_size = config.vocab_size,
+                       .eos_token_ids = config.eos_token_ids,
+                       .max_input_tokens = input,
+                       .max_total_tokens = total};
+}
+
+std::vector<std::string> StartupReport(const ServerInfo& info) {
+  const ShardDescription& first = info.shards.front();
+  std::vector<std::string> lines = {
+      absl::StrCat("Model: ", info.model_id, " (", info.model_type,
+                   info.model_commit.empty() ? "" : ", commit ", info.model_commit.substr(0, 8),
+                   ")"),
+      absl::StrFormat("Formats: weights %s, embedding and head %s, KV cache %s",
+                      first.weight_format, first.head_format, first.cache_format),
+  };
+  for (size_t rank = 0; rank < info.shards.size(); ++rank) {
+    const ShardDescription& shard = info.shards[rank];
+    lines.push_back(absl::StrFormat(
+        "Shard %d: %s; %d query and %d KV heads; weights %s, KV cache %s, workspace %s", rank,
+        shard.device, shard.query_heads, shard.kv_heads, FormatByteSize(shard.weight_bytes),
+        FormatByteSize(shard.cache_bytes), FormatByteSize(shard.workspace_bytes)));
+  }
+  lines.push_back(absl::StrFormat(
+      "KV cache: holds %d tokens; up to %d sequences run at once", info.capacity.CacheTokens(),
+      std::min(MaxRunningSequences(info.capacity), info.max_concurrent_requests)));
+  lines.push_back(absl::StrFormat(
+      "Limits: %d input tokens, %d total tokens, %d prefill tokens a step, %d concurrent requests",
+      info.limits.max_input_tokens, info.limits.max_total_tokens, info.max_batch_prefill_tokens,
+      info.max_concurrent_requests));
+  return lines;
+}
+
+}  // namespace nybble

@@ -1,0 +1,274 @@
+#include "router/scheduler/batcher.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <memory>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "tests/router/scheduler/fake_executor.h"
+#include "tests/router/scheduler/recorder.h"
+
+namespace nybble {
+namespace {
+
+using ::testing::ElementsAre;
+
+Capacity Fp16(int pages) {
+  return {.slots = 4,
+          .open_pages = pages,
+          .max_step_tokens = 1000,
+          .max_total_tokens = pages * kPageTokens};
+}
+
+Capacity Quantized(int open_pages, int sealed_pages) {
+  return {.slots = 4,
+          .open_pages = open_pages,
+          .sealed_pages = sealed_pages,
+          .seals_pages = true,
+          .max_step_tokens = 1000,
+          .max_total_tokens = (sealed_pages + 1) * kPageTokens};
+}
+
+// The scheduler's loop, one turn at a time.
+struct Rig {
+  Rig(const Capacity& capacity, int max_prefill_tokens)
+      : executor(capacity), batcher(capacity, max_prefill_tokens) {}
+
+  std::shared_ptr<Recorder> Add(SequenceRequest request) {
+    auto recorder = Record(request);
+    batcher.Add(std::move(request));
+    return recorder;
+  }
+
+  // Returns false when idle.
+  bool Turn(int max_in_flight = Executor::kMaxStepsInFlight) {
+    batcher.DropCancelled();
+    while (batcher.steps_in_flight() < max_in_flight) {
+      std::optional<Step> step = batcher.PlanStep();
+      if (!step) break;
+      executor.Submit(*step);
+      steps.push_back(*std::move(step));
+    }
+    if (batcher.steps_in_flight() == 0) return false;
+    CHECK_OK(batcher.Apply(*executor.Collect()));
+    batcher.FlushListeners();
+    return true;
+  }
+
+  void Drain() {
+    while (Turn()) CHECK_LT(steps.size(), 100'000U) << "Some request starves";
+  }
+
+  std::vector<std::vector<int>> TokenCounts() const {
+    std::vector<std::vector<int>> counts;
+    for (const Step& step : steps) {
+      counts.emplace_back();
+      for (const SequenceStep& entry : step.sequences) counts.back().push_back(entry.token_count);
+    }
+    return counts;
+  }
+
+  FakeExecutor executor;
+  Batcher batcher;
+  std::vector<Step> steps;
+};
+
+using Counts = std::vector<std::vector<int>>;
+
+TEST(BatcherTest, RunsDecodesFirstAndPromptsInChunks) {
+  Rig rig(Fp16(16), /*max_prefill_tokens=*/100);
+  const auto first = rig.Add(MakeRequest(30, 4));
+  const auto second = rig.Add(MakeRequest(200, 2));
+  rig.Drain();
+  EXPECT_EQ(rig.TokenCounts(), (Counts{{30, 70}, {1, 100}, {1, 30}, {1, 1}}));
+  EXPECT_EQ(first->tokens, first->expected);
+  EXPECT_EQ(second->tokens, second->expected);
+}
+
+TEST(BatcherTest, PlansTheNextStepBeforeItHasSeenTheLastToken) {
+  Rig rig(Fp16(1), 100);
+  rig.Add(MakeRequest(5, 2));
+  EXPECT_TRUE(rig.batcher.PlanStep().has_value());
+  EXPECT_TRUE(rig.batcher.PlanStep().has_value());
+  EXPECT_FALSE(rig.batcher.PlanStep().has_value()) << "Planned past max_new_tokens";
+}
+
+TEST(BatcherTest, ShrinksChunksToTheFreeOpenPages) {
+  Rig rig(Quantized(/*open_pages=*/2, /*sealed_pages=*/4), 512);
+  const auto request = rig.Add(MakeRequest(319, 1));
+  rig.Drain();
+  EXPECT_EQ(rig.TokenCounts(), (Counts{{128}, {64}, {64}, {63}}));
+  EXPECT_EQ(request->tokens, request->expected);
+}
+
+TEST(BatcherTest, ReusesPagesBeforeTouchingNewOnes) {
+  Rig rig(Fp16(100), 512);
+  for (int i = 0; i < 3; ++i) {
+    rig.Add(MakeRequest(150, 1));
+    rig.Drain();
+    std::vector<int> pages;
+    for (const auto& page : rig.steps.back().sequences[0].pages) pages.push_back(page.open_page);
+    EXPECT_THAT(pages, ElementsAre(0, 1, 2));
+  }
+}
+
+TEST(BatcherTest, PreemptsTheYoungestOnceAndScoresItsPromptOnce) {
+  for (const Capacity& capacity : {Fp16(6), Quantized(8, 5)}) {
+    Rig rig(capacity, 512);
+    const auto older = rig.Add(MakeRequest(20, 360));
+    SequenceRequest scored = MakeRequest(20, 360);
+    scored.score_prompt = true;
+    const auto younger = rig.Add(std::move(scored));
+    while (!older->ended()) rig.Turn();
+    EXPECT_EQ(rig.batcher.load().steps, 360) << "The oldest had to wait";
+    rig.Drain();
+    EXPECT_EQ(rig.batcher.load().preemptions, 1);
+    EXPECT_EQ(older->tokens, older->expected);
+    EXPECT_EQ(younger->tokens, younger->expected);
+    EXPECT_EQ(younger->starts, 1);
+  }
+}
+
+TEST(BatcherTest, ShortRequestsDoNotOvertakeOneThatWaitsForPages) {
+  Rig rig(Fp16(4), 512);
+  rig.Add(MakeRequest(10, 40));
+  const auto large = rig.Add(MakeRequest(250, 1));
+  const auto small = rig.Add(MakeRequest(1, 1));
+  while (large->starts == 0) {
+    ASSERT_EQ(small->starts, 0);
+    ASSERT_TRUE(rig.Turn());
+  }
+}
+
+TEST(BatcherTest, CancellingFreesPagesBeforeTheNextStep) {
+  Rig rig(Fp16(4), 512);
+  const auto running = rig.Add(MakeRequest(200, 50));
+  const auto queued = rig.Add(MakeRequest(200, 50));
+  rig.Turn();
+  EXPECT_EQ(rig.batcher.load().used_pages, 4);
+  EXPECT_EQ(rig.batcher.load().queued, 1);
+
+  running->cancel = queued->cancel = true;
+  rig.batcher.DropCancelled();
+  const SchedulerLoad load = rig.batcher.load();
+  EXPECT_THAT((std::vector{load.used_pages, load.queued, load.running}), ElementsAre(0, 0, 0));
+  rig.Drain();
+  EXPECT_EQ(running->tokens.size(), 1U) << "The step in flight was not discarded";
+  EXPECT_EQ(queued->starts, 0);
+}
+
+TEST(BatcherTest, NanFailsItsRequestAlone) {
+  Rig rig(Fp16(4), 512);
+  const auto poisoned = rig.Add({.prompt = {1, kPoisonToken, 2}, .max_new_tokens = 5});
+  const auto healthy = rig.Add(MakeRequest(3, 5));
+  rig.Drain();
+  EXPECT_EQ(poisoned->error.code(), absl::StatusCode::kInternal);
+  EXPECT_TRUE(poisoned->tokens.empty());
+  EXPECT_EQ(healthy->tokens, healthy->expected);
+  EXPECT_EQ(rig.batcher.load().used_pages, 0);
+}
+
+TEST(BatcherTest, RejectsAResultThatDoesNotMatchItsStep) {
+  Rig rig(Fp16(4), 512);
+  rig.Add(MakeRequest(3, 5));
+  const uint64_t id = rig.batcher.PlanStep()->id;
+  EXPECT_FALSE(rig.batcher.Apply({.id = id}).ok());
+  EXPECT_FALSE(rig.batcher.Apply({.id = id + 1, .tokens = {{}}}).ok());
+}
+
+class RandomLoad {
+ public:
+  explicit RandomLoad(int seed) : random_(seed) {}
+
+  // Returns the number of preemptions.
+  int64_t Run() {
+    const int prefill_tokens = Chance(4) ? Between(1, 8) : Between(9, 300);
+    const Capacity capacity = TinyCapacity(prefill_tokens);
+    Rig rig(capacity, prefill_tokens);
+    std::vector<std::shared_ptr<Recorder>> requests;
+    while (requests.size() < 16) {
+      if (Chance(20)) requests.push_back(AddRequest(rig, capacity.max_total_tokens));
+      if (Chance(100) && !requests.empty()) {
+        requests[Between(0, static_cast<int>(requests.size()) - 1)]->cancel = true;
+      }
+      rig.Turn(Chance(10) ? 1 : 2);
+    }
+    rig.Drain();
+
+    for (const auto& request : requests) ExpectAsAlone(*request);
+    const SchedulerLoad load = rig.batcher.load();
+    EXPECT_THAT((std::vector{load.used_pages, load.queued, load.running}), ElementsAre(0, 0, 0));
+    ExpectPrefillWithin(prefill_tokens, rig.steps, capacity.slots);
+    return load.preemptions;
+  }
+
+ private:
+  int Between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
+  bool Chance(int one_in) { return Between(1, one_in) == 1; }
+
+  // Down to the least that the shards guarantee.
+  Capacity TinyCapacity(int prefill_tokens) {
+    const int pages = Between(1, 7);
+    Capacity capacity = Chance(2) ? Fp16(pages + Between(0, 3))
+                                  : Quantized(std::min(pages, 2) + (Chance(4) ? 0 : Between(1, 10)),
+                                              pages - 1 + Between(0, 2));
+    capacity.slots = Between(1, 6);
+    capacity.max_step_tokens = prefill_tokens + (Chance(4) ? 0 : capacity.slots);
+    capacity.max_total_tokens = (pages * kPageTokens) - (Chance(2) ? 0 : Between(1, 50));
+    return capacity;
+  }
+
+  std::shared_ptr<Recorder> AddRequest(Rig& rig, int max_total) {
+    const int prompt_length = Between(1, Chance(3) ? max_total - 1 : max_total / 4);
+    const int room = max_total - prompt_length;
+    SequenceRequest request = MakeRequest(prompt_length, Chance(2) ? room : Between(1, room));
+    request.score_prompt = Chance(2);
+    auto recorder = rig.Add(std::move(request));
+    if (Chance(4)) {
+      const int unwanted = Between(0, recorder->tokens_wanted - 1);
+      recorder->tokens_wanted -= unwanted;
+      recorder->expected.resize(recorder->expected.size() - unwanted);
+    }
+    return recorder;
+  }
+
+  static void ExpectAsAlone(Recorder& request) {
+    if (request.cancel && request.tokens.size() < request.expected.size()) {
+      request.expected.resize(request.tokens.size());
+    }
+    EXPECT_TRUE(request.tokens == request.expected);
+    EXPECT_TRUE(request.cancel || request.flushed_end.try_wait());
+  }
+
+  static void ExpectPrefillWithin(int limit, const std::vector<Step>& steps, int slots) {
+    std::vector<int> admitted_length(slots);
+    for (const Step& step : steps) {
+      for (const Admission& entry : step.admissions) {
+        admitted_length[entry.slot] = static_cast<int>(entry.tokens.size());
+      }
+      int tokens = 0;
+      for (const SequenceStep& entry : step.sequences) {
+        if (entry.position < admitted_length[entry.slot]) tokens += entry.token_count;
+      }
+      ASSERT_LE(tokens, limit);
+    }
+  }
+
+  std::mt19937 random_;
+};
+
+TEST(BatcherTest, AnyLoadGivesEachRequestWhatItGetsAloneAndLeavesNoPageInUse) {
+  int64_t preemptions = 0;
+  for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    preemptions += RandomLoad(seed).Run();
+  }
+  EXPECT_GT(preemptions, 200) << "The pools are not tight enough to test preemption";
+}
+
+}  // namespace
+}  // namespace nybble

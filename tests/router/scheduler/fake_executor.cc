@@ -1,0 +1,133 @@
+#include "tests/router/scheduler/fake_executor.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <set>
+#include <span>
+#include <utility>
+
+#include "absl/log/check.h"
+
+namespace nybble {
+namespace {
+
+// Scores the token after `seen`: that of `history`, or else a new one, which is appended.
+ScoredToken Score(std::span<const TokenId> seen, std::vector<TokenId>& history) {
+  uint64_t hash = 1;
+  for (const TokenId id : seen) hash = ((hash ^ (hash >> 29)) + id + 1) * 0x9E3779B97F4A7C15;
+  hash >>= 40;
+  if (history.size() == seen.size()) history.push_back(static_cast<TokenId>('a' + (hash % 26)));
+  const bool poisoned = std::ranges::find(seen, kPoisonToken) != seen.end();
+  return {.id = history.at(seen.size()),
+          .logprob = poisoned ? std::numeric_limits<float>::quiet_NaN() : -1.0F * hash};
+}
+
+}  // namespace
+
+FakeExecutor::FakeExecutor(const Capacity& capacity)
+    : capacity_(capacity),
+      slots_(capacity.slots),
+      open_(capacity.open_pages),
+      sealed_(capacity.sealed_pages) {}
+
+void FakeExecutor::Submit(const Step& step) {
+  CHECK_LT(std::ssize(results_), kMaxStepsInFlight);
+  results_.push_back(Run(step));
+}
+
+absl::StatusOr<StepResult> FakeExecutor::Collect() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return !paused_ || !error_.ok(); });
+  if (!error_.ok()) return error_;
+  CHECK(!results_.empty());
+  StepResult result = std::move(results_.front());
+  results_.pop_front();
+  return result;
+}
+
+void FakeExecutor::SetPaused(bool paused) {
+  const std::scoped_lock lock(mutex_);
+  paused_ = paused;
+  changed_.notify_all();
+}
+
+void FakeExecutor::Fail(absl::Status error) {
+  const std::scoped_lock lock(mutex_);
+  error_ = std::move(error);
+  changed_.notify_all();
+}
+
+// As in a real layer, all sequences write before any of them reads.
+StepResult FakeExecutor::Run(const Step& step) {
+  for (const Admission& admission : step.admissions) {
+    slots_.at(admission.slot) = {.history = admission.tokens};
+  }
+  std::set<int> slots;
+  int tokens = 0;
+  for (const SequenceStep& sequence : step.sequences) {
+    CHECK(slots.insert(sequence.slot).second);
+    tokens += sequence.token_count;
+    Write(sequence);
+  }
+  CHECK_LE(tokens, capacity_.max_step_tokens);
+  for (const SequenceStep& sequence : step.sequences) Seal(sequence);
+
+  StepResult result{.id = step.id};
+  for (const SequenceStep& sequence : step.sequences) {
+    Slot& slot = slots_[sequence.slot];
+    for (int row = slot.written - sequence.scored_rows; row < slot.written; ++row) {
+      result.tokens.push_back(Score(ReadUpTo(slot, row), slot.history));
+    }
+    CHECK_LE(std::ssize(slot.history), capacity_.max_total_tokens);
+  }
+  return result;
+}
+
+void FakeExecutor::Write(const SequenceStep& sequence) {
+  Slot& slot = slots_.at(sequence.slot);
+  CHECK_EQ(sequence.position, slot.written);
+  CHECK(sequence.token_count > 0 && sequence.scored_rows <= sequence.token_count);
+  for (const PageAssignment& page : sequence.pages) {
+    CHECK_EQ(page.index, std::ssize(slot.pages));
+    CHECK_EQ(page.sealed_page != kNoPage, capacity_.seals_pages && page.index > 0);
+    slot.pages.push_back(page);
+  }
+  for (; slot.written < sequence.position + sequence.token_count; ++slot.written) {
+    Page& page = open_.at(slot.pages.at(slot.written / kPageTokens).open_page);
+    page[slot.written % kPageTokens] = slot.history.at(slot.written);
+  }
+  CHECK_EQ(std::ssize(slot.pages), (slot.written + kPageTokens - 1) / kPageTokens);
+}
+
+void FakeExecutor::Seal(const SequenceStep& sequence) {
+  const Slot& slot = slots_[sequence.slot];
+  for (int index = sequence.position / kPageTokens; index < slot.written / kPageTokens; ++index) {
+    const PageAssignment& page = slot.pages[index];
+    if (page.sealed_page != kNoPage) sealed_.at(page.sealed_page) = open_[page.open_page];
+  }
+}
+
+std::vector<TokenId> FakeExecutor::ReadUpTo(const Slot& slot, int row) const {
+  std::vector<TokenId> seen;
+  for (int index = 0; index <= row / kPageTokens; ++index) {
+    const PageAssignment& page = slot.pages[index];
+    const bool open = page.sealed_page == kNoPage || index == row / kPageTokens;
+    const Page& tokens = open ? open_[page.open_page] : sealed_[page.sealed_page];
+    seen.insert(seen.end(), tokens.begin(), tokens.end());
+  }
+  seen.resize(row + 1);
+  return seen;
+}
+
+std::vector<ScoredToken> ExpectedTokens(const SequenceRequest& request) {
+  std::vector<TokenId> history = request.prompt;
+  const size_t total = history.size() + request.max_new_tokens;
+  std::vector<ScoredToken> tokens;
+  for (size_t seen = request.score_prompt ? 1 : history.size(); seen < total; ++seen) {
+    tokens.push_back(Score(std::vector(history.begin(), history.begin() + seen), history));
+  }
+  return tokens;
+}
+
+}  // namespace nybble

@@ -1,0 +1,67 @@
+// An Executor that keeps slots and pages as a shard does, with a hash for a model.
+#ifndef NYBBLE_TESTS_ROUTER_SCHEDULER_FAKE_EXECUTOR_H_
+#define NYBBLE_TESTS_ROUTER_SCHEDULER_FAKE_EXECUTOR_H_
+
+#include <array>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <vector>
+
+#include "common/executor.h"
+#include "common/step.h"
+#include "router/scheduler/sequence_request.h"
+
+namespace nybble {
+
+// A history that holds this token has NaN log-probabilities from there on.
+inline constexpr TokenId kPoisonToken = '!';
+
+// Each scored row is a hash of the tokens that it reads back through the pages, so a page that is
+// lost, shared or reused too soon changes the output. A step that breaks the contract of step.h
+// aborts. The tokens it samples are the letters 'a' to 'z'.
+class FakeExecutor : public Executor {
+ public:
+  explicit FakeExecutor(const Capacity& capacity);
+
+  const Capacity& capacity() const override { return capacity_; }
+  void Submit(const Step& step) override;
+  absl::StatusOr<StepResult> Collect() override;
+
+  // For other threads. While paused, Collect waits.
+  void SetPaused(bool paused);
+  void Fail(absl::Status error);
+
+ private:
+  using Page = std::array<TokenId, kPageTokens>;
+
+  struct Slot {
+    std::vector<TokenId> history;
+    std::vector<PageAssignment> pages;
+    int written = 0;
+  };
+
+  StepResult Run(const Step& step);
+  void Write(const SequenceStep& sequence);
+  void Seal(const SequenceStep& sequence);
+  std::vector<TokenId> ReadUpTo(const Slot& slot, int row) const;
+
+  Capacity capacity_;
+  std::vector<Slot> slots_;
+  std::vector<Page> open_;
+  std::vector<Page> sealed_;
+  std::deque<StepResult> results_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool paused_ = false;
+  absl::Status error_;
+};
+
+// What the fake gives a request, computed without slots or pages: the scored prompt tokens, if
+// asked for, and then the output.
+std::vector<ScoredToken> ExpectedTokens(const SequenceRequest& request);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_TESTS_ROUTER_SCHEDULER_FAKE_EXECUTOR_H_

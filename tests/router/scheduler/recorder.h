@@ -1,0 +1,68 @@
+// A listener for tests, and requests that carry one.
+#ifndef NYBBLE_TESTS_ROUTER_SCHEDULER_RECORDER_H_
+#define NYBBLE_TESTS_ROUTER_SCHEDULER_RECORDER_H_
+
+#include <atomic>
+#include <latch>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/log/check.h"
+#include "router/scheduler/sequence_request.h"
+#include "tests/router/scheduler/fake_executor.h"
+
+namespace nybble {
+
+// Another thread may set `cancel` at any time, and read the rest after waiting for `flushed_end`.
+struct Recorder : SequenceListener {
+  std::vector<ScoredToken> expected;
+  int tokens_wanted = 0;  // Generated ones. Lower it to stop early, as a stop string does.
+  std::atomic<bool> cancel = false;
+
+  std::vector<ScoredToken> tokens;
+  absl::Status error;
+  int starts = 0;
+  std::latch flushed_end{1};
+
+  bool ended() const { return tokens_wanted == 0 || !error.ok(); }
+
+  bool cancelled() const override { return cancel; }
+  void OnStart() override { ++starts; }
+  void OnPromptToken(ScoredToken token) override { tokens.push_back(std::move(token)); }
+
+  bool OnToken(ScoredToken token) override {
+    CHECK(!ended());
+    tokens.push_back(std::move(token));
+    return --tokens_wanted > 0;
+  }
+
+  void OnError(absl::Status status) override {
+    CHECK(!ended());
+    error = std::move(status);
+  }
+
+  void Flush() override {
+    if (ended() && !flushed_end.try_wait()) flushed_end.count_down();
+  }
+};
+
+// No two prompts share a token.
+inline SequenceRequest MakeRequest(int prompt_length, int max_new_tokens) {
+  static std::atomic<TokenId> next_token = 1000;
+  SequenceRequest request{.max_new_tokens = max_new_tokens};
+  for (int i = 0; i < prompt_length; ++i) request.prompt.push_back(next_token++);
+  return request;
+}
+
+inline std::shared_ptr<Recorder> Record(SequenceRequest& request) {
+  auto recorder = std::make_shared<Recorder>();
+  recorder->expected = ExpectedTokens(request);
+  recorder->tokens_wanted = request.max_new_tokens;
+  request.listener = recorder;
+  return recorder;
+}
+
+}  // namespace nybble
+
+#endif  // NYBBLE_TESTS_ROUTER_SCHEDULER_RECORDER_H_

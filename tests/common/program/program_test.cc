@@ -1,0 +1,116 @@
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/status/status_matchers.h"
+#include "common/program/printable.h"
+#include "common/program/serve_flags.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+namespace nybble {
+namespace {
+
+using ::testing::HasSubstr;
+
+class ServeFlagsTest : public testing::Test {
+ protected:
+  void SetUp() override { ClearVariables(); }
+  void TearDown() override { ClearVariables(); }
+
+  absl::Status Parse(const std::vector<std::string>& arguments) {
+    options_ = {};
+    ABSL_RETURN_IF_ERROR(ParseCommandLine(command_, arguments).status());
+    return CheckServeOptions(options_);
+  }
+
+  std::string Error(const std::vector<std::string>& arguments) {
+    return std::string(Parse(arguments).message());
+  }
+
+  void ClearVariables() {
+    for (const Flag& flag : command_.flags) unsetenv(flag.variable.c_str());
+  }
+
+  ServeOptions options_;
+  Command command_ = ServeCommand("serve", "", options_);
+};
+
+TEST_F(ServeFlagsTest, FillsEveryOption) {
+  ABSL_ASSERT_OK(Parse({"--model-id", "a/b", "--revision=v2", "--load-format=Dummy",
+                        "--num-shard=3", "--device=CPU", "--threads=6", "--quantize=INT4",
+                        "--quantize-head=fp16", "--kv-cache-dtype=int4", "--kv-cache-memory=2MiB",
+                        "--max-input-tokens=10", "--max-total-tokens=11",
+                        "--max-batch-prefill-tokens=12", "--max-concurrent-requests=13",
+                        "--hostname=::", "--grpc-port=0", "--shard-uds-path=/run/s"}));
+  EXPECT_EQ(options_.model.model_id, "a/b");
+  EXPECT_EQ(options_.model.revision, "v2");
+  EXPECT_EQ(options_.model.load_format, LoadFormat::kDummy);
+  EXPECT_EQ(options_.num_shard, 3);
+  EXPECT_EQ(options_.device, Device::kCpu);
+  EXPECT_EQ(options_.threads, 6);
+  EXPECT_EQ(options_.quantize, WeightPrecision::kInt4);
+  EXPECT_EQ(options_.quantize_head, WeightPrecision::kFloat16);
+  EXPECT_EQ(options_.kv_cache_dtype, KvFormat::kInt4);
+  EXPECT_EQ(options_.kv_cache_memory, 2097152);
+  EXPECT_EQ(options_.max_input_tokens, 10);
+  EXPECT_EQ(options_.max_total_tokens, 11);
+  EXPECT_EQ(options_.max_batch_prefill_tokens, 12);
+  EXPECT_EQ(options_.max_concurrent_requests, 13);
+  EXPECT_EQ(options_.hostname, "::");
+  EXPECT_EQ(options_.grpc_port, 0);
+  EXPECT_EQ(options_.shard_uds_path, "/run/s");
+}
+
+TEST_F(ServeFlagsTest, TheLastFlagWinsOverEarlierOnesAndVariables) {
+  setenv("NUM_SHARD", "junk", 1);
+  setenv("MODEL_ID", "a/b\r\n", 1);
+  ABSL_ASSERT_OK(Parse({"--num-shard=2", "--num-shard=3"}));
+  EXPECT_EQ(options_.num_shard, 3);
+  EXPECT_EQ(options_.model.model_id, "a/b");
+  EXPECT_THAT(Error({}), HasSubstr("NUM_SHARD (--num-shard) is \"junk\""));
+}
+
+TEST_F(ServeFlagsTest, IgnoresWhatContainersSet) {
+  setenv("HOSTNAME", "pod-7", 1);
+  setenv("GRPC_PORT", "tcp://10.0.0.1:80", 1);
+  setenv("QUANTIZE", "", 1);
+  ABSL_ASSERT_OK(Parse({}));
+  EXPECT_EQ(options_.hostname, "127.0.0.1");
+  EXPECT_EQ(options_.grpc_port, 50051);
+  EXPECT_EQ(options_.quantize, std::nullopt);
+}
+
+TEST_F(ServeFlagsTest, ErrorsNameTheFlagAndTheValidValues) {
+  EXPECT_EQ(Error({"--device=tpu"}), "--device is \"tpu\"; it must be auto, cpu or cuda");
+  for (const char* port : {"-1", "65536", "1.5", "80x", "99999999999", ""}) {
+    EXPECT_THAT(Error({"--grpc-port", port}), HasSubstr("from 0 to 65535")) << port;
+  }
+  EXPECT_THAT(Error({"--threads"}), HasSubstr("--threads"));
+  EXPECT_THAT(Error({"--port=80"}), HasSubstr("unknown flag --port;"));
+  EXPECT_THAT(Error({"gpt2"}), HasSubstr("unexpected argument \"gpt2\""));
+  EXPECT_THAT(Error({"--max-input-tokens=8", "--max-total-tokens=8"}), HasSubstr("must be below"));
+}
+
+TEST_F(ServeFlagsTest, SocketPathsEndAt107Bytes) {
+  const std::string path(105, 'x');
+  ABSL_EXPECT_OK(Parse({"--shard-uds-path", path, "--num-shard=10"}));
+  EXPECT_THAT(Error({"--shard-uds-path", path, "--num-shard=11"}), HasSubstr("too long"));
+}
+
+TEST(PrintableTest, EscapesControlsAndBrokenUtf8Only) {
+  EXPECT_EQ(Printable("é \"한\" \\ 🙂"), "é \"한\" \\ 🙂");
+  EXPECT_EQ(Printable("a\nb\r\x1b[0m\x7f"), R"(a\nb\r\x1b[0m\x7f)");
+  EXPECT_EQ(Printable("\xc2\x9b \xff \xe2\x82"), R"(\xc2\x9b \xff \xe2\x82)");
+  EXPECT_EQ(Printable(std::string_view("\0\n", 2), "\n"), "\\x00\n");
+}
+
+TEST(PrintableTest, IsUtf8) {
+  EXPECT_TRUE(IsUtf8(""));
+  EXPECT_TRUE(IsUtf8(std::string_view("a\0é", 4)));
+  for (const char* text : {"\xff", "a\xc3", "\xc0\x80", "\xed\xa0\x80"}) EXPECT_FALSE(IsUtf8(text));
+}
+
+}  // namespace
+}  // namespace nybble

@@ -1,0 +1,192 @@
+"""The `nybble` command and `generate`, mostly against a server whose answers the test dictates."""
+
+import json
+import os
+import pty
+import re
+import socket
+import subprocess
+import tty
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from harness import BIN_DIR, Server, error_line, pb, pb_grpc, run_nybble
+from harness.programs import environment
+
+
+class ScriptedServer(pb_grpc.GenerationServicer):
+    def __init__(self):
+        self.requests = []
+        self.chunks = ["ok"]
+        self.response = pb.GenerateResponse()
+        self.error = None
+
+    def Generate(self, request, context):
+        self.requests.append(request)
+        return self.response
+
+    def GenerateStream(self, request, context):
+        self.requests.append(request)
+        for text in self.chunks:
+            yield pb.GenerateStreamResponse(text=text)
+        if self.error:
+            context.abort(*self.error)
+
+    def generate(self, *arguments, **options):
+        return run_nybble("generate", "--address", self.address, *arguments, **options)
+
+
+@pytest.fixture
+def scripted():
+    script = ScriptedServer()
+    server = grpc.server(ThreadPoolExecutor(1))
+    pb_grpc.add_GenerationServicer_to_server(script, server)
+    script.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    yield script
+    server.stop(None).wait()
+
+
+@pytest.mark.parametrize("program", ["nybble", "nybble-router", "nybble-shard"])
+def test_version_and_help(program):
+    assert re.fullmatch(r"nybble \d+\.\d+\.\d+\n", run_nybble("--version", program=program).stdout)
+    result = run_nybble("--help", program=program)
+    assert result.returncode == 0 and program in result.stdout
+
+
+def test_unknown_command():
+    line = error_line(run_nybble("srve"))
+    assert '"srve"' in line and "serve, generate, download" in line
+
+
+def test_generate_is_greedy_by_default(scripted):
+    scripted.chunks = [" one", "", " 二"]
+    result = scripted.generate("Count:")
+    assert (result.returncode, result.stdout, result.stderr) == (0, " one 二\n", "")
+    assert scripted.requests[0].inputs == "Count:"
+    assert scripted.requests[0].parameters == pb.Parameters()
+
+
+def test_every_parameter_has_a_flag(scripted):
+    numbers = {
+        "max_new_tokens": 9,
+        "min_new_tokens": 2,
+        "temperature": 0.5,
+        "top_k": 3,
+        "top_p": 0.75,
+        "typical_p": 0.25,
+        "repetition_penalty": 1.5,
+        "frequency_penalty": -1,
+        "presence_penalty": -0.5,
+        "seed": 2**64 - 1,
+        "truncate": 7,
+        "top_n_tokens": 4,
+    }
+    switches = ["do_sample", "include_stop_sequence", "ignore_eos", "decoder_input_details"]
+    lists = {"stop": ["[INST]", "a,b"], "stop_token_ids": [1, 2, 3]}
+    assert {*numbers, *switches, *lists} == set(pb.Parameters.DESCRIPTOR.fields_by_name)
+
+    flags = ["--stop", "[INST]", "--stop=a,b", "--stop-token-ids", "1,2", "--stop-token-ids", 3]
+    flags += ["--" + name.replace("_", "-") for name in switches]
+    for name, value in numbers.items():
+        flags += ["--" + name.replace("_", "-"), value]
+    assert scripted.generate(*flags, "x").returncode == 0
+    expected = pb.Parameters(**numbers, **dict.fromkeys(switches, True), **lists)
+    assert scripted.requests[0].parameters == expected
+
+
+@pytest.mark.parametrize(
+    "prompt", ["[1, 2]", "[[11]]", "{}", "++", "%%", "- item", "--json", '"quoted"', " a\n"]
+)
+def test_a_prompt_arrives_as_typed(scripted, prompt):
+    assert scripted.generate("--", prompt).returncode == 0
+    assert scripted.requests[0].inputs == prompt
+
+
+@pytest.mark.parametrize("piped", [b"a\nb", b"a\nb\n", b"\xef\xbb\xbfa\r\nb\r\n"])
+def test_a_dash_reads_standard_input(scripted, piped):
+    assert scripted.generate("-", stdin=piped).returncode == 0
+    assert scripted.requests[0].inputs == "a\nb"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "cause"),
+    [
+        ([], b"", "no prompt"),
+        (["-"], b"\n", "no prompt"),
+        (["-"], "hi".encode("utf-16"), "not UTF-8"),
+        (["two", "words"], b"", "quotes"),
+        (["--top-k", "many", "x"], b"", '--top-k is "many"'),
+        (["--temperature", "nan", "x"], b"", "--temperature"),
+        (["--seed", "-1", "x"], b"", "--seed"),
+        (["--max-tokens=3", "x"], b"", "--max-new-tokens"),
+        (["x", "--stop"], b"", "--stop"),
+        (["--address", "127.0.0.1", "x"], b"", "HOST:PORT"),
+    ],
+)
+def test_bad_arguments(scripted, arguments, stdin, cause):
+    assert cause in error_line(scripted.generate(*arguments, stdin=stdin))
+    assert not scripted.requests
+
+
+def test_json_is_the_object_of_tgi(scripted):
+    token = {"id": 5, "text": "é\x9b", "logprob": -0.1, "special": False}
+    details = {"generated_tokens": 1, "tokens": [token]}
+    scripted.response = pb.GenerateResponse(
+        generated_text="é",
+        details=details | {"finish_reason": "FINISH_REASON_EOS_TOKEN"},
+    )
+    expected = details | {"finish_reason": "eos_token", "seed": None, "prefill": []}
+    output = scripted.generate("--json", "x").stdout
+    assert json.loads(output) == {"generated_text": "é", "details": expected}
+    assert output[:-1].isprintable()
+    assert scripted.requests[0].parameters.include_stop_sequence
+
+    scripted.response.details.MergeFrom(
+        pb.Details(seed=2**64 - 1, prefill=[{"id": 1}], top_tokens=[{"tokens": [token]}])
+    )
+    assert json.loads(scripted.generate("--json", "x").stdout)["details"] == expected | {
+        "seed": 2**64 - 1,
+        "prefill": [{"id": 1, "text": "", "logprob": None}],
+        "top_tokens": [[token]],
+    }
+
+
+def test_control_characters_reach_a_pipe_but_not_a_terminal(scripted):
+    scripted.chunks = ["a\x1b[2J", "\r\x9b\té\n"]
+    assert scripted.generate("x").stdout == "a\x1b[2J\r\x9b\té\n\n"
+
+    screen, terminal = pty.openpty()
+    tty.setraw(terminal)
+    command = [BIN_DIR / "nybble", "generate", "--address", scripted.address, "x"]
+    subprocess.run(command, stdout=terminal, env=environment(), check=True)
+    with os.fdopen(screen, "rb") as shown, os.fdopen(terminal):
+        assert shown.readline().decode() == "a\\x1b[2J\\r\\xc2\\x9b\té\n"
+
+
+def test_a_failure_keeps_the_text_so_far(scripted):
+    scripted.error = (grpc.StatusCode.UNAVAILABLE, "lost\na shard")
+    result = scripted.generate("x")
+    assert result.stdout == "ok\n"
+    assert error_line(result).endswith("failed: lost\\na shard")
+
+
+def test_no_server():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        result = run_nybble("generate", "--address", address, "x")
+    assert result.stderr.count("\n") == 1
+    assert address in error_line(result) and "nybble serve" in result.stderr
+
+
+def test_against_a_real_server(tiny_model):
+    with Server(*tiny_model) as server:
+        generate = ("generate", "--address", server.address, "--max-new-tokens", 12, "Hello")
+        expected = server.generate("Hello", max_new_tokens=12)
+        assert run_nybble(*generate).stdout == expected.generated_text + "\n"
+        details = json.loads(run_nybble(*generate, "--json").stdout)["details"]
+        assert [t["id"] for t in details["tokens"]] == [t.id for t in expected.details.tokens]
+        assert "top_p" in error_line(run_nybble(*generate, "--top-p", 2))

@@ -1,0 +1,155 @@
+"""`nybble serve`: bad input, stopping, and what is left afterwards.
+
+Server and serve_error check each time that no process and no socket outlives the launcher.
+"""
+
+import os
+import signal
+import socket
+import stat
+import time
+
+import grpc
+import psutil
+import pytest
+
+from harness import (
+    DISTILGPT2,
+    Server,
+    error_line,
+    model_folder,
+    run_nybble,
+    serve_error,
+    wait_until,
+    write_tiny_config,
+)
+from harness.programs import LOG_LINE, only_error_line
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--quantize", "int3"], ["--quantize", "int3", "int8 or int4"]),
+        (["--kv-cache-memory", "lots"], ["--kv-cache-memory", "512MiB"]),
+        (["--shards", 2], ["--shards", "--num-shard"]),
+        (["--num-shard", 5], ["--num-shard", "at most 4"]),
+        (["--max-total-tokens", 4096], ["--max-total-tokens", "at most 2048"]),
+        (["--hostname", "192.0.2.1"], ["192.0.2.1", "--hostname"]),
+        (["--model-id", "./no\nsuch"], ["no folder ./no\\nsuch"]),
+    ],
+)
+def test_bad_flags(tiny_model, flags, words):
+    line = serve_error(*tiny_model, *flags)
+    assert all(word in line for word in words), line
+
+
+def test_bad_variables(tiny_model):
+    assert "NUM_SHARD" in serve_error(*tiny_model, env={"NUM_SHARD": "two"})
+    assert "LOG_LEVEL" in serve_error(*tiny_model, env={"LOG_LEVEL": "loud"})
+
+
+def test_bad_folders(tmp_path):
+    assert "has no config.json" in serve_error("--model-id", tmp_path)
+    write_tiny_config(tmp_path, model_type="mamba")
+    assert "is a file" in serve_error("--model-id", tmp_path / "config.json")
+    assert "mamba" in (line := serve_error("--model-id", tmp_path)) and "llama" in line
+
+
+def test_busy_port(tiny_model):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        line = serve_error(*tiny_model, "--grpc-port", port)
+    assert f"port {port}" in line and "--grpc-port" in line
+
+
+def test_shards_that_find_the_same_fault_give_one_line(tmp_path):
+    source = model_folder(DISTILGPT2)
+    for name in ("config.json", "tokenizer.json"):
+        (tmp_path / name).symlink_to(source / name)
+    with (source / "model.safetensors").open("rb") as weights:
+        (tmp_path / "model.safetensors").write_bytes(weights.read(1 << 20))
+    assert "model.safetensors" in serve_error("--model-id", tmp_path, "--num-shard", 4)
+
+
+def test_a_program_that_runs_alone_prints_its_own_error(tiny_model, tmp_path):
+    line = error_line(run_nybble(*tiny_model, program="nybble-router"))
+    assert line.startswith("nybble-router: error: --shard-uds-path")
+    flags = ("--shard-uds-path", tmp_path / "s", "--rank", 1)
+    assert "--rank" in error_line(run_nybble(*tiny_model, *flags, program="nybble-shard"))
+
+
+def test_variables_reach_every_process(tiny_model):
+    env = {"NUM_SHARD": 2, "KV_CACHE_DTYPE": "INT4", "QUANTIZE": "", "HOSTNAME": "192.0.2.1"}
+    with Server(*tiny_model, env=env) as server:
+        assert (len(server.info().shards), server.info().kv_cache_dtype) == (2, "int4")
+        (sockets,) = server.temp_dir.iterdir()
+        assert stat.S_IMODE(sockets.stat().st_mode) == 0o700
+
+
+def test_a_temporary_folder_too_long_for_sockets(tiny_model, tmp_path):
+    folder = tmp_path / ("x" * 100)
+    folder.mkdir()
+    with Server(*tiny_model, env={"TMPDIR": folder}) as server:
+        assert server.generate("a", max_new_tokens=1).details.generated_tokens == 1
+
+
+def test_a_cached_model_starts_offline():
+    commit = model_folder(DISTILGPT2).name
+    with Server("--model-id", DISTILGPT2, env={"HF_HUB_OFFLINE": 1}) as server:
+        assert server.info().model_sha == commit
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_the_foreground_group_stops_it_cleanly(tiny_model, how):
+    if signal.getsignal(how) == signal.SIG_IGN and how == signal.SIGHUP:
+        pytest.skip("the tests run under nohup")
+    with Server(*tiny_model, "--num-shard", 2) as server:
+        os.killpg(server.process.pid, how)  # As a terminal does.
+        assert server.wait() == 0
+        levels = {LOG_LINE.match(line)[1] for line in server.log.splitlines()}
+        assert levels == {"INFO "}, server.log
+
+
+def test_nothing_outlives_a_killed_launcher(tiny_model):
+    with Server(*tiny_model, "--num-shard", 2) as server:
+        assert len(server.children) == 3
+        assert server.stop(signal.SIGKILL) == -signal.SIGKILL
+
+
+def test_a_killed_shard_fails_the_client_and_is_named(tiny_model):
+    with Server(*tiny_model, "--num-shard", 2) as server:
+        shard = server.shards[1]
+        shard.suspend()  # So that the request cannot end first.
+        stream = server.stream("a", max_new_tokens=100)
+        wait_until(lambda: server.info().load.running_requests == 1, "the request runs")
+        shard.kill()
+        with pytest.raises(grpc.RpcError) as failure:
+            list(stream)
+        assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
+        assert server.wait() == 1
+        line = only_error_line(server.log)
+        assert "shard 1 was ended by signal 9" in line and "memory" in line
+
+
+def test_a_killed_router_ends_the_shards(tiny_model):
+    with Server(*tiny_model, "--num-shard", 2) as server:
+        server.router.kill()
+        assert server.wait() == 1
+        assert "the router was ended by signal 9" in only_error_line(server.log)
+
+
+def test_every_thread_sleeps_when_idle(tiny_model):
+    """A thread that spins is always runnable, however little of the CPU it is given."""
+    with Server(*tiny_model, "--num-shard", 2, "--threads", 4) as server:
+        server.generate("wake them", max_new_tokens=8)
+        processes = [psutil.Process(server.process.pid), *server.children]
+
+        def all_asleep():
+            time.sleep(0.01)
+            try:
+                threads = [psutil.Process(t.id) for p in processes for t in p.threads()]
+                return all(thread.status() == psutil.STATUS_SLEEPING for thread in threads)
+            except psutil.NoSuchProcess:  # gRPC has retired a thread.
+                return False
+
+        wait_until(lambda: all(all_asleep() for _ in range(10)), "all threads stay asleep")

@@ -1,0 +1,105 @@
+"""./run, in a copy of the checkout whose installer, CMake and Ninja only record their calls."""
+
+import os
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import ROOT
+
+MICROMAMBA = """
+while [ "$1" != --prefix ]; do shift; done
+echo "install ${2##*/}" >> "$CALLS"
+mkdir -p "$2/bin"
+cp "$STAND_INS"/* "$2/bin"
+[ -z "$INTERRUPT" ]
+"""
+STAND_INS = {
+    "cmake": 'echo configure >> "$CALLS"',
+    "ctest": 'echo "ctest $*"',
+    "nybble": 'pwd; printf "<%s>" "$@"; cat; exit 7',
+    "ninja": """
+case $1 in
+  -C) rm -rf "$2/bin" ;;
+  -n) [ -d bin ] && echo "ninja: no work to do." ;;
+  -j) echo "build $3" >> "$CALLS"; echo progress; mkdir bin; cp "$STAND_INS/nybble" bin ;;
+esac
+""",
+}
+
+
+def write_script(path, body):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+class Checkout:
+    def __init__(self, home):
+        self.home = home
+        self.root = home / "my checkout"
+        shutil.copytree(ROOT / "tools", self.root / "tools")
+        (self.root / "tests").mkdir()
+        for name in ("run", "environment.yml", "tests/environment.yml"):
+            shutil.copy(ROOT / name, self.root / name)
+        write_script(home / "bin/micromamba", MICROMAMBA)
+        for name, body in STAND_INS.items():
+            write_script(home / "stand-ins" / name, body)
+
+    def run(self, *arguments, **variables):
+        env = {
+            "HOME": self.home,
+            "PATH": f"{self.home}/bin:{os.environ['PATH']}",
+            "CALLS": self.home / "calls",
+            "STAND_INS": self.home / "stand-ins",
+        }
+        return subprocess.run(
+            [self.root / "run", *arguments],
+            env=env | variables,
+            cwd=self.home,
+            input="piped",
+            capture_output=True,
+            text=True,
+        )
+
+    def take_calls(self):
+        calls = (self.home / "calls").read_text().splitlines()
+        (self.home / "calls").write_text("")
+        return calls
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return Checkout(tmp_path)
+
+
+def test_sets_up_once_and_forwards_untouched(checkout):
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda _: checkout.run("generate", "a b", ""), range(3)))
+    forwarded = (7, f"{checkout.home}\n<generate><a b><>piped")
+    assert [(result.returncode, result.stdout) for result in results] == [forwarded] * 3
+    assert checkout.take_calls() == ["install build", "configure", "build nybble"]
+    assert " " not in str((checkout.root / ".env").resolve())
+
+    assert checkout.run("generate", "x").stderr == ""
+    assert checkout.take_calls() == []
+
+
+def test_remakes_an_environment_that_is_unfinished_or_outdated(checkout):
+    result = checkout.run("build", INTERRUPT="1")
+    assert result.returncode == 1 and "cannot install" in result.stderr
+    assert checkout.take_calls() == ["install build"]
+    for change in ("", "  - new=1\n"):
+        with (checkout.root / "environment.yml").open("a") as file:
+            file.write(change)
+        assert checkout.run("build").returncode == 0
+        assert checkout.take_calls() == ["install build", "configure", "build nybble"]
+
+
+def test_sanitizers_get_their_own_build_folder(checkout):
+    output = checkout.run("test", "--sanitize", "address,undefined", "-R", "Cache").stdout
+    assert "/build-address-undefined " in output and output.endswith(" -R Cache\n")
+    assert checkout.take_calls() == ["install test", "install build", "configure", "build all"]
+    assert "--sanitize takes" in checkout.run("test", "--sanitize").stderr

@@ -44,7 +44,7 @@ endfunction()
 function(nybble_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
   nybble_program(${name} SOURCES ${ARG_SOURCES}
-    DEPS ${ARG_DEPS} GTest::gmock GTest::gtest_main absl::status_matchers)
+    DEPS ${ARG_DEPS} GTest::gmock GTest::gtest_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   target_compile_options(${name} PRIVATE -O1) # Test bodies compile much faster this way.
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)

@@ -22,6 +22,8 @@ add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializ
 
 if(NYBBLE_SANITIZER)
   add_compile_options(-fsanitize=${NYBBLE_SANITIZER} -fno-sanitize-recover=all -g1)
+  # With these checks GCC cannot compile Abseil's hash maps.
+  add_compile_options(-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
   add_link_options(-fsanitize=${NYBBLE_SANITIZER})
   add_compile_definitions(NDEBUG_SANITIZER) # Keeps Abseil's hash maps as the library was built.
 endif()

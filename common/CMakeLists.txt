@@ -3,5 +3,9 @@ nybble_library(nybble_common
   DEPS absl::status absl::statusor absl::status_macros absl::strings absl::str_format absl::log
     absl::check nlohmann_json::nlohmann_json Threads::Threads)
 
+nybble_library(nybble_host
+  SOURCES host_resources.cc thread_pool.cc wait_word.cc
+  DEPS absl::check absl::function_ref absl::strings absl::time Threads::Threads)
+
 add_subdirectory(program)
 add_subdirectory(hub)

@@ -1,0 +1,21 @@
+# Code is compiled for AVX-512 with and without VNNI, AVX2 and the SSE2 baseline, or for NEON with
+# and without dot products. The instruction sets in between would only add build time.
+add_library(nybble_simd INTERFACE)
+target_link_libraries(nybble_simd INTERFACE hwy::hwy)
+target_compile_definitions(nybble_simd INTERFACE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
+
+nybble_library(nybble_kernels
+  SOURCES allocations.cc float_types.cc quantize_weights.cc
+  DEPS nybble_common nybble_simd absl::function_ref)
+
+nybble_library(nybble_cpu_backend
+  SOURCES cpu/attention.cc cpu/candidates.cc cpu/cpu_backend.cc cpu/half_linear.cc
+    cpu/host_memory.cc cpu/integer_linear.cc cpu/packed_matrix.cc cpu/row_ops.cc cpu/sample.cc
+    cpu/write_kv.cc
+  DEPS nybble_kernels nybble_host)
+
+nybble_library(nybble_reference_backend
+  SOURCES reference/attention.cc reference/reference_backend.cc reference/row_ops.cc
+    reference/sample.cc
+  DEPS nybble_kernels)

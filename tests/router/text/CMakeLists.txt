@@ -1,7 +1,3 @@
-if(NOT TARGET absl::status_matchers)
-  add_library(absl::status_matchers INTERFACE IMPORTED)
-endif()
-
 nybble_test(text_test
   SOURCES detokenizer_test.cc small_tokenizer.cc stop_matcher_test.cc tokenizer_test.cc
   DEPS nybble_text)

@@ -1,0 +1,21 @@
+// The cores and memory that this process may use, within its container's limits.
+#ifndef NYBBLE_COMMON_HOST_RESOURCES_H_
+#define NYBBLE_COMMON_HOST_RESOURCES_H_
+
+#include <cstdint>
+#include <filesystem>
+
+namespace nybble {
+
+// `root` holds proc/ and sys/. Limits are read from the cgroup (v1 or v2) that is mounted there.
+
+// Physical cores in the affinity mask: a second hardware thread shares the first one's vector
+// units.
+int AvailableCores(const std::filesystem::path& root = "/");
+
+// Bytes that can be allocated without swapping. The page cache counts as available.
+int64_t AvailableMemory(const std::filesystem::path& root = "/");
+
+}  // namespace nybble
+
+#endif  // NYBBLE_COMMON_HOST_RESOURCES_H_

@@ -1,0 +1,70 @@
+#include "common/thread_pool.h"
+
+#include "absl/log/check.h"
+
+namespace nybble {
+
+ThreadPool::ThreadPool(int thread_count) : shares_(thread_count) {
+  CHECK_GE(thread_count, 1);
+  for (int thread = 1; thread < thread_count; ++thread) {
+    workers_.emplace_back([this, thread] { Work(thread); });
+  }
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  started_.Advance();
+}
+
+void ThreadPool::ParallelFor(int task_count, Body body) {
+  if (task_count <= 1 || workers_.empty()) {
+    for (int task = 0; task < task_count; ++task) body(task, 0);
+    return;
+  }
+  const uint32_t finished_before = finished_.Load();
+  body_ = &body;
+  unfinished_.store(task_count, std::memory_order_relaxed);
+  const auto boundary = [&](int thread) {
+    return static_cast<int32_t>(int64_t{task_count} * thread / thread_count());
+  };
+  for (int thread = 0; thread < thread_count(); ++thread) {
+    shares_[thread].unclaimed.store({boundary(thread), boundary(thread + 1)},
+                                    std::memory_order_release);
+  }
+  started_.Advance();
+  RunTasks(0);
+  while (!finished_.WaitWhile(finished_before)) {
+  }
+  body_ = nullptr;
+}
+
+void ThreadPool::Work(int thread) {
+  while (true) {
+    const uint32_t started = started_.Load();
+    if (stopping_) return;
+    RunTasks(thread);
+    while (!started_.WaitWhile(started)) {
+    }
+  }
+}
+
+void ThreadPool::RunTasks(int thread) {
+  int done = 0;
+  for (int offset = 0; offset < thread_count(); ++offset) {
+    const bool own = offset == 0;
+    std::atomic<Range>& unclaimed = shares_[(thread + offset) % thread_count()].unclaimed;
+    Range range = unclaimed.load(std::memory_order_relaxed);
+    while (range.next < range.end) {
+      const Range rest = own ? Range{range.next + 1, range.end} : Range{range.next, range.end - 1};
+      if (!unclaimed.compare_exchange_weak(range, rest, std::memory_order_acquire)) continue;
+      (*body_)(own ? range.next : rest.end, thread);
+      ++done;
+      range = rest;
+    }
+  }
+  if (done > 0 && unfinished_.fetch_sub(done, std::memory_order_acq_rel) == done) {
+    finished_.Advance();
+  }
+}
+
+}  // namespace nybble

@@ -1,0 +1,210 @@
+// Attention of a block of queries over one page, read where it lies, and the merging of results.
+
+// Highway includes this file once per instruction set.
+#if defined(NYBBLE_KERNELS_CPU_ATTEND_PAGE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef NYBBLE_KERNELS_CPU_ATTEND_PAGE_INL_H_
+#undef NYBBLE_KERNELS_CPU_ATTEND_PAGE_INL_H_
+#else
+#define NYBBLE_KERNELS_CPU_ATTEND_PAGE_INL_H_
+#endif
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "common/model_config.h"
+#include "kernels/cpu/strip_product-inl.h"
+#include "kernels/kv_layout.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace nybble::cpu::HWY_NAMESPACE {
+
+inline constexpr int kBlockQueries = 4 * kStripRows;
+inline constexpr float kNoScore = -std::numeric_limits<float>::infinity();
+
+// The softmax of one query over some positions, not yet normalized. Scores are in units of log2.
+// Stored as `channels` weighted sums of values, then the largest score, then the sum of weights.
+class Partial {
+ public:
+  static constexpr int Size(int channels) { return channels + 16; }  // In floats, kept aligned.
+
+  Partial(float* data, int channels) : data_(data), channels_(channels) {}
+
+  float* output() const { return data_; }
+  float& peak() const { return data_[channels_]; }
+  float& weight() const { return data_[channels_ + 1]; }
+
+  HWY_INLINE void Clear() const {
+    std::fill_n(data_, channels_, 0.0F);
+    peak() = kNoScore;
+    weight() = 0;
+  }
+
+  // Takes in the result for the positions that follow ours.
+  HWY_INLINE void Merge(const Partial& next) const {
+    const float new_peak = std::max(peak(), next.peak());
+    const Floats ours = Exp2(hn::Set(kF32, peak() - new_peak));
+    const Floats theirs = Exp2(hn::Set(kF32, next.peak() - new_peak));
+    for (int i = 0; i < channels_; i += kLanes) {
+      const Floats kept = hn::Mul(hn::Load(kF32, data_ + i), ours);
+      hn::Store(hn::MulAdd(hn::Load(kF32, next.data_ + i), theirs, kept), kF32, data_ + i);
+    }
+    weight() = weight() * hn::GetLane(ours) + next.weight() * hn::GetLane(theirs);
+    peak() = new_peak;
+  }
+
+ private:
+  float* data_;
+  int channels_;
+};
+
+// Queries that share a KV head and lie on one page, in order of position.
+struct QueryBlock {
+  int count;
+  int channels;  // The padded head size.
+  std::array<int, kBlockQueries> positions;
+  alignas(64) float queries[kBlockQueries * kMaxHeadSize];  // [count][channels], scaled to log2.
+};
+
+// One block of a page as the right-hand side of a product. A sealed line is scale * code + minimum,
+// so a row times the block is (row * scales) times the codes, plus row . minima in every column.
+template <int kBits>
+class BlockReader {
+ public:
+  static constexpr bool kSealed = kBits != kOpenBits;
+
+  HWY_INLINE BlockReader(const std::byte* data, const BlockLayout& layout)
+      : data_(data), depth_(layout.depth), width_(layout.width) {
+    if constexpr (kSealed) {
+      const auto* scales = reinterpret_cast<const Half*>(data + layout.ScalesOffset());
+      const auto* minima = reinterpret_cast<const Half*>(data + layout.MinimaOffset());
+      for (int i = 0; i < depth_; i += kLanes) {
+        const Floats field_weights = hn::LoadU(kF32, &kFieldWeights[i % kFieldWeights.size()]);
+        hn::Store(hn::Mul(LoadHalves(scales + i), field_weights), kF32, scales_ + i);
+        hn::Store(LoadHalves(minima + i), kF32, minima_ + i);
+      }
+    }
+  }
+
+  // Multiplies `row` by the scales into `folded`, which may be the same, and returns row . minima.
+  HWY_INLINE Floats Fold(const float* row, float* folded) const {
+    Floats offset = hn::Zero(kF32);
+    for (int i = 0; i < depth_; i += kLanes) {
+      const Floats value = hn::Load(kF32, row + i);
+      offset = hn::MulAdd(value, hn::Load(kF32, minima_ + i), offset);
+      hn::Store(hn::Mul(value, hn::Load(kF32, scales_ + i)), kF32, folded + i);
+    }
+    return hn::SumOfLanes(kF32, offset);
+  }
+
+  HWY_INLINE auto lines() const {
+    if constexpr (kSealed) {
+      return CodeLines<kBits>{reinterpret_cast<const uint32_t*>(data_), width_};
+    } else {
+      return HalfLines<FloatType::kFp16>{reinterpret_cast<const Half*>(data_), width_};
+    }
+  }
+
+ private:
+  static constexpr std::array<float, 16> kFieldWeights = [] {
+    std::array<float, 16> weights = {};
+    for (int line = 0; line < 16; ++line) weights[line] = CodeLines<kBits>::Weight(line);
+    return weights;
+  }();
+
+  const std::byte* data_;
+  int depth_;
+  size_t width_;
+  alignas(64) float scales_[kMaxHeadSize];
+  alignas(64) float minima_[kMaxHeadSize];
+};
+
+// Fills `scores`, [count][kPageTokens], for at least the first `tokens` of the page.
+template <int kBits>
+void ScorePage(const QueryBlock& block, const std::byte* data, const BlockLayout& layout,
+               int tokens, float* scores) {
+  const BlockReader<kBits> keys(data, layout);
+  alignas(64) float folded[kBlockQueries * kMaxHeadSize];
+  for (int query = 0; query < block.count; ++query) {
+    const int first = query * block.channels;
+    const Floats offset =
+        keys.kSealed ? keys.Fold(block.queries + first, folded + first) : hn::Zero(kF32);
+    for (int i = 0; i < kPageTokens; i += kLanes) {
+      hn::Store(offset, kF32, scores + query * kPageTokens + i);
+    }
+  }
+  Multiply({.left = keys.kSealed ? folded : block.queries,
+            .left_stride = static_cast<size_t>(block.channels),
+            .depth = block.channels,
+            .out = scores,
+            .out_stride = kPageTokens},
+           block.count, keys.lines(), RoundUp(tokens, 2 * kLanes));
+}
+
+// Turns the first `visible` scores into weights relative to the new peak, and the rest into zeros.
+// Returns the factor by which the output so far must shrink.
+HWY_INLINE Floats WeighScores(float* scores, int visible, const Partial& partial) {
+  if (visible < kPageTokens) std::fill(scores + visible, scores + kPageTokens, kNoScore);
+  const Floats old_peak = hn::Set(kF32, partial.peak());
+  Floats peak = old_peak;
+  HWY_UNROLL(16)
+  for (int i = 0; i < kPageTokens; i += kLanes) peak = hn::Max(peak, hn::Load(kF32, scores + i));
+  peak = hn::MaxOfLanes(kF32, peak);
+
+  Floats sum = hn::Zero(kF32);
+  for (int i = 0; i < kPageTokens; i += kLanes) {
+    const Floats weights = Exp2(hn::Sub(hn::Load(kF32, scores + i), peak));
+    hn::Store(weights, kF32, scores + i);
+    sum = hn::Add(sum, weights);
+  }
+  const Floats shrink = Exp2(hn::Sub(old_peak, peak));
+  partial.peak() = hn::GetLane(peak);
+  partial.weight() = partial.weight() * hn::GetLane(shrink) + hn::ReduceSum(kF32, sum);
+  return shrink;
+}
+
+template <int kBits>
+void AddValues(const QueryBlock& block, const std::byte* data, const BlockLayout& layout,
+               int first_position, int tokens, float* scores, float* partials) {
+  const BlockReader<kBits> values(data, layout);
+  const size_t partial_size = Partial::Size(block.channels);
+  for (int query = 0; query < block.count; ++query) {
+    const Partial partial(partials + query * partial_size, block.channels);
+    float* weights = scores + query * kPageTokens;
+    const Floats shrink =
+        WeighScores(weights, block.positions[query] + 1 - first_position, partial);
+    const Floats offset = values.kSealed ? values.Fold(weights, weights) : hn::Zero(kF32);
+    for (float* out = partial.output(); out < partial.output() + block.channels; out += kLanes) {
+      hn::Store(hn::MulAdd(hn::Load(kF32, out), shrink, offset), kF32, out);
+    }
+  }
+  // Stopping at `tokens` keeps us off what an earlier owner left in the page.
+  Multiply({.left = scores,
+            .left_stride = kPageTokens,
+            .depth = tokens,
+            .out = partials,
+            .out_stride = partial_size},
+           block.count, values.lines(), block.channels);
+}
+
+// Adds the page that starts at `first_position` to `partials`, one Partial per query.
+HWY_INLINE void AttendPage(const QueryBlock& block, const std::byte* head, const HeadLayout& layout,
+                           int first_position, float* partials) {
+  const int tokens = std::min(block.positions[block.count - 1] + 1 - first_position, kPageTokens);
+  alignas(64) float scores[kBlockQueries * kPageTokens];
+
+  auto score = ScorePage<kOpenBits>;
+  if (layout.keys.bits == 8) score = ScorePage<8>;
+  if (layout.keys.bits == 4) score = ScorePage<4>;
+  score(block, head, layout.keys, tokens, scores);
+
+  auto add = AddValues<kOpenBits>;
+  if (layout.values.bits == 8) add = AddValues<8>;
+  if (layout.values.bits == 4) add = AddValues<4>;
+  add(block, head + layout.keys.Bytes(), layout.values, first_position, tokens, scores, partials);
+}
+
+}  // namespace nybble::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // NYBBLE_KERNELS_CPU_ATTEND_PAGE_INL_H_

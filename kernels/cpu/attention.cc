@@ -1,0 +1,225 @@
+// Divides paged attention among the threads.
+//
+// A query gets one partial result per span of positions, and these merge in order of position. A
+// large step gives each block of queries to one thread. A small one, such as a single long decode,
+// gives out the spans and merges afterwards. The arithmetic is the same either way.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <span>
+
+#include "hwy/cache_control.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/page_runs.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
+#include "hwy/foreach_target.h"  // Must precede highway.h.
+#include "kernels/cpu/attend_page-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace nybble::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kSpanPages = 4;
+constexpr int kSpanTokens = kSpanPages * kPageTokens;
+
+// The longest sequences that can be split at once. With more, they keep the threads busy anyway.
+constexpr int kSplitSequences = 4;
+
+// Up to kBlockQueries of the (row, query head) pairs that a PageRun has on one KV head.
+struct Job {
+  int first_row;
+  int kv_head;
+  int first_pair;  // Pairs count through the heads of a row, and then through the rows.
+  int pairs;
+  int spans;
+  int first_task;  // When split, one task per span, and [spans][pairs] partials from:
+  size_t first_partial;
+};
+
+struct Plan {
+  std::span<const Job> jobs;
+  int span_count = 0;
+  size_t partial_count = 0;
+};
+
+// The scratch memory holds the runs, the jobs and the partials of a split step.
+struct ScratchLayout {
+  explicit ScratchLayout(const WorkLimits& limits)
+      : jobs_offset(sizeof(PageRun) * limits.rows),
+        partials_offset(RoundUp(jobs_offset + sizeof(Job) * limits.rows * limits.query_heads, 64)),
+        max_partials(size_t{kSplitSequences} * limits.query_heads *
+                     DivideUp(limits.context_length, kSpanTokens)),
+        bytes(partials_offset +
+              sizeof(float) * max_partials * Partial::Size(PaddedHeadSize(limits.head_size))) {}
+
+  size_t jobs_offset;
+  size_t partials_offset;
+  size_t max_partials;
+  size_t bytes;
+};
+
+struct QueryRef {
+  int row;
+  int head;
+};
+
+HWY_INLINE QueryRef QueryOf(const AttendOp& op, const Job& job, int index) {
+  const int32_t* first_query = op.heads.first_query.data + job.kv_head;
+  const int heads = first_query[1] - first_query[0];
+  const int pair = job.first_pair + index;
+  return {job.first_row + pair / heads, first_query[0] + pair % heads};
+}
+
+// Heads are outermost, so that each thread's share has early and late rows of a prompt alike.
+Plan MakePlan(const AttendOp& op, std::span<const PageRun> runs, Job* jobs) {
+  Plan plan;
+  size_t count = 0;
+  for (int kv_head = 0; kv_head < op.heads.kv_heads; ++kv_head) {
+    const int heads = op.heads.first_query.data[kv_head + 1] - op.heads.first_query.data[kv_head];
+    for (const PageRun& run : runs) {
+      const int spans = op.rows.data[run.first_row].position / kSpanTokens + 1;
+      for (int first = 0; first < run.rows * heads; first += kBlockQueries) {
+        const int pairs = std::min(kBlockQueries, run.rows * heads - first);
+        jobs[count++] = {run.first_row,   kv_head,           first, pairs, spans,
+                         plan.span_count, plan.partial_count};
+        plan.span_count += spans;
+        plan.partial_count += size_t{1} * spans * pairs;
+      }
+    }
+  }
+  plan.jobs = {jobs, count};
+  return plan;
+}
+
+void LoadQueries(const AttendOp& op, const Job& job, QueryBlock& block) {
+  const int size = op.heads.head_size;
+  const Floats scale = hn::Set(kF32, static_cast<float>(std::numbers::log2e / std::sqrt(size)));
+  block.count = job.pairs;
+  block.channels = PaddedHeadSize(size);
+  for (int index = 0; index < job.pairs; ++index) {
+    const auto [row, head] = QueryOf(op, job, index);
+    block.positions[index] = op.rows.data[row].position;
+    const float* query = op.qkv.FloatRow(row) + head * size;
+    for (int i = 0; i < block.channels; i += kLanes) {
+      const Floats value = i < size ? hn::LoadN(kF32, query + i, size - i) : hn::Zero(kF32);
+      hn::Store(hn::Mul(value, scale), kF32, block.queries + index * block.channels + i);
+    }
+  }
+}
+
+// Sets `partials`, one Partial per query, to the result over one span.
+void AttendSpan(const AttendOp& op, const Job& job, const QueryBlock& block, int span,
+                float* partials) {
+  for (int query = 0; query < block.count; ++query) {
+    Partial(partials + query * Partial::Size(block.channels), block.channels).Clear();
+  }
+  const int slot = op.rows.data[job.first_row].slot;
+  const int own_page = block.positions[0] / kPageTokens;
+  const int end_page = std::min((span + 1) * kSpanPages, own_page + 1);
+  for (int page = span * kSpanPages; page < end_page; ++page) {
+    if (page < own_page) {
+      // Pages are scattered, so the hardware cannot guess the next one.
+      const PoolView& next = op.cache.PoolFor(page + 1, own_page);
+      const std::byte* head = next.Keys(slot, page + 1, job.kv_head);
+      for (size_t i = 0; i < next.layout.Bytes(); i += 64) hwy::Prefetch(head + i);
+    }
+    const PoolView& pool = op.cache.PoolFor(page, own_page);
+    AttendPage(block, pool.Keys(slot, page, job.kv_head), pool.layout, page * kPageTokens,
+               partials);
+  }
+}
+
+void MergeSpan(int queries, int channels, float* span, float* totals) {
+  for (int i = 0; i < queries * Partial::Size(channels); i += Partial::Size(channels)) {
+    Partial(totals + i, channels).Merge(Partial(span + i, channels));
+  }
+}
+
+void WriteOutputs(const AttendOp& op, const Job& job, float* totals) {
+  const int size = op.heads.head_size;
+  const int channels = PaddedHeadSize(size);
+  for (int index = 0; index < job.pairs; ++index) {
+    const Partial total(totals + index * Partial::Size(channels), channels);
+    const Floats inverse = hn::Set(kF32, 1 / total.weight());
+    const auto [row, head] = QueryOf(op, job, index);
+    float* out = op.out.FloatRow(row) + head * size;
+    for (int i = 0; i < size; i += kLanes) {
+      hn::StoreN(hn::Mul(hn::Load(kF32, total.output() + i), inverse), kF32, out + i, size - i);
+    }
+  }
+}
+
+void RunWhole(const AttendOp& op, const Job& job) {
+  QueryBlock block;
+  alignas(64) float totals[kBlockQueries * Partial::Size(kMaxHeadSize)];
+  alignas(64) float partials[kBlockQueries * Partial::Size(kMaxHeadSize)];
+  LoadQueries(op, job, block);
+  AttendSpan(op, job, block, 0, totals);
+  for (int span = 1; span < job.spans; ++span) {
+    AttendSpan(op, job, block, span, partials);
+    MergeSpan(job.pairs, block.channels, partials, totals);
+  }
+  WriteOutputs(op, job, totals);
+}
+
+void RunSplit(const AttendOp& op, const Plan& plan, float* storage, ThreadPool& pool) {
+  const int channels = PaddedHeadSize(op.heads.head_size);
+  const auto partials = [&](const Job& job, size_t span) {
+    return storage + (job.first_partial + span * job.pairs) * Partial::Size(channels);
+  };
+  pool.ParallelFor(plan.span_count, [&](int task, int /*thread*/) {
+    const Job& job = *std::prev(std::ranges::upper_bound(plan.jobs, task, {}, &Job::first_task));
+    QueryBlock block;
+    LoadQueries(op, job, block);
+    AttendSpan(op, job, block, task - job.first_task, partials(job, task - job.first_task));
+  });
+  pool.ParallelFor(static_cast<int>(plan.jobs.size()), [&](int task, int /*thread*/) {
+    const Job& job = plan.jobs[task];
+    for (int span = 1; span < job.spans; ++span) {
+      MergeSpan(job.pairs, channels, partials(job, span), partials(job, 0));
+    }
+    WriteOutputs(op, job, partials(job, 0));
+  });
+}
+
+void AttendSimd(const AttendOp& op, const Context& context) {
+  const ScratchLayout layout(context.limits);
+  const Plan plan = MakePlan(op, FindPageRuns(op.rows, context.scratch),
+                             reinterpret_cast<Job*>(context.scratch + layout.jobs_offset));
+  const int job_count = static_cast<int>(plan.jobs.size());
+  const int threads = context.pool.thread_count();
+  const int longest = std::ranges::max(plan.jobs, {}, &Job::spans).spans;
+  const bool unbalanced = threads > 1 && longest > 1 && 4 * threads * longest > plan.span_count;
+  if (unbalanced && plan.partial_count <= layout.max_partials) {
+    RunSplit(op, plan, reinterpret_cast<float*>(context.scratch + layout.partials_offset),
+             context.pool);
+  } else {
+    context.pool.ParallelFor(job_count,
+                             [&](int task, int /*thread*/) { RunWhole(op, plan.jobs[task]); });
+  }
+}
+
+size_t ScratchBytesSimd(const WorkLimits& limits) { return ScratchLayout(limits).bytes; }
+
+}  // namespace
+}  // namespace nybble::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace nybble::cpu {
+
+HWY_EXPORT(AttendSimd);
+HWY_EXPORT(ScratchBytesSimd);
+
+void Attend(const AttendOp& op, const Context& context) {
+  HWY_DYNAMIC_DISPATCH(AttendSimd)(op, context);
+}
+
+size_t AttendScratchBytes(const WorkLimits& limits) {
+  return HWY_DYNAMIC_DISPATCH(ScratchBytesSimd)(limits);
+}
+
+}  // namespace nybble::cpu
+#endif  // HWY_ONCE

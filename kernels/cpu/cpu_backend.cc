@@ -1,0 +1,136 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/host_resources.h"
+#include "hwy/targets.h"
+#include "kernels/cpu/host_memory.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/packed_matrix.h"
+
+namespace nybble {
+namespace {
+
+std::string_view InstructionSetName() {
+  // Lower bits are better targets.
+  const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+  switch (const int64_t best = targets & -targets) {
+    case HWY_AVX3_DL:
+      return "AVX-512 with VNNI";
+    case HWY_AVX3:
+      return "AVX-512";
+    case HWY_SSE2:
+      return "SSE2 only, several times slower than AVX2";
+    case HWY_NEON_BF16:
+      return "NEON with dot products";
+    case HWY_NEON:
+    case HWY_NEON_WITHOUT_AES:
+      return "NEON without dot products";
+    default:
+      return hwy::TargetName(best);
+  }
+}
+
+// Runs each operation at once, with the calling thread as one of the workers.
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const CpuBackendOptions& options)
+      : shards_on_host_(options.shards_on_host), pool_(options.threads) {}
+
+  std::string Description() const override {
+    const int threads = pool_.thread_count();
+    return absl::StrCat("cpu (", InstructionSetName(), "), ", threads,
+                        threads == 1 ? " thread" : " threads");
+  }
+  FloatType activation_type() const override { return FloatType::kFp32; }
+
+  int64_t FreeMemory() const override { return AvailableMemory() / shards_on_host_; }
+
+  int64_t MatrixBytes(const MatrixSpec& spec) const override {
+    return static_cast<int64_t>(IsQuantized(spec.format) ? cpu::IntegerMatrix::Bytes(spec)
+                                                         : cpu::HalfMatrix::Bytes(spec));
+  }
+
+  absl::StatusOr<Buffer> Allocate(size_t bytes, Placement /*placement*/) override {
+    return cpu::MapMemory(bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<Matrix>> CreateMatrix(const MatrixSpec& spec) override {
+    ABSL_ASSIGN_OR_RETURN(Buffer storage, weights_.Allocate(MatrixBytes(spec)));
+    if (IsQuantized(spec.format)) {
+      return std::make_unique<cpu::IntegerMatrix>(spec, std::move(storage));
+    }
+    return std::make_unique<cpu::HalfMatrix>(spec, cpu::HalfTileOutputs(), std::move(storage));
+  }
+
+  absl::StatusOr<int64_t> Reserve(const WorkLimits& limits) override {
+    const size_t bytes = std::max({cpu::EmbedScratchBytes(limits, pool_.thread_count()),
+                                   cpu::IntegerLinearScratchBytes(limits),
+                                   cpu::AttendScratchBytes(limits),  // Covers WriteKv too.
+                                   cpu::SampleScratchBytes(limits, pool_.thread_count())});
+    ABSL_ASSIGN_OR_RETURN(scratch_, cpu::MapMemory(bytes));
+    limits_ = limits;
+    return static_cast<int64_t>(bytes);
+  }
+
+  void Upload(std::span<const std::byte> source, void* destination) override {
+    std::ranges::copy(source, static_cast<std::byte*>(destination));
+  }
+  void Download(const void* source, std::span<std::byte> destination) override {
+    std::copy_n(static_cast<const std::byte*>(source), destination.size(), destination.begin());
+  }
+
+  void Run(const EmbedOp& op) override { cpu::Embed(op, context()); }
+  void Run(const NormOp& op) override { cpu::Norm(op, context()); }
+  void Run(const ActivateOp& op) override { cpu::Activate(op, context()); }
+  void Run(const RotationsOp& op) override { cpu::Rotations(op, context()); }
+  void Run(const WriteKvOp& op) override { cpu::WriteKv(op, context()); }
+  void Run(const AttendOp& op) override { cpu::Attend(op, context()); }
+  void Run(const SampleOp& op) override { cpu::Sample(op, context()); }
+
+  void Run(const LinearOp& op) override {
+    if (IsQuantized(op.matrix->spec().format)) {
+      cpu::IntegerLinear(op, context());
+    } else {
+      cpu::HalfLinear(op, context());
+    }
+  }
+
+  void Run(const SelectRowsOp& op) override {
+    for (int i = 0; i < op.out.rows; ++i) {
+      std::copy_n(op.in.FloatRow(op.scored.data[i].row), op.in.cols, op.out.FloatRow(i));
+    }
+  }
+
+  void Run(const AppendOp& op) override {
+    for (size_t i = 0; i < op.scored.size; ++i) {
+      const auto [slot, position] = op.scored.data[i].token;
+      if (op.scored.data[i].samples != 0) op.history.Row(slot)[position + 1] = op.ids.data[i];
+    }
+  }
+
+  Fence RecordFence() override { return 0; }
+  absl::Status Wait(Fence /*fence*/) override { return absl::OkStatus(); }
+
+ private:
+  cpu::Context context() { return {pool_, static_cast<std::byte*>(scratch_.get()), limits_}; }
+
+  int shards_on_host_;
+  ThreadPool pool_;
+  cpu::WeightArena weights_;
+  Buffer scratch_;
+  WorkLimits limits_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> CreateCpuBackend(const CpuBackendOptions& options) {
+  return std::make_unique<CpuBackend>(options);
+}
+
+}  // namespace nybble

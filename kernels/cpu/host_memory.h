@@ -1,0 +1,28 @@
+// Zero-filled host memory that costs nothing until it is touched.
+#ifndef NYBBLE_KERNELS_CPU_HOST_MEMORY_H_
+#define NYBBLE_KERNELS_CPU_HOST_MEMORY_H_
+
+#include <cstddef>
+
+#include "absl/status/statusor.h"
+#include "kernels/device_memory.h"
+
+namespace nybble::cpu {
+
+absl::StatusOr<Buffer> MapMemory(size_t bytes);
+
+// Lays allocations end to end on huge pages. Every decode step streams all the weights, and on
+// small pages it would miss the TLB once in 4 KiB.
+class WeightArena {
+ public:
+  absl::StatusOr<Buffer> Allocate(size_t bytes);
+
+ private:
+  Buffer chunk_;
+  size_t used_ = 0;
+  size_t capacity_ = 0;
+};
+
+}  // namespace nybble::cpu
+
+#endif  // NYBBLE_KERNELS_CPU_HOST_MEMORY_H_

@@ -1,0 +1,57 @@
+// The CPU implementation of each operation.
+//
+// A row's result never depends on the other rows or on the thread count: kernels may tile and split
+// their work as they like, but each output is one fixed sequence of operations.
+#ifndef NYBBLE_KERNELS_CPU_KERNELS_H_
+#define NYBBLE_KERNELS_CPU_KERNELS_H_
+
+#include <algorithm>
+#include <cstddef>
+
+#include "absl/functional/function_ref.h"
+#include "common/rounding.h"
+#include "common/thread_pool.h"
+#include "kernels/backend.h"
+#include "kernels/ops.h"
+
+namespace nybble::cpu {
+
+struct Context {
+  ThreadPool& pool;
+  // Aligned, and as large as the largest *ScratchBytes below. Nothing survives between operations.
+  std::byte* scratch;
+  WorkLimits limits;
+
+  // Calls `body` for each row, on several threads only if the rows are worth waking them for.
+  void ForEachRow(int rows, int values_per_row, absl::FunctionRef<void(int row)> body) const {
+    const int rows_per_task = DivideUp(4096, std::max(values_per_row, 1));
+    pool.ParallelFor(DivideUp(rows, rows_per_task), [&](int task, int /*thread*/) {
+      const int end = std::min((task + 1) * rows_per_task, rows);
+      for (int row = task * rows_per_task; row < end; ++row) body(row);
+    });
+  }
+};
+
+void Embed(const EmbedOp& op, const Context& context);
+size_t EmbedScratchBytes(const WorkLimits& limits, int threads);
+
+void Norm(const NormOp& op, const Context& context);
+void Activate(const ActivateOp& op, const Context& context);
+void Rotations(const RotationsOp& op, const Context& context);
+void WriteKv(const WriteKvOp& op, const Context& context);
+
+void HalfLinear(const LinearOp& op, const Context& context);
+int HalfTileOutputs();  // For the instruction set chosen at run time.
+
+void IntegerLinear(const LinearOp& op, const Context& context);
+size_t IntegerLinearScratchBytes(const WorkLimits& limits);
+
+void Attend(const AttendOp& op, const Context& context);
+size_t AttendScratchBytes(const WorkLimits& limits);
+
+void Sample(const SampleOp& op, const Context& context);
+size_t SampleScratchBytes(const WorkLimits& limits, int threads);
+
+}  // namespace nybble::cpu
+
+#endif  // NYBBLE_KERNELS_CPU_KERNELS_H_

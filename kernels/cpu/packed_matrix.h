@@ -1,0 +1,90 @@
+// Weight matrices in the order that the CPU kernels read them.
+//
+// Outputs are cut into tiles, and a vector lane is always one output, so no kernel sums across
+// lanes.
+#ifndef NYBBLE_KERNELS_CPU_PACKED_MATRIX_H_
+#define NYBBLE_KERNELS_CPU_PACKED_MATRIX_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kernels/device_memory.h"
+#include "kernels/matrix.h"
+
+namespace nybble::cpu {
+
+class PackedMatrix : public Matrix {
+ public:
+  using Matrix::Matrix;
+
+  // The weights of one output as floats, [inputs]. This is an embedding look-up.
+  virtual void ReadRow(int output, float* weights) const = 0;
+};
+
+// 16-bit weights as [tile][input][output in tile].
+class HalfMatrix final : public PackedMatrix {
+ public:
+  static size_t Bytes(const MatrixSpec& spec);
+
+  // `tile_outputs` depends on the vector width, and divides kTensorAlignment.
+  HalfMatrix(const MatrixSpec& spec, int tile_outputs, Buffer storage);
+
+  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+  void ReadRow(int output, float* weights) const override;
+
+  int tile_outputs() const { return tile_outputs_; }
+  Half* Tile(int tile) const {
+    return static_cast<Half*>(storage_.get()) + size_t{1} * tile * spec().inputs * tile_outputs_;
+  }
+
+ private:
+  int tile_outputs_;
+  Buffer storage_;
+};
+
+// Integer weights as [tile][block][line][output in tile][4 bytes], where a line is a cache line.
+//
+// The four bytes of an int8 line are four consecutive inputs. An int4 line holds eight: the first
+// four in the low nibbles and the next four in the high ones. Blocks sit at multiples of 32 of the
+// unsplit matrix, so that none spans two groups; the activations are padded with zeros to match.
+class IntegerMatrix final : public PackedMatrix {
+ public:
+  static constexpr int kTileOutputs = 16;
+  static constexpr int kBlockInputs = 32;
+  static constexpr int kLineBytes = 4 * kTileOutputs;
+
+  struct Group {
+    std::array<Half, kTileOutputs> scales;
+    std::array<uint8_t, kTileOutputs> zeros;
+  };
+
+  static size_t Bytes(const MatrixSpec& spec);
+
+  IntegerMatrix(const MatrixSpec& spec, Buffer storage);
+
+  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+  void ReadRow(int output, float* weights) const override;
+
+  // Unused inputs at the start of the first block.
+  int lead() const { return spec().group_offset % kBlockInputs; }
+  int block_count() const { return block_count_; }
+
+  uint8_t* TileCodes(int tile) const { return codes_ + tile * tile_bytes_; }
+  Group* TileGroups(int tile) const { return groups_ + size_t{1} * tile * group_count_; }
+
+ private:
+  void WriteRow(int output, const MatrixRow& row, std::span<uint8_t> padded_codes);
+
+  int block_count_;
+  int group_count_;
+  size_t tile_bytes_;
+  Buffer storage_;
+  uint8_t* codes_;
+  Group* groups_;
+};
+
+}  // namespace nybble::cpu
+
+#endif  // NYBBLE_KERNELS_CPU_PACKED_MATRIX_H_

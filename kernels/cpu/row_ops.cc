@@ -1,0 +1,144 @@
+// The operations that treat each row alone: embedding, norm, activation and rotation angles.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/packed_matrix.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/row_ops.cc"
+#include "hwy/foreach_target.h"  // Must precede highway.h.
+#include "kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace nybble::cpu::HWY_NAMESPACE {
+namespace {
+
+void NormRow(const NormOp& op, int row) {
+  const int cols = op.residual.cols;
+  float* residual = op.residual.FloatRow(row);
+  const float* addend = op.addend.data == nullptr ? nullptr : op.addend.FloatRow(row);
+  float* out = op.out.FloatRow(row);
+
+  Floats sum = hn::Zero(kF32);
+  for (int i = 0; i < cols; i += kLanes) {
+    Floats value = hn::LoadN(kF32, residual + i, cols - i);
+    if (addend != nullptr) value = hn::Add(value, hn::LoadN(kF32, addend + i, cols - i));
+    hn::StoreU(value, kF32, residual + i);
+    sum = hn::Add(sum, value);
+  }
+  const Floats mean =
+      hn::Set(kF32, op.kind == NormKind::kLayer ? hn::ReduceSum(kF32, sum) / cols : 0);
+
+  Floats squares = hn::Zero(kF32);
+  for (int i = 0; i < cols; i += kLanes) {
+    const Floats centred = hn::Sub(hn::LoadNOr(mean, kF32, residual + i, cols - i), mean);
+    squares = hn::MulAdd(centred, centred, squares);
+  }
+  const Floats scale =
+      hn::Set(kF32, 1 / std::sqrt(hn::ReduceSum(kF32, squares) / cols + op.epsilon));
+
+  for (int i = 0; i < cols; i += kLanes) {
+    Floats value = hn::Mul(hn::Sub(hn::LoadU(kF32, residual + i), mean), scale);
+    value = hn::Mul(value, hn::LoadN(kF32, op.weight.data + i, cols - i));
+    if (op.bias.data != nullptr)
+      value = hn::Add(value, hn::LoadN(kF32, op.bias.data + i, cols - i));
+    hn::StoreU(value, kF32, out + i);
+  }
+}
+
+void NormSimd(const NormOp& op, const Context& context) {
+  context.ForEachRow(op.residual.rows, op.residual.cols, [&](int row) { NormRow(op, row); });
+}
+
+// Both activations are x * sigmoid(y). For GELU, (1 + tanh(u)) / 2 is sigmoid(2u).
+HWY_INLINE Floats Activated(Floats x, Activation activation) {
+  Floats y = x;
+  if (activation == Activation::kGeluTanh) {
+    constexpr float kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+    y = hn::Mul(
+        x, hn::MulAdd(hn::Mul(x, x), hn::Set(kF32, kSlope * 0.044715F), hn::Set(kF32, kSlope)));
+  }
+  const Floats exponent =
+      hn::Min(hn::Mul(y, hn::Set(kF32, -std::numbers::log2e_v<float>)), hn::Set(kF32, 64));
+  return hn::Div(x, hn::Add(hn::Set(kF32, 1), Exp2(exponent)));
+}
+
+void ActivateRow(const ActivateOp& op, int row) {
+  const int cols = op.out.cols;
+  const bool gated = op.in.cols != cols;
+  const Activation activation = op.activation;
+  const float* in = op.in.FloatRow(row);
+  float* out = op.out.FloatRow(row);
+  for (int i = 0; i < cols; i += kLanes) {
+    Floats value = Activated(hn::LoadU(kF32, in + i), activation);
+    if (gated) value = hn::Mul(value, hn::LoadN(kF32, in + cols + i, cols - i));
+    hn::StoreU(value, kF32, out + i);
+  }
+}
+
+void ActivateSimd(const ActivateOp& op, const Context& context) {
+  context.ForEachRow(op.in.rows, op.in.cols, [&](int row) { ActivateRow(op, row); });
+}
+
+}  // namespace
+}  // namespace nybble::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace nybble::cpu {
+namespace {
+
+void LookUp(const TableSlice& table, int id, std::span<float> out) {
+  const int output = id - table.first_id;
+  if (output >= 0 && output < table.matrix->spec().outputs) {
+    static_cast<const PackedMatrix*>(table.matrix)->ReadRow(output, out.data());
+  } else {
+    std::ranges::fill(out, 0.0F);
+  }
+}
+
+}  // namespace
+
+void Embed(const EmbedOp& op, const Context& context) {
+  const size_t cols = op.out.cols;
+  context.pool.ParallelFor(op.out.rows, [&](int row, int thread) {
+    const TokenRef token = op.rows.data[row];
+    float* out = op.out.FloatRow(row);
+    LookUp(op.tokens, op.history.Row(token.slot)[token.position], {out, cols});
+    if (op.positions.matrix == nullptr) return;
+    float* learned = reinterpret_cast<float*>(context.scratch) + thread * cols;
+    LookUp(op.positions, token.position, {learned, cols});
+    for (size_t i = 0; i < cols; ++i) out[i] += learned[i];
+  });
+}
+
+size_t EmbedScratchBytes(const WorkLimits& limits, int threads) {
+  return sizeof(float) * limits.linear_inputs * threads;
+}
+
+void Rotations(const RotationsOp& op, const Context& context) {
+  const size_t pairs = op.frequencies.size;
+  context.ForEachRow(op.out.rows, op.out.cols, [&](int row) {
+    float* out = op.out.FloatRow(row);
+    for (size_t i = 0; i < pairs; ++i) {
+      // The angle is rounded to fp32, as it was in training.
+      const float angle = static_cast<float>(op.rows.data[row].position) * op.frequencies.data[i];
+      out[i] = std::cos(angle);
+      out[pairs + i] = std::sin(angle);
+    }
+  });
+}
+
+HWY_EXPORT(NormSimd);
+HWY_EXPORT(ActivateSimd);
+
+void Norm(const NormOp& op, const Context& context) { HWY_DYNAMIC_DISPATCH(NormSimd)(op, context); }
+
+void Activate(const ActivateOp& op, const Context& context) {
+  HWY_DYNAMIC_DISPATCH(ActivateSimd)(op, context);
+}
+
+}  // namespace nybble::cpu
+#endif  // HWY_ONCE

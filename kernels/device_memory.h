@@ -1,0 +1,64 @@
+// Memory that belongs to a back end, and views of it. Only kernels dereference a view.
+#ifndef NYBBLE_KERNELS_DEVICE_MEMORY_H_
+#define NYBBLE_KERNELS_DEVICE_MEMORY_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "kernels/float_types.h"
+
+namespace nybble {
+
+// Owns an allocation.
+using Buffer = std::shared_ptr<void>;
+
+template <typename T>
+struct DeviceSpan {
+  T* data = nullptr;
+  size_t size = 0;
+
+  DeviceSpan Subspan(size_t first, size_t count) const { return {data + first, count}; }
+  DeviceSpan First(size_t count) const { return {data, count}; }
+
+  // NOLINTNEXTLINE(google-explicit-constructor): adds const, as a pointer would.
+  operator DeviceSpan<const T>() const { return {data, size}; }
+};
+
+// [rows][cols], with `stride` elements from one row to the next.
+template <typename T>
+struct DeviceTable {
+  T* data = nullptr;
+  size_t stride = 0;
+
+  T* Row(size_t row) const { return data + row * stride; }
+
+  // NOLINTNEXTLINE(google-explicit-constructor): adds const, as a pointer would.
+  operator DeviceTable<const T>() const { return {data, stride}; }
+};
+
+// A row of a Tensor is padded to a multiple of this many elements. Kernels may read and overwrite
+// the padding, and never rely on its values.
+inline constexpr int kTensorAlignment = 32;
+
+// Activations: [rows][cols], one row per token.
+struct Tensor {
+  void* data = nullptr;
+  FloatType type = FloatType::kFp32;
+  int rows = 0;
+  int cols = 0;
+  size_t stride = 0;  // In elements.
+
+  Tensor Rows(int first, int count) const {
+    return {static_cast<std::byte*>(data) + first * stride * SizeOf(type), type, count, cols,
+            stride};
+  }
+  Tensor FirstRows(int count) const { return Rows(0, count); }
+
+  // For back ends whose tensors are fp32 in host memory.
+  float* FloatRow(int row) const { return static_cast<float*>(data) + row * stride; }
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_KERNELS_DEVICE_MEMORY_H_

@@ -1,0 +1,99 @@
+// The byte layout of KV pages, which is the same on every back end.
+//
+// A page holds 64 tokens of one sequence as [layer][KV head][keys, values]. Keys and values are
+// each one block of [depth][width] numbers, arranged so that attention multiplies a vector by the
+// block:
+//
+//              depth      width      multiplied by
+//     keys     channel    token      a query
+//     values   token      channel    the probabilities
+//
+// An open block is plain fp16. In a sealed block each line of `width` numbers is
+// scale * code + minimum, so keys are quantized per channel and values per token:
+//
+//     uint32 words[depth / codes per word][width]   consecutive lines, lowest bits first
+//     fp16 scales[depth]
+//     fp16 minima[depth]
+#ifndef NYBBLE_KERNELS_KV_LAYOUT_H_
+#define NYBBLE_KERNELS_KV_LAYOUT_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "common/options.h"
+#include "common/rounding.h"
+#include "common/step.h"
+#include "kernels/device_memory.h"
+
+namespace nybble {
+
+inline constexpr int kOpenBits = 16;
+
+struct BlockLayout {
+  int depth = 0;
+  int width = 0;
+  int bits = kOpenBits;
+
+  constexpr int CodesPerWord() const { return 32 / bits; }
+  constexpr size_t ScalesOffset() const { return static_cast<size_t>(depth) * width * bits / 8; }
+  constexpr size_t MinimaOffset() const { return ScalesOffset() + depth * sizeof(Half); }
+  constexpr size_t Bytes() const {
+    return bits == kOpenBits ? ScalesOffset() : MinimaOffset() + depth * sizeof(Half);
+  }
+};
+
+// The two blocks of one layer and KV head.
+struct HeadLayout {
+  BlockLayout keys;
+  BlockLayout values;
+
+  constexpr size_t Bytes() const { return keys.Bytes() + values.Bytes(); }
+};
+
+// Channels are padded with zeros to whole vectors.
+constexpr int PaddedHeadSize(int head_size) { return RoundUp(head_size, 32); }
+
+// KvFormat::kFp16 gives the layout of an open page.
+constexpr HeadLayout LayoutOf(KvFormat format, int head_size) {
+  int bits = kOpenBits;
+  if (format == KvFormat::kInt8) bits = 8;
+  if (format == KvFormat::kInt4) bits = 4;
+  const int channels = PaddedHeadSize(head_size);
+  return {.keys = {channels, kPageTokens, bits}, .values = {kPageTokens, channels, bits}};
+}
+
+// One layer's part of a pool of pages.
+struct PoolView {
+  HeadLayout layout;
+  std::byte* data = nullptr;
+  size_t page_stride = 0;            // In bytes.
+  DeviceTable<const int32_t> table;  // [slot][position / kPageTokens] gives a page of the pool.
+
+  std::byte* Keys(int slot, int page_index, int kv_head) const {
+    return data + table.Row(slot)[page_index] * page_stride + kv_head * layout.Bytes();
+  }
+  std::byte* Values(int slot, int page_index, int kv_head) const {
+    return Keys(slot, page_index, kv_head) + layout.keys.Bytes();
+  }
+};
+
+// One layer of the cache.
+struct KvView {
+  PoolView open;
+  PoolView sealed;  // Unused by an fp16 cache.
+
+  // Page 0 holds the attention sinks, and stays open.
+  bool Seals(int page_index) const {
+    return sealed.layout.keys.bits != kOpenBits && page_index > 0;
+  }
+
+  // Where a query on `query_page` reads a page. This depends on positions alone, and not on how a
+  // prompt was cut into chunks.
+  const PoolView& PoolFor(int page_index, int query_page) const {
+    return Seals(page_index) && page_index < query_page ? sealed : open;
+  }
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_KERNELS_KV_LAYOUT_H_

@@ -1,0 +1,162 @@
+// The arguments of each back-end operation.
+//
+// Shapes and addresses are host values. Whatever differs between two steps of one shape (tokens,
+// positions, page tables, sampling parameters) is in device buffers, so that a step can be captured
+// once and replayed.
+#ifndef NYBBLE_KERNELS_OPS_H_
+#define NYBBLE_KERNELS_OPS_H_
+
+#include <array>
+#include <cstdint>
+
+#include "common/model_config.h"
+#include "common/step.h"
+#include "kernels/device_memory.h"
+#include "kernels/kv_layout.h"
+#include "kernels/matrix.h"
+
+namespace nybble {
+
+// One row of a step. The rows of a sequence are adjacent and in order of position.
+struct TokenRef {
+  int32_t slot = 0;
+  int32_t position = 0;
+};
+
+// The attention heads of one shard. A shard's first and last KV heads may serve fewer query heads
+// than the others, so kernels take ranges and not a ratio.
+struct HeadSlice {
+  int query_heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  // [kv_heads + 1]: KV head h serves query heads [first_query[h], first_query[h + 1]).
+  DeviceSpan<const int32_t> first_query;
+};
+
+// Rows [first_id, first_id + outputs) of an embedding table.
+struct TableSlice {
+  const Matrix* matrix = nullptr;
+  int first_id = 0;
+};
+
+// out = tokens[history[slot][position]] + positions[position]. An id outside a slice gives zeros,
+// so the sum over all shards is the embedding.
+struct EmbedOp {
+  DeviceSpan<const TokenRef> rows;
+  DeviceTable<const TokenId> history;
+  TableSlice tokens;
+  TableSlice positions;  // Optional.
+  Tensor out;
+};
+
+// residual += addend; out = norm(residual) * weight + bias
+struct NormOp {
+  Tensor residual;
+  Tensor addend;  // Optional.
+  NormKind kind = NormKind::kRms;
+  float epsilon = 0;
+  DeviceSpan<const float> weight;
+  DeviceSpan<const float> bias;  // Optional.
+  Tensor out;
+};
+
+// out = in * transpose(matrix) + bias. With an integer matrix, a back end may round `in` to 8 bits
+// in blocks of 32 values of one row.
+struct LinearOp {
+  Tensor in;
+  const Matrix* matrix = nullptr;
+  DeviceSpan<const float> bias;  // Optional.
+  Tensor out;
+};
+
+// out = activation(in), or if `in` is twice as wide, activation(left half) * right half.
+struct ActivateOp {
+  Tensor in;
+  Activation activation = Activation::kSilu;
+  Tensor out;
+};
+
+// The rotation of each row's position, computed once a step for all layers.
+struct RotationsOp {
+  DeviceSpan<const TokenRef> rows;
+  DeviceSpan<const float> frequencies;  // [head_size / 2]
+  Tensor out;                           // fp32 [rows][cosines, sines]
+};
+
+// Rotates the queries in place, writes the rotated keys and the values to their open pages, and
+// seals the pages that this fills. Numbers beyond fp16's range saturate.
+struct WriteKvOp {
+  DeviceSpan<const TokenRef> rows;
+  HeadSlice heads;
+  Tensor qkv;        // [rows][queries, keys, values], each [heads][head_size]
+  Tensor rotations;  // Optional.
+  KvView cache;
+};
+
+// Causal attention of each row over its sequence, with scores scaled by 1 / sqrt(head_size).
+struct AttendOp {
+  DeviceSpan<const TokenRef> rows;
+  HeadSlice heads;
+  Tensor qkv;
+  KvView cache;
+  Tensor out;  // [rows][query_heads][head_size]
+};
+
+// A row of a step whose logits are needed.
+struct ScoredRow {
+  int32_t row = 0;
+  TokenRef token;
+  int32_t samples = 0;  // 1 at the end of the history, 0 where the next token is known.
+};
+
+// out[i] = in[scored[i].row]. The tensors do not overlap.
+struct SelectRowsOp {
+  DeviceSpan<const ScoredRow> scored;
+  Tensor in;
+  Tensor out;
+};
+
+// SamplingParams in a fixed size.
+struct SlotSampling {
+  float temperature = 0;
+  int32_t top_k = 0;
+  float top_p = 1;
+  float typical_p = 1;
+  float repetition_penalty = 1;
+  float frequency_penalty = 0;
+  float presence_penalty = 0;
+  uint32_t choice_index = 0;
+  uint64_t seed = 0;
+  int32_t prompt_length = 0;
+  int32_t min_new_tokens = 0;
+  int32_t top_n = 0;  // At most the size of the vocabulary.
+  int32_t stop_count = 0;
+  std::array<TokenId, kMaxStopTokenIds> stop_token_ids = {};
+};
+
+struct RowScore {
+  float logprob = 0;
+  std::array<TokenLogprob, kMaxTopTokens> top = {};
+};
+
+// Chooses or looks up the token after each row, and scores it. Of equal logits, the lower id ranks
+// first. A row whose logits are not finite gives id 0 and a NaN log-probability.
+struct SampleOp {
+  DeviceSpan<const ScoredRow> scored;
+  Tensor logits;  // fp32 [scored][vocabulary]
+  DeviceSpan<const SlotSampling> slots;
+  DeviceTable<const TokenId> history;
+  DeviceSpan<TokenId> ids;      // [scored]
+  DeviceSpan<RowScore> scores;  // [scored]
+};
+
+// history[slot][position + 1] = ids[i], for the rows that sample.
+struct AppendOp {
+  DeviceSpan<const ScoredRow> scored;
+  DeviceSpan<const TokenId> ids;
+  DeviceTable<TokenId> history;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_KERNELS_OPS_H_

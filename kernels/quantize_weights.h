@@ -1,0 +1,31 @@
+// Rounds weights to grouped integers at load. The result is the same on every machine.
+#ifndef NYBBLE_KERNELS_QUANTIZE_WEIGHTS_H_
+#define NYBBLE_KERNELS_QUANTIZE_WEIGHTS_H_
+
+#include <cstdint>
+#include <span>
+
+#include "kernels/matrix.h"
+
+namespace nybble {
+
+constexpr int DefaultGroupSize(WeightFormat format) {
+  return format == WeightFormat::kInt4 ? 64 : 128;
+}
+
+struct QuantizedGroups {
+  uint8_t* codes = nullptr;  // [weights]
+  Half* scales = nullptr;    // [groups]
+  uint8_t* zeros = nullptr;  // [groups]
+};
+
+// Spreads the codes evenly over each group's range, widened to include 0:
+//   scale = fp16((max - min) / top),  zero = round(-min / scale),
+//   code = clamp(round(weight / scale) + zero, 0, top)
+// `weights` starts at a group boundary and lies within fp16's range. The last group may be short.
+void QuantizeWeights(std::span<const float> weights, WeightFormat format, int group_size,
+                     const QuantizedGroups& out);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_KERNELS_QUANTIZE_WEIGHTS_H_

@@ -1,0 +1,40 @@
+// Each operation in its plainest form, in double precision, as the standard for the tuned kernels.
+#ifndef NYBBLE_KERNELS_REFERENCE_OPS_H_
+#define NYBBLE_KERNELS_REFERENCE_OPS_H_
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "kernels/ops.h"
+
+namespace nybble::reference {
+
+// Weights expanded to floats.
+class PlainMatrix final : public Matrix {
+ public:
+  explicit PlainMatrix(const MatrixSpec& spec)
+      : Matrix(spec), weights_(size_t{1} * spec.outputs * spec.inputs) {}
+
+  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+
+  const float* Row(size_t output) const { return &weights_[output * spec().inputs]; }
+
+ private:
+  std::vector<float> weights_;
+};
+
+void Run(const EmbedOp& op);
+void Run(const NormOp& op);
+void Run(const LinearOp& op);
+void Run(const ActivateOp& op);
+void Run(const RotationsOp& op);
+void Run(const WriteKvOp& op);
+void Run(const AttendOp& op);
+void Run(const SelectRowsOp& op);
+void Run(const SampleOp& op);
+void Run(const AppendOp& op);
+
+}  // namespace nybble::reference
+
+#endif  // NYBBLE_KERNELS_REFERENCE_OPS_H_

@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <vector>
+
+#include "kernels/random_draw.h"
+#include "kernels/reference/ops.h"
+
+namespace nybble::reference {
+namespace {
+
+using Scores = std::vector<double>;  // One per token.
+
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+Scores LogSoftmax(Scores logits) {
+  const double peak = std::ranges::max(logits);
+  double total = 0;
+  for (const double logit : logits) total += std::exp(logit - peak);
+  for (double& logit : logits) logit = logit - peak - std::log(total);
+  return logits;
+}
+
+// Token ids by descending merit.
+std::vector<TokenId> Ranked(const Scores& merit) {
+  std::vector<TokenId> ids(merit.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  std::ranges::stable_sort(ids, std::greater(), [&](TokenId id) { return merit[id]; });
+  return ids;
+}
+
+void MaskBelow(const Scores& merit, double cutoff, Scores& logits) {
+  for (size_t id = 0; id < logits.size(); ++id) {
+    if (merit[id] < cutoff) logits[id] = kMasked;
+  }
+}
+
+// Keeps the tokens of most merit until their probability reaches `mass`.
+void KeepMass(const Scores& merit, double mass, Scores& logits) {
+  const Scores logprobs = LogSoftmax(logits);
+  for (const TokenId id : Ranked(merit)) {
+    mass -= std::exp(logprobs[id]);
+    if (mass <= 0) return MaskBelow(merit, merit[id], logits);
+  }
+}
+
+void KeepTypical(double mass, Scores& logits) {
+  Scores merit = LogSoftmax(logits);
+  double entropy = 0;
+  for (const double logprob : merit) {
+    if (logprob != kMasked) entropy -= std::exp(logprob) * logprob;
+  }
+  for (double& logprob : merit) logprob = -std::abs(-logprob - entropy);
+  KeepMass(merit, mass, logits);
+}
+
+void Penalize(const SlotSampling& slot, std::span<const TokenId> history, Scores& logits) {
+  const std::span<const TokenId> output = history.subspan(slot.prompt_length);
+  for (TokenId id = 0; id < std::ssize(logits); ++id) {
+    if (std::ranges::count(history, id) > 0) {
+      logits[id] *= logits[id] > 0 ? 1.0 / slot.repetition_penalty : slot.repetition_penalty;
+    }
+    if (const auto count = std::ranges::count(output, id); count > 0) {
+      logits[id] -= slot.frequency_penalty * count + slot.presence_penalty;
+    }
+  }
+  for (int i = 0; std::ssize(output) < slot.min_new_tokens && i < slot.stop_count; ++i) {
+    logits[slot.stop_token_ids[i]] = kMasked;
+  }
+}
+
+TokenId Choose(Scores logits, const SlotSampling& slot, std::span<const TokenId> history) {
+  Penalize(slot, history, logits);
+  if (slot.temperature == 0) return Ranked(logits)[0];
+
+  for (double& logit : logits) logit /= slot.temperature;
+  if (slot.top_k > 0 && slot.top_k < std::ssize(logits)) {
+    MaskBelow(logits, logits[Ranked(logits)[slot.top_k - 1]], logits);
+  }
+  if (slot.top_p < 1) KeepMass(logits, slot.top_p, logits);
+  if (slot.typical_p < 1) KeepTypical(slot.typical_p, logits);
+
+  double draw = RandomDraw(slot.seed, slot.choice_index, static_cast<int32_t>(history.size()));
+  const Scores logprobs = LogSoftmax(logits);
+  for (TokenId id = 0; id < std::ssize(logits); ++id) {
+    draw -= std::exp(logprobs[id]);
+    if (draw < 0) return id;
+  }
+  return Ranked(logits)[0];
+}
+
+}  // namespace
+
+void Run(const SampleOp& op) {
+  for (int row = 0; row < op.logits.rows; ++row) {
+    const ScoredRow& scored = op.scored.data[row];
+    const SlotSampling& slot = op.slots.data[scored.token.slot];
+    const TokenId* history = op.history.Row(scored.token.slot);
+    const size_t length = scored.token.position + 1;
+    const Scores logits(op.logits.FloatRow(row), op.logits.FloatRow(row) + op.logits.cols);
+    const Scores logprobs = LogSoftmax(logits);
+
+    TokenId& id = op.ids.data[row];
+    RowScore& score = op.scores.data[row];
+    if (std::isnan(logprobs[0])) {
+      id = 0;
+      score = {.logprob = std::numeric_limits<float>::quiet_NaN()};
+      continue;
+    }
+    id = scored.samples != 0 ? Choose(logits, slot, {history, length}) : history[length];
+    score.logprob = logprobs[id];
+    const std::vector<TokenId> ranked = Ranked(logits);
+    for (int rank = 0; rank < slot.top_n; ++rank) {
+      score.top[rank] = {ranked[rank], static_cast<float>(logprobs[ranked[rank]])};
+    }
+  }
+}
+
+}  // namespace nybble::reference

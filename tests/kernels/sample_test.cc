@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "tests/kernels/harness.h"
+
+namespace nybble {
+namespace {
+
+NYBBLE_KERNEL_SUITE(SampleTest);
+
+struct Samples {
+  std::vector<TokenId> ids;
+  std::vector<RowScore> scores;
+};
+
+// Samples after `history` once per seed. `logits` has one row for all seeds, or one for each.
+Samples Sample(TestDevice& device, Values logits, int vocab_size, SlotSampling sampling, int seeds,
+               const std::vector<TokenId>& history = {0}) {
+  if (sampling.prompt_length == 0) sampling.prompt_length = static_cast<int>(history.size());
+  std::vector<SlotSampling> slots;
+  std::vector<ScoredRow> scored;
+  const Values first_row(logits.begin(), logits.begin() + vocab_size);
+  for (int seed = 0; seed < seeds; ++seed) {
+    sampling.seed = seed;
+    slots.push_back(sampling);
+    scored.push_back({seed, {seed, static_cast<int>(history.size()) - 1}, 1});
+    if (std::ssize(logits) == seed * vocab_size) {
+      logits.insert(logits.end(), first_row.begin(), first_row.end());
+    }
+  }
+  Allocations& memory = device.memory();
+  const SampleOp op{.scored = memory.NewCopy(scored),
+                    .logits = device.NewTensor(logits, vocab_size),
+                    .slots = memory.NewCopy(slots),
+                    .history = {memory.NewCopy(history).data, 0},
+                    .ids = memory.NewSpan<TokenId>(seeds),
+                    .scores = memory.NewSpan<RowScore>(seeds)};
+  device.backend().Run(op);
+  return {device.Read(op.ids), device.Read(op.scores)};
+}
+
+// The probabilities are 0.1, 0.4, 0.05, 0.3 and 0.15.
+const Values kLogits = {std::log(2.0F), std::log(8.0F), 0, std::log(6.0F), std::log(3.0F)};
+
+std::set<TokenId> Reachable(TestDevice& device, const SlotSampling& sampling,
+                            const std::vector<TokenId>& history = {0}) {
+  const std::vector<TokenId> ids = Sample(device, kLogits, 5, sampling, 300, history).ids;
+  return {ids.begin(), ids.end()};
+}
+
+using Ids = std::set<TokenId>;
+
+TEST_P(SampleTest, MatchesTheReference) {
+  const std::vector<TokenId> history = {5, 1, 5, 9, 9, 9, 16, 1};
+  const SlotSampling settings[] = {
+      {.top_n = 17},
+      {.temperature = 1},
+      {.temperature = 0.7, .top_k = 40},
+      {.temperature = 1.5, .top_p = 0.9},
+      {.temperature = 1, .typical_p = 0.5},
+      {.temperature = 0.8, .top_k = 300, .top_p = 0.95, .typical_p = 0.9, .choice_index = 2},
+      {.temperature = 1, .top_k = 1'000'000},
+      {.temperature = 1,
+       .repetition_penalty = 0.2,
+       .frequency_penalty = -1.5,
+       .presence_penalty = -2,
+       .prompt_length = 3},
+      {.temperature = 1,
+       .prompt_length = 3,
+       .min_new_tokens = 6,
+       .stop_count = 2,
+       .stop_token_ids = {3, 16}}};
+  for (const int vocab_size : {17, 97, 1031}) {
+    const Values logits = RandomValues(40 * vocab_size, vocab_size, 3);
+    for (const SlotSampling& sampling : settings) {
+      TestDevice reference = Reference();
+      TestDevice tuned = Tuned();
+      const Samples expected = Sample(reference, logits, vocab_size, sampling, 40, history);
+      const Samples actual = Sample(tuned, logits, vocab_size, sampling, 40, history);
+      ASSERT_EQ(actual.ids, expected.ids) << "setting " << &sampling - settings;
+      for (size_t row = 0; row < actual.ids.size(); ++row) {
+        EXPECT_NEAR(actual.scores[row].logprob, expected.scores[row].logprob, 1e-5);
+        for (int rank = 0; rank < sampling.top_n; ++rank) {
+          EXPECT_EQ(actual.scores[row].top[rank].id, expected.scores[row].top[rank].id);
+          EXPECT_NEAR(actual.scores[row].top[rank].logprob, expected.scores[row].top[rank].logprob,
+                      1e-5);
+        }
+      }
+    }
+  }
+}
+
+TEST_P(SampleTest, FrequenciesFollowTheProbabilities) {
+  constexpr int kDraws = 10000;
+  TestDevice tuned = Tuned();
+  // Temperature 1/2 squares the odds 2 : 8 : 1 : 6 : 3.
+  const Samples samples = Sample(tuned, kLogits, 5, {.temperature = 0.5}, kDraws);
+  for (TokenId id = 0; const double odds : {4, 64, 1, 36, 9}) {
+    const double p = odds / 114;
+    EXPECT_NEAR(std::ranges::count(samples.ids, id++), kDraws * p,
+                4 * std::sqrt(kDraws * p * (1 - p)));
+  }
+}
+
+TEST_P(SampleTest, FiltersKeepTheTokensTheyShould) {
+  TestDevice tuned = Tuned();
+  EXPECT_EQ(Reachable(tuned, {}), Ids({1}));
+  EXPECT_EQ(Reachable(tuned, {.temperature = 1}), Ids({0, 1, 2, 3, 4}));
+  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .top_k = 3}), Ids({1, 3, 4}));
+  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .top_p = 0.69}), Ids({1, 3}));
+  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .top_p = 0.71}), Ids({1, 3, 4}));
+  // Top-p sees what top-k left: 0.4 of 0.7 is above 0.55.
+  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .top_k = 2, .top_p = 0.55}), Ids({1}));
+  // The entropy is 1.39 nats. The surprisals nearest it are 1.20 (id 3), 0.92 (1) and 1.90 (4).
+  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .typical_p = 0.2}), Ids({3}));
+  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .typical_p = 0.6}), Ids({1, 3}));
+}
+
+TEST_P(SampleTest, PenaltiesAndTheStopMask) {
+  TestDevice tuned = Tuned();
+  // The best logit, of id 1, is 2.08, and the second, of id 3, is 1.79.
+  EXPECT_EQ(Reachable(tuned, {.repetition_penalty = 1.1}, {1, 1}), Ids({1}));
+  EXPECT_EQ(Reachable(tuned, {.repetition_penalty = 1.2}, {1}), Ids({3}));
+  EXPECT_EQ(Reachable(tuned, {.presence_penalty = 2}, {1}), Ids({1})) << "the prompt is exempt";
+  EXPECT_EQ(Reachable(tuned, {.presence_penalty = 0.2, .prompt_length = 1}, {0, 1, 1}), Ids({1}));
+  EXPECT_EQ(Reachable(tuned, {.frequency_penalty = 0.2, .prompt_length = 1}, {0, 1, 1}), Ids({3}));
+  const SlotSampling two_tokens{
+      .prompt_length = 1, .min_new_tokens = 2, .stop_count = 1, .stop_token_ids = {1}};
+  EXPECT_EQ(Reachable(tuned, two_tokens, {0, 0}), Ids({3}));
+  EXPECT_EQ(Reachable(tuned, two_tokens, {0, 0, 0}), Ids({1}));
+}
+
+TEST_P(SampleTest, ExtremeSettingsStillGiveAToken) {
+  TestDevice tuned = Tuned();
+  for (const float tiny : {1e-4F, 1e-30F, 1e-45F}) {
+    EXPECT_EQ(Reachable(tuned, {.temperature = tiny}), Ids({1}));
+    EXPECT_EQ(Reachable(tuned, {.temperature = 1, .top_p = tiny}), Ids({1}));
+    EXPECT_EQ(Reachable(tuned, {.temperature = tiny, .typical_p = tiny}), Ids({1}));
+    EXPECT_EQ(Reachable(tuned, {.temperature = 1, .repetition_penalty = tiny}, {4}), Ids({4}));
+  }
+  EXPECT_EQ(Reachable(tuned, {.temperature = 3e38, .top_k = 2}), Ids({1, 3}));
+}
+
+TEST_P(SampleTest, LogProbabilitiesIgnoreTheSamplingSettings) {
+  TestDevice tuned = Tuned();
+  const Samples samples =
+      Sample(tuned, kLogits, 5, {.temperature = 0.01, .repetition_penalty = 9, .top_n = 2}, 1, {1});
+  EXPECT_EQ(samples.ids[0], 3);
+  EXPECT_NEAR(samples.scores[0].logprob, std::log(0.3), 1e-6);
+  EXPECT_EQ(samples.scores[0].top[0].id, 1);
+  EXPECT_NEAR(samples.scores[0].top[0].logprob, std::log(0.4), 1e-6);
+}
+
+TEST_P(SampleTest, LogitsThatAreNotFiniteSpoilOnlyTheirRow) {
+  TestDevice tuned = Tuned();
+  const Samples samples = Sample(tuned, {1, NAN, 2, /**/ 1, 3, 2, /**/ INFINITY, 1, 2}, 3,
+                                 {.temperature = 0.01, .top_p = 0.5}, 3);
+  EXPECT_EQ(samples.ids, std::vector<TokenId>({0, 1, 0}));
+  EXPECT_TRUE(std::isnan(samples.scores[0].logprob));
+  EXPECT_TRUE(std::isfinite(samples.scores[1].logprob));
+  EXPECT_TRUE(std::isnan(samples.scores[2].logprob));
+}
+
+}  // namespace
+}  // namespace nybble

@@ -12,11 +12,11 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
-#include "cli/port_check.h"
 #include "cli/supervisor.h"
 #include "common/hub/model_source.h"
 #include "common/program/launcher_link.h"
 #include "common/program/serve_flags.h"
+#include "router/listen_address.h"
 
 namespace nybble {
 namespace {
@@ -72,7 +72,7 @@ absl::Status RunServe(const std::vector<std::string>& arguments) {
   ABSL_ASSIGN_OR_RETURN(const Parsed parsed, ParseCommandLine(command, arguments));
   if (parsed == Parsed::kAnswered) return absl::OkStatus();
   ABSL_RETURN_IF_ERROR(CheckServeOptions(options));
-  ABSL_RETURN_IF_ERROR(CheckCanListen(options.hostname, options.grpc_port, "--grpc-port"));
+  ABSL_RETURN_IF_ERROR(CheckCanListen({options.hostname, options.grpc_port, "--grpc-port"}));
 
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
   ExitOnStopSignals();

@@ -28,7 +28,7 @@ std::string Printable(std::string_view text, std::string_view keep) {
 bool IsUtf8(std::string_view text) {
   // Without a buffer, this only counts the characters.
   return utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                            std::ssize(text), nullptr, 0, utf8proc_option_t{}) >= 0;
+                            std::ssize(text), nullptr, 0, UTF8PROC_STABLE) >= 0;
 }
 
 }  // namespace nybble

@@ -34,7 +34,6 @@ from harness.programs import LOG_LINE, only_error_line
         (["--shards", 2], ["--shards", "--num-shard"]),
         (["--num-shard", 5], ["--num-shard", "at most 4"]),
         (["--max-total-tokens", 4096], ["--max-total-tokens", "at most 2048"]),
-        (["--hostname", "192.0.2.1"], ["192.0.2.1", "--hostname"]),
         (["--model-id", "./no\nsuch"], ["no folder ./no\\nsuch"]),
     ],
 )
@@ -59,7 +58,7 @@ def test_busy_port(tiny_model):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         line = serve_error(*tiny_model, "--grpc-port", port)
-    assert f"port {port}" in line and "--grpc-port" in line
+    assert f"{port} on 127.0.0.1 is already in use" in line and "--grpc-port" in line
 
 
 def test_shards_that_find_the_same_fault_give_one_line(tmp_path):
@@ -79,9 +78,10 @@ def test_a_program_that_runs_alone_prints_its_own_error(tiny_model, tmp_path):
 
 
 def test_variables_reach_every_process(tiny_model):
-    env = {"NUM_SHARD": 2, "KV_CACHE_DTYPE": "INT4", "QUANTIZE": "", "HOSTNAME": "192.0.2.1"}
+    env = {"NUM_SHARD": 2, "KV_CACHE_DTYPE": "INT4", "QUANTIZE": "", "HOSTNAME": "127.0.0.2"}
     with Server(*tiny_model, env=env) as server:
         assert (len(server.info().shards), server.info().kv_cache_dtype) == (2, "int4")
+        assert server.address.startswith("127.0.0.1:")
         (sockets,) = server.temp_dir.iterdir()
         assert stat.S_IMODE(sockets.stat().st_mode) == 0o700
 

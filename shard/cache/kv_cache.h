@@ -1,0 +1,65 @@
+// A shard's two pools of KV pages, and each slot's table of pages. The router decides what goes
+// where.
+#ifndef NYBBLE_SHARD_CACHE_KV_CACHE_H_
+#define NYBBLE_SHARD_CACHE_KV_CACHE_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "common/executor.h"
+#include "common/options.h"
+#include "kernels/allocations.h"
+#include "kernels/backend.h"
+#include "kernels/kv_layout.h"
+
+namespace nybble {
+
+struct CacheShape {
+  KvFormat format = KvFormat::kFp16;
+  int layer_count = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+
+  int64_t OpenPageBytes() const { return PageBytes(KvFormat::kFp16); }
+  int64_t SealedPageBytes() const { return format == KvFormat::kFp16 ? 0 : PageBytes(format); }
+
+  int64_t PageBytes(KvFormat page_format) const {
+    return static_cast<int64_t>(LayoutOf(page_format, head_size).Bytes()) * kv_heads * layer_count;
+  }
+};
+
+class KvCache {
+ public:
+  // Slot number `capacity.slots` is a spare with one page, for the rows that pad a batch.
+  KvCache(const CacheShape& shape, const Capacity& capacity, Backend& backend, Allocations& memory);
+
+  absl::Status Assign(int slot, const PageAssignment& page);
+
+  KvView Layer(int layer) const;
+
+  // Of the pages that the router gives out.
+  int64_t bytes() const {
+    return capacity_.open_pages * shape_.OpenPageBytes() +
+           capacity_.sealed_pages * shape_.SealedPageBytes();
+  }
+
+ private:
+  struct Pool {
+    KvFormat format = KvFormat::kFp16;
+    DeviceSpan<std::byte> pages;
+    DeviceTable<int32_t> table;
+  };
+
+  void SetEntry(const Pool& pool, int slot, int index, int32_t page);
+  PoolView ViewOf(const Pool& pool, int layer) const;
+
+  CacheShape shape_;
+  Capacity capacity_;
+  Backend& backend_;
+  Pool open_;
+  Pool sealed_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_SHARD_CACHE_KV_CACHE_H_

@@ -1,0 +1,127 @@
+#include "shard/comm/shared_memory_communicator.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "common/wait_word.h"
+
+namespace nybble {
+namespace {
+
+constexpr size_t kPieceValues = 16 << 10;  // A piece stays in the cache between write and read.
+constexpr absl::Duration kLivenessPeriod = absl::Milliseconds(50);
+
+// What one rank shows the others. Every collective is a series of rounds in which each rank posts a
+// piece and waits for the others'. Two pieces alternate: a rank that has posted round n + 1 has
+// finished reading round n, so one wait a round is enough.
+struct Mailbox {
+  WaitWord rounds_posted;
+  std::array<std::array<float, kPieceValues>, 2> pieces;
+};
+
+class SharedMemoryCommunicator final : public Communicator {
+ public:
+  SharedMemoryCommunicator(LocalGroup group, int rank, int shard_count)
+      : group_(std::move(group)),
+        rank_(rank),
+        mailboxes_(reinterpret_cast<Mailbox*>(group_.memory()), shard_count) {}
+
+  void AllReduce(const Tensor& tensor) override {
+    // The padding between rows is summed too, which is harmless.
+    const size_t size = (tensor.rows - 1) * tensor.stride + tensor.cols;
+    for (size_t first = 0; first < size; first += kPieceValues) {
+      float* values = tensor.FloatRow(0) + first;
+      const size_t count = std::min(kPieceValues, size - first);
+      if (!Exchange(values, count)) return;
+      if (rank_ != 0) std::copy_n(Piece(0), count, values);
+      for (size_t rank = 1; rank < mailboxes_.size(); ++rank) {
+        const float* addend = Piece(rank);
+        for (size_t i = 0; i < count; ++i) values[i] += addend[i];
+      }
+    }
+  }
+
+  Tensor Gather(const Tensor& slice, std::span<const int> boundaries,
+                const Tensor& whole) override {
+    // The columns of a rank's slice in the piece that starts at its column `first`.
+    const auto count_of = [&](size_t rank, size_t first) {
+      const size_t width = boundaries[rank + 1] - boundaries[rank];
+      return std::min(kPieceValues, width - std::min(first, width));
+    };
+    size_t widest = 0;
+    for (size_t rank = 1; rank < mailboxes_.size(); ++rank) {
+      widest = std::max<size_t>(widest, boundaries[rank + 1] - boundaries[rank]);
+    }
+    for (int row = 0; row < slice.rows; ++row) {
+      if (rank_ == 0) std::copy_n(slice.FloatRow(row), slice.cols, whole.FloatRow(row));
+      for (size_t first = 0; first < widest; first += kPieceValues) {
+        if (!Exchange(slice.FloatRow(row) + first, rank_ == 0 ? 0 : count_of(rank_, first))) break;
+        for (size_t rank = 1; rank_ == 0 && rank < mailboxes_.size(); ++rank) {
+          std::copy_n(Piece(rank), count_of(rank, first),
+                      whole.FloatRow(row) + boundaries[rank] + first);
+        }
+      }
+    }
+    return whole.FirstRows(slice.rows);
+  }
+
+  void Broadcast(DeviceSpan<TokenId> ids) override {
+    static_assert(sizeof(TokenId) == sizeof(float));
+    for (size_t first = 0; first < ids.size; first += kPieceValues) {
+      const size_t count = std::min(kPieceValues, ids.size - first);
+      if (!Exchange(ids.data + first, rank_ == 0 ? count : 0)) return;
+      if (rank_ != 0) std::memcpy(ids.data + first, Piece(0), count * sizeof(TokenId));
+    }
+  }
+
+  absl::Status status() const override {
+    return broken_ ? absl::UnavailableError("another shard has left the group") : absl::OkStatus();
+  }
+
+ private:
+  float* Piece(size_t rank) const { return mailboxes_[rank].pieces[round_ % 2].data(); }
+
+  // Posts `count` 4-byte values. Returns whether every rank's piece can now be read.
+  bool Exchange(const void* values, size_t count) {
+    if (broken_) return false;
+    const uint32_t previous = round_++;
+    std::memcpy(Piece(rank_), values, count * sizeof(float));
+    mailboxes_[rank_].rounds_posted.Advance();
+    for (Mailbox& mailbox : mailboxes_) {
+      while (!mailbox.rounds_posted.WaitWhile(previous, kLivenessPeriod)) {
+        if (group_.PeerHasLeft()) {
+          group_.Leave();
+          broken_ = true;
+          return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  LocalGroup group_;
+  int rank_;
+  std::span<Mailbox> mailboxes_;
+  uint32_t round_ = 0;
+  bool broken_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Communicator>> LeadSharedMemoryGroup(LocalGroup group,
+                                                                    int shard_count) {
+  ABSL_RETURN_IF_ERROR(group.Accept(shard_count - 1, shard_count * sizeof(Mailbox)));
+  return std::make_unique<SharedMemoryCommunicator>(std::move(group), 0, shard_count);
+}
+
+absl::StatusOr<std::unique_ptr<Communicator>> JoinSharedMemoryGroup(const std::string& address,
+                                                                    int rank, int shard_count) {
+  ABSL_ASSIGN_OR_RETURN(LocalGroup group,
+                        LocalGroup::Connect(address, shard_count * sizeof(Mailbox)));
+  return std::make_unique<SharedMemoryCommunicator>(std::move(group), rank, shard_count);
+}
+
+}  // namespace nybble

@@ -1,0 +1,70 @@
+// The forward pass of every architecture, as a sequence of back-end operations.
+#ifndef NYBBLE_SHARD_MODEL_DECODER_H_
+#define NYBBLE_SHARD_MODEL_DECODER_H_
+
+#include "common/model_config.h"
+#include "kernels/allocations.h"
+#include "kernels/backend.h"
+#include "shard/cache/kv_cache.h"
+#include "shard/comm/communicator.h"
+#include "shard/model/partition.h"
+#include "shard/model/weights.h"
+
+namespace nybble {
+
+struct Batch {
+  DeviceSpan<const TokenRef> rows;
+  DeviceSpan<const ScoredRow> scored;
+  DeviceTable<const TokenId> history;
+};
+
+class Decoder {
+ public:
+  // Logits are the largest activations, so they are computed this many rows at a time.
+  static constexpr int kLogitRows = 32;
+
+  struct Model {
+    const ModelConfig& config;
+    const ShardSlice& slice;
+    const ModelWeights& weights;
+  };
+
+  // Takes the activations for `max_rows` from `memory`. The weights need not be loaded yet.
+  Decoder(const Model& model, int max_rows, Backend& backend, Allocations& memory);
+
+  // Writes every row to the cache, and returns the final hidden states of the scored rows.
+  Tensor Forward(const Batch& batch, const KvCache& cache, Communicator& shards);
+
+  // Returns this shard's slice of the logits, for at most kLogitRows hidden states.
+  Tensor Logits(const Tensor& hidden);
+
+ private:
+  Tensor Embed(const Batch& batch, Communicator& shards);
+  Tensor Attention(const LayerWeights& layer, const Tensor& normed, const Batch& batch,
+                   const KvView& cache);
+  Tensor Mlp(const LayerWeights& layer, const Tensor& normed);
+  Tensor Norm(const NormWeights& norm, const Tensor& residual, const Tensor& addend);
+  Tensor Linear(const LinearWeights& linear, const Tensor& in, const Tensor& buffer);
+  Tensor Select(const Batch& batch, const Tensor& in, const Tensor& buffer);
+
+  Model model_;
+  Backend& backend_;
+  HeadSlice heads_;
+  DeviceSpan<const float> frequencies_;
+
+  Tensor rotations_;
+  Tensor residual_;
+  Tensor normed_;
+  Tensor qkv_;
+  Tensor attended_;
+  Tensor up_;
+  Tensor activated_;
+  Tensor branch_;  // What attention or the MLP adds to the residual.
+  Tensor scored_residual_;
+  Tensor scored_attended_;
+  Tensor logits_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_SHARD_MODEL_DECODER_H_

@@ -1,0 +1,23 @@
+// Reads located weights, quantizes them and hands them to a back end.
+#ifndef NYBBLE_SHARD_MODEL_LOAD_WEIGHTS_H_
+#define NYBBLE_SHARD_MODEL_LOAD_WEIGHTS_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "kernels/allocations.h"
+#include "kernels/backend.h"
+#include "shard/model/weights.h"
+
+namespace nybble {
+
+// What LoadWeights will allocate.
+int64_t WeightBytes(ModelWeights& weights, const Backend& backend);
+
+// Works a block of rows at a time, so the only large allocation is the packed result. Afterwards
+// the weights no longer refer to their checkpoint. The vectors live in `memory`.
+absl::Status LoadWeights(ModelWeights& weights, Backend& backend, Allocations& memory, int threads);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_SHARD_MODEL_LOAD_WEIGHTS_H_

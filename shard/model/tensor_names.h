@@ -1,0 +1,43 @@
+// What each architecture calls its tensors, and how it stores them.
+#ifndef NYBBLE_SHARD_MODEL_TENSOR_NAMES_H_
+#define NYBBLE_SHARD_MODEL_TENSOR_NAMES_H_
+
+#include <string_view>
+#include <vector>
+
+#include "common/model_config.h"
+
+namespace nybble {
+
+// Module names, to which ".weight" or ".bias" is added. Empty where there is no such module.
+struct TensorNames {
+  // Precedes every name but the head's, unless the model was saved without its head.
+  std::string_view body;
+  std::string_view token_embedding;
+  std::string_view position_embedding;
+  std::string_view final_norm;
+  std::string_view head = "lm_head";
+
+  std::string_view layers;  // The names below follow "<layers>.<index>.".
+  std::string_view attention_norm;
+  std::string_view fused_qkv;  // All queries, then all keys, then all values.
+  std::string_view query;
+  std::string_view key;
+  std::string_view value;
+  std::string_view attention_out;
+  std::string_view mlp_norm;
+  std::string_view gate;
+  std::string_view up;
+  std::string_view down;
+
+  bool transposed_linears = false;  // A layer's matrices are stored [inputs][outputs].
+
+  // Endings of tensors that some checkpoints carry and that follow from the config.
+  std::vector<std::string_view> derived;
+};
+
+TensorNames NamesOf(Architecture architecture);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_SHARD_MODEL_TENSOR_NAMES_H_

@@ -1,0 +1,17 @@
+// Serves a shard to its router over gRPC.
+#ifndef NYBBLE_SHARD_SERVICE_H_
+#define NYBBLE_SHARD_SERVICE_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "shard/shard.h"
+
+namespace nybble {
+
+// Listens on a Unix socket until the process ends. Returns only if it cannot listen.
+absl::Status ServeShard(Shard& shard, const std::string& socket_path);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_SHARD_SERVICE_H_

@@ -1,0 +1,154 @@
+#include "shard/shard.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/byte_size.h"
+#include "shard/cache/cache_plan.h"
+#include "shard/device.h"
+#include "shard/model/load_weights.h"
+#include "shard/model/locate_weights.h"
+
+namespace nybble {
+namespace {
+
+// Sequences that run at once. Further requests wait in the queue.
+constexpr int kMaxSlots = 256;
+
+// Over all shards. Pages cost nothing until used, but a laptop should survive their being used.
+constexpr int64_t kDefaultCacheBytes = 4 * kGiB;
+
+int SlotCount(const ServeOptions& options) {
+  return std::min(options.max_concurrent_requests, kMaxSlots);
+}
+
+Precisions PrecisionsOf(const ServeOptions& options) {
+  const WeightPrecision layers = options.quantize.value_or(WeightPrecision::kFloat16);
+  // The head is the most sensitive matrix, so it follows int4 layers only as far as int8.
+  return {layers, options.quantize_head.value_or(
+                      layers == WeightPrecision::kInt4 ? WeightPrecision::kInt8 : layers)};
+}
+
+absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const ModelOptions& options,
+                                                           const ModelConfig& config,
+                                                           const std::filesystem::path& folder) {
+  if (options.load_format == LoadFormat::kSafetensors) return OpenSafetensors(folder);
+  return CreateRandomCheckpoint(config.bfloat16_weights ? FloatType::kBf16 : FloatType::kFp16);
+}
+
+absl::Status CheckContext(const ServeOptions& options, const ModelConfig& config) {
+  if (options.max_total_tokens <= config.context_length) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("--max-total-tokens ", *options.max_total_tokens,
+                                                 " exceeds the model's context; use ",
+                                                 config.context_length, " or fewer"));
+}
+
+absl::Status ModelDoesNotFit(const ServeOptions& options, const ShardReport& report,
+                             int64_t free_bytes) {
+  std::string_view fix = "use a smaller model, or free some memory";
+  if (options.quantize != WeightPrecision::kInt4) fix = "use --quantize int4, or a smaller model";
+  if (report.weight_bytes < free_bytes)
+    fix = "lower --max-batch-prefill-tokens or --max-total-tokens";
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the model does not fit: a shard needs ", FormatByteSize(report.weight_bytes),
+                   " for weights and ", FormatByteSize(report.workspace_bytes),
+                   " of workspace, and has ", FormatByteSize(free_bytes), "; ", fix));
+}
+
+}  // namespace
+
+Shard::Shard(std::unique_ptr<Backend> backend) : backend_(std::move(backend)), memory_(*backend_) {}
+
+absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
+                                                   const std::filesystem::path& model_folder,
+                                                   int rank, std::unique_ptr<Backend> backend) {
+  std::unique_ptr<Shard> shard(new Shard(std::move(backend)));
+  const int64_t free_bytes = shard->backend_->FreeMemory();
+
+  ABSL_ASSIGN_OR_RETURN(shard->config_, ReadModelConfig(model_folder));
+  const ModelConfig& config = shard->config_;
+  ABSL_RETURN_IF_ERROR(CheckShardCount(config, options.num_shard));
+  ABSL_RETURN_IF_ERROR(CheckContext(options, config));
+  shard->slice_ = SliceOf(config, rank, options.num_shard);
+  ABSL_ASSIGN_OR_RETURN(const auto checkpoint, OpenCheckpoint(options.model, config, model_folder));
+  ABSL_ASSIGN_OR_RETURN(shard->weights_,
+                        LocateWeights(*checkpoint, config, shard->slice_, PrecisionsOf(options)));
+
+  ShardReport& report = shard->report_;
+  report = {.rank = rank,
+            .shard_count = options.num_shard,
+            .device = shard->backend_->Description(),
+            .weight_format = shard->weights_.layers.front().qkv.spec.format,
+            .head_format = shard->weights_.head().spec.format,
+            .cache_format = options.kv_cache_dtype,
+            .query_heads = shard->slice_.query_heads.size(),
+            .kv_heads = shard->slice_.kv_heads.size(),
+            .weight_bytes = WeightBytes(shard->weights_, *shard->backend_)};
+  ABSL_RETURN_IF_ERROR(shard->ReserveWorkspace(options));
+  const int64_t left = free_bytes - report.weight_bytes - report.workspace_bytes;
+  if (left <= 0) return ModelDoesNotFit(options, report, free_bytes);
+  ABSL_RETURN_IF_ERROR(shard->ReserveCache(options, left));
+
+  ABSL_RETURN_IF_ERROR(LoadWeights(shard->weights_, *shard->backend_, shard->memory_,
+                                   ThreadsOfShard(options, rank)));
+  return shard;
+}
+
+absl::Status Shard::ReserveWorkspace(const ServeOptions& options) {
+  const int rows = options.max_batch_prefill_tokens + SlotCount(options);
+  const int max_tokens = options.max_total_tokens.value_or(config_.context_length);
+  const int query_heads = slice_.query_heads.size();
+  ABSL_ASSIGN_OR_RETURN(
+      const int64_t scratch_bytes,
+      backend_->Reserve({.rows = rows,
+                         .linear_inputs = std::max({config_.hidden_size, slice_.mlp.size(),
+                                                    query_heads * config_.head_size}),
+                         .query_heads = query_heads,
+                         .head_size = config_.head_size,
+                         .context_length = max_tokens,
+                         .vocab_size = slice_.rank == 0 ? config_.vocab_size : 0}));
+  decoder_.emplace(Decoder::Model{config_, slice_, weights_}, rows, *backend_, memory_);
+  slots_.emplace(Slots::Limits{SlotCount(options), max_tokens, config_.vocab_size}, *backend_,
+                 memory_);
+  const bool gathers = slice_.rank == 0 && options.num_shard > 1;
+  buffers_.emplace(rows, gathers ? config_.vocab_size : 0, memory_);
+  report_.workspace_bytes = scratch_bytes + memory_.bytes();
+  return memory_.status();
+}
+
+absl::Status Shard::ReserveCache(const ServeOptions& options, int64_t free_bytes) {
+  CacheShape shape{options.kv_cache_dtype, config_.layer_count, 0, config_.head_size};
+  // Every shard holds the same number of pages, so the one with the largest pages sets it.
+  for (int rank = 0; rank < options.num_shard; ++rank) {
+    shape.kv_heads =
+        std::max(shape.kv_heads, SliceOf(config_, rank, options.num_shard).kv_heads.size());
+  }
+  ABSL_ASSIGN_OR_RETURN(report_.capacity,
+                        PlanCache({.open_page_bytes = shape.OpenPageBytes(),
+                                   .sealed_page_bytes = shape.SealedPageBytes(),
+                                   .free_bytes = free_bytes,
+                                   .default_bytes = kDefaultCacheBytes / options.num_shard,
+                                   .requested_bytes = options.kv_cache_memory,
+                                   .context_length = config_.context_length,
+                                   .max_total_tokens = options.max_total_tokens,
+                                   .slots = SlotCount(options),
+                                   .max_prefill_tokens = options.max_batch_prefill_tokens}));
+  shape.kv_heads = slice_.kv_heads.size();
+  report_.cache_bytes = cache_.emplace(shape, report_.capacity, *backend_, memory_).bytes();
+  return memory_.status();
+}
+
+std::unique_ptr<StepRunner> Shard::Start(Communicator& shards) {
+  std::vector<int> boundaries = {0};
+  for (int rank = 0; rank < report_.shard_count; ++rank) {
+    boundaries.push_back(SliceOf(config_, rank, report_.shard_count).vocabulary.end);
+  }
+  return std::make_unique<StepRunner>(
+      StepRunner::Parts{*backend_, *decoder_, *cache_, *slots_, *buffers_, report_.capacity,
+                        slice_.rank, std::move(boundaries)},
+      shards);
+}
+
+}  // namespace nybble

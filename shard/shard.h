@@ -1,0 +1,72 @@
+// One shard's slice of a model, loaded on a device.
+#ifndef NYBBLE_SHARD_SHARD_H_
+#define NYBBLE_SHARD_SHARD_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/executor.h"
+#include "common/model_config.h"
+#include "common/options.h"
+#include "kernels/allocations.h"
+#include "kernels/backend.h"
+#include "shard/cache/kv_cache.h"
+#include "shard/model/decoder.h"
+#include "shard/slots.h"
+#include "shard/step_runner.h"
+
+namespace nybble {
+
+struct ShardReport {
+  int rank = 0;
+  int shard_count = 0;
+  Capacity capacity;
+  std::string device;
+  WeightFormat weight_format = WeightFormat::kFp16;
+  WeightFormat head_format = WeightFormat::kFp16;
+  KvFormat cache_format = KvFormat::kFp16;
+  int query_heads = 0;
+  int kv_heads = 0;
+  int64_t weight_bytes = 0;
+  int64_t cache_bytes = 0;
+  int64_t workspace_bytes = 0;
+};
+
+class Shard {
+ public:
+  // Plans all memory before it reads a weight, so what does not fit is refused at once, and nothing
+  // is allocated afterwards.
+  static absl::StatusOr<std::unique_ptr<Shard>> Load(const ServeOptions& options,
+                                                     const std::filesystem::path& model_folder,
+                                                     int rank, std::unique_ptr<Backend> backend);
+
+  const ShardReport& report() const { return report_; }
+
+  // An executor that runs steps together with the other ranks of `shards`. One may exist at a time.
+  std::unique_ptr<StepRunner> Start(Communicator& shards);
+
+ private:
+  explicit Shard(std::unique_ptr<Backend> backend);
+
+  absl::Status ReserveWorkspace(const ServeOptions& options);
+  absl::Status ReserveCache(const ServeOptions& options, int64_t free_bytes);
+
+  std::unique_ptr<Backend> backend_;
+  Allocations memory_;
+  ModelConfig config_;
+  ShardSlice slice_;
+  ModelWeights weights_;
+  std::optional<Decoder> decoder_;
+  std::optional<Slots> slots_;
+  std::optional<StepBuffers> buffers_;
+  std::optional<KvCache> cache_;
+  ShardReport report_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_SHARD_SHARD_H_

@@ -1,0 +1,53 @@
+// The token history and sampling parameters of each running sequence, on the device.
+#ifndef NYBBLE_SHARD_SLOTS_H_
+#define NYBBLE_SHARD_SLOTS_H_
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/step.h"
+#include "kernels/allocations.h"
+#include "kernels/backend.h"
+
+namespace nybble {
+
+class Slots {
+ public:
+  struct Limits {
+    int slots = 0;
+    int max_tokens = 0;
+    int vocab_size = 0;
+  };
+
+  // There is one slot more than asked for, as a spare for the rows that pad a batch.
+  Slots(const Limits& limits, Backend& backend, Allocations& memory);
+
+  absl::Status Admit(const Admission& admission);
+
+  // The length that the history has once the steps submitted so far have run. 0 for an empty slot.
+  int length(int slot) const { return states_[slot].length; }
+  void NoteSampledToken(int slot) { ++states_[slot].length; }
+
+  int top_n(int slot) const { return states_[slot].top_n; }
+
+  DeviceTable<TokenId> history() const { return history_; }
+  DeviceSpan<const SlotSampling> sampling() const { return sampling_; }
+
+ private:
+  struct State {
+    int length = 0;
+    int top_n = 0;
+  };
+
+  bool IsValid(const Admission& admission) const;
+
+  Limits limits_;
+  Backend& backend_;
+  std::vector<State> states_;
+  DeviceTable<TokenId> history_;
+  DeviceSpan<SlotSampling> sampling_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_SHARD_SLOTS_H_

@@ -1,0 +1,162 @@
+#include "shard/step_runner.h"
+
+#include <algorithm>
+
+#include "absl/log/check.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+
+namespace nybble {
+
+StepBuffers::StepBuffers(int max_rows, int gathered_cols, Allocations& memory)
+    : rows(memory.NewSpan<TokenRef>(max_rows)),
+      scored(memory.NewSpan<ScoredRow>(max_rows)),
+      ids(memory.NewSpan<TokenId>(max_rows)),
+      scores(memory.NewSpan<RowScore>(max_rows)) {
+  if (gathered_cols > 0) {
+    gathered_logits = memory.NewTensor(Decoder::kLogitRows, gathered_cols, FloatType::kFp32);
+  }
+  for (HostResults& host : results) {
+    host = {memory.NewHostSpan<TokenId>(max_rows), memory.NewHostSpan<RowScore>(max_rows)};
+  }
+}
+
+void StepRunner::Submit(const Step& step) {
+  CHECK_LT(pending_.size(), size_t{kMaxStepsInFlight});
+  PendingStep& pending = pending_.emplace_back(PendingStep{
+      .id = step.id, .results = parts_.buffers.results[submitted_++ % kMaxStepsInFlight]});
+  if (status_.ok()) status_ = Enqueue(step, pending);
+  pending.fence = parts_.backend.RecordFence();
+}
+
+absl::StatusOr<StepResult> StepRunner::Collect() {
+  CHECK(!pending_.empty());
+  const PendingStep pending = std::move(pending_.front());
+  pending_.pop_front();
+  status_.Update(parts_.backend.Wait(pending.fence));
+  status_.Update(shards_.status());
+  if (!status_.ok()) return status_;
+
+  StepResult result{.id = pending.id};
+  for (size_t row = 0; row < pending.top_counts.size(); ++row) {
+    const RowScore& score = pending.results.scores[row];
+    result.tokens.push_back({pending.results.ids[row],
+                             score.logprob,
+                             {score.top.begin(), score.top.begin() + pending.top_counts[row]}});
+  }
+  return result;
+}
+
+absl::Status StepRunner::ObserveLogits(LogitsObserver observer) {
+  const size_t bytes = parts_.vocabulary_boundaries.back() * sizeof(float);
+  ABSL_ASSIGN_OR_RETURN(observed_row_, parts_.backend.Allocate(bytes, Backend::Placement::kHost));
+  observer_ = std::move(observer);
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::Enqueue(const Step& step, PendingStep& pending) {
+  for (const Admission& admission : step.admissions) {
+    ABSL_RETURN_IF_ERROR(parts_.slots.Admit(admission));
+  }
+  rows_.clear();
+  scored_.clear();
+  for (const SequenceStep& sequence : step.sequences) ABSL_RETURN_IF_ERROR(AddRows(sequence));
+  if (rows_.empty()) return absl::OkStatus();
+
+  const size_t result_count = parts_.rank == 0 ? scored_.size() : 0;
+  for (const ScoredRow& row : std::span(scored_).first(result_count)) {
+    pending.top_counts.push_back(parts_.slots.top_n(row.token.slot));
+  }
+  ABSL_RETURN_IF_ERROR(
+      LaunchRows(rows_.size() == step.sequences.size() && rows_.size() == scored_.size()));
+  const StepBuffers& buffers = parts_.buffers;
+  parts_.backend.Download(buffers.ids.data,
+                          std::as_writable_bytes(pending.results.ids.first(result_count)));
+  parts_.backend.Download(buffers.scores.data,
+                          std::as_writable_bytes(pending.results.scores.first(result_count)));
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::AddRows(const SequenceStep& sequence) {
+  const auto& [slot, position, token_count, scored_rows, pages] = sequence;
+  const int64_t end = int64_t{position} + token_count;
+  if (slot < 0 || slot >= capacity().slots || position < 0 || token_count < 1 ||
+      end > std::min(parts_.slots.length(slot), capacity().max_total_tokens) || scored_rows < 0 ||
+      scored_rows > token_count || std::ssize(rows_) + token_count > capacity().max_step_tokens ||
+      (!rows_.empty() && rows_.back().slot == slot)) {
+    return absl::InternalError(absl::StrCat("the step for slot ", slot, " is out of bounds"));
+  }
+  for (const PageAssignment& page : pages) ABSL_RETURN_IF_ERROR(parts_.cache.Assign(slot, page));
+
+  for (int at = position; at < end; ++at) {
+    if (at >= end - scored_rows) {
+      const bool samples = at + 1 == parts_.slots.length(slot);
+      scored_.push_back({static_cast<int32_t>(rows_.size()), {slot, at}, samples ? 1 : 0});
+      if (samples) parts_.slots.NoteSampledToken(slot);
+    }
+    rows_.push_back({slot, at});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::LaunchRows(bool only_decodes) {
+  GraphRecorder* recorder = only_decodes && !observer_ ? parts_.backend.graphs() : nullptr;
+  const std::span<const int> buckets =
+      recorder == nullptr ? std::span<const int>() : recorder->buckets();
+  const auto bucket = std::ranges::lower_bound(buckets, std::ssize(rows_));
+  const bool replays = bucket != buckets.end() && *bucket <= capacity().max_step_tokens;
+  while (replays && std::ssize(rows_) < *bucket) {
+    const TokenRef spare = {.slot = capacity().slots};
+    scored_.push_back({static_cast<int32_t>(rows_.size()), spare});
+    rows_.push_back(spare);
+  }
+
+  parts_.backend.Upload(std::as_bytes(std::span(rows_)), parts_.buffers.rows.data);
+  parts_.backend.Upload(std::as_bytes(std::span(scored_)), parts_.buffers.scored.data);
+  const auto enqueue = [&] { EnqueueModel(rows_.size(), scored_.size()); };
+  if (!replays) {
+    enqueue();
+    return absl::OkStatus();
+  }
+  GraphRecorder::Graph& graph = graphs_[*bucket];
+  if (!graph) {
+    ABSL_ASSIGN_OR_RETURN(graph, recorder->Record(enqueue));
+  }
+  graph();
+  return absl::OkStatus();
+}
+
+void StepRunner::EnqueueModel(size_t row_count, size_t scored_count) {
+  const StepBuffers& buffers = parts_.buffers;
+  const DeviceSpan<const ScoredRow> scored = buffers.scored.First(scored_count);
+  const Tensor hidden = parts_.decoder.Forward(
+      {buffers.rows.First(row_count), scored, parts_.slots.history()}, parts_.cache, shards_);
+  if (scored_count == 0) return;
+
+  for (int first = 0; first < hidden.rows; first += Decoder::kLogitRows) {
+    const int count = std::min(Decoder::kLogitRows, hidden.rows - first);
+    const Tensor logits = shards_.Gather(parts_.decoder.Logits(hidden.Rows(first, count)),
+                                         parts_.vocabulary_boundaries, buffers.gathered_logits);
+    if (parts_.rank != 0) continue;
+    if (observer_) ShowLogits(logits);
+    parts_.backend.Run(SampleOp{.scored = scored.Subspan(first, count),
+                                .logits = logits,
+                                .slots = parts_.slots.sampling(),
+                                .history = parts_.slots.history(),
+                                .ids = buffers.ids.Subspan(first, count),
+                                .scores = buffers.scores.Subspan(first, count)});
+  }
+  shards_.Broadcast(buffers.ids.First(scored_count));
+  parts_.backend.Run(AppendOp{scored, buffers.ids.First(scored_count), parts_.slots.history()});
+}
+
+void StepRunner::ShowLogits(const Tensor& logits) {
+  const std::span row(static_cast<float*>(observed_row_.get()), logits.cols);
+  for (int index = 0; index < logits.rows; ++index) {
+    parts_.backend.Download(logits.Rows(index, 1).data, std::as_writable_bytes(row));
+    if (!parts_.backend.Wait(parts_.backend.RecordFence()).ok()) return;  // Collect reports it.
+    observer_(row);
+  }
+}
+
+}  // namespace nybble

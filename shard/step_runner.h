@@ -1,0 +1,94 @@
+// Turns steps into work on a device, and device buffers back into results.
+#ifndef NYBBLE_SHARD_STEP_RUNNER_H_
+#define NYBBLE_SHARD_STEP_RUNNER_H_
+
+#include <array>
+#include <deque>
+#include <functional>
+#include <map>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "common/executor.h"
+#include "kernels/allocations.h"
+#include "kernels/backend.h"
+#include "shard/cache/kv_cache.h"
+#include "shard/comm/communicator.h"
+#include "shard/model/decoder.h"
+#include "shard/slots.h"
+
+namespace nybble {
+
+// The device memory through which steps pass. It outlives any one group of shards.
+struct StepBuffers {
+  struct HostResults {
+    std::span<TokenId> ids;
+    std::span<RowScore> scores;
+  };
+
+  // `gathered_cols` is 0 on a shard that never receives the others' logits.
+  StepBuffers(int max_rows, int gathered_cols, Allocations& memory);
+
+  DeviceSpan<TokenRef> rows;
+  DeviceSpan<ScoredRow> scored;
+  Tensor gathered_logits;
+  DeviceSpan<TokenId> ids;
+  DeviceSpan<RowScore> scores;
+  std::array<HostResults, Executor::kMaxStepsInFlight> results;
+};
+
+// The executor of one shard. Only rank 0's results hold tokens.
+class StepRunner final : public Executor {
+ public:
+  struct Parts {
+    Backend& backend;
+    Decoder& decoder;
+    KvCache& cache;
+    Slots& slots;
+    const StepBuffers& buffers;
+    Capacity capacity;
+    int rank = 0;
+    std::vector<int> vocabulary_boundaries;  // [shards + 1]
+  };
+
+  // Gets the logits of each scored row, in order. It makes steps wait for the device.
+  using LogitsObserver = std::function<void(std::span<const float> logits)>;
+
+  StepRunner(Parts parts, Communicator& shards) : parts_(std::move(parts)), shards_(shards) {}
+
+  const Capacity& capacity() const override { return parts_.capacity; }
+  void Submit(const Step& step) override;
+  absl::StatusOr<StepResult> Collect() override;
+
+  absl::Status ObserveLogits(LogitsObserver observer);
+
+ private:
+  struct PendingStep {
+    uint64_t id = 0;
+    Backend::Fence fence = 0;
+    StepBuffers::HostResults results;
+    std::vector<int> top_counts;  // One per row of the result.
+  };
+
+  absl::Status Enqueue(const Step& step, PendingStep& pending);
+  absl::Status AddRows(const SequenceStep& sequence);
+  absl::Status LaunchRows(bool only_decodes);
+  void EnqueueModel(size_t row_count, size_t scored_count);
+  void ShowLogits(const Tensor& logits);
+
+  Parts parts_;
+  Communicator& shards_;
+  absl::Status status_;
+  uint64_t submitted_ = 0;
+  std::deque<PendingStep> pending_;
+  std::vector<TokenRef> rows_;
+  std::vector<ScoredRow> scored_;
+  std::map<int, GraphRecorder::Graph> graphs_;  // By bucket.
+  LogitsObserver observer_;
+  Buffer observed_row_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_SHARD_STEP_RUNNER_H_

@@ -1,0 +1,78 @@
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "common/byte_size.h"
+#include "common/host_resources.h"
+#include "common/thread_pool.h"
+#include "gtest/gtest.h"
+#include "tests/common/scratch_folder.h"
+
+namespace nybble {
+namespace {
+
+TEST(ThreadPoolTest, RunsEveryTaskOnceAndPublishesItsWrites) {
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool(threads);
+    std::vector<int> per_thread(threads);
+    int expected_total = 0;
+    for (int round = 0; round < 2000; ++round) {
+      std::vector<int> runs(round % 23);
+      pool.ParallelFor(round % 23, [&](int task, int thread) {
+        ++runs[task];
+        ++per_thread[thread];
+      });
+      ASSERT_EQ(runs, std::vector<int>(round % 23, 1));
+      expected_total += round % 23;
+    }
+    for (const int count : per_thread) expected_total -= count;
+    EXPECT_EQ(expected_total, 0);
+  }
+}
+
+TEST(ThreadPoolTest, SleepingWorkersWakeAndStealFromABlockedThread) {
+  ThreadPool pool(2);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  std::atomic<int> done = 0;
+  pool.ParallelFor(10, [&](int task, int /*thread*/) {
+    while (task == 0 && done < 9) std::this_thread::yield();
+    ++done;
+  });
+  EXPECT_EQ(done, 10);
+}
+
+TEST(HostResourcesTest, MemoryFollowsTheTightestLimit) {
+  const ScratchFolder root;
+  root.Write("proc/meminfo", "MemTotal: 9000 kB\nMemFree: 1 kB\nMemAvailable: 8000 kB\n");
+  root.Write("sys/fs/cgroup/memory.max", "max\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 8000 * 1024);
+  root.Write("sys/fs/cgroup/memory.max", "5000\n");
+  root.Write("sys/fs/cgroup/memory.stat", "anon 1000\nfile 3000\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 4000);
+  root.Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "300\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 300);
+}
+
+TEST(HostResourcesTest, CoresFollowAQuota) {
+  const ScratchFolder root;
+  const int unlimited = AvailableCores(root.path());
+  root.Write("sys/fs/cgroup/cpu.max", "max 100000\n");
+  EXPECT_EQ(AvailableCores(root.path()), unlimited);
+  root.Write("sys/fs/cgroup/cpu.max", "50000 100000\n");
+  EXPECT_EQ(AvailableCores(root.path()), 1);
+}
+
+TEST(ByteSizeTest, ReadsSizesAsPeopleTypeThem) {
+  EXPECT_EQ(ParseByteSize("512MiB").value(), 536'870'912);
+  EXPECT_EQ(ParseByteSize(" 1.5 gb ").value(), 1'500'000'000);
+  EXPECT_EQ(ParseByteSize("2Gi").value(), 2'147'483'648);
+  EXPECT_EQ(ParseByteSize("4096").value(), 4096);
+  for (const char* text : {"", "MiB", "-1G", "0", "1,5G", "12i", "nan", "1e30", "5 PB"}) {
+    EXPECT_FALSE(ParseByteSize(text).ok()) << text;
+  }
+  EXPECT_EQ(FormatByteSize(1000), "1000 B");
+  EXPECT_EQ(FormatByteSize(1'610'612'736), "1.5 GiB");
+}
+
+}  // namespace
+}  // namespace nybble

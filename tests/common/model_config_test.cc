@@ -1,0 +1,83 @@
+#include "common/model_config.h"
+
+#include <string>
+
+#include "gmock/gmock.h"
+#include "tests/common/scratch_folder.h"
+
+namespace nybble {
+namespace {
+
+using testing::ElementsAre;
+using testing::FloatEq;
+using testing::HasSubstr;
+
+// A later key replaces an earlier one.
+std::string Llama(const std::string& more = R"("x": 0)") {
+  return R"({"model_type": "llama", "vocab_size": 100, "hidden_size": 16, "intermediate_size": 32,
+    "num_hidden_layers": 2, "num_attention_heads": 4, )" +
+         more + "}";
+}
+
+absl::StatusOr<ModelConfig> Read(const std::string& config, const std::string& generation = "") {
+  const ScratchFolder folder;
+  folder.Write("config.json", config);
+  if (!generation.empty()) folder.Write("generation_config.json", generation);
+  return ReadModelConfig(folder.path());
+}
+
+TEST(ModelConfigTest, FillsInTheDefaultsOfTransformers) {
+  const ModelConfig config = Read(Llama(R"("head_dim": null, "rope_scaling": null)")).value();
+  EXPECT_EQ(config.kv_heads, 4);
+  EXPECT_EQ(config.head_size, 4);
+  EXPECT_EQ(config.context_length, 2048);
+  EXPECT_FALSE(config.tied_embeddings);
+  EXPECT_THAT(config.rope_frequencies, ElementsAre(1, FloatEq(0.01)));
+}
+
+TEST(ModelConfigTest, ReadsOldAndNewSpellingsOfRope) {
+  for (const char* rope : {R"("rope_theta": 100, "rope_scaling": {"type": "linear", "factor": 2})",
+                           R"("rope_theta": 7, "rope_scaling": {},
+           "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e2})"}) {
+    EXPECT_THAT(Read(Llama(rope))->rope_frequencies, ElementsAre(0.5, FloatEq(0.05)));
+  }
+}
+
+TEST(ModelConfigTest, JoinsTheEosIdsOfBothFiles) {
+  EXPECT_THAT(
+      Read(Llama(R"("eos_token_id": 2)"), R"({"eos_token_id": [9, 2, 100]})")->eos_token_ids,
+      ElementsAre(2, 9));
+}
+
+TEST(ModelConfigTest, TakesAFileAsAnEditorSavesIt) {
+  EXPECT_EQ(
+      Read("\xEF\xBB\xBF" + Llama("\r\n\"model_type\": \"LLaMA\", \"vocab_size\": 99.0") + "\r\n")
+          .value()
+          .vocab_size,
+      99);
+}
+
+TEST(ModelConfigTest, NamesWhatItRefuses) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("model_type": "bert")", R"(model_type is "bert")"},
+      {R"("model_type": null)", "model_type is missing"},
+      {R"("hidden_size": "16")", "hidden_size"},
+      {R"("num_attention_heads": 0)", "num_attention_heads is 0"},
+      {R"("num_hidden_layers": 1e99)", "num_hidden_layers"},
+      {R"("num_key_value_heads": 3)", "a divisor of num_attention_heads"},
+      {R"("head_dim": 5)", "the head size is 5"},
+      {R"("hidden_act": "relu")", R"(hidden_act is "relu")"},
+      {R"("rope_scaling": {"rope_type": "yarn"})", R"(RoPE type "yarn")"},
+      {R"("rope_scaling": {"rope_type": "llama3"})", "low_freq_factor is missing"},
+      {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {R"("quantization_config": {"quant_method": "gptq"})", R"(quantized with "gptq")"},
+      {R"("eos_token_id": "</s>")", "eos_token_id"},
+      {R"("x": )", "line 2"}};
+  for (const auto& [change, cause] : cases) {
+    EXPECT_THAT(Read(Llama(change)).status().message(),
+                testing::AllOf(HasSubstr("config.json"), HasSubstr(cause)));
+  }
+}
+
+}  // namespace
+}  // namespace nybble

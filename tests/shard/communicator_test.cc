@@ -1,0 +1,72 @@
+#include <numeric>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "tests/shard/shard_group.h"
+
+namespace nybble {
+namespace {
+
+Tensor View(std::vector<float>& values, int rows) {
+  const size_t cols = values.size() / rows;
+  return {values.data(), FloatType::kFp32, rows, static_cast<int>(cols), cols};
+}
+
+TEST(CommunicatorTest, AllReduceSumsInRankOrderOnEveryRank) {
+  const auto ranks = ConnectRanks(3);
+  OnEachRank(3, [&](int rank) {
+    for (const size_t size : {3, 50'001, 6}) {
+      std::vector<float> values(size);
+      // (1e8 + 1) - 1e8 is 0 in fp32, while (1e8 - 1e8) + 1 is 1.
+      values[0] = std::vector{1e8F, 1.0F, -1e8F}[rank];
+      for (size_t i = 1; i < size; ++i) values[i] = static_cast<float>(i << rank);
+      ranks[rank]->AllReduce(View(values, 3));
+      for (size_t i = 0; i < size; ++i) ASSERT_EQ(values[i], 7.0F * i);
+    }
+  });
+}
+
+TEST(CommunicatorTest, GatherJoinsUnevenSlices) {
+  const std::vector<int> boundaries = {0, 20'000, 20'001, 60'000};
+  const auto ranks = ConnectRanks(3);
+  std::vector<float> whole(2 * 60'000);
+  OnEachRank(3, [&](int rank) {
+    std::vector<float> slice;
+    for (int row = 0; row < 2; ++row) {
+      for (int col = boundaries[rank]; col < boundaries[rank + 1]; ++col) {
+        slice.push_back(static_cast<float>(row * 60'000 + col));
+      }
+    }
+    ranks[rank]->Gather(View(slice, 2), boundaries, rank == 0 ? View(whole, 2) : Tensor());
+  });
+  std::vector<float> expected(whole.size());
+  std::iota(expected.begin(), expected.end(), 0);
+  EXPECT_TRUE(whole == expected);
+}
+
+TEST(CommunicatorTest, BroadcastKeepsUpOverManyRounds) {
+  const auto ranks = ConnectRanks(4);
+  OnEachRank(4, [&](int rank) {
+    for (TokenId round = 0; round < 2000; ++round) {
+      TokenId id = rank == 0 ? round : -1;
+      ranks[rank]->Broadcast({&id, 1});
+      EXPECT_EQ(id, round);
+    }
+  });
+}
+
+TEST(CommunicatorTest, WhenAnyRankLeavesAllTheOthersFail) {
+  for (int leaver = 0; leaver < 3; ++leaver) {
+    auto ranks = ConnectRanks(3);
+    OnEachRank(3, [&](int rank) {
+      std::vector<float> values(8);
+      ranks[rank]->AllReduce(View(values, 1));
+      if (rank == leaver) return ranks[rank].reset();
+      ranks[rank]->AllReduce(View(values, 1));
+      EXPECT_EQ(ranks[rank]->status().code(), absl::StatusCode::kUnavailable);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace nybble

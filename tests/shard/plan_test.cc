@@ -1,0 +1,120 @@
+#include <random>
+
+#include "common/byte_size.h"
+#include "gmock/gmock.h"
+#include "shard/cache/cache_plan.h"
+#include "shard/model/partition.h"
+
+namespace nybble {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+ModelConfig Config(int query_heads, int kv_heads) {
+  return {.vocab_size = 50257, .mlp_size = 1000, .query_heads = query_heads, .kv_heads = kv_heads};
+}
+
+TEST(PartitionTest, NineHeadsOnTwoShardsShareTheMiddleKvHead) {
+  const ShardSlice first = SliceOf(Config(9, 3), 0, 2);
+  const ShardSlice second = SliceOf(Config(9, 3), 1, 2);
+  EXPECT_EQ(first.kv_heads, (Range{0, 2}));
+  EXPECT_THAT(first.first_query, ElementsAre(0, 3, 4));
+  EXPECT_EQ(second.kv_heads, (Range{1, 3}));
+  EXPECT_THAT(second.first_query, ElementsAre(0, 2, 5));
+}
+
+TEST(PartitionTest, EveryCountUpToTheHeadsCoversTheModelOnce) {
+  for (const ModelConfig& config : {Config(9, 3), Config(71, 1), Config(64, 8), Config(12, 12)}) {
+    for (int count = 1; count <= config.query_heads; ++count) {
+      ASSERT_TRUE(CheckShardCount(config, count).ok());
+      ShardSlice previous;
+      for (int rank = 0; rank < count; ++rank) {
+        const ShardSlice slice = SliceOf(config, rank, count);
+        for (const auto part :
+             {&ShardSlice::query_heads, &ShardSlice::mlp, &ShardSlice::vocabulary}) {
+          ASSERT_EQ((slice.*part).begin, (previous.*part).end);
+          ASSERT_GT((slice.*part).size(), 0);
+        }
+        ASSERT_LE(slice.query_heads.size(), config.query_heads / count + 1);
+        ASSERT_TRUE(count > 32 || slice.mlp.begin % 32 == 0);
+        ASSERT_EQ(slice.first_query.back(), slice.query_heads.size());
+        for (int kv = 0; kv < slice.kv_heads.size(); ++kv) {
+          ASSERT_LT(slice.first_query[kv], slice.first_query[kv + 1]);
+          for (int head = slice.first_query[kv]; head < slice.first_query[kv + 1]; ++head) {
+            ASSERT_EQ((slice.query_heads.begin + head) / (config.query_heads / config.kv_heads),
+                      slice.kv_heads.begin + kv);
+          }
+        }
+        previous = slice;
+      }
+      ASSERT_EQ(previous.query_heads.end, config.query_heads);
+      ASSERT_EQ(previous.mlp.end, config.mlp_size);
+      ASSERT_EQ(previous.vocabulary.end, config.vocab_size);
+    }
+  }
+}
+
+constexpr CacheRequest kRequest = {.open_page_bytes = 4 * kMiB,
+                                   .sealed_page_bytes = kMiB,
+                                   .free_bytes = kGiB,
+                                   .default_bytes = 120 * kMiB,
+                                   .context_length = 100'000,
+                                   .slots = 128,
+                                   .max_prefill_tokens = 512};
+
+TEST(CachePlanTest, TheDefaultContextIsWhatFits) {
+  const Capacity capacity = PlanCache(kRequest).value();
+  EXPECT_EQ(capacity.open_pages, 10);
+  EXPECT_EQ(capacity.sealed_pages, 80);
+  EXPECT_EQ(capacity.max_total_tokens, 81 * 64);
+}
+
+TEST(CachePlanTest, ALongContextRaisesTheDefaultSize) {
+  CacheRequest request = kRequest;
+  request.max_total_tokens = 64'000;
+  EXPECT_EQ(PlanCache(request)->max_total_tokens, 64'000);
+}
+
+TEST(CachePlanTest, ErrorsNameValuesThatFit) {
+  CacheRequest request = kRequest;
+  request.requested_bytes = 20 * kMiB;
+  request.max_total_tokens = 6400;
+  EXPECT_THAT(PlanCache(request).status().message(),
+              AllOf(HasSubstr("--kv-cache-memory 107MiB"), HasSubstr("--max-total-tokens 832")));
+  request.max_total_tokens = 833;
+  EXPECT_FALSE(PlanCache(request).ok());
+  request.max_total_tokens = 832;
+  EXPECT_TRUE(PlanCache(request).ok());
+
+  request.requested_bytes = 2 * kGiB;
+  EXPECT_THAT(PlanCache(request).status().message(), HasSubstr("--kv-cache-memory 921MiB or less"));
+}
+
+TEST(CachePlanTest, PoolsStayInTheBudgetAndHoldOneLongestSequence) {
+  std::mt19937 random(1);
+  int planned = 0;
+  for (int trial = 0; trial < 5000; ++trial) {
+    CacheRequest request = kRequest;
+    request.sealed_page_bytes = random() % 3 * kMiB;
+    request.requested_bytes = 1 + random() % (200 * kMiB);
+    request.slots = 1 + static_cast<int>(random() % 20);
+    if (random() % 2 == 0) request.max_total_tokens = 2 + random() % 5000;
+    const absl::StatusOr<Capacity> capacity = PlanCache(request);
+    if (!capacity.ok()) continue;
+    ++planned;
+    ASSERT_LE(capacity->open_pages * request.open_page_bytes +
+                  capacity->sealed_pages * request.sealed_page_bytes,
+              *request.requested_bytes);
+    ASSERT_GE(capacity->open_pages, capacity->seals_pages ? 2 : 1);
+    ASSERT_GE(capacity->slots, 1);
+    ASSERT_GE(capacity->CacheTokens(), capacity->max_total_tokens);
+    ASSERT_EQ(capacity->max_total_tokens,
+              request.max_total_tokens.value_or(capacity->CacheTokens()));
+  }
+  EXPECT_GT(planned, 2500);
+}
+
+}  // namespace
+}  // namespace nybble

@@ -1,0 +1,128 @@
+#include "shard/shard.h"
+
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "gmock/gmock.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/reference/reference_backend.h"
+#include "tests/common/scratch_folder.h"
+#include "tests/shard/shard_group.h"
+
+namespace nybble {
+namespace {
+
+using testing::HasSubstr;
+
+// Nothing here divides evenly: 6 heads on 2 KV heads, heads of 24, an MLP of 200, 301 tokens.
+constexpr char kLlama[] = R"({"model_type": "llama", "vocab_size": 301, "hidden_size": 144,
+  "intermediate_size": 200, "num_hidden_layers": 2, "num_attention_heads": 6,
+  "num_key_value_heads": 2, "attention_bias": true, "mlp_bias": true})";
+constexpr char kGpt2[] = R"({"model_type": "gpt2", "vocab_size": 301, "n_embd": 120, "n_layer": 2,
+  "n_head": 6, "n_positions": 200})";
+
+std::unique_ptr<Backend> Cpu() { return CreateCpuBackend({.threads = 1}); }
+
+absl::StatusOr<ShardGroup> Load(const char* config, ServeOptions options,
+                                const ShardGroup::BackendFactory& new_backend = Cpu) {
+  const ScratchFolder folder;
+  folder.Write("config.json", config);
+  options.model.load_format = LoadFormat::kDummy;
+  return ShardGroup::Load(options, folder.path(), new_backend);
+}
+
+Admission Prompt(int slot, int length) {
+  Admission admission{slot, std::vector<TokenId>(length), length, {.top_n = 2}};
+  std::iota(admission.tokens.begin(), admission.tokens.end(), 7 * slot);
+  return admission;
+}
+
+// Chunked prefill, then decodes two steps at a time, in batches of 3 and of 1.
+std::vector<ScoredToken> Converse(ShardGroup group) {
+  std::vector<ScoredToken> tokens =
+      group
+          .Run({{.admissions = {Prompt(2, 126), Prompt(0, 5), Prompt(1, 40)},
+                 .sequences = {group.Rows(2, 0, 100, 0)}},
+                {.sequences = {group.Rows(0, 0, 5, 1), group.Rows(2, 100, 26, 1),
+                               group.Rows(1, 0, 40, 40)}}})
+          .value();
+  for (int round = 0; round < 3; ++round) {
+    const std::vector<ScoredToken> more =
+        group
+            .Run({{.sequences = {group.Rows(0, 5 + round, 1, 1), group.Rows(1, 40 + round, 1, 1),
+                                 group.Rows(2, 126 + 2 * round, 1, 1)}},
+                  {.sequences = {group.Rows(2, 127 + 2 * round, 1, 1)}}})
+            .value();
+    tokens.insert(tokens.end(), more.begin(), more.end());
+  }
+  return tokens;
+}
+
+void ExpectClose(const std::vector<ScoredToken>& actual, const std::vector<ScoredToken>& expected) {
+  ASSERT_EQ(actual.size(), 42 + 3 * 4);
+  ASSERT_EQ(expected.size(), actual.size());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    EXPECT_EQ(actual[i].id, expected[i].id) << i;
+    EXPECT_NEAR(actual[i].logprob, expected[i].logprob, 1e-4) << i;
+    EXPECT_EQ(actual[i].top.size(), 2);
+  }
+}
+
+// The reference defers its work and replays recorded, padded decode steps, as a GPU will.
+TEST(ShardTest, AnyShardCountMatchesTheReferenceBackend) {
+  for (const char* config : {kLlama, kGpt2}) {
+    const auto expected = Converse(Load(config, {}, CreateReferenceBackend).value());
+    for (int shards = 1; shards <= 6; ++shards) {
+      SCOPED_TRACE(absl::StrCat(shards, " shards of ", config));
+      ExpectClose(Converse(Load(config, {.num_shard = shards}).value()), expected);
+    }
+  }
+}
+
+TEST(ShardTest, EachShardHoldsOnlyItsSlice) {
+  const ScratchFolder folder;
+  folder.Write("config.json", R"({"model_type": "llama", "vocab_size": 1024, "hidden_size": 256,
+    "intermediate_size": 512, "num_hidden_layers": 1, "num_attention_heads": 4})");
+  const auto report = [&](int shards) {
+    const ServeOptions options{.model = {.load_format = LoadFormat::kDummy}, .num_shard = shards};
+    return Shard::Load(options, folder.path(), shards - 1, Cpu()).value()->report();
+  };
+  constexpr int64_t kMatrixBytes = 2 * 256 * (2 * 1024 + 4 * 256 + 3 * 512);
+  constexpr int64_t kNormBytes = 3 * 256 * 4;
+  EXPECT_EQ(report(1).weight_bytes, kMatrixBytes + kNormBytes);
+  EXPECT_EQ(report(4).weight_bytes, kMatrixBytes / 4 + kNormBytes);
+  EXPECT_EQ(report(4).cache_bytes, report(1).cache_bytes / 4);
+}
+
+TEST(ShardTest, RefusesWhatCannotBeServed) {
+  EXPECT_THAT(Load(kGpt2, {.num_shard = 7}).status().message(),
+              HasSubstr("--num-shard 6 or fewer"));
+  EXPECT_THAT(Load(kGpt2, {.max_total_tokens = 201}).status().message(), HasSubstr("200 or fewer"));
+  // The reference back end has 1 GiB, and holds weights in fp32.
+  const char* large = R"({"model_type": "gpt2", "vocab_size": 1000, "n_embd": 2048, "n_layer": 8,
+    "n_head": 16})";
+  EXPECT_THAT(Load(large, {}, CreateReferenceBackend).status().message(),
+              testing::AllOf(HasSubstr("needs 1.5 GiB for weights"), HasSubstr("--quantize int4")));
+}
+
+TEST(ShardTest, AStepOutOfBoundsIsAnErrorAndNotACrash) {
+  const std::vector<PageAssignment> page = {{0, 0}};
+  Admission bad_token = Prompt(0, 5);
+  bad_token.tokens[1] = 301;
+  const Step steps[] = {
+      {.admissions = {bad_token}},
+      {.admissions = {Prompt(0, 201)}},
+      {.admissions = {{.slot = 128, .tokens = {1}, .prompt_length = 1}}},
+      {.sequences = {{0, 0, 1, 1, page}}},
+      {.admissions = {Prompt(0, 5)}, .sequences = {{0, 0, 6, 1, page}}},
+      {.admissions = {Prompt(0, 5)}, .sequences = {{0, 0, 5, 6, page}}},
+      {.admissions = {Prompt(0, 5)}, .sequences = {{0, 0, 5, 1, {{0, 1 << 20}}}}},
+      {.admissions = {Prompt(0, 99)}, .sequences = {{0, 0, 99, 1, {{0, 0}, {1, 1, kNoPage}}}}}};
+  for (const Step& step : steps) {
+    EXPECT_EQ(Load(kGpt2, {}).value().Run({step}).status().code(), absl::StatusCode::kInternal)
+        << "step " << &step - steps;
+  }
+}
+
+}  // namespace
+}  // namespace nybble

@@ -32,10 +32,8 @@ job_count() {
   echo $((jobs > 1 ? jobs : 1))
 }
 
-build_stamp() {
-  echo "$root $sanitizer"
-  environment_stamp environment.yml
-}
+# A build folder is good for one checkout and one installation of the environment.
+build_stamp() { echo "$root $sanitizer $(date -r "$env_dir/build/.stamp" +%s.%N)"; }
 
 configure() {
   local tools=$env_dir/build

@@ -4,9 +4,13 @@ add_custom_command(
   COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} health.proto
     --cpp_out ${CMAKE_CURRENT_BINARY_DIR}
   DEPENDS health.proto)
-set_source_files_properties(${health}.cc PROPERTIES COMPILE_OPTIONS "-O1;-w")
+add_library(nybble_health_descriptor OBJECT ${health}.cc)
+target_link_libraries(nybble_health_descriptor PRIVATE protobuf::libprotobuf)
+target_compile_options(nybble_health_descriptor PRIVATE -O1 -w)
 
 nybble_library(nybble_grpc_server
-  SOURCES messages.cc server.cc ${health}.cc
+  SOURCES messages.cc server.cc
   DEPS nybble_api nybble_api_proto nybble_router_setup gRPC::grpc++_reflection)
-target_include_directories(nybble_grpc_server SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+# The descriptor registers itself. Nothing refers to it, so from an archive it would not be linked.
+target_sources(nybble_grpc_server INTERFACE $<TARGET_OBJECTS:nybble_health_descriptor>)

@@ -15,8 +15,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "google/protobuf/message.h"
-#include "health.pb.h"
 #include "nybble/v1/generation.grpc.pb.h"
 #include "router/grpc/messages.h"
 
@@ -190,7 +188,6 @@ class Server final : public GrpcServer {
   bool Listen(const std::string& address) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
 
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port_);

@@ -39,7 +39,8 @@ class GenerateCall : public Reactor {
   GenerateCall(const grpc::CallbackServerContext& context, Engine& engine)
       : deadline_(context.deadline()), engine_(engine) {}
 
-  static Reactor* Start(std::shared_ptr<GenerateCall> call, RawRequest request, Delivery delivery) {
+  static Reactor* Start(const std::shared_ptr<GenerateCall>& call, RawRequest request,
+                        Delivery delivery) {
     call->self_ = call;
     call->generation_ = std::make_shared<Generation>(delivery, [weak = std::weak_ptr(call)] {
       if (const auto alive = weak.lock()) alive->Send();

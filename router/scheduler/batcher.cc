@@ -171,6 +171,7 @@ bool Batcher::GrowOrPreempt(Sequence& sequence) {
       return !other->pages.stored.empty();
     });
     if (youngest == running_.rend() || (*youngest)->arrival <= sequence.arrival) return false;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): Evict erases the original.
     const SequencePtr victim = *youngest;
     Evict(victim);
     InsertByAge(waiting_, victim);

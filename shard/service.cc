@@ -162,8 +162,8 @@ absl::Status ServeShard(Shard& shard, const std::string& socket_path) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server == nullptr) {
-    return absl::UnavailableError(absl::StrCat("cannot listen on ", socket_path,
-                                               "; give --shard-uds-path a short, writable path"));
+    return absl::FailedPreconditionError(absl::StrCat(
+        "cannot listen on ", socket_path, "; give --shard-uds-path a short, writable path"));
   }
   server->Wait();
   return absl::OkStatus();

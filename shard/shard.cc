@@ -38,13 +38,6 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const ModelOptions& o
   return CreateRandomCheckpoint(config.bfloat16_weights ? FloatType::kBf16 : FloatType::kFp16);
 }
 
-absl::Status CheckContext(const ServeOptions& options, const ModelConfig& config) {
-  if (options.max_total_tokens <= config.context_length) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("--max-total-tokens ", *options.max_total_tokens,
-                                                 " exceeds the model's context; use ",
-                                                 config.context_length, " or fewer"));
-}
-
 absl::Status ModelDoesNotFit(const ServeOptions& options, const ShardReport& report,
                              int64_t free_bytes) {
   std::string_view fix = "use a smaller model, or free some memory";
@@ -70,7 +63,6 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
   ABSL_ASSIGN_OR_RETURN(shard->config_, ReadModelConfig(model_folder));
   const ModelConfig& config = shard->config_;
   ABSL_RETURN_IF_ERROR(CheckShardCount(config, options.num_shard));
-  ABSL_RETURN_IF_ERROR(CheckContext(options, config));
   shard->slice_ = SliceOf(config, rank, options.num_shard);
   ABSL_ASSIGN_OR_RETURN(const auto checkpoint, OpenCheckpoint(options.model, config, model_folder));
   ABSL_ASSIGN_OR_RETURN(shard->weights_,

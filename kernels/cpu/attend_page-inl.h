@@ -66,6 +66,15 @@ struct QueryBlock {
   alignas(64) float queries[kBlockQueries * kMaxHeadSize];  // [count][channels], scaled to log2.
 };
 
+// A block, or one head's two, with the same part of the page that will be read next. Pages are
+// scattered, so the hardware cannot guess the next one.
+struct PagePart {
+  PagePart Plus(size_t offset) const { return {data + offset, upcoming + offset}; }
+
+  const std::byte* data;
+  const std::byte* upcoming;
+};
+
 // One block of a page as the right-hand side of a product. A sealed line is scale * code + minimum,
 // so a row times the block is (row * scales) times the codes, plus row . minima in every column.
 template <int kBits>
@@ -73,11 +82,14 @@ class BlockReader {
  public:
   static constexpr bool kSealed = kBits != kOpenBits;
 
-  HWY_INLINE BlockReader(const std::byte* data, const BlockLayout& layout)
-      : data_(data), depth_(layout.depth), width_(layout.width) {
+  HWY_INLINE BlockReader(PagePart part, const BlockLayout& layout)
+      : part_(part), depth_(layout.depth), width_(layout.width) {
     if constexpr (kSealed) {
-      const auto* scales = reinterpret_cast<const Half*>(data + layout.ScalesOffset());
-      const auto* minima = reinterpret_cast<const Half*>(data + layout.MinimaOffset());
+      const auto* scales = reinterpret_cast<const Half*>(part.data + layout.ScalesOffset());
+      const auto* minima = reinterpret_cast<const Half*>(part.data + layout.MinimaOffset());
+      for (size_t i = layout.ScalesOffset(); i < layout.Bytes(); i += 64) {
+        hwy::Prefetch(part.upcoming + i);
+      }
       for (int i = 0; i < depth_; i += kLanes) {
         const Floats field_weights = hn::LoadU(kF32, &kFieldWeights[i % kFieldWeights.size()]);
         hn::Store(hn::Mul(LoadHalves(scales + i), field_weights), kF32, scales_ + i);
@@ -98,11 +110,10 @@ class BlockReader {
   }
 
   HWY_INLINE auto lines() const {
-    if constexpr (kSealed) {
-      return CodeLines<kBits>{reinterpret_cast<const uint32_t*>(data_), width_};
-    } else {
-      return HalfLines<FloatType::kFp16>{reinterpret_cast<const Half*>(data_), width_};
-    }
+    using Lines = hwy::If<kSealed, CodeLines<kBits>, HalfLines<FloatType::kFp16>>;
+    using Pointer = decltype(Lines::data);
+    return Lines{reinterpret_cast<Pointer>(part_.data), width_,
+                 reinterpret_cast<Pointer>(part_.upcoming)};
   }
 
  private:
@@ -112,7 +123,7 @@ class BlockReader {
     return weights;
   }();
 
-  const std::byte* data_;
+  PagePart part_;
   int depth_;
   size_t width_;
   alignas(64) float scales_[kMaxHeadSize];
@@ -121,9 +132,9 @@ class BlockReader {
 
 // Fills `scores`, [count][kPageTokens], for at least the first `tokens` of the page.
 template <int kBits>
-void ScorePage(const QueryBlock& block, const std::byte* data, const BlockLayout& layout,
-               int tokens, float* scores) {
-  const BlockReader<kBits> keys(data, layout);
+void ScorePage(const QueryBlock& block, PagePart part, const BlockLayout& layout, int tokens,
+               float* scores) {
+  const BlockReader<kBits> keys(part, layout);
   alignas(64) float folded[kBlockQueries * kMaxHeadSize];
   for (int query = 0; query < block.count; ++query) {
     const int first = query * block.channels;
@@ -164,9 +175,9 @@ HWY_INLINE Floats WeighScores(float* scores, int visible, const Partial& partial
 }
 
 template <int kBits>
-void AddValues(const QueryBlock& block, const std::byte* data, const BlockLayout& layout,
+void AddValues(const QueryBlock& block, PagePart part, const BlockLayout& layout,
                int first_position, int tokens, float* scores, float* partials) {
-  const BlockReader<kBits> values(data, layout);
+  const BlockReader<kBits> values(part, layout);
   const size_t partial_size = Partial::Size(block.channels);
   for (int query = 0; query < block.count; ++query) {
     const Partial partial(partials + query * partial_size, block.channels);
@@ -188,7 +199,7 @@ void AddValues(const QueryBlock& block, const std::byte* data, const BlockLayout
 }
 
 // Adds the page that starts at `first_position` to `partials`, one Partial per query.
-HWY_INLINE void AttendPage(const QueryBlock& block, const std::byte* head, const HeadLayout& layout,
+HWY_INLINE void AttendPage(const QueryBlock& block, PagePart head, const HeadLayout& layout,
                            int first_position, float* partials) {
   const int tokens = std::min(block.positions[block.count - 1] + 1 - first_position, kPageTokens);
   alignas(64) float scores[kBlockQueries * kPageTokens];
@@ -201,7 +212,8 @@ HWY_INLINE void AttendPage(const QueryBlock& block, const std::byte* head, const
   auto add = AddValues<kOpenBits>;
   if (layout.values.bits == 8) add = AddValues<8>;
   if (layout.values.bits == 4) add = AddValues<4>;
-  add(block, head + layout.keys.Bytes(), layout.values, first_position, tokens, scores, partials);
+  add(block, head.Plus(layout.keys.Bytes()), layout.values, first_position, tokens, scores,
+      partials);
 }
 
 }  // namespace nybble::cpu::HWY_NAMESPACE

@@ -8,7 +8,6 @@
 #include <numbers>
 #include <span>
 
-#include "hwy/cache_control.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/page_runs.h"
 
@@ -103,7 +102,7 @@ void LoadQueries(const AttendOp& op, const Job& job, QueryBlock& block) {
     block.positions[index] = op.rows.data[row].position;
     const float* query = op.qkv.FloatRow(row) + head * size;
     for (int i = 0; i < block.channels; i += kLanes) {
-      const Floats value = i < size ? hn::LoadN(kF32, query + i, size - i) : hn::Zero(kF32);
+      const Floats value = LoadUpTo(size - i, query + i);
       hn::Store(hn::Mul(value, scale), kF32, block.queries + index * block.channels + i);
     }
   }
@@ -119,15 +118,11 @@ void AttendSpan(const AttendOp& op, const Job& job, const QueryBlock& block, int
   const int own_page = block.positions[0] / kPageTokens;
   const int end_page = std::min((span + 1) * kSpanPages, own_page + 1);
   for (int page = span * kSpanPages; page < end_page; ++page) {
-    if (page < own_page) {
-      // Pages are scattered, so the hardware cannot guess the next one.
-      const PoolView& next = op.cache.PoolFor(page + 1, own_page);
-      const std::byte* head = next.Keys(slot, page + 1, job.kv_head);
-      for (size_t i = 0; i < next.layout.Bytes(); i += 64) hwy::Prefetch(head + i);
-    }
     const PoolView& pool = op.cache.PoolFor(page, own_page);
-    AttendPage(block, pool.Keys(slot, page, job.kv_head), pool.layout, page * kPageTokens,
-               partials);
+    const bool next_is_alike = page < own_page && &op.cache.PoolFor(page + 1, own_page) == &pool;
+    const PagePart head = {pool.Keys(slot, page, job.kv_head),
+                           pool.Keys(slot, next_is_alike ? page + 1 : page, job.kv_head)};
+    AttendPage(block, head, pool.layout, page * kPageTokens, partials);
   }
 }
 
@@ -146,7 +141,7 @@ void WriteOutputs(const AttendOp& op, const Job& job, float* totals) {
     const auto [row, head] = QueryOf(op, job, index);
     float* out = op.out.FloatRow(row) + head * size;
     for (int i = 0; i < size; i += kLanes) {
-      hn::StoreN(hn::Mul(hn::Load(kF32, total.output() + i), inverse), kF32, out + i, size - i);
+      StoreUpTo(size - i, hn::Mul(hn::Load(kF32, total.output() + i), inverse), out + i);
     }
   }
 }

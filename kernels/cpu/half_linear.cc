@@ -27,12 +27,14 @@ void MultiplyTile(const LinearOp& op, const HalfMatrix& matrix, int tile, int fi
     std::fill_n(out, kTileOutputs, 0.0F);
     if (op.bias.data != nullptr) std::copy_n(op.bias.data + first_output, outputs, out);
   }
+  const Half* weights = matrix.Tile(tile);
   Multiply({.left = op.in.FloatRow(first_row),
             .left_stride = op.in.stride,
             .depth = op.in.cols,
             .out = op.out.FloatRow(first_row) + first_output,
             .out_stride = op.out.stride},
-           rows, HalfLines<kType, kPrefetchBytes>{matrix.Tile(tile), kTileOutputs}, kTileOutputs);
+           rows, HalfLines<kType>{weights, kTileOutputs, weights + kPrefetchBytes / sizeof(Half)},
+           kTileOutputs);
 }
 
 void HalfLinearSimd(const LinearOp& op, const Context& context) {

@@ -22,8 +22,8 @@ constexpr int kTileOutputs = IntegerMatrix::kTileOutputs;
 constexpr int kBlockInputs = IntegerMatrix::kBlockInputs;
 constexpr int kPanelTokens = 32;  // The activations that stay in L2 while weights stream.
 constexpr int kTaskBlocks = 128;
-constexpr int kPrefetchBytes = 2048;
-constexpr int kPrefetchGroups = 6;
+constexpr int kPrefetchBytes = 4096;
+constexpr int kPrefetchGroups = 12;
 
 // 32 activations of one token, as scale * code.
 struct ActivationBlock {
@@ -143,9 +143,9 @@ void MultiplyTile(const LinearOp& op, const IntegerMatrix& matrix, int tile, con
   HWY_UNROLL(4)
   for (int i = 0; i < kTileOutputs; i += kLanes) {
     const int output = first_output + i;
-    const Floats bias = op.bias.data == nullptr || output >= op.out.cols
+    const Floats bias = op.bias.data == nullptr
                             ? hn::Zero(kF32)
-                            : hn::LoadN(kF32, op.bias.data + output, op.out.cols - output);
+                            : LoadUpTo(op.out.cols - output, op.bias.data + output);
     for (int token = 0; token < tokens; ++token) {
       hn::StoreU(hn::Add(hn::Load(kF32, sums + token * kTileOutputs + i), bias), kF32,
                  op.out.FloatRow(panel.first_row + token) + output);

@@ -23,8 +23,8 @@ void NormRow(const NormOp& op, int row) {
 
   Floats sum = hn::Zero(kF32);
   for (int i = 0; i < cols; i += kLanes) {
-    Floats value = hn::LoadN(kF32, residual + i, cols - i);
-    if (addend != nullptr) value = hn::Add(value, hn::LoadN(kF32, addend + i, cols - i));
+    Floats value = LoadUpTo(cols - i, residual + i);
+    if (addend != nullptr) value = hn::Add(value, LoadUpTo(cols - i, addend + i));
     hn::StoreU(value, kF32, residual + i);
     sum = hn::Add(sum, value);
   }
@@ -41,9 +41,8 @@ void NormRow(const NormOp& op, int row) {
 
   for (int i = 0; i < cols; i += kLanes) {
     Floats value = hn::Mul(hn::Sub(hn::LoadU(kF32, residual + i), mean), scale);
-    value = hn::Mul(value, hn::LoadN(kF32, op.weight.data + i, cols - i));
-    if (op.bias.data != nullptr)
-      value = hn::Add(value, hn::LoadN(kF32, op.bias.data + i, cols - i));
+    value = hn::Mul(value, LoadUpTo(cols - i, op.weight.data + i));
+    if (op.bias.data != nullptr) value = hn::Add(value, LoadUpTo(cols - i, op.bias.data + i));
     hn::StoreU(value, kF32, out + i);
   }
 }
@@ -73,7 +72,7 @@ void ActivateRow(const ActivateOp& op, int row) {
   float* out = op.out.FloatRow(row);
   for (int i = 0; i < cols; i += kLanes) {
     Floats value = Activated(hn::LoadU(kF32, in + i), activation);
-    if (gated) value = hn::Mul(value, hn::LoadN(kF32, in + cols + i, cols - i));
+    if (gated) value = hn::Mul(value, LoadUpTo(cols - i, in + cols + i));
     hn::StoreU(value, kF32, out + i);
   }
 }

@@ -8,6 +8,7 @@
 #define NYBBLE_KERNELS_CPU_SIMD_INL_H_
 #endif
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -28,6 +29,18 @@ inline constexpr FloatTag kF32;
 inline constexpr IntTag kI32;
 inline constexpr int kLanes = hn::MaxLanes(kF32);
 static_assert(16 % kLanes == 0, "layouts assume fixed vectors of at most 512 bits");
+
+// The first `count` lanes, and zeros after them. Masked accesses are slow on AMD, so only the last
+// vector of a row takes one.
+HWY_INLINE Floats LoadUpTo(int count, const float* values) {
+  if (HWY_LIKELY(count >= kLanes)) return hn::LoadU(kF32, values);
+  return hn::LoadN(kF32, values, std::max(count, 0));
+}
+
+HWY_INLINE void StoreUpTo(int count, Floats vector, float* values) {
+  if (HWY_LIKELY(count >= kLanes)) return hn::StoreU(vector, kF32, values);
+  hn::StoreN(vector, kF32, values, count);
+}
 
 template <FloatType kType = FloatType::kFp16>
 HWY_INLINE Floats LoadHalves(const Half* halves) {

@@ -19,19 +19,17 @@ HWY_BEFORE_NAMESPACE();
 namespace nybble::cpu::HWY_NAMESPACE {
 
 // A right-hand side of 16-bit floats, [depth][stride].
-template <FloatType kType, int kPrefetchBytes = 0>
+template <FloatType kType>
 struct HalfLines {
   static constexpr int kLinesPerStep = 1;
 
   HWY_INLINE Floats Load(int step, int /*line*/, int col) const {
     return LoadHalves<kType>(data + step * stride + col);
   }
-  HWY_INLINE void Prefetch(int step) const {
-    if (kPrefetchBytes > 0) hwy::Prefetch(data + step * stride + kPrefetchBytes / sizeof(Half));
-  }
 
   const Half* data;
   size_t stride;
+  const Half* upcoming;  // What will be read next. It is prefetched at the same offsets.
 };
 
 // A right-hand side of codes, with consecutive lines in the fields of one word.
@@ -55,10 +53,10 @@ struct CodeLines {
                            : hn::And(words, hn::Set(u32, ((1U << kBits) - 1) << (kBits * line)));
     return hn::ConvertTo(kF32, hn::BitCast(kI32, field));
   }
-  HWY_INLINE void Prefetch(int /*step*/) const {}
 
   const uint32_t* data;
   size_t stride;
+  const uint32_t* upcoming;
 };
 
 // out[row][col] += sum over k of left[row][k] * right[k][col], always in order of k.
@@ -88,7 +86,10 @@ HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines right, int f
   }
   const int steps = product.depth / Lines::kLinesPerStep;
   for (int step = 0; step < steps; ++step) {
-    right.Prefetch(step);
+    HWY_UNROLL(4)
+    for (int col = 0; col < kVectors * kLanes; col += 64 / sizeof(*right.data)) {
+      hwy::Prefetch(right.upcoming + step * right.stride + first_col + col);
+    }
     HWY_UNROLL(8)
     for (int line = 0; line < Lines::kLinesPerStep; ++line) {
       const float* left_column = left + step * Lines::kLinesPerStep + line;
@@ -114,7 +115,7 @@ HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines right, int f
 template <int kRows, typename Lines>
 HWY_INLINE void MultiplyRows(const Product& product, const Lines& right, int cols) {
   int col = 0;
-  if constexpr (kRows <= 2) {
+  if constexpr (kRows <= 3) {
     // Few rows need a wider strip to hide the latency of the multiply-add.
     for (; col + 4 * kLanes <= cols; col += 4 * kLanes) {
       MultiplyStrip<kRows, 4>(product, right, col);

@@ -16,20 +16,20 @@ namespace {
 
 HWY_INLINE void Rotate(const float* rotation, int pairs, float* head) {
   for (int i = 0; i < pairs; i += kLanes) {
-    const size_t count = pairs - i;
-    const Floats cosine = hn::LoadN(kF32, rotation + i, count);
-    const Floats sine = hn::LoadN(kF32, rotation + pairs + i, count);
-    const Floats x = hn::LoadN(kF32, head + i, count);
-    const Floats y = hn::LoadN(kF32, head + pairs + i, count);
-    hn::StoreN(hn::NegMulAdd(y, sine, hn::Mul(x, cosine)), kF32, head + i, count);
-    hn::StoreN(hn::MulAdd(x, sine, hn::Mul(y, cosine)), kF32, head + pairs + i, count);
+    const int count = pairs - i;
+    const Floats cosine = LoadUpTo(count, rotation + i);
+    const Floats sine = LoadUpTo(count, rotation + pairs + i);
+    const Floats x = LoadUpTo(count, head + i);
+    const Floats y = LoadUpTo(count, head + pairs + i);
+    StoreUpTo(count, hn::NegMulAdd(y, sine, hn::Mul(x, cosine)), head + i);
+    StoreUpTo(count, hn::MulAdd(x, sine, hn::Mul(y, cosine)), head + pairs + i);
   }
 }
 
 // Writes PaddedHeadSize(size) numbers.
 HWY_INLINE void RoundHead(const float* head, int size, Half* out) {
   for (int i = 0; i < PaddedHeadSize(size); i += kLanes) {
-    StoreFp16(i < size ? hn::LoadN(kF32, head + i, size - i) : hn::Zero(kF32), out + i);
+    StoreFp16(LoadUpTo(size - i, head + i), out + i);
   }
 }
 

@@ -24,8 +24,9 @@ constexpr timeval kConnectTimeout = {.tv_sec = 30};
 constexpr size_t kPathOffset = offsetof(sockaddr_un, sun_path);
 
 absl::Status Failure(std::string_view action) {
-  return absl::UnavailableError(absl::StrCat("cannot ", action, ": ", std::strerror(errno),
-                                             "; CPU shards must run on one host as one user"));
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot ", action, ": ", std::strerror(errno),
+                   "; CPU shards must run on one host as one user"));
 }
 
 Descriptor NewSocket() {

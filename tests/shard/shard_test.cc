@@ -97,7 +97,6 @@ TEST(ShardTest, EachShardHoldsOnlyItsSlice) {
 TEST(ShardTest, RefusesWhatCannotBeServed) {
   EXPECT_THAT(Load(kGpt2, {.num_shard = 7}).status().message(),
               HasSubstr("--num-shard 6 or fewer"));
-  EXPECT_THAT(Load(kGpt2, {.max_total_tokens = 201}).status().message(), HasSubstr("200 or fewer"));
   // The reference back end has 1 GiB, and holds weights in fp32.
   const char* large = R"({"model_type": "gpt2", "vocab_size": 1000, "n_embd": 2048, "n_layer": 8,
     "n_head": 16})";

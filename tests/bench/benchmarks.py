@@ -1,0 +1,138 @@
+"""Measures the figures of docs/performance.md, and prints them as Markdown tables."""
+
+import argparse
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from engines import LlamaCpp, Work, time_nybble
+from footprint import peak_memory, seconds_until_ready
+from harness import BUILD_DIR, SMOLLM2, Server, model_folder
+from shapes import SHAPE_NAMES, Shape
+
+INT4 = ("--quantize", "int4", "--quantize-head", "int4")
+WORKS: tuple[Work, ...] = ("prefill", "decode")
+SECTIONS = ("speed", "formats", "memory", "startup")
+
+type Table = Iterator[Sequence[str]]  # The first row is the header.
+
+
+def spread(values: Sequence[float], unit: str = "") -> str:
+    return f"{statistics.median(values):.2f}{unit} ({min(values):.2f}–{max(values):.2f})"
+
+
+def ratios(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    return spread([a / b for a, b in zip(ours, theirs, strict=True)], "×")
+
+
+class Benchmarks:
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self.rounds: int = options.rounds
+        self.peer_folder: Path | None = options.llama_cpp
+        self.shapes = [Shape(name) for name in options.shapes]
+        self.scratch = scratch
+        limits = subprocess.check_output([BUILD_DIR / "tests/bin/machine_limits"]).split()
+        self.cores, self.bandwidth = int(limits[0]), float(limits[1])
+
+    def machine(self) -> str:
+        name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        with self.serve(Shape("135m")) as server:
+            device = server.info().shards[0].device
+        return f"{name[1] if name else 'Unnamed CPU'}: {device}, reading {self.bandwidth} GB/s"
+
+    def serve(self, shape: Shape, *flags: object) -> Server:
+        folder = shape.write_config(self.scratch / shape.name)
+        return Server("--model-id", folder, "--load-format", "dummy", "--device", "cpu", *flags)
+
+    def speed(self) -> Table:
+        if self.peer_folder is None:
+            print("No comparison with llama.cpp: give its folder as --llama-cpp.", file=sys.stderr)
+            return
+        yield "shape", "work", "Nybble", "llama.cpp", "ratio", "of bandwidth", "llama.cpp settings"
+        for shape in self.shapes:
+            model = shape.write_q4_0(self.scratch / "model.gguf")
+            peer = LlamaCpp(self.peer_folder, model, self.cores)
+            with self.serve(shape, *INT4, "--kv-cache-dtype", "int4") as server:
+                gigabytes = server.info().shards[0].weight_bytes / 1e9
+                for work in WORKS:
+                    time_nybble(server, work)
+                    pairs = [
+                        (peer.time(work), time_nybble(server, work)) for _ in range(self.rounds)
+                    ]
+                    theirs, ours = zip(*pairs, strict=True)
+                    share = statistics.median(ours) * gigabytes / self.bandwidth
+                    yield (
+                        shape.name,
+                        work,
+                        f"{statistics.median(ours):.1f}",
+                        f"{statistics.median(theirs):.1f}",
+                        ratios(ours, theirs),
+                        f"{share:.0%}" if work == "decode" else "",
+                        f"`{peer.best[work]}`",
+                    )
+
+    def formats(self) -> Table:
+        yield "shape", "work", "16-bit", "int8 against it", "int4 against it"
+        for shape in self.shapes:
+            with (
+                self.serve(shape) as half,
+                self.serve(shape, "--quantize", "int8") as int8,
+                self.serve(shape, *INT4) as int4,
+            ):
+                for work in WORKS:
+                    rounds = [
+                        [time_nybble(server, work) for server in (half, int8, int4)]
+                        for _ in range(1 + self.rounds)
+                    ]
+                    base, *others = zip(*rounds[1:], strict=True)
+                    against = [ratios(speeds, base) for speeds in others]
+                    yield shape.name, work, f"{statistics.median(base):.1f}", *against
+
+    def memory(self) -> Table:
+        yield "shape", "shards", "weights", "peak above the weights"
+        shape = self.shapes[-1]
+        tokenizer = model_folder(SMOLLM2) / "tokenizer.json"
+        folder = shape.write_checkpoint(self.scratch / "checkpoint", tokenizer)
+        for shards in (1, 2):
+            weights, peak = peak_memory(
+                "--model-id", folder, *INT4, "--kv-cache-memory", "64MiB", "--num-shard", shards
+            )
+            yield (
+                shape.name,
+                str(shards),
+                f"{weights / 1e6:.0f} MB",
+                f"{(peak - weights) / 1e6:.0f} MB",
+            )
+
+    def startup(self) -> Table:
+        yield "flags", "seconds to the first token"
+        model_folder(SMOLLM2)
+        for flags in ("--device cpu", "--num-shard 2 --quantize int4 --kv-cache-dtype int4"):
+            seconds = [seconds_until_ready(*flags.split()) for _ in range(1 + self.rounds)]
+            yield f"`{flags}`", spread(seconds[1:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./run benchmarks", description=__doc__)
+    parser.add_argument("--llama-cpp", type=Path, metavar="DIR", help="holds llama-bench")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPE_NAMES, default=SHAPE_NAMES)
+    parser.add_argument("--rounds", type=int, choices=range(1, 101), metavar="N", default=5)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=BUILD_DIR) as scratch:
+        benchmarks = Benchmarks(options, Path(scratch))
+        print(benchmarks.machine())
+        for section in options.only:
+            print(f"\n## {section}\n", flush=True)
+            for index, row in enumerate(getattr(benchmarks, section)()):
+                print("|", " | ".join(row), "|", flush=True)
+                if index == 0:
+                    print("|---" * len(row) + "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""The benchmark shapes, and model files with random weights in them."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gguf
+import numpy
+import safetensors.numpy
+
+SHAPE_NAMES = ("135m", "1b")
+
+
+class Weight(NamedTuple):
+    transformers_name: str
+    gguf_name: str
+    size: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A Llama with tied embeddings."""
+
+    name: str
+
+    @property
+    def config(self) -> Any:
+        return json.loads((Path(__file__).parent / "shapes" / f"{self.name}.json").read_text())
+
+    def weights(self) -> Iterator[Weight]:
+        config = self.config
+        width, mlp = config["hidden_size"], config["intermediate_size"]
+        kv_width = width // config["num_attention_heads"] * config["num_key_value_heads"]
+        yield Weight("embed_tokens", "token_embd", (config["vocab_size"], width))
+        yield Weight("norm", "output_norm", (width,))
+        layer = [
+            Weight("input_layernorm", "attn_norm", (width,)),
+            Weight("self_attn.q_proj", "attn_q", (width, width)),
+            Weight("self_attn.k_proj", "attn_k", (kv_width, width)),
+            Weight("self_attn.v_proj", "attn_v", (kv_width, width)),
+            Weight("self_attn.o_proj", "attn_output", (width, width)),
+            Weight("post_attention_layernorm", "ffn_norm", (width,)),
+            Weight("mlp.gate_proj", "ffn_gate", (mlp, width)),
+            Weight("mlp.up_proj", "ffn_up", (mlp, width)),
+            Weight("mlp.down_proj", "ffn_down", (width, mlp)),
+        ]
+        for index in range(config["num_hidden_layers"]):
+            for ours, theirs, size in layer:
+                yield Weight(f"layers.{index}.{ours}", f"blk.{index}.{theirs}", size)
+
+    def write_config(self, folder: Path) -> Path:
+        folder.mkdir(exist_ok=True)
+        (folder / "config.json").write_text(json.dumps(self.config))
+        return folder
+
+    def write_checkpoint(self, folder: Path, tokenizer: Path) -> Path:
+        """Writes fp16 safetensors, one file a tensor so that few are in memory at once."""
+        shutil.copy(tokenizer, self.write_config(folder))
+        pool = numpy.random.default_rng(0).normal(0, 0.02, 1_000_003).astype(numpy.float16)
+        files = {}
+        for weight in self.weights():
+            name = f"model.{weight.transformers_name}.weight"
+            values = numpy.resize(pool + (len(weight.size) == 1), weight.size)
+            files[name] = f"{len(files)}.safetensors"
+            safetensors.numpy.save_file({name: values}, folder / files[name])
+        (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+        return folder
+
+    def write_q4_0(self, path: Path) -> Path:
+        """Writes a GGUF file in which every matrix is Q4_0, as `llama-quantize --pure` gives."""
+        config = self.config
+        writer = gguf.GGUFWriter(path, "llama")
+        writer.add_tokenizer_model("none")
+        for key, value in {
+            "vocab_size": config["vocab_size"],
+            "context_length": config["max_position_embeddings"],
+            "block_count": config["num_hidden_layers"],
+            "embedding_length": config["hidden_size"],
+            "feed_forward_length": config["intermediate_size"],
+            "attention.head_count": config["num_attention_heads"],
+            "attention.head_count_kv": config["num_key_value_heads"],
+        }.items():
+            writer.add_uint32(f"llama.{key}", value)
+        writer.add_float32("llama.attention.layer_norm_rms_epsilon", config["rms_norm_eps"])
+
+        random = numpy.random.default_rng(0)
+        for _, name, size in self.weights():
+            if len(size) == 1:
+                writer.add_tensor(f"{name}.weight", numpy.ones(size, numpy.float32))
+                continue
+            # A block is an fp16 scale and 32 codes.
+            blocks = random.integers(256, size=(size[0], size[1] // 32, 18), dtype=numpy.uint8)
+            scales = random.choice(numpy.array([-0.005, 0.005], numpy.float16), blocks.shape[:2])
+            blocks[..., :2] = scales[..., None].view(numpy.uint8)
+            writer.add_tensor(
+                f"{name}.weight",
+                blocks.reshape(size[0], -1),
+                raw_dtype=gguf.GGMLQuantizationType.Q4_0,
+            )
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return path

@@ -1,0 +1,90 @@
+"""Expected values, from transformers computing in fp32."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.pytorch_utils import Conv1D
+
+from harness.models import SMOLLM2, model_folder
+
+GROUP_SIZES = {4: 64, 8: 128}
+
+
+def load(folder: Path, **config_changes: object) -> Any:
+    """The model with its weights as a 16-bit server holds them: fp32 matrices become fp16."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype="auto", **config_changes
+    ).requires_grad_(False)
+    for weight in model.parameters():
+        if weight.dim() == 2 and weight.dtype == torch.float32:
+            weight.copy_(weight.half())
+    return model.float()
+
+
+def dequantized(weight: Any, bits: int) -> Any:
+    """[outputs][inputs] after the rounding that docs/quantization.md defines."""
+    top = 2**bits - 1
+    groups = []
+    for group in weight.split(GROUP_SIZES[bits], dim=1):
+        low = group.amin(1, keepdim=True).clamp(max=0)
+        high = group.amax(1, keepdim=True).clamp(min=0)
+        scale = ((high - low) / top).clamp(min=2**-24).half().float()
+        zero = (-low / scale).round().clamp(max=top)
+        groups.append((((group / scale).round() + zero).clamp(0, top) - zero) * scale)
+    return torch.cat(groups, dim=1)
+
+
+def load_quantized(folder: Path, bits: int, head_bits: int) -> Any:
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model.requires_grad_(False)
+    for module in model.base_model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.weight.copy_(dequantized(module.weight, bits))
+        elif isinstance(module, Conv1D):
+            module.weight.copy_(dequantized(module.weight.T, bits).T)
+    for table in {model.get_input_embeddings().weight, model.get_output_embeddings().weight}:
+        table.copy_(dequantized(table, head_bits))
+    return model
+
+
+def logprobs(model: Any, ids: list[int]) -> Any:
+    """[position][vocabulary], for the token after each of `ids`, from one uncached pass."""
+    return model(torch.tensor([ids]), use_cache=False).logits[0].log_softmax(-1)
+
+
+def mean_kl(expected: Any, actual: Any) -> float:
+    return float((expected.exp() * (expected - actual)).sum(-1).mean())
+
+
+def save_random_llama(folder: Path, dtype: Any, max_shard_size: str = "1GB") -> Path:
+    """A Llama with what SmolLM2 lacks: biases, its own head, RoPE scaling and odd sizes."""
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=49152 + 11,
+        hidden_size=104,
+        intermediate_size=200,
+        num_hidden_layers=3,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        head_dim=48,
+        attention_bias=True,
+        mlp_bias=True,
+        rope_parameters={
+            "rope_type": "llama3",
+            "rope_theta": 5000.0,
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 256,
+        },
+    )
+    model = transformers.LlamaForCausalLM(config).requires_grad_(False)
+    # At the default scale attention is nearly uniform, and a model passes even without RoPE.
+    for name, weight in model.named_parameters():
+        weight.normal_(mean=1.0 if "norm" in name else 0.0, std=0.12)
+    model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
+    shutil.copy(model_folder(SMOLLM2) / "tokenizer.json", folder)
+    return folder

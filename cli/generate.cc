@@ -83,7 +83,7 @@ class Client {
   }
 
   absl::Status PrintJson() {
-    auto request = MakeRequest<v1::GenerateRequest>();
+    auto request = MakeRequest();
     request.mutable_parameters()->set_include_stop_sequence(true);  // As TGI does.
     grpc::ClientContext context;
     v1::GenerateResponse response;
@@ -94,7 +94,7 @@ class Client {
   absl::Status PrintStream() {
     const bool terminal = isatty(STDOUT_FILENO) == 1;
     grpc::ClientContext context;
-    const auto reader = stub_->GenerateStream(&context, MakeRequest<v1::GenerateStreamRequest>());
+    const auto reader = stub_->GenerateStream(&context, MakeRequest());
     bool started = false;
     for (v1::GenerateStreamResponse response; reader->Read(&response); started = true) {
       ABSL_RETURN_IF_ERROR(Print(terminal ? Printable(response.text(), "\n\t") : response.text()));
@@ -104,9 +104,8 @@ class Client {
   }
 
  private:
-  template <typename Request>
-  Request MakeRequest() const {
-    Request request;
+  v1::GenerateRequest MakeRequest() const {
+    v1::GenerateRequest request;
     request.set_inputs(options_.prompt);
     *request.mutable_parameters() = options_.parameters;
     return request;

@@ -34,18 +34,6 @@ RawParameters ReadParameters(const v1::Parameters& message) {
   return raw;
 }
 
-template <typename Message>
-RawRequest ReadEitherRequest(const Message& message) {
-  RawRequest request{.parameters = ReadParameters(message.parameters())};
-  if (message.has_input_ids()) {
-    const auto& ids = message.input_ids().ids();
-    request.prompt = std::vector<TokenId>(ids.begin(), ids.end());
-  } else {
-    request.prompt = message.inputs();
-  }
-  return request;
-}
-
 void WriteToken(TextToken token, v1::Token& message) {
   message.set_id(token.id);
   message.set_text(std::move(token.text));
@@ -101,10 +89,15 @@ void WriteLoad(const SchedulerLoad& load, v1::Load& message) {
 
 }  // namespace
 
-RawRequest ReadRequest(const v1::GenerateRequest& message) { return ReadEitherRequest(message); }
-
-RawRequest ReadRequest(const v1::GenerateStreamRequest& message) {
-  return ReadEitherRequest(message);
+RawRequest ReadRequest(const v1::GenerateRequest& message) {
+  RawRequest request{.parameters = ReadParameters(message.parameters())};
+  if (message.has_input_ids()) {
+    const auto& ids = message.input_ids().ids();
+    request.prompt = std::vector<TokenId>(ids.begin(), ids.end());
+  } else {
+    request.prompt = message.inputs();
+  }
+  return request;
 }
 
 void AppendEvent(TokenEvent event, const Tokenizer& tokenizer, v1::GenerateResponse& message) {

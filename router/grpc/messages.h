@@ -14,7 +14,6 @@
 namespace nybble {
 
 RawRequest ReadRequest(const v1::GenerateRequest& message);
-RawRequest ReadRequest(const v1::GenerateStreamRequest& message);
 
 // Adds one token to a unary response. The last event completes it.
 void AppendEvent(TokenEvent event, const Tokenizer& tokenizer, v1::GenerateResponse& message);

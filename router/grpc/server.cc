@@ -144,7 +144,7 @@ class GenerationService final : public v1::Generation::CallbackService {
   }
 
   grpc::ServerWriteReactor<v1::GenerateStreamResponse>* GenerateStream(
-      grpc::CallbackServerContext* context, const v1::GenerateStreamRequest* request) override {
+      grpc::CallbackServerContext* context, const v1::GenerateRequest* request) override {
     return StreamCall::Start(std::make_shared<StreamCall>(*context, engine_), ReadRequest(*request),
                              Delivery::kEachToken);
   }

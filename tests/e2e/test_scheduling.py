@@ -89,7 +89,7 @@ def test_a_disconnect_frees_the_pages(server):
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
     with abandoned_work(server), grpc.insecure_channel(server.address, options) as channel:
         stub = pb_grpc.GenerationStub(channel)
-        stream = stub.GenerateStream(pb.GenerateStreamRequest(inputs="a"))
+        stream = stub.GenerateStream(pb.GenerateRequest(inputs="a"))
         next(stream)
 
 
@@ -141,7 +141,7 @@ def test_a_client_that_does_not_read_delays_nobody(server):
     options = [("grpc.http2.bdp_probe", 0), ("grpc.enable_http_proxy", 0)]
     parameters = pb.Parameters(max_new_tokens=1500, top_n_tokens=20)
     with grpc.insecure_channel(server.address, options) as channel:
-        request = pb.GenerateStreamRequest(inputs="a", parameters=parameters)
+        request = pb.GenerateRequest(inputs="a", parameters=parameters)
         unread = pb_grpc.GenerationStub(channel).GenerateStream(request, timeout=300)
         first = next(unread)
         other = server.generate("a", max_new_tokens=1500)

@@ -28,10 +28,11 @@ def wait_until(condition: Callable[[], object], what: str, timeout: float = 60) 
         time.sleep(0.01)
 
 
-def _request_fields(prompt: Prompt, parameters: Mapping[str, object]) -> dict[str, object]:
+def _request(prompt: Prompt, fields: Mapping[str, object]) -> Any:
+    parameters = pb.Parameters(**fields)
     if isinstance(prompt, str):
-        return {"inputs": prompt, "parameters": pb.Parameters(**parameters)}
-    return {"input_ids": pb.TokenIds(ids=prompt), "parameters": pb.Parameters(**parameters)}
+        return pb.GenerateRequest(inputs=prompt, parameters=parameters)
+    return pb.GenerateRequest(input_ids=pb.TokenIds(ids=prompt), parameters=parameters)
 
 
 class Server:
@@ -151,13 +152,11 @@ class Server:
 
     def generate(self, prompt: Prompt, *, timeout: float = TIMEOUT_SECONDS, **fields: Any) -> Any:
         """Takes text or token ids, and the fields of Parameters. Returns a GenerateResponse."""
-        request = pb.GenerateRequest(**_request_fields(prompt, fields))
-        return self.stub.Generate(request, timeout=timeout)
+        return self.stub.Generate(_request(prompt, fields), timeout=timeout)
 
     def stream(self, prompt: Prompt, *, timeout: float = TIMEOUT_SECONDS, **fields: Any) -> Any:
         """Returns the call: an iterator of GenerateStreamResponse that has `cancel()`."""
-        request = pb.GenerateStreamRequest(**_request_fields(prompt, fields))
-        return self.stub.GenerateStream(request, timeout=timeout)
+        return self.stub.GenerateStream(_request(prompt, fields), timeout=timeout)
 
     def tokenize(self, text: str, **fields: Any) -> list[int]:
         request = pb.TokenizeRequest(inputs=text, **fields)

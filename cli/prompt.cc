@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "router/api/validation.h"
 
 namespace nybble {
 
@@ -13,9 +14,9 @@ absl::StatusOr<std::string> ReadPrompt(std::istream& input) {
   std::array<char, 1 << 16> buffer{};
   while (input.read(buffer.data(), buffer.size()).gcount() > 0) {
     text.append(buffer.data(), input.gcount());
-    if (text.size() > kMaxPromptBytes) {
+    if (text.size() > kMaxInputBytes) {
       return absl::InvalidArgumentError(
-          absl::StrCat("the prompt is larger than the limit of ", kMaxPromptBytes >> 20, " MiB"));
+          absl::StrCat("the prompt is larger than the limit of ", kMaxInputBytes >> 20, " MiB"));
     }
   }
   text = absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}});

@@ -2,15 +2,12 @@
 #ifndef NYBBLE_CLI_PROMPT_H_
 #define NYBBLE_CLI_PROMPT_H_
 
-#include <cstddef>
 #include <istream>
 #include <string>
 
 #include "absl/status/statusor.h"
 
 namespace nybble {
-
-inline constexpr size_t kMaxPromptBytes = size_t{64} << 20;
 
 // Leaves out what editors and `echo` add: a byte-order mark, the CR of each CRLF, and one final
 // line end.

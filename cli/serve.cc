@@ -34,7 +34,7 @@ absl::StatusOr<fs::path> MakeSocketFolder(ServeOptions& options) {
   for (const std::string_view parent : {preferred == nullptr ? "" : preferred, "/tmp"}) {
     std::string folder = absl::StrCat(parent, "/nybble-XXXXXX");
     options.shard_uds_path = folder + "/shard";
-    if (parent.starts_with('/') && SocketPathsFit(options) && mkdtemp(folder.data()) != nullptr) {
+    if (parent.starts_with('/') && SocketPathsWork(options) && mkdtemp(folder.data()) != nullptr) {
       options.shard_uds_path = folder + "/shard";
       return folder;
     }

@@ -1,7 +1,7 @@
 nybble_library(nybble_common
   SOURCES byte_size.cc json_file.cc model_config.cc
   DEPS absl::status absl::statusor absl::status_macros absl::strings absl::str_format absl::log
-    absl::check nlohmann_json::nlohmann_json Threads::Threads)
+    absl::check absl::crc32c nlohmann_json::nlohmann_json Threads::Threads)
 
 nybble_library(nybble_host
   SOURCES host_resources.cc thread_pool.cc wait_word.cc

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -25,6 +26,10 @@ constexpr int kMaxVocabulary = 1 << 22;
 constexpr int kMaxContext = 1 << 24;
 constexpr size_t kMaxEosTokens = kMaxStopTokenIds / 2;
 
+bool IsWhole(const Json& value) {
+  return value.is_number() && value.get<double>() == std::floor(value.get<double>());
+}
+
 // Typed access to one JSON object, in which null means unset. A bad value records the first error
 // and yields a harmless one, so that a parser reads straight through and is checked once.
 class Fields {
@@ -39,9 +44,8 @@ class Fields {
   int Count(const char* key, int limit, std::optional<int> fallback = std::nullopt) const {
     const Json* value = Find(key);
     if (value == nullptr && fallback) return *fallback;
-    const double number = value != nullptr && value->is_number() ? value->get<double>() : 0;
-    if (number >= 1 && number <= limit && number == std::floor(number)) {
-      return static_cast<int>(number);
+    if (value != nullptr && IsWhole(*value) && *value >= 1 && *value <= limit) {
+      return value->get<int>();
     }
     Reject(key, absl::StrCat("a whole number from 1 to ", limit));
     return 1;
@@ -207,6 +211,7 @@ ModelConfig ParseArchitecture(const Fields& fields) {
     fields.Fail(absl::StrCat("the head size is ", config.head_size,
                              "; it must be an even number from 2 to ", kMaxHeadSize));
   }
+  if (config.context_length < 2) fields.Fail("a context of 1 token leaves no room for output");
   return config;
 }
 
@@ -215,7 +220,7 @@ void AddEosTokens(const Fields& fields, ModelConfig& config) {
   if (value == nullptr) return;
   std::vector<TokenId>& ids = config.eos_token_ids;
   for (const Json& id : *value) {  // A lone number iterates as itself.
-    if (!id.is_number_integer() || ids.size() == kMaxEosTokens) {
+    if (!IsWhole(id) || ids.size() == kMaxEosTokens) {
       fields.Reject("eos_token_id", absl::StrCat("a token id, or a list of under ", kMaxEosTokens));
       return;
     }
@@ -236,6 +241,7 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder)
   const std::filesystem::path config_path = folder / "config.json";
   ABSL_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(config_path));
   ModelConfig config = ParseArchitecture(Fields(json, status));
+  config.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(json.dump()));
   AddEosTokens(Fields(json, status), config);
   if (!status.ok()) return InFile(config_path, status);
 

@@ -2,6 +2,7 @@
 #ifndef NYBBLE_COMMON_MODEL_CONFIG_H_
 #define NYBBLE_COMMON_MODEL_CONFIG_H_
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -21,6 +22,7 @@ enum class Activation { kSilu, kGeluTanh };
 struct ModelConfig {
   Architecture architecture = Architecture::kLlama;
   std::string model_type;  // As config.json spells it.
+  uint32_t checksum = 0;   // Of config.json's contents, however they are laid out.
 
   int vocab_size = 0;
   int hidden_size = 0;

@@ -1,17 +1,29 @@
 #include "common/thread_pool.h"
 
+#include <stdexcept>
+#include <system_error>
+
 #include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
 
 namespace nybble {
 
 ThreadPool::ThreadPool(int thread_count) : shares_(thread_count) {
   CHECK_GE(thread_count, 1);
-  for (int thread = 1; thread < thread_count; ++thread) {
-    workers_.emplace_back([this, thread] { Work(thread); });
+  try {
+    for (int thread = 1; thread < thread_count; ++thread) {
+      workers_.emplace_back([this, thread] { Work(thread); });
+    }
+  } catch (const std::system_error& error) {
+    Stop();  // Those that did start are joined as the exception leaves.
+    throw std::runtime_error(absl::StrCat("cannot start ", thread_count, " threads: ", error.what(),
+                                          "; lower --threads"));
   }
 }
 
-ThreadPool::~ThreadPool() {
+ThreadPool::~ThreadPool() { Stop(); }
+
+void ThreadPool::Stop() {
   stopping_ = true;
   started_.Advance();
 }

@@ -19,7 +19,7 @@ class ThreadPool {
  public:
   using Body = absl::FunctionRef<void(int task, int thread)>;
 
-  // The caller of ParallelFor counts as thread 0.
+  // The caller of ParallelFor counts as thread 0. Throws if the system refuses a thread.
   explicit ThreadPool(int thread_count);
   ~ThreadPool();
 
@@ -38,6 +38,7 @@ class ThreadPool {
     std::atomic<Range> unclaimed;
   };
 
+  void Stop();
   void Work(int thread);
   void RunTasks(int thread);
 

@@ -88,7 +88,8 @@ absl::Status RunRouter(const ServerContext& context) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, LoadTokenizer(context));
 
   const auto stopped = [] { return AwaitStopSignal(absl::ZeroDuration()); };
-  const auto shards = ShardClient::Connect(context.options, stopped);
+  const auto shards =
+      ShardClient::Connect(context.options, ModelIdentity(context, config), stopped);
   if (stopped()) return absl::OkStatus();
   ABSL_RETURN_IF_ERROR(shards.status());
 

@@ -14,7 +14,8 @@ absl::Status Serve(const ServerContext& context) {
   ABSL_ASSIGN_OR_RETURN(auto backend, OpenDevice(context.options, context.rank));
   ABSL_ASSIGN_OR_RETURN(const auto shard, Shard::Load(context.options, context.model_folder,
                                                       context.rank, std::move(backend)));
-  return ServeShard(*shard, ShardSocketPath(context.options, context.rank));
+  return ServeShard(*shard, ModelIdentity(context, shard->config()),
+                    ShardSocketPath(context.options, context.rank));
 }
 
 }  // namespace

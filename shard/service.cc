@@ -91,7 +91,8 @@ Step FromWire(const wire::Step& message) {
 // workers starve gRPC's own threads.
 class ShardService final : public wire::Shard::Service {
  public:
-  explicit ShardService(Shard& shard) : shard_(shard) {}
+  ShardService(Shard& shard, std::string model_identity)
+      : shard_(shard), model_identity_(std::move(model_identity)) {}
 
   grpc::Status Run(grpc::ServerContext* /*context*/, Stream* stream) override {
     const std::unique_lock lock(in_use_, std::try_to_lock);
@@ -105,6 +106,7 @@ class ShardService final : public wire::Shard::Service {
     const ShardReport& report = shard_.report();
     wire::RunResponse response;
     ToWire(report, *response.mutable_hello());
+    response.mutable_hello()->set_model_identity(model_identity_);
     std::optional<LocalGroup> group;
     if (report.rank == 0 && report.shard_count > 1) {
       ABSL_ASSIGN_OR_RETURN(group, LocalGroup::Listen());
@@ -145,13 +147,15 @@ class ShardService final : public wire::Shard::Service {
   }
 
   Shard& shard_;
+  std::string model_identity_;
   std::mutex in_use_;
 };
 
 }  // namespace
 
-absl::Status ServeShard(Shard& shard, const std::string& socket_path) {
-  ShardService service(shard);
+absl::Status ServeShard(Shard& shard, const std::string& model_identity,
+                        const std::string& socket_path) {
+  ShardService service(shard, model_identity);
   grpc::ServerBuilder builder;
   builder.AddListeningPort("unix:" + socket_path, grpc::InsecureServerCredentials());
   builder.RegisterService(&service);

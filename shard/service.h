@@ -10,7 +10,8 @@
 namespace nybble {
 
 // Listens on a Unix socket until the process ends. Returns only if it cannot listen.
-absl::Status ServeShard(Shard& shard, const std::string& socket_path);
+absl::Status ServeShard(Shard& shard, const std::string& model_identity,
+                        const std::string& socket_path);
 
 }  // namespace nybble
 

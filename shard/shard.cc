@@ -88,6 +88,10 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
   return shard;
 }
 
+CacheShape Shard::CacheShapeOf(const ServeOptions& options) const {
+  return {options.kv_cache_dtype, config_.layer_count, slice_.kv_heads.size(), config_.head_size};
+}
+
 absl::Status Shard::ReserveWorkspace(const ServeOptions& options) {
   const int rows = options.max_batch_prefill_tokens + SlotCount(options);
   const int max_tokens = options.max_total_tokens.value_or(config_.context_length);
@@ -106,12 +110,14 @@ absl::Status Shard::ReserveWorkspace(const ServeOptions& options) {
                  memory_);
   const bool gathers = slice_.rank == 0 && options.num_shard > 1;
   buffers_.emplace(rows, gathers ? config_.vocab_size : 0, memory_);
-  report_.workspace_bytes = scratch_bytes + memory_.bytes();
+  report_.workspace_bytes =
+      scratch_bytes + memory_.bytes() +
+      KvCache::OverheadBytes(CacheShapeOf(options), SlotCount(options), max_tokens);
   return memory_.status();
 }
 
 absl::Status Shard::ReserveCache(const ServeOptions& options, int64_t free_bytes) {
-  CacheShape shape{options.kv_cache_dtype, config_.layer_count, 0, config_.head_size};
+  CacheShape shape = CacheShapeOf(options);
   // Every shard holds the same number of pages, so the one with the largest pages sets it.
   for (int rank = 0; rank < options.num_shard; ++rank) {
     shape.kv_heads =
@@ -127,8 +133,8 @@ absl::Status Shard::ReserveCache(const ServeOptions& options, int64_t free_bytes
                                    .max_total_tokens = options.max_total_tokens,
                                    .slots = SlotCount(options),
                                    .max_prefill_tokens = options.max_batch_prefill_tokens}));
-  shape.kv_heads = slice_.kv_heads.size();
-  report_.cache_bytes = cache_.emplace(shape, report_.capacity, *backend_, memory_).bytes();
+  report_.cache_bytes =
+      cache_.emplace(CacheShapeOf(options), report_.capacity, *backend_, memory_).bytes();
   return memory_.status();
 }
 

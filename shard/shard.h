@@ -44,6 +44,7 @@ class Shard {
                                                      const std::filesystem::path& model_folder,
                                                      int rank, std::unique_ptr<Backend> backend);
 
+  const ModelConfig& config() const { return config_; }
   const ShardReport& report() const { return report_; }
 
   // An executor that runs steps together with the other ranks of `shards`. One may exist at a time.
@@ -52,6 +53,7 @@ class Shard {
  private:
   explicit Shard(std::unique_ptr<Backend> backend);
 
+  CacheShape CacheShapeOf(const ServeOptions& options) const;
   absl::Status ReserveWorkspace(const ServeOptions& options);
   absl::Status ReserveCache(const ServeOptions& options, int64_t free_bytes);
 

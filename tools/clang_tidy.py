@@ -58,17 +58,15 @@ def pass_key(source: Path, commands: list[str], build_dir: Path) -> str:
 
 
 @functools.cache
-def sysroot(compiler: str) -> str:
-    """GCC knows where its C library's headers are, but Clang must be told."""
-    return subprocess.check_output([compiler, "-print-sysroot"], text=True).strip()
+def implicit_flags(compiler: str) -> list[str]:
+    """Conda's GCC knows where its C library's headers and its environment's are. Clang does not."""
+    sysroot = subprocess.check_output([compiler, "-print-sysroot"], text=True).strip()
+    return [f"--sysroot={sysroot}", f"-isystem{Path(compiler).parent.parent / 'include'}"]
 
 
 def passes(source: Path, command: str, build_dir: Path) -> bool:
-    flags = [
-        "--quiet",
-        f"-p={build_dir}",
-        f"--extra-arg=--sysroot={sysroot(shlex.split(command)[0])}",
-    ]
+    flags = ["--quiet", f"-p={build_dir}"]
+    flags += [f"--extra-arg={flag}" for flag in implicit_flags(shlex.split(command)[0])]
     result = subprocess.run(["clang-tidy", *flags, source], capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, end="", flush=True)

@@ -64,7 +64,9 @@ std::string HubClient::Url(const std::string& revision, const std::string& name)
 absl::StatusOr<HttpResponse> HubClient::Follow(
     HttpRequest request, absl::FunctionRef<bool(const HttpResponse&)> enough) {
   if (!std::ranges::all_of(settings_.token, absl::ascii_isgraph)) {
-    return absl::InvalidArgumentError("HF_TOKEN holds characters that no token has; set it again");
+    return absl::InvalidArgumentError(
+        "HF_TOKEN, or the token file, holds characters that no token has; set it again as plain "
+        "ASCII");
   }
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
     ABSL_ASSIGN_OR_RETURN(HttpResponse response, http_.Send(request));

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <initializer_list>
+#include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -31,9 +32,9 @@ bool IsOn(std::initializer_list<const char*> names) {
 }
 
 std::string ReadToken(const std::filesystem::path& path) {
-  std::string token;
-  std::ifstream(path) >> token;
-  return std::string(absl::StripPrefix(token, "\xEF\xBB\xBF"));
+  std::stringstream text;
+  text << std::ifstream(path).rdbuf();
+  return std::string(absl::StripAsciiWhitespace(absl::StripPrefix(text.view(), "\xEF\xBB\xBF")));
 }
 
 }  // namespace

@@ -156,8 +156,11 @@ Command ServeCommand(std::string name, std::string summary, ServeOptions& option
   return command;
 }
 
-bool SocketPathsFit(const ServeOptions& options) {
-  return ShardSocketPath(options, options.num_shard - 1).size() <= kMaxSocketPathBytes;
+bool SocketPathsWork(const ServeOptions& options) {
+  const std::string path = ShardSocketPath(options, options.num_shard - 1);
+  // gRPC reads the path as part of a list of URIs.
+  return path.size() <= kMaxSocketPathBytes && path.find_first_of(",#?%") == std::string::npos &&
+         !path.starts_with("//");
 }
 
 absl::Status CheckServeOptions(const ServeOptions& options) {
@@ -166,10 +169,11 @@ absl::Status CheckServeOptions(const ServeOptions& options) {
         "--max-input-tokens is %d; it must be below --max-total-tokens, which is %d",
         *options.max_input_tokens, *options.max_total_tokens));
   }
-  if (!SocketPathsFit(options)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--shard-uds-path is too long; with the rank, a socket's path can have %d bytes",
-        kMaxSocketPathBytes));
+  if (!SocketPathsWork(options)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--shard-uds-path is too long or has one of , # ? %% or a leading //; with "
+                        "the rank, a socket's path can have %d bytes",
+                        kMaxSocketPathBytes));
   }
   return absl::OkStatus();
 }

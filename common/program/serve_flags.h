@@ -22,8 +22,8 @@ Command ServeCommand(std::string name, std::string summary, ServeOptions& option
 
 absl::Status CheckServeOptions(const ServeOptions& options);
 
-// Whether the sockets of all shards fit the kernel's limit on the length of their paths.
-bool SocketPathsFit(const ServeOptions& options);
+// Whether the sockets of all shards have paths that the kernel and gRPC accept.
+bool SocketPathsWork(const ServeOptions& options);
 
 // The files that a whole server needs. Its check refuses a model that the options do not suit.
 ModelRequest ModelRequestFor(const ServeOptions& options);

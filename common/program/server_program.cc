@@ -76,6 +76,13 @@ absl::Status Prepare(ServerRole role, Invocation& invocation) {
 
 }  // namespace
 
+std::string ModelIdentity(const ServerContext& context, const ModelConfig& config) {
+  const bool random = context.options.model.load_format == LoadFormat::kDummy;
+  return absl::StrCat(config.model_type, " with config checksum ", absl::Hex(config.checksum),
+                      context.model_commit.empty() ? "" : " at commit ", context.model_commit,
+                      random ? " and random weights" : "");
+}
+
 int RunServerProgram(ServerRole role, int argc, char** argv,
                      absl::FunctionRef<absl::Status(const ServerContext&)> serve) {
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.

@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "common/model_config.h"
 #include "common/options.h"
 
 namespace nybble {
@@ -19,6 +20,9 @@ struct ServerContext {
   std::filesystem::path model_folder;  // Holds every file that this role reads.
   std::string model_commit;            // Empty unless the model came from the Hub.
 };
+
+// Describes the model so that the processes of a group can check that they have the same one.
+std::string ModelIdentity(const ServerContext& context, const ModelConfig& config);
 
 // Parses and checks the flags, sets up logging, finds or fetches the model, and calls `serve`.
 // Returns the exit code. An error becomes one line: on standard error or, under `nybble serve`,

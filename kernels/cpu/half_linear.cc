@@ -16,7 +16,7 @@ namespace {
 constexpr int kTileOutputs = 2 * kLanes;
 constexpr int kPanelRows = 8 * kStripRows;  // The activations that stay in L2 while weights stream.
 constexpr int kTaskBytes = 64 << 10;
-constexpr int kPrefetchBytes = 2048;
+constexpr int kPrefetchWeights = 1024;
 
 template <FloatType kType>
 void MultiplyTile(const LinearOp& op, const HalfMatrix& matrix, int tile, int first_row, int rows) {
@@ -33,8 +33,7 @@ void MultiplyTile(const LinearOp& op, const HalfMatrix& matrix, int tile, int fi
             .depth = op.in.cols,
             .out = op.out.FloatRow(first_row) + first_output,
             .out_stride = op.out.stride},
-           rows, HalfLines<kType>{weights, kTileOutputs, weights + kPrefetchBytes / sizeof(Half)},
-           kTileOutputs);
+           rows, HalfLines<kType>{weights, kTileOutputs, weights + kPrefetchWeights}, kTileOutputs);
 }
 
 void HalfLinearSimd(const LinearOp& op, const Context& context) {

@@ -34,7 +34,6 @@ class HalfMatrix final : public PackedMatrix {
   void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
   void ReadRow(int output, float* weights) const override;
 
-  int tile_outputs() const { return tile_outputs_; }
   Half* Tile(int tile) const {
     return static_cast<Half*>(storage_.get()) + size_t{1} * tile * spec().inputs * tile_outputs_;
   }

@@ -110,7 +110,7 @@ void WriteKvSimd(const WriteKvOp& op, const Context& context) {
   const std::span<const PageRun> runs = FindPageRuns(op.rows, context.scratch);
   const int run_count = static_cast<int>(runs.size());
   const int kv_heads = op.heads.kv_heads;
-  const int values_per_task = op.qkv.cols / kv_heads * op.qkv.rows / run_count;
+  const int values_per_task = op.qkv.cols / kv_heads * (op.qkv.rows / run_count);
   context.ForEachRow(run_count * kv_heads, values_per_task, [&](int task) {
     const PageRun run = runs[task / kv_heads];
     for (int row = run.first_row; row < run.first_row + run.rows; ++row) {

@@ -83,7 +83,8 @@ void PageAllocator::Release(PageTable& table) {
 }
 
 int MaxRunningSequences(const Capacity& capacity) {
-  return std::clamp(capacity.open_pages / 2, 1, capacity.slots);
+  const int pages_each = capacity.max_total_tokens > kPageTokens ? 2 : 1;
+  return std::clamp(capacity.open_pages / pages_each, 1, capacity.slots);
 }
 
 }  // namespace nybble

@@ -53,7 +53,8 @@ void WriteSequence(const SequenceStep& sequence, wire::SequenceStep& message) {
 
 }  // namespace
 
-absl::Status CheckHello(const wire::Hello& hello, int rank, int shard_count) {
+absl::Status CheckHello(const wire::Hello& hello, int rank, int shard_count,
+                        std::string_view model_identity) {
   if (hello.protocol_version() != kShardProtocolVersion) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "speaks protocol version %d, and the router %d; run the same release of both",
@@ -63,6 +64,11 @@ absl::Status CheckHello(const wire::Hello& hello, int rank, int shard_count) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "has a shard count of %d, and the router %d; give both the same --num-shard",
         hello.shard_count(), shard_count));
+  }
+  if (hello.model_identity() != model_identity) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "has %s, and the router %s; give both the same --model-id, --revision and --load-format",
+        hello.model_identity(), model_identity));
   }
   if (hello.rank() != rank) {
     return absl::FailedPreconditionError(absl::StrFormat(

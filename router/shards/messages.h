@@ -3,6 +3,7 @@
 #define NYBBLE_ROUTER_SHARDS_MESSAGES_H_
 
 #include <span>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "common/executor.h"
@@ -14,7 +15,8 @@ namespace nybble {
 
 // Whether `hello` comes from the shard that the router expects at `rank`. The message of an error
 // continues "Shard N ".
-absl::Status CheckHello(const shard::v1::Hello& hello, int rank, int shard_count);
+absl::Status CheckHello(const shard::v1::Hello& hello, int rank, int shard_count,
+                        std::string_view model_identity);
 
 // What every shard of the group can do. Fails if they differ in their formats.
 absl::StatusOr<Capacity> CommonCapacity(std::span<const shard::v1::Hello> hellos);

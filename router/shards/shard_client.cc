@@ -139,7 +139,8 @@ class Stream {
 
 class GrpcShardClient final : public ShardClient {
  public:
-  explicit GrpcShardClient(const ServeOptions& options) {
+  GrpcShardClient(const ServeOptions& options, std::string model_identity)
+      : model_identity_(std::move(model_identity)) {
     for (int rank = 0; rank < options.num_shard; ++rank) {
       streams_.emplace_back(rank, ShardSocketPath(options, rank), queue_);
     }
@@ -222,7 +223,8 @@ class GrpcShardClient final : public ShardClient {
       ABSL_RETURN_IF_ERROR(AwaitMessage(stream, give_up));
       ABSL_ASSIGN_OR_RETURN(const wire::RunResponse message,
                             stream.Take(wire::RunResponse::kHello));
-      if (const absl::Status checked = CheckHello(message.hello(), rank, count); !checked.ok()) {
+      if (const absl::Status checked = CheckHello(message.hello(), rank, count, model_identity_);
+          !checked.ok()) {
         return absl::Status(checked.code(), absl::StrCat(stream.name(), " ", checked.message()));
       }
       hellos.push_back(message.hello());
@@ -244,6 +246,7 @@ class GrpcShardClient final : public ShardClient {
     return failure_;
   }
 
+  const std::string model_identity_;
   Capacity capacity_;
   std::vector<ShardDescription> shards_;
 
@@ -256,8 +259,8 @@ class GrpcShardClient final : public ShardClient {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ShardClient>> ShardClient::Connect(
-    const ServeOptions& options, absl::FunctionRef<bool()> give_up) {
-  auto client = std::make_unique<GrpcShardClient>(options);
+    const ServeOptions& options, std::string model_identity, absl::FunctionRef<bool()> give_up) {
+  auto client = std::make_unique<GrpcShardClient>(options, std::move(model_identity));
   ABSL_RETURN_IF_ERROR(client->Handshake(give_up));
   return client;
 }

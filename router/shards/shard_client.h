@@ -3,6 +3,7 @@
 #define NYBBLE_ROUTER_SHARDS_SHARD_CLIENT_H_
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -22,6 +23,7 @@ class ShardClient : public Executor {
   // Waits for shards that are still loading, and forms the group. Gives CANCELLED as soon as
   // `give_up`, which is asked every few milliseconds, returns true.
   static absl::StatusOr<std::unique_ptr<ShardClient>> Connect(const ServeOptions& options,
+                                                              std::string model_identity,
                                                               absl::FunctionRef<bool()> give_up);
 
   // By rank.

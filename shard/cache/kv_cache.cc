@@ -20,6 +20,11 @@ KvCache::KvCache(const CacheShape& shape, const Capacity& capacity, Backend& bac
   if (memory.status().ok()) SetEntry(open_, capacity.slots, 0, capacity.open_pages);
 }
 
+int64_t KvCache::OverheadBytes(const CacheShape& shape, int slots, int max_tokens) {
+  const int64_t table_bytes = sizeof(int32_t) * (slots + 1) * DivideUp(max_tokens, kPageTokens);
+  return shape.OpenPageBytes() + 2 * table_bytes;
+}
+
 absl::Status KvCache::Assign(int slot, const PageAssignment& page) {
   const auto within = [](int value, int64_t count) { return value >= 0 && value < count; };
   const bool seals = Layer(0).Seals(page.index);

@@ -33,6 +33,9 @@ class KvCache {
   // Slot number `capacity.slots` is a spare with one page, for the rows that pad a batch.
   KvCache(const CacheShape& shape, const Capacity& capacity, Backend& backend, Allocations& memory);
 
+  // At most what the tables and the spare page add to bytes().
+  static int64_t OverheadBytes(const CacheShape& shape, int slots, int max_tokens);
+
   absl::Status Assign(int slot, const PageAssignment& page);
 
   KvView Layer(int layer) const;

@@ -60,7 +60,7 @@ class Shape:
         """Writes fp16 safetensors, one file a tensor so that few are in memory at once."""
         shutil.copy(tokenizer, self.write_config(folder))
         pool = numpy.random.default_rng(0).normal(0, 0.02, 1_000_003).astype(numpy.float16)
-        files = {}
+        files: dict[str, str] = {}
         for weight in self.weights():
             name = f"model.{weight.transformers_name}.weight"
             values = numpy.resize(pool + (len(weight.size) == 1), weight.size)

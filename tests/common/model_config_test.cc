@@ -45,7 +45,7 @@ TEST(ModelConfigTest, ReadsOldAndNewSpellingsOfRope) {
 
 TEST(ModelConfigTest, JoinsTheEosIdsOfBothFiles) {
   EXPECT_THAT(
-      Read(Llama(R"("eos_token_id": 2)"), R"({"eos_token_id": [9, 2, 100]})")->eos_token_ids,
+      Read(Llama(R"("eos_token_id": 2.0)"), R"({"eos_token_id": [9, 2, 100]})")->eos_token_ids,
       ElementsAre(2, 9));
 }
 
@@ -65,6 +65,7 @@ TEST(ModelConfigTest, NamesWhatItRefuses) {
       {R"("num_attention_heads": 0)", "num_attention_heads is 0"},
       {R"("num_hidden_layers": 1e99)", "num_hidden_layers"},
       {R"("num_key_value_heads": 3)", "a divisor of num_attention_heads"},
+      {R"("max_position_embeddings": 1)", "a context of 1"},
       {R"("head_dim": 5)", "the head size is 5"},
       {R"("hidden_act": "relu")", R"(hidden_act is "relu")"},
       {R"("rope_scaling": {"rope_type": "yarn"})", R"(RoPE type "yarn")"},

@@ -1,6 +1,7 @@
-"""Nybble's numbers against those of transformers, on 1,000 tokens of WikiText."""
+"""Nybble's numbers against those of transformers, on 1,000 tokens: WikiText for the real models."""
 
 import functools
+import random
 import subprocess
 
 import pytest
@@ -14,13 +15,16 @@ TOKENS = 1000
 RANDOM_LLAMA = "random-llama"
 
 
+def tokenizer_of(model):
+    return tokenizers.Tokenizer.from_file(str(model_folder(model) / "tokenizer.json"))
+
+
 class Case:
     """A model, its text, and what transformers makes of it."""
 
-    def __init__(self, folder, text):
+    def __init__(self, folder, ids):
         self.folder = folder
-        tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.ids = tokenizer.encode(text).ids[:TOKENS]
+        self.ids = ids[:TOKENS]
         assert len(self.ids) == TOKENS
         self.expected = reference.logprobs(reference.load(folder), self.ids)
 
@@ -49,15 +53,15 @@ class Case:
 
 
 @pytest.fixture(scope="module")
-def cases(test_data, tmp_path_factory):
-    text = (test_data / "wikitext2-test.txt").read_text("utf-8")[:9000].replace("<unk>", "thing")
-
+def cases(request, tmp_path_factory):
     @functools.cache
     def case(model):
-        if model != RANDOM_LLAMA:
-            return Case(model_folder(model), text)
-        folder = tmp_path_factory.mktemp("llama")
-        return Case(reference.save_random_llama(folder, torch.float16, "11MB"), text)
+        if model == RANDOM_LLAMA:
+            folder = reference.save_random_llama(tmp_path_factory.mktemp("llama"), torch.float16)
+            return Case(folder, random.Random(0).choices(range(49152), k=TOKENS))
+        path = request.getfixturevalue("test_data") / "wikitext2-test.txt"
+        text = path.read_text("utf-8")[:9000].replace("<unk>", "thing")
+        return Case(model_folder(model), tokenizer_of(model).encode(text).ids)
 
     return case
 
@@ -99,7 +103,7 @@ def test_the_random_model_would_show_a_wrong_rope(cases, change):
 @pytest.mark.parametrize("model", [SMOLLM2, DISTILGPT2])
 def test_greedy_text_matches_transformers(model):
     folder = model_folder(model)
-    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = tokenizer_of(model)
     prompt = "The three largest cities of Europe are"
     ids = tokenizer.encode(prompt).ids
     expected = reference.load(folder).generate(
@@ -118,7 +122,9 @@ def test_greedy_text_matches_transformers(model):
         (SMOLLM2, 4, 4, 5),
         (SMOLLM2, 8, 8, 2),
         (DISTILGPT2, 4, 8, 1),
+        (DISTILGPT2, 4, 4, 2),
         (DISTILGPT2, 8, 8, 4),
+        (RANDOM_LLAMA, 4, 8, 1),
         (RANDOM_LLAMA, 4, 4, 3),
     ],
 )
@@ -137,8 +143,17 @@ def test_quantized_kernels_add_a_tenth_of_what_int4_rounding_does(
     assert kernels <= rounding / 10
 
 
-def test_a_quantized_cache_stays_close_and_is_really_quantized(cases):
-    case = cases(SMOLLM2)
+def test_a_16_bit_head_spares_gpt2_most_of_the_int8_error(cases):
+    case = cases(DISTILGPT2)
+    flags = ("--quantize", "int8", "--kv-cache-dtype", "fp16", "--quantize-head")
+    kl = {h: reference.mean_kl(case.expected, case.served(*flags, h)) for h in ("int8", "fp16")}
+    print(f"KL by head format {kl}")
+    assert kl["fp16"] < kl["int8"] / 2
+
+
+@pytest.mark.parametrize("model", [SMOLLM2, DISTILGPT2])
+def test_a_quantized_cache_stays_close_and_is_really_quantized(cases, model):
+    case = cases(model)
     served = {dtype: case.served("--kv-cache-dtype", dtype) for dtype in ("int8", "int4")}
     kl = {dtype: reference.mean_kl(case.expected, logprobs) for dtype, logprobs in served.items()}
     print(f"KL by cache format {kl}")

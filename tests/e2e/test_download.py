@@ -153,7 +153,7 @@ def test_the_token_opens_a_gated_model_and_stays_at_the_hub(hub, env):
     cdn_requests = [request for request in hub.requests if request.at_cdn]
     assert cdn_requests and not any("authorization" in r.headers for r in cdn_requests)
 
-    (env["HF_HOME"] / "token").write_bytes(b"\xef\xbb\xbfhf_test\r\n")
+    (env["HF_HOME"] / "token").write_bytes(b"\xef\xbb\xbf\r\nhf_test\r\n")
     assert download(env) == NEEDED
     assert "HF_TOKEN" in download_error(env | {"HF_TOKEN": "hf\r\nX-Other: 1"})
 

@@ -4,16 +4,20 @@ Server and serve_error check each time that no process and no socket outlives th
 """
 
 import os
+import re
 import signal
 import socket
 import stat
+import subprocess
 import time
+from pathlib import Path
 
 import grpc
 import psutil
 import pytest
 
 from harness import (
+    BIN_DIR,
     DISTILGPT2,
     Server,
     error_line,
@@ -23,7 +27,7 @@ from harness import (
     wait_until,
     write_tiny_config,
 )
-from harness.programs import LOG_LINE, only_error_line
+from harness.programs import LOG_LINE, environment, only_error_line
 
 
 @pytest.mark.parametrize(
@@ -86,11 +90,65 @@ def test_variables_reach_every_process(tiny_model):
         assert stat.S_IMODE(sockets.stat().st_mode) == 0o700
 
 
-def test_a_temporary_folder_too_long_for_sockets(tiny_model, tmp_path):
-    folder = tmp_path / ("x" * 100)
+@pytest.mark.parametrize("name", ["x" * 100, "a#b", "a?b", "a,b", "a%41"])
+def test_a_temporary_folder_that_cannot_hold_sockets(tiny_model, tmp_path_factory, name):
+    folder = tmp_path_factory.mktemp("t") / name
     folder.mkdir()
     with Server(*tiny_model, env={"TMPDIR": folder}) as server:
         assert server.generate("a", max_new_tokens=1).details.generated_tokens == 1
+    assert "--shard-uds-path" in serve_error(*tiny_model, "--shard-uds-path", folder / "s")
+
+
+def test_a_router_refuses_a_shard_with_another_model(tiny_model, tmp_path_factory):
+    other = write_tiny_config(tmp_path_factory.mktemp("t"), vocab_size=300)
+    flags = (*tiny_model, "--shard-uds-path", other / "s", "--grpc-port", "0")
+    command = [BIN_DIR / "nybble-shard", *flags, "--model-id", other]
+    with subprocess.Popen(command, env=environment()) as shard:
+        try:
+            line = error_line(run_nybble(*flags, program="nybble-router"))
+        finally:
+            shard.kill()
+    assert "Shard 0 has llama with config checksum" in line and "--model-id" in line
+
+
+def test_more_threads_than_the_system_gives(tiny_model, tmp_path_factory):
+    if b"__asan_init" in (BIN_DIR / "nybble-shard").read_bytes():
+        pytest.skip("AddressSanitizer cannot start under a limit on address space")
+    flags = (
+        *tiny_model,
+        "--shard-uds-path",
+        tmp_path_factory.mktemp("t") / "s",
+        "--threads",
+        "999",
+    )
+    limited = [
+        "bash",
+        "-c",
+        'ulimit -s 8192 -v 2000000 && exec "$@"',
+        "-",
+        BIN_DIR / "nybble-shard",
+    ]
+    result = subprocess.run(
+        [*limited, *flags], env=environment(), capture_output=True, text=True, timeout=60
+    )
+    assert "cannot start 999 threads" in error_line(result)
+
+
+def test_the_start_up_report(tiny_model):
+    flags = "--num-shard 2 --threads 3 --quantize int4 --kv-cache-dtype fp16 --kv-cache-memory 1MiB"
+    with Server(*tiny_model, *flags.split(), "--max-total-tokens", 64) as server:
+        log = server.log
+    assert "Formats: weights int4, embedding and head int8, KV cache fp16" in log
+    cpu = Path("/proc/cpuinfo").read_text()
+    vectors = "AVX-512" if "avx512bw" in cpu else "AVX2" if "avx2" in cpu else "(NEON|SSE2)"
+    # A layer's slice has 73,728 weights of 4.375 bits, the two tables 32,768 of 8.1875 bits, and
+    # the five norms 640 floats. A page is 2 layers of 64 keys and values of 32 fp16 numbers.
+    assert re.search(
+        rf"Shard 1: cpu \({vectors}.*\), 2 threads; 2 query and 1 KV heads; "
+        r"weights 114.0 KiB, KV cache 1.0 MiB, workspace \d",
+        log,
+    )
+    assert "holds 4096 tokens; up to 64 sequences run at once" in log
 
 
 def test_a_cached_model_starts_offline():

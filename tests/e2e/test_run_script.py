@@ -98,6 +98,27 @@ def test_remakes_an_environment_that_is_unfinished_or_outdated(checkout):
         assert checkout.take_calls() == ["install build", "configure", "build nybble"]
 
 
+def test_fetches_micromamba_only_if_there_is_no_installer(checkout):
+    if any(shutil.which(name, path=os.defpath) for name in ("micromamba", "mamba", "conda")):
+        pytest.skip("an installer is among the system's programs")
+    programs = checkout.home / "bin"
+    write_script(
+        programs / "curl",
+        'echo fetch >> "$CALLS"; while [ "$1" != --output ]; do shift; done; cp "$RELEASE" "$2"',
+    )
+    variables = {"PATH": f"{programs}:{os.defpath}", "RELEASE": checkout.home / "release"}
+    installer = programs / "micromamba"
+    for target in (programs / "mamba", programs / "conda"):
+        installer = installer.rename(target)
+        (checkout.root / ".env/build/.stamp").unlink(missing_ok=True)
+        assert f"with {target.name};" in checkout.run("build", **variables).stderr
+        assert "fetch" not in checkout.take_calls()
+    installer.rename(variables["RELEASE"])
+    (checkout.root / ".env/build/.stamp").unlink()
+    assert checkout.run("build", **variables).returncode == 0
+    assert checkout.take_calls()[:2] == ["fetch", "install build"]
+
+
 def test_sanitizers_get_their_own_build_folder(checkout):
     output = checkout.run("test", "--sanitize", "address,undefined", "-R", "Cache").stdout
     assert "/build-address-undefined " in output and output.endswith(" -R Cache\n")

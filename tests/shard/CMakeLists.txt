@@ -1,7 +1,7 @@
 nybble_library(nybble_shard_group SOURCES shard_group.cc DEPS nybble_shard)
 
 nybble_test(shard_test
-  SOURCES communicator_test.cc plan_test.cc safetensors_test.cc shard_test.cc
+  SOURCES communicator_test.cc memory_test.cc plan_test.cc safetensors_test.cc shard_test.cc
   DEPS nybble_shard_group nybble_reference_backend)
 
 nybble_program(dump_logits SOURCES dump_logits.cc DEPS nybble_shard_group nybble_program)

@@ -27,6 +27,7 @@ class FakeShard final : public wire::Shard::Service {
  public:
   FakeShard(int rank, int shard_count) {
     hello.set_protocol_version(kShardProtocolVersion);
+    hello.set_model_identity("our model");
     hello.set_rank(rank);
     hello.set_shard_count(shard_count);
     hello.set_rendezvous(rank == 0 ? "meet here" : "");
@@ -89,7 +90,7 @@ class ShardClientTest : public testing::Test {
   // The shards start listening only after the client has failed to reach them.
   absl::StatusOr<std::unique_ptr<ShardClient>> Connect() {
     int attempts = 0;
-    return ShardClient::Connect(options_, [&] {
+    return ShardClient::Connect(options_, "our model", [&] {
       if (++attempts == 3) {
         for (int rank = 0; rank < 2; ++rank) shards_[rank].Listen(ShardSocketPath(options_, rank));
       }
@@ -132,8 +133,8 @@ TEST_F(ShardClientTest, RejectsShardsWithDifferentFormats) {
 
 TEST_F(ShardClientTest, StopsWaitingWhenToldTo) {
   int attempts = 0;
-  EXPECT_TRUE(
-      absl::IsCancelled(ShardClient::Connect(options_, [&] { return ++attempts > 2; }).status()));
+  EXPECT_TRUE(absl::IsCancelled(
+      ShardClient::Connect(options_, "our model", [&] { return ++attempts > 2; }).status()));
 }
 
 // Each message is above gRPC's default limit of 4 MiB, and far above its flow-control window.

@@ -2,11 +2,15 @@ cmake_minimum_required(VERSION 3.28)
 project(nybble VERSION 0.1.0 LANGUAGES C CXX)
 
 option(NYBBLE_BUILD_TESTS "Build the tests and the benchmarks" ON)
+option(NYBBLE_CUDA "Build the CUDA back end" OFF)
 set(NYBBLE_SANITIZER "" CACHE STRING "Value for -fsanitize, such as address,undefined or thread")
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+if(NYBBLE_CUDA)
+  include(cmake/Cuda.cmake)
+endif()
 
 add_subdirectory(proto)
 add_subdirectory(common)

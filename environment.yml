@@ -21,3 +21,5 @@ dependencies:
   - nlohmann_json=3.12
   - cli11=2.7
   - gtest=1.18
+  - libboost-devel=1.91
+  - cutlass=4.3

@@ -3,6 +3,7 @@
 #define NYBBLE_CLI_CHILD_PROCESS_H_
 
 #include <sys/types.h>
+#include <unistd.h>
 
 #include <memory>
 #include <optional>
@@ -20,6 +21,7 @@ struct ChildSpec {
   std::string name;  // Begins a sentence: "the router", "shard 1".
   std::string program;
   std::vector<std::string> arguments;
+  int output = STDOUT_FILENO;
 };
 
 struct ChildEnd {

@@ -1,6 +1,9 @@
 // `nybble serve`.
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -10,10 +13,12 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
 #include "cli/supervisor.h"
 #include "common/hub/model_source.h"
+#include "common/model_config.h"
 #include "common/program/launcher_link.h"
 #include "common/program/serve_flags.h"
 #include "router/listen_address.h"
@@ -44,16 +49,43 @@ absl::StatusOr<fs::path> MakeSocketFolder(ServeOptions& options) {
                    "; set TMPDIR to a writable folder with a short path"));
 }
 
+fs::path ProgramFolder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+
+// 0 on any failure, which a shard will then meet again and explain.
+int CountGpus() {
+  std::array<int, 2> pipe{};
+  if (pipe2(pipe.data(), O_CLOEXEC) != 0) return 0;
+  const auto child =
+      ChildProcess::Start({"a shard", ProgramFolder() / "nybble-shard", {kCountGpusFlag}, pipe[1]});
+  close(pipe[1]);
+  std::array<char, 16> text{};
+  const ssize_t size = TEMP_FAILURE_RETRY(read(pipe[0], text.data(), text.size()));
+  close(pipe[0]);
+  int count = 0;
+  return size > 0 && absl::SimpleAtoi(std::string_view(text.data(), size), &count) ? count : 0;
+}
+
+absl::Status UseEveryGpu(const ResolvedModel& model, ServeOptions& options) {
+  if (!options.num_shard_is_default || !options.shard_addresses.empty() ||
+      options.device == Device::kCpu) {
+    return absl::OkStatus();
+  }
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model.folder));
+  options.num_shard = std::clamp(CountGpus(), 1, std::min(config.query_heads, kMaxShards));
+  return absl::OkStatus();
+}
+
 // The children read the user's own arguments and variables again, so they see the same options.
 GroupSpec DescribeGroup(const ServeOptions& options, const ResolvedModel& model,
                         const std::vector<std::string>& user_arguments) {
   std::vector<std::string> arguments = {absl::StrCat("--shard-uds-path=", options.shard_uds_path),
+                                        absl::StrCat("--num-shard=", options.num_shard),
                                         absl::StrCat(kErrorPipeFlag, "=", kChildErrorPipe),
                                         absl::StrCat(kModelFolderFlag, "=", model.folder.string())};
   if (!model.commit.empty()) arguments.push_back(absl::StrCat(kModelCommitFlag, "=", model.commit));
   arguments.insert(arguments.end(), user_arguments.begin(), user_arguments.end());
 
-  const fs::path programs = fs::read_symlink("/proc/self/exe").parent_path();
+  const fs::path programs = ProgramFolder();
   GroupSpec group{.router = {"the router", programs / "nybble-router", arguments}};
   for (int rank = 0; rank < options.num_shard; ++rank) {
     ChildSpec shard{absl::StrCat("shard ", rank), programs / "nybble-shard", arguments};
@@ -78,6 +110,7 @@ absl::Status RunServe(const std::vector<std::string>& arguments) {
   ExitOnStopSignals();
   ABSL_ASSIGN_OR_RETURN(const ResolvedModel model,
                         ResolveModel(ModelRequestFor(options), HubSettingsFromEnvironment()));
+  ABSL_RETURN_IF_ERROR(UseEveryGpu(model, options));
 
   fs::path socket_folder;
   const absl::Cleanup remove_sockets = [&socket_folder] {

@@ -18,7 +18,8 @@ add_compile_definitions(NDEBUG)
 
 # Output is bit-identical across batch shapes only if the compiler never fuses a multiply and an
 # add in one loop and not in its twin. Kernels ask for fused operations by name.
-add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wall;-Wextra;-Wno-missing-field-initializers>")
 
 if(NYBBLE_SANITIZER)
   add_compile_options(-fsanitize=${NYBBLE_SANITIZER} -fno-sanitize-recover=all -g1)

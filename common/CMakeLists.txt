@@ -1,10 +1,11 @@
 nybble_library(nybble_common
-  SOURCES byte_size.cc json_file.cc model_config.cc
+  SOURCES byte_size.cc config/architectures.cc config/fields.cc config/positions.cc
+    json_file.cc model_config.cc
   DEPS absl::status absl::statusor absl::status_macros absl::strings absl::str_format absl::log
     absl::check absl::crc32c nlohmann_json::nlohmann_json Threads::Threads)
 
 nybble_library(nybble_host
-  SOURCES host_resources.cc thread_pool.cc wait_word.cc
+  SOURCES host_resources.cc shard_places.cc thread_pool.cc wait_word.cc
   DEPS absl::check absl::function_ref absl::strings absl::time Threads::Threads)
 
 add_subdirectory(program)

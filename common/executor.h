@@ -10,7 +10,7 @@
 namespace nybble {
 
 // Raised with any change to proto/nybble/shard or to what its fields mean.
-inline constexpr uint32_t kShardProtocolVersion = 1;
+inline constexpr uint32_t kShardProtocolVersion = 2;
 
 // What the shards reserved at start-up. Any step within these bounds runs without allocating, and
 // one sequence of `max_total_tokens` always fits when it runs alone.
@@ -21,6 +21,7 @@ struct Capacity {
   bool seals_pages = false;  // False for an fp16 cache.
   int32_t max_step_tokens = 0;
   int32_t max_total_tokens = 0;
+  int32_t window = 0;  // If not 0, no layer reads further back, so older pages may be reused.
 
   // The tokens that fit if each sealed page, or each page of an fp16 cache, is full. The open pages
   // of a quantized cache add at least the first page of one sequence.

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace nybble {
 
@@ -13,7 +14,7 @@ enum class Device { kAuto, kCpu, kCuda };
 enum class LoadFormat { kSafetensors, kDummy };
 
 // kFloat16 keeps a bf16 checkpoint in bf16, and holds any other in fp16.
-enum class WeightPrecision { kFloat16, kInt8, kInt4 };
+enum class WeightPrecision { kFloat16, kInt8, kInt4, kNf4, kFp4 };
 
 enum class KvFormat { kFp16, kInt8, kInt4 };
 
@@ -40,8 +41,10 @@ struct ServeOptions {
   ModelOptions model;
 
   int num_shard = 1;
+  bool num_shard_is_default = true;  // Then `nybble serve` makes it the number of GPUs.
   Device device = Device::kAuto;
-  std::optional<int> threads;  // Over all shards. Default: the cores this process may use.
+  std::optional<int> threads;  // Over a host's shards. Default: the cores this process may use.
+  int step_timeout = 120;      // Seconds that a GPU may take for a step, or to reach the others.
 
   std::optional<WeightPrecision> quantize;       // Default: as the checkpoint is.
   std::optional<WeightPrecision> quantize_head;  // Default: int8 with `quantize`, else unchanged.
@@ -55,12 +58,9 @@ struct ServeOptions {
 
   std::string hostname = "127.0.0.1";
   int grpc_port = 50051;       // 0 takes any free port.
-  std::string shard_uds_path;  // Shard r listens on the Unix socket "<shard_uds_path>-<r>".
+  std::string shard_uds_path;  // Shard r listens on the Unix socket "<shard_uds_path>-<r>",
+  std::vector<std::string> shard_addresses;  // or if these are given, on the r-th HOST:PORT.
 };
-
-inline std::string ShardSocketPath(const ServeOptions& options, int rank) {
-  return options.shard_uds_path + "-" + std::to_string(rank);
-}
 
 }  // namespace nybble
 

@@ -19,3 +19,7 @@ nybble_library(nybble_reference_backend
   SOURCES reference/attention.cc reference/reference_backend.cc reference/row_ops.cc
     reference/sample.cc
   DEPS nybble_kernels)
+
+if(NYBBLE_CUDA)
+  add_subdirectory(cuda)
+endif()

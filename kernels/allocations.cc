@@ -9,8 +9,9 @@ namespace nybble {
 Tensor Allocations::NewTensor(int rows, int cols, FloatType type) {
   // An odd multiple of the alignment: with a power of two, every row would map to one cache set.
   const size_t stride = RoundUp(cols, kTensorAlignment) | kTensorAlignment;
-  return {NewBytes(rows * stride * SizeOf(type), Backend::Placement::kDevice), type, rows, cols,
-          stride};
+  return {
+      NewBytes(rows * stride * SizeOf(type), Backend::Placement::kDevice), type, rows, cols, stride,
+      type == FloatType::kFp32 ? nullptr : NewSpan<float>(rows).data};
 }
 
 void* Allocations::NewBytes(size_t bytes, Backend::Placement placement) {

@@ -42,8 +42,10 @@ class Allocations {
     return {data, data == nullptr ? 0 : count};
   }
 
-  Tensor NewTensor(int rows, int cols, FloatType type);
-  Tensor NewTensor(int rows, int cols) { return NewTensor(rows, cols, backend_.activation_type()); }
+  Tensor NewTensor(int rows, int cols, FloatType type = FloatType::kFp32);
+  Tensor NewLinearInput(int rows, int cols) {
+    return NewTensor(rows, cols, backend_.traits().linear_input_type);
+  }
 
   const absl::Status& status() const { return status_; }
   int64_t bytes() const { return bytes_; }

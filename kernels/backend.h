@@ -27,6 +27,14 @@ struct WorkLimits {
   int vocab_size = 0;
 };
 
+struct BackendTraits {
+  FloatType linear_input_type = FloatType::kFp32;
+  bool holds_bf16 = true;  // If not, bf16 weights are supplied as fp16.
+  int logit_rows = 32;     // Logits are the largest activations, and are made this many at a time.
+  // It runs beside the host, in memory of its own that libraries also take from as they warm up.
+  bool accelerator = false;
+};
+
 // Records the operations of a step, to replay them with one launch.
 class GraphRecorder {
  public:
@@ -37,7 +45,8 @@ class GraphRecorder {
   // The batch sizes worth a graph, ascending. Smaller batches are padded to the next one.
   virtual std::span<const int> buckets() const = 0;
 
-  // Records, without running them, the operations that `enqueue` issues. Copies are not allowed.
+  // Records, without running them, the operations that `enqueue` issues, which are those of a step
+  // with one row per sequence. Uploads and downloads are not allowed.
   virtual absl::StatusOr<Graph> Record(absl::FunctionRef<void()> enqueue) = 0;
 };
 
@@ -54,7 +63,7 @@ class Backend {
 
   // For the start-up report, such as "cpu (AVX2), 4 threads".
   virtual std::string Description() const = 0;
-  virtual FloatType activation_type() const = 0;
+  virtual BackendTraits traits() const { return {}; }
 
   // ---- Start-up.
 
@@ -69,6 +78,9 @@ class Backend {
   // Allocates the back end's own scratch memory and returns its size. Precedes any operation.
   virtual absl::StatusOr<int64_t> Reserve(const WorkLimits& limits) = 0;
 
+  // Times the ways to run a linear of this shape, with up to this many rows, and keeps the fastest.
+  virtual void Calibrate(const LinearOp& /*op*/) {}
+
   // Null where launches are cheap.
   virtual GraphRecorder* graphs() { return nullptr; }
 
@@ -79,11 +91,16 @@ class Backend {
   // `destination` is kHost memory, and is filled once a later fence has been awaited.
   virtual void Download(const void* source, std::span<std::byte> destination) = 0;
 
+  // Precedes every step, recorded or not. Like a copy, it is no part of the recording.
+  virtual void PlanAttention(const AttentionOutline& /*outline*/) {}
+
   virtual void Run(const EmbedOp& op) = 0;
   virtual void Run(const NormOp& op) = 0;
   virtual void Run(const LinearOp& op) = 0;
   virtual void Run(const ActivateOp& op) = 0;
+  virtual void Run(const AddOp& op) = 0;
   virtual void Run(const RotationsOp& op) = 0;
+  virtual void Run(const HeadNormOp& op) = 0;
   virtual void Run(const WriteKvOp& op) = 0;
   virtual void Run(const AttendOp& op) = 0;
   virtual void Run(const SelectRowsOp& op) = 0;
@@ -91,6 +108,8 @@ class Backend {
   virtual void Run(const AppendOp& op) = 0;
 
   virtual Fence RecordFence() = 0;
+  // Whether Wait would return at once.
+  virtual bool Reached(Fence /*fence*/) { return true; }
   // Blocks until everything before the fence has run.
   virtual absl::Status Wait(Fence fence) = 0;
 };

@@ -31,27 +31,30 @@ struct DeviceTable {
   T* data = nullptr;
   size_t stride = 0;
 
-  T* Row(size_t row) const { return data + row * stride; }
+  constexpr T* Row(size_t row) const { return data + row * stride; }
 
   // NOLINTNEXTLINE(google-explicit-constructor): adds const, as a pointer would.
   operator DeviceTable<const T>() const { return {data, stride}; }
 };
 
 // A row of a Tensor is padded to a multiple of this many elements. Kernels may read and overwrite
-// the padding, and never rely on its values.
+// the padding of an fp32 tensor, and never rely on its values. That of an fp16 tensor stays zero.
 inline constexpr int kTensorAlignment = 32;
 
-// Activations: [rows][cols], one row per token.
+// Activations: [rows][cols], one row per token. They are fp32, except that a back end may take the
+// inputs of its linears in fp16. Each row of those has a scale, so that none overflows.
 struct Tensor {
   void* data = nullptr;
   FloatType type = FloatType::kFp32;
   int rows = 0;
   int cols = 0;
-  size_t stride = 0;  // In elements.
+  size_t stride = 0;            // In elements.
+  float* row_scales = nullptr;  // For fp16: [rows], powers of two.
 
   Tensor Rows(int first, int count) const {
-    return {static_cast<std::byte*>(data) + first * stride * SizeOf(type), type, count, cols,
-            stride};
+    return {
+        static_cast<std::byte*>(data) + first * stride * SizeOf(type), type, count, cols, stride,
+        row_scales == nullptr ? nullptr : row_scales + first};
   }
   Tensor FirstRows(int count) const { return Rows(0, count); }
 

@@ -29,6 +29,10 @@ namespace nybble {
 
 inline constexpr int kOpenBits = 16;
 
+// Keys and values saturate here. It is far enough below fp16's limit that scale * code + minimum,
+// with its rounded scale, stays finite in fp16.
+inline constexpr float kLargestCached = 65280;
+
 struct BlockLayout {
   int depth = 0;
   int width = 0;
@@ -69,10 +73,10 @@ struct PoolView {
   size_t page_stride = 0;            // In bytes.
   DeviceTable<const int32_t> table;  // [slot][position / kPageTokens] gives a page of the pool.
 
-  std::byte* Keys(int slot, int page_index, int kv_head) const {
+  constexpr std::byte* Keys(int slot, int page_index, int kv_head) const {
     return data + table.Row(slot)[page_index] * page_stride + kv_head * layout.Bytes();
   }
-  std::byte* Values(int slot, int page_index, int kv_head) const {
+  constexpr std::byte* Values(int slot, int page_index, int kv_head) const {
     return Keys(slot, page_index, kv_head) + layout.keys.Bytes();
   }
 };
@@ -83,13 +87,13 @@ struct KvView {
   PoolView sealed;  // Unused by an fp16 cache.
 
   // Page 0 holds the attention sinks, and stays open.
-  bool Seals(int page_index) const {
+  constexpr bool Seals(int page_index) const {
     return sealed.layout.keys.bits != kOpenBits && page_index > 0;
   }
 
   // Where a query on `query_page` reads a page. This depends on positions alone, and not on how a
   // prompt was cut into chunks.
-  const PoolView& PoolFor(int page_index, int query_page) const {
+  constexpr const PoolView& PoolFor(int page_index, int query_page) const {
     return Seals(page_index) && page_index < query_page ? sealed : open;
   }
 };

@@ -2,6 +2,7 @@
 #ifndef NYBBLE_KERNELS_MATRIX_H_
 #define NYBBLE_KERNELS_MATRIX_H_
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -11,17 +12,25 @@
 
 namespace nybble {
 
-// The integer formats stand for scale * (code - zero), with unsigned codes, and a scale and a zero
-// for each group of consecutive inputs of one output.
-enum class WeightFormat { kFp16, kBf16, kInt8, kInt4 };
+// A quantized weight is scale * CodeValue(code), with a scale for each group of consecutive inputs
+// of one output. In the integer formats that is scale * (code - zero), with a zero for each group.
+enum class WeightFormat { kFp16, kBf16, kInt8, kInt4, kFp8, kNf4, kFp4 };
 
 constexpr bool IsQuantized(WeightFormat format) {
+  return format != WeightFormat::kFp16 && format != WeightFormat::kBf16;
+}
+
+constexpr bool HasZeroPoints(WeightFormat format) {
   return format == WeightFormat::kInt8 || format == WeightFormat::kInt4;
+}
+
+constexpr bool HasTable(WeightFormat format) {
+  return format == WeightFormat::kNf4 || format == WeightFormat::kFp4;
 }
 
 constexpr int BitsPerWeight(WeightFormat format) {
   if (!IsQuantized(format)) return 16;
-  return format == WeightFormat::kInt8 ? 8 : 4;
+  return format == WeightFormat::kInt8 || format == WeightFormat::kFp8 ? 8 : 4;
 }
 
 // For a format that is not quantized.
@@ -30,8 +39,8 @@ constexpr FloatType HalfType(WeightFormat format) {
 }
 
 constexpr std::string_view WeightFormatName(WeightFormat format) {
-  if (IsQuantized(format)) return format == WeightFormat::kInt8 ? "int8" : "int4";
-  return format == WeightFormat::kBf16 ? "bf16" : "fp16";
+  constexpr std::array kNames = {"fp16", "bf16", "int8", "int4", "fp8", "nf4", "fp4"};
+  return kNames[static_cast<int>(format)];
 }
 
 // One shard's slice of a matrix, [outputs][inputs].
@@ -53,9 +62,9 @@ struct MatrixSpec {
 struct MatrixRow {
   std::span<const Half> halves;  // [inputs], for 16-bit formats.
 
-  std::span<const uint8_t> codes;  // [inputs], one to a byte, for integer formats.
+  std::span<const uint8_t> codes;  // [inputs], one to a byte, for quantized formats.
   std::span<const Half> scales;    // [groups], fp16.
-  std::span<const uint8_t> zeros;  // [groups].
+  std::span<const uint8_t> zeros;  // [groups], for integer formats.
 };
 
 // A matrix in a back end's own layout. Only the back end that made it can use it.
@@ -70,7 +79,7 @@ class Matrix {
   // the row count unless the rows are the last. Threads may write different blocks at once.
   virtual void WriteRows(int first_output, std::span<const MatrixRow> rows) = 0;
 
-  static constexpr int kRowBlock = 64;
+  static constexpr int kRowBlock = 128;
 
  private:
   MatrixSpec spec_;

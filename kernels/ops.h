@@ -8,8 +8,9 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
-#include "common/model_config.h"
+#include "common/layer_kinds.h"
 #include "common/step.h"
 #include "kernels/device_memory.h"
 #include "kernels/kv_layout.h"
@@ -60,8 +61,9 @@ struct NormOp {
   Tensor out;
 };
 
-// out = in * transpose(matrix) + bias. With an integer matrix, a back end may round `in` to 8 bits
-// in blocks of 32 values of one row.
+// out = in * transpose(matrix) + bias. With a quantized matrix, a back end may round `in` to 8 bits
+// in blocks of 32 values of one row. `in` has the back end's linear_input_type, as have the outputs
+// of NormOp, ActivateOp and AttendOp.
 struct LinearOp {
   Tensor in;
   const Matrix* matrix = nullptr;
@@ -76,15 +78,31 @@ struct ActivateOp {
   Tensor out;
 };
 
+// sum += addend
+struct AddOp {
+  Tensor sum;
+  Tensor addend;
+};
+
 // The rotation of each row's position, computed once a step for all layers.
 struct RotationsOp {
   DeviceSpan<const TokenRef> rows;
   DeviceSpan<const float> frequencies;  // [head_size / 2]
   Tensor out;                           // fp32 [rows][cosines, sines]
+  float scale = 1;
+};
+
+// An RMS norm of each query and key head, in place.
+struct HeadNormOp {
+  HeadSlice heads;
+  Tensor qkv;
+  float epsilon = 0;
+  DeviceSpan<const float> query_weight;  // [head_size]
+  DeviceSpan<const float> key_weight;
 };
 
 // Rotates the queries in place, writes the rotated keys and the values to their open pages, and
-// seals the pages that this fills. Numbers beyond fp16's range saturate.
+// seals the pages that this fills. Numbers saturate at kLargestCached.
 struct WriteKvOp {
   DeviceSpan<const TokenRef> rows;
   HeadSlice heads;
@@ -99,7 +117,18 @@ struct AttendOp {
   HeadSlice heads;
   Tensor qkv;
   KvView cache;
-  Tensor out;  // [rows][query_heads][head_size]
+  Tensor out;      // [rows][query_heads][head_size]
+  int window = 0;  // If not 0, a query sees this many positions, its own included.
+  // Optional, [query_heads]: ALiBi. A scaled score loses slope * the key's distance from the query.
+  DeviceSpan<const float> slopes;
+};
+
+// A step's rows as the host knows them, from which a back end may plan the AttendOps that follow.
+struct AttentionOutline {
+  std::span<const TokenRef> rows;
+  std::span<const int32_t> first_query;  // As in HeadSlice.
+  int head_size = 0;
+  int window = 0;  // The widest of any layer.
 };
 
 // A row of a step whose logits are needed.

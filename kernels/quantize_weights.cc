@@ -1,6 +1,10 @@
 #include "kernels/quantize_weights.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "kernels/code_values.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/quantize_weights.cc"
@@ -48,12 +52,56 @@ void QuantizeGroup(std::span<const float> weights, float top_code, const Quantiz
   }
 }
 
+// A table in ascending order. A weight above bounds[i] is nearer to entry i + 1 than to entry i.
+struct SortedTable {
+  explicit SortedTable(const CodeTable& table) {
+    std::iota(codes.begin(), codes.end(), 0);
+    std::ranges::stable_sort(codes, {}, [&](int code) { return table[code]; });
+    for (size_t i = 0; i < bounds.size(); ++i)
+      bounds[i] = (table[codes[i]] + table[codes[i + 1]]) / 2;
+  }
+
+  std::array<int32_t, 16> codes;
+  std::array<float, 15> bounds;
+};
+
+void QuantizeToTable(std::span<const float> weights, const SortedTable& table,
+                     const QuantizedGroups& out) {
+  const Floats d;
+  const hn::RebindToSigned<Floats> ints;
+  const hn::Rebind<uint8_t, Floats> bytes;
+
+  auto sizes = hn::Zero(d);
+  for (size_t i = 0; i < weights.size(); i += kLanes) {
+    sizes = hn::Max(sizes, hn::Abs(hn::LoadN(d, &weights[i], weights.size() - i)));
+  }
+  const float largest = hn::ReduceMax(d, sizes);
+  *out.scales = FloatToFp16(largest);
+
+  const auto inverse = hn::Set(d, 1 / std::max(largest, kSmallestFp16));
+  for (size_t i = 0; i < weights.size(); i += kLanes) {
+    const size_t count = weights.size() - i;
+    const auto scaled = hn::Mul(hn::LoadN(d, &weights[i], count), inverse);
+    auto code = hn::Set(ints, table.codes[0]);
+    for (size_t entry = 0; entry < table.bounds.size(); ++entry) {
+      const auto above = hn::RebindMask(ints, hn::Gt(scaled, hn::Set(d, table.bounds[entry])));
+      code = hn::IfThenElse(above, hn::Set(ints, table.codes[entry + 1]), code);
+    }
+    hn::StoreN(hn::DemoteTo(bytes, code), bytes, out.codes + i, count);
+  }
+}
+
 void QuantizeWeightsSimd(std::span<const float> weights, WeightFormat format, int group_size,
                          const QuantizedGroups& out) {
   const auto top_code = static_cast<float>((1 << BitsPerWeight(format)) - 1);
+  const SortedTable table(TableOf(format));
   for (size_t first = 0, group = 0; first < weights.size(); first += group_size, ++group) {
-    QuantizeGroup(weights.subspan(first, std::min<size_t>(group_size, weights.size() - first)),
-                  top_code, {out.codes + first, out.scales + group, out.zeros + group});
+    const auto ours = weights.subspan(first, std::min<size_t>(group_size, weights.size() - first));
+    if (HasTable(format)) {
+      QuantizeToTable(ours, table, {out.codes + first, out.scales + group});
+    } else {
+      QuantizeGroup(ours, top_code, {out.codes + first, out.scales + group, out.zeros + group});
+    }
   }
 }
 

@@ -1,4 +1,4 @@
-// Rounds weights to grouped integers at load. The result is the same on every machine.
+// Rounds weights to grouped codes at load. The result is the same on every machine.
 #ifndef NYBBLE_KERNELS_QUANTIZE_WEIGHTS_H_
 #define NYBBLE_KERNELS_QUANTIZE_WEIGHTS_H_
 
@@ -10,18 +10,19 @@
 namespace nybble {
 
 constexpr int DefaultGroupSize(WeightFormat format) {
-  return format == WeightFormat::kInt4 ? 64 : 128;
+  return BitsPerWeight(format) == 4 ? 64 : 128;
 }
 
 struct QuantizedGroups {
   uint8_t* codes = nullptr;  // [weights]
   Half* scales = nullptr;    // [groups]
-  uint8_t* zeros = nullptr;  // [groups]
+  uint8_t* zeros = nullptr;  // [groups], for integer formats.
 };
 
-// Spreads the codes evenly over each group's range, widened to include 0:
+// Integer formats spread the codes evenly over each group's range, widened to include 0:
 //   scale = fp16((max - min) / top),  zero = round(-min / scale),
 //   code = clamp(round(weight / scale) + zero, 0, top)
+// Table formats take the group's largest magnitude as its scale, and the nearest entry.
 // `weights` starts at a group boundary and lies within fp16's range. The last group may be short.
 void QuantizeWeights(std::span<const float> weights, WeightFormat format, int group_size,
                      const QuantizedGroups& out);

@@ -84,7 +84,8 @@ absl::Status RunRouter(const ServerContext& context) {
   ABSL_RETURN_IF_ERROR(CheckCanListen(address));
 
   // The shards are loading meanwhile.
-  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(context.model_folder));
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config,
+                        ReadModelConfig(context.model_folder, context.options.max_total_tokens));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, LoadTokenizer(context));
 
   const auto stopped = [] { return AwaitStopSignal(absl::ZeroDuration()); };
@@ -94,6 +95,7 @@ absl::Status RunRouter(const ServerContext& context) {
   ABSL_RETURN_IF_ERROR(shards.status());
 
   ABSL_ASSIGN_OR_RETURN(const ServerInfo info, DescribeServer(context, config, **shards));
+  LOG_IF(INFO, !config.rope_choice.empty()) << "Positions: " << config.rope_choice;
   return Serve(info, address, *tokenizer, **shards);
 }
 

@@ -1,5 +1,5 @@
 nybble_library(nybble_comm
-  SOURCES comm/local_group.cc comm/shared_memory_communicator.cc
+  SOURCES comm/local_group.cc comm/nccl_memory.cc comm/shared_memory_communicator.cc
   DEPS nybble_common nybble_host)
 target_compile_options(nybble_comm PRIVATE -O3) # Vectorizes the all-reduce.
 
@@ -9,9 +9,21 @@ nybble_library(nybble_shard
     checkpoint/safetensors.cc
     model/decoder.cc model/load_weights.cc model/locate_weights.cc model/partition.cc
     model/tensor_names.cc model/weights.cc
-    device.cc shard.cc slots.cc step_runner.cc
+    shard.cc slots.cc step_loop.cc step_runner.cc
   DEPS nybble_comm nybble_cpu_backend absl::cleanup)
 
-nybble_program(nybble-shard
-  SOURCES main.cc service.cc
+if(NYBBLE_CUDA)
+  nybble_library(nybble_devices
+    SOURCES comm/nccl_communicator.cc device.cc gpu.cc
+    DEPS nybble_comm nybble_cpu_backend nybble_cuda_backend)
+else()
+  nybble_library(nybble_devices SOURCES device.cc no_gpu.cc DEPS nybble_comm nybble_cpu_backend)
+endif()
+
+nybble_library(nybble_shard_service
+  SOURCES service.cc
   DEPS nybble_shard nybble_program nybble_shard_proto)
+
+nybble_program(nybble-shard
+  SOURCES main.cc
+  DEPS nybble_shard_service nybble_devices $<TARGET_NAME_IF_EXISTS:nybble_cuda_kernels>)

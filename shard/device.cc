@@ -1,33 +1,44 @@
 #include "shard/device.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <system_error>
 
 #include "absl/log/log.h"
-#include "common/host_resources.h"
+#include "absl/strings/str_cat.h"
+#include "common/shard_places.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "shard/comm/shared_memory_communicator.h"
+#include "shard/gpu.h"
 
 namespace nybble {
+namespace {
 
-int ThreadsOfShard(const ServeOptions& options, int rank) {
-  const int total = options.threads.value_or(AvailableCores());
-  return std::max(total * (rank + 1) / options.num_shard - total * rank / options.num_shard, 1);
+absl::StatusOr<OpenedDevice> OpenCpu(const ServeOptions& options, int rank) {
+  if (PlaceOnHost(options, rank).shards < options.num_shard) {
+    return absl::InvalidArgumentError(
+        "CPU shards exchange data through memory, but --shard-addresses names several hosts; use "
+        "one "
+        "host, or GPUs");
+  }
+  return OpenedDevice{CreateCpuBackend({.threads = ThreadsOfShard(options, rank),
+                                        .shards_on_host = options.num_shard}),
+                      CreateSharedMemoryRendezvous()};
 }
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const ServeOptions& options, int rank) {
+}  // namespace
+
+absl::StatusOr<OpenedDevice> OpenDevice(const ServeOptions& options, int rank) {
+  if (options.device == Device::kCpu) return OpenCpu(options, rank);
+  absl::StatusOr<OpenedDevice> gpu = OpenGpu(options, rank);
+  if (!absl::IsNotFound(gpu.status())) return gpu;
   if (options.device == Device::kCuda) {
-    return absl::UnimplementedError(
-        "--device cuda: this build has no CUDA back end; use --device cpu");
+    return absl::FailedPreconditionError(
+        absl::StrCat("--device cuda: ", gpu.status().message(), "; use --device cpu"));
   }
   std::error_code ignored;
-  if (options.device == Device::kAuto && rank == 0 &&
-      std::filesystem::exists("/dev/nvidiactl", ignored)) {
-    LOG(WARNING) << "This machine has an NVIDIA GPU, but this build has no CUDA back end: serving "
-                    "on the CPU";
-  }
-  return CreateCpuBackend(
-      {.threads = ThreadsOfShard(options, rank), .shards_on_host = options.num_shard});
+  LOG_IF(WARNING, rank == 0 && std::filesystem::exists("/dev/nvidiactl", ignored))
+      << "This machine has an NVIDIA GPU, but " << gpu.status().message() << ": serving on the CPU";
+  return OpenCpu(options, rank);
 }
 
 }  // namespace nybble

@@ -1,4 +1,4 @@
-// Chooses a shard's device and its share of the host's threads.
+// Chooses and opens a shard's device.
 #ifndef NYBBLE_SHARD_DEVICE_H_
 #define NYBBLE_SHARD_DEVICE_H_
 
@@ -7,14 +7,17 @@
 #include "absl/status/statusor.h"
 #include "common/options.h"
 #include "kernels/backend.h"
+#include "shard/comm/rendezvous.h"
 
 namespace nybble {
 
-// At least one, even when there are more shards than threads.
-int ThreadsOfShard(const ServeOptions& options, int rank);
+struct OpenedDevice {
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Rendezvous> rendezvous;  // Usable while the back end lives.
+};
 
-// Never falls back from a device that the user named.
-absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const ServeOptions& options, int rank);
+// Never falls back from a device that the user named, or from a GPU that is there but unusable.
+absl::StatusOr<OpenedDevice> OpenDevice(const ServeOptions& options, int rank);
 
 }  // namespace nybble
 

@@ -11,7 +11,7 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "nybble/shard/v1/shard.grpc.pb.h"
-#include "shard/comm/shared_memory_communicator.h"
+#include "shard/step_loop.h"
 
 namespace nybble {
 namespace {
@@ -23,13 +23,8 @@ void ToWire(const ShardReport& report, wire::Hello& hello) {
   hello.set_protocol_version(kShardProtocolVersion);
   hello.set_rank(report.rank);
   hello.set_shard_count(report.shard_count);
-  wire::Capacity& capacity = *hello.mutable_capacity();
-  capacity.set_slots(report.capacity.slots);
-  capacity.set_open_pages(report.capacity.open_pages);
-  capacity.set_sealed_pages(report.capacity.sealed_pages);
-  capacity.set_seals_pages(report.capacity.seals_pages);
-  capacity.set_max_step_tokens(report.capacity.max_step_tokens);
-  capacity.set_max_total_tokens(report.capacity.max_total_tokens);
+  hello.set_max_prefill_tokens(report.max_prefill_tokens);
+  hello.set_max_sequences(report.max_sequences);
   hello.set_device(report.device);
   hello.set_weight_format(WeightFormatName(report.weight_format));
   hello.set_head_format(WeightFormatName(report.head_format));
@@ -37,8 +32,19 @@ void ToWire(const ShardReport& report, wire::Hello& hello) {
   hello.set_query_heads(report.query_heads);
   hello.set_kv_heads(report.kv_heads);
   hello.set_weight_bytes(report.weight_bytes);
-  hello.set_cache_bytes(report.cache_bytes);
   hello.set_workspace_bytes(report.workspace_bytes);
+}
+
+void ToWire(const ShardReport& report, wire::Ready& ready) {
+  wire::Capacity& capacity = *ready.mutable_capacity();
+  capacity.set_slots(report.capacity.slots);
+  capacity.set_open_pages(report.capacity.open_pages);
+  capacity.set_sealed_pages(report.capacity.sealed_pages);
+  capacity.set_seals_pages(report.capacity.seals_pages);
+  capacity.set_max_step_tokens(report.capacity.max_step_tokens);
+  capacity.set_max_total_tokens(report.capacity.max_total_tokens);
+  capacity.set_window(report.capacity.window);
+  ready.set_cache_bytes(report.cache_bytes);
 }
 
 void ToWire(const StepResult& result, wire::StepResult& message) {
@@ -91,8 +97,8 @@ Step FromWire(const wire::Step& message) {
 // workers starve gRPC's own threads.
 class ShardService final : public wire::Shard::Service {
  public:
-  ShardService(Shard& shard, std::string model_identity)
-      : shard_(shard), model_identity_(std::move(model_identity)) {}
+  ShardService(Shard& shard, Rendezvous& rendezvous, std::string model_identity)
+      : shard_(shard), rendezvous_(rendezvous), model_identity_(std::move(model_identity)) {}
 
   grpc::Status Run(grpc::ServerContext* /*context*/, Stream* stream) override {
     const std::unique_lock lock(in_use_, std::try_to_lock);
@@ -107,57 +113,66 @@ class ShardService final : public wire::Shard::Service {
     wire::RunResponse response;
     ToWire(report, *response.mutable_hello());
     response.mutable_hello()->set_model_identity(model_identity_);
-    std::optional<LocalGroup> group;
     if (report.rank == 0 && report.shard_count > 1) {
-      ABSL_ASSIGN_OR_RETURN(group, LocalGroup::Listen());
-      response.mutable_hello()->set_rendezvous(group->address());
+      ABSL_ASSIGN_OR_RETURN(*response.mutable_hello()->mutable_rendezvous(), rendezvous_.Invite());
     }
     wire::RunRequest request;
     if (!stream.Write(response) || !stream.Read(&request)) return absl::OkStatus();
     if (!request.has_join()) return absl::InternalError("the router sent a step before joining");
 
-    ABSL_ASSIGN_OR_RETURN(const auto shards, Join(std::move(group), request.join().rendezvous()));
-    response.mutable_ready();
-    if (!stream.Write(response)) return absl::OkStatus();
-    return RunSteps(stream, *shard_.Start(*shards), request.join().epoch());
-  }
-
-  absl::StatusOr<std::unique_ptr<Communicator>> Join(std::optional<LocalGroup> group,
-                                                     const std::string& rendezvous) const {
-    const ShardReport& report = shard_.report();
-    if (report.shard_count == 1) return std::make_unique<LoneCommunicator>();
-    if (group) return LeadSharedMemoryGroup(*std::move(group), report.shard_count);
-    return JoinSharedMemoryGroup(rendezvous, report.rank, report.shard_count);
-  }
-
-  absl::Status RunSteps(Stream& stream, Executor& executor, uint64_t epoch) const {
-    wire::RunRequest request;
-    while (stream.Read(&request)) {
-      if (!request.has_step() || request.step().epoch() != epoch) {
-        return absl::InternalError("the router sent a message of another epoch");
-      }
-      executor.Submit(FromWire(request.step()));
-      ABSL_ASSIGN_OR_RETURN(const StepResult result, executor.Collect());
-      if (shard_.report().rank != 0) continue;
-      wire::RunResponse response;
-      ToWire(result, *response.mutable_result());
-      if (!stream.Write(response)) break;
+    std::unique_ptr<Communicator> shards = std::make_unique<LoneCommunicator>();
+    if (report.shard_count > 1) {
+      ABSL_ASSIGN_OR_RETURN(shards,
+                            rendezvous_.Join(request.join().rendezvous(), shard_.membership()));
     }
-    return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<StepRunner> runner, shard_.Start(*shards));
+    ToWire(report, *response.mutable_ready());
+    if (!stream.Write(response)) return absl::OkStatus();
+    return RunSteps(stream, *runner, request.join().epoch());
+  }
+
+  absl::Status RunSteps(Stream& stream, StepRunner& runner, uint64_t epoch) const {
+    absl::Status status;
+    const StepChannel channel{
+        .receive = [&]() -> std::optional<Step> {
+          wire::RunRequest request;
+          if (!stream.Read(&request)) return std::nullopt;
+          if (request.has_step() && request.step().epoch() == epoch)
+            return FromWire(request.step());
+          status = absl::InternalError("the router sent a message of another epoch");
+          return std::nullopt;
+        },
+        .answer =
+            [&](const StepResult& result) {
+              if (shard_.report().rank != 0) return;
+              wire::RunResponse response;
+              ToWire(result, *response.mutable_result());
+              stream.Write(response);  // If the stream has ended, the next read says so.
+            },
+        .fail =
+            [&](const absl::Status& error) {
+              wire::RunResponse response;
+              response.set_failure(error.message());
+              stream.Write(response);
+            }};
+    (shard_.on_accelerator() ? RunStepsAhead : RunStepsInTurn)(runner, channel);
+    return status;
   }
 
   Shard& shard_;
+  Rendezvous& rendezvous_;
   std::string model_identity_;
   std::mutex in_use_;
 };
 
 }  // namespace
 
-absl::Status ServeShard(Shard& shard, const std::string& model_identity,
-                        const std::string& socket_path) {
-  ShardService service(shard, model_identity);
+absl::Status ServeShard(Shard& shard, Rendezvous& rendezvous, const std::string& model_identity,
+                        const std::string& address) {
+  ShardService service(shard, rendezvous, model_identity);
   grpc::ServerBuilder builder;
-  builder.AddListeningPort("unix:" + socket_path, grpc::InsecureServerCredentials());
+  builder.AddListeningPort(address, grpc::InsecureServerCredentials());
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.RegisterService(&service);
   builder.SetMaxReceiveMessageSize(-1);  // The router bounds a step.
   // The router pings to notice a frozen shard.
@@ -167,7 +182,9 @@ absl::Status ServeShard(Shard& shard, const std::string& model_identity,
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server == nullptr) {
     return absl::FailedPreconditionError(absl::StrCat(
-        "cannot listen on ", socket_path, "; give --shard-uds-path a short, writable path"));
+        "cannot listen on ", address,
+        address.starts_with("unix:") ? "; give --shard-uds-path a short, writable path"
+                                     : "; --shard-addresses must name this host, and a free port"));
   }
   server->Wait();
   return absl::OkStatus();

@@ -5,13 +5,14 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "shard/comm/rendezvous.h"
 #include "shard/shard.h"
 
 namespace nybble {
 
-// Listens on a Unix socket until the process ends. Returns only if it cannot listen.
-absl::Status ServeShard(Shard& shard, const std::string& model_identity,
-                        const std::string& socket_path);
+// Listens on a ShardAddress until the process ends. Returns only if it cannot listen.
+absl::Status ServeShard(Shard& shard, Rendezvous& rendezvous, const std::string& model_identity,
+                        const std::string& address);
 
 }  // namespace nybble
 

@@ -6,8 +6,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/byte_size.h"
+#include "common/shard_places.h"
 #include "shard/cache/cache_plan.h"
-#include "shard/device.h"
 #include "shard/model/load_weights.h"
 #include "shard/model/locate_weights.h"
 
@@ -17,18 +17,16 @@ namespace {
 // Sequences that run at once. Further requests wait in the queue.
 constexpr int kMaxSlots = 256;
 
-// Over all shards. Pages cost nothing until used, but a laptop should survive their being used.
+// Over all CPU shards. Pages cost nothing until used, but a laptop should survive their being used.
 constexpr int64_t kDefaultCacheBytes = 4 * kGiB;
 
-int SlotCount(const ServeOptions& options) {
-  return std::min(options.max_concurrent_requests, kMaxSlots);
-}
-
-Precisions PrecisionsOf(const ServeOptions& options) {
+Precisions PrecisionsOf(const ServeOptions& options, const Backend& backend) {
   const WeightPrecision layers = options.quantize.value_or(WeightPrecision::kFloat16);
-  // The head is the most sensitive matrix, so it follows int4 layers only as far as int8.
-  return {layers, options.quantize_head.value_or(
-                      layers == WeightPrecision::kInt4 ? WeightPrecision::kInt8 : layers)};
+  // The head is the most sensitive matrix, so it follows 4-bit layers only as far as int8.
+  return {layers,
+          options.quantize_head.value_or(
+              layers == WeightPrecision::kFloat16 ? layers : WeightPrecision::kInt8),
+          backend.traits().holds_bf16};
 }
 
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const ModelOptions& options,
@@ -39,11 +37,14 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const ModelOptions& o
 }
 
 absl::Status ModelDoesNotFit(const ServeOptions& options, const ShardReport& report,
-                             int64_t free_bytes) {
-  std::string_view fix = "use a smaller model, or free some memory";
-  if (options.quantize != WeightPrecision::kInt4) fix = "use --quantize int4, or a smaller model";
-  if (report.weight_bytes < free_bytes)
+                             int64_t free_bytes, bool on_accelerator) {
+  std::string fix = "use a smaller model, or free some memory";
+  if (BitsPerWeight(report.weight_format) > 4) fix = "use --quantize int4, or a smaller model";
+  if (on_accelerator)
+    absl::StrAppend(&fix, ", or split it over more GPUs than ", options.num_shard);
+  if (report.weight_bytes < free_bytes) {
     fix = "lower --max-batch-prefill-tokens or --max-total-tokens";
+  }
   return absl::ResourceExhaustedError(
       absl::StrCat("the model does not fit: a shard needs ", FormatByteSize(report.weight_bytes),
                    " for weights and ", FormatByteSize(report.workspace_bytes),
@@ -52,25 +53,28 @@ absl::Status ModelDoesNotFit(const ServeOptions& options, const ShardReport& rep
 
 }  // namespace
 
-Shard::Shard(std::unique_ptr<Backend> backend) : backend_(std::move(backend)), memory_(*backend_) {}
+Shard::Shard(ServeOptions options, std::unique_ptr<Backend> backend)
+    : options_(std::move(options)), backend_(std::move(backend)), memory_(*backend_) {}
 
 absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
                                                    const std::filesystem::path& model_folder,
                                                    int rank, std::unique_ptr<Backend> backend) {
-  std::unique_ptr<Shard> shard(new Shard(std::move(backend)));
+  std::unique_ptr<Shard> shard(new Shard(options, std::move(backend)));
   const int64_t free_bytes = shard->backend_->FreeMemory();
 
-  ABSL_ASSIGN_OR_RETURN(shard->config_, ReadModelConfig(model_folder));
+  ABSL_ASSIGN_OR_RETURN(shard->config_, ReadModelConfig(model_folder, options.max_total_tokens));
   const ModelConfig& config = shard->config_;
   ABSL_RETURN_IF_ERROR(CheckShardCount(config, options.num_shard));
   shard->slice_ = SliceOf(config, rank, options.num_shard);
   ABSL_ASSIGN_OR_RETURN(const auto checkpoint, OpenCheckpoint(options.model, config, model_folder));
-  ABSL_ASSIGN_OR_RETURN(shard->weights_,
-                        LocateWeights(*checkpoint, config, shard->slice_, PrecisionsOf(options)));
+  ABSL_ASSIGN_OR_RETURN(shard->weights_, LocateWeights(*checkpoint, config, shard->slice_,
+                                                       PrecisionsOf(options, *shard->backend_)));
 
   ShardReport& report = shard->report_;
   report = {.rank = rank,
             .shard_count = options.num_shard,
+            .max_prefill_tokens = options.max_batch_prefill_tokens,
+            .max_sequences = std::min(options.max_concurrent_requests, kMaxSlots),
             .device = shard->backend_->Description(),
             .weight_format = shard->weights_.layers.front().qkv.spec.format,
             .head_format = shard->weights_.head().spec.format,
@@ -78,23 +82,50 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
             .query_heads = shard->slice_.query_heads.size(),
             .kv_heads = shard->slice_.kv_heads.size(),
             .weight_bytes = WeightBytes(shard->weights_, *shard->backend_)};
-  ABSL_RETURN_IF_ERROR(shard->ReserveWorkspace(options));
+  ABSL_RETURN_IF_ERROR(shard->ReserveWorkspace());
   const int64_t left = free_bytes - report.weight_bytes - report.workspace_bytes;
-  if (left <= 0) return ModelDoesNotFit(options, report, free_bytes);
-  ABSL_RETURN_IF_ERROR(shard->ReserveCache(options, left));
+  if (left <= 0) return ModelDoesNotFit(options, report, free_bytes, shard->on_accelerator());
+  ABSL_RETURN_IF_ERROR(shard->PlanCapacity(left));
+  if (!shard->on_accelerator()) {
+    ABSL_RETURN_IF_ERROR(shard->ReserveCache());
+  }
 
   ABSL_RETURN_IF_ERROR(LoadWeights(shard->weights_, *shard->backend_, shard->memory_,
                                    ThreadsOfShard(options, rank)));
   return shard;
 }
 
-CacheShape Shard::CacheShapeOf(const ServeOptions& options) const {
-  return {options.kv_cache_dtype, config_.layer_count, slice_.kv_heads.size(), config_.head_size};
+Membership Shard::membership() const {
+  int widest = 0;
+  for (int rank = 0; rank < options_.num_shard; ++rank) {
+    widest = std::max(widest, SliceOf(config_, rank, options_.num_shard).vocabulary.size());
+  }
+  return {slice_.rank, options_.num_shard, size_t{1} * decoder_->logit_rows() * widest};
 }
 
-absl::Status Shard::ReserveWorkspace(const ServeOptions& options) {
-  const int rows = options.max_batch_prefill_tokens + SlotCount(options);
-  const int max_tokens = options.max_total_tokens.value_or(config_.context_length);
+absl::StatusOr<std::unique_ptr<StepRunner>> Shard::Start(Communicator& shards) {
+  if (on_accelerator()) {
+    ABSL_RETURN_IF_ERROR(WarmUp(shards));
+  }
+  if (!cache_) {
+    ABSL_RETURN_IF_ERROR(PlanCapacity(backend_->FreeMemory() - CacheOverheadBytes()));
+    ABSL_RETURN_IF_ERROR(ReserveCache());
+  }
+  std::unique_ptr<StepRunner> runner = NewRunner(*cache_, report_.capacity, shards);
+  ABSL_RETURN_IF_ERROR(runner->RecordGraphs());
+  return runner;
+}
+
+CacheShape Shard::cache_shape() const {
+  return {options_.kv_cache_dtype, config_.layer_count, slice_.kv_heads.size(), config_.head_size};
+}
+
+int64_t Shard::CacheOverheadBytes() const {
+  return KvCache::OverheadBytes(cache_shape(), report_.max_sequences, max_tokens());
+}
+
+absl::Status Shard::ReserveWorkspace() {
+  const int rows = report_.max_prefill_tokens + report_.max_sequences;
   const int query_heads = slice_.query_heads.size();
   ABSL_ASSIGN_OR_RETURN(
       const int64_t scratch_bytes,
@@ -103,49 +134,64 @@ absl::Status Shard::ReserveWorkspace(const ServeOptions& options) {
                                                     query_heads * config_.head_size}),
                          .query_heads = query_heads,
                          .head_size = config_.head_size,
-                         .context_length = max_tokens,
+                         .context_length = max_tokens(),
                          .vocab_size = slice_.rank == 0 ? config_.vocab_size : 0}));
   decoder_.emplace(Decoder::Model{config_, slice_, weights_}, rows, *backend_, memory_);
-  slots_.emplace(Slots::Limits{SlotCount(options), max_tokens, config_.vocab_size}, *backend_,
+  slots_.emplace(Slots::Limits{report_.max_sequences, max_tokens(), config_.vocab_size}, *backend_,
                  memory_);
-  const bool gathers = slice_.rank == 0 && options.num_shard > 1;
-  buffers_.emplace(rows, gathers ? config_.vocab_size : 0, memory_);
-  report_.workspace_bytes =
-      scratch_bytes + memory_.bytes() +
-      KvCache::OverheadBytes(CacheShapeOf(options), SlotCount(options), max_tokens);
+  const bool gathers = slice_.rank == 0 && options_.num_shard > 1;
+  buffers_.emplace(rows, decoder_->logit_rows(), gathers ? config_.vocab_size : 0, memory_);
+  report_.workspace_bytes = scratch_bytes + memory_.bytes() + CacheOverheadBytes();
   return memory_.status();
 }
 
-absl::Status Shard::ReserveCache(const ServeOptions& options, int64_t free_bytes) {
-  CacheShape shape = CacheShapeOf(options);
+absl::Status Shard::PlanCapacity(int64_t free_bytes) {
+  CacheShape shape = cache_shape();
   // Every shard holds the same number of pages, so the one with the largest pages sets it.
-  for (int rank = 0; rank < options.num_shard; ++rank) {
+  for (int rank = 0; rank < options_.num_shard; ++rank) {
     shape.kv_heads =
-        std::max(shape.kv_heads, SliceOf(config_, rank, options.num_shard).kv_heads.size());
+        std::max(shape.kv_heads, SliceOf(config_, rank, options_.num_shard).kv_heads.size());
   }
   ABSL_ASSIGN_OR_RETURN(report_.capacity,
                         PlanCache({.open_page_bytes = shape.OpenPageBytes(),
                                    .sealed_page_bytes = shape.SealedPageBytes(),
-                                   .free_bytes = free_bytes,
-                                   .default_bytes = kDefaultCacheBytes / options.num_shard,
-                                   .requested_bytes = options.kv_cache_memory,
+                                   .free_bytes = std::max<int64_t>(free_bytes, 0),
+                                   .default_bytes = kDefaultCacheBytes / options_.num_shard,
+                                   .dedicated = on_accelerator(),
+                                   .requested_bytes = options_.kv_cache_memory,
                                    .context_length = config_.context_length,
-                                   .max_total_tokens = options.max_total_tokens,
-                                   .slots = SlotCount(options),
-                                   .max_prefill_tokens = options.max_batch_prefill_tokens}));
-  report_.cache_bytes =
-      cache_.emplace(CacheShapeOf(options), report_.capacity, *backend_, memory_).bytes();
-  return memory_.status();
+                                   .max_total_tokens = options_.max_total_tokens,
+                                   .slots = report_.max_sequences,
+                                   .max_prefill_tokens = report_.max_prefill_tokens}));
+  report_.capacity.window = config_.WidestWindow();
+  return absl::OkStatus();
 }
 
-std::unique_ptr<StepRunner> Shard::Start(Communicator& shards) {
+absl::Status Shard::ReserveCache() {
+  const KvCache cache(cache_shape(), report_.capacity, *backend_, memory_);
+  ABSL_RETURN_IF_ERROR(memory_.status());
+  report_.cache_bytes = cache_.emplace(cache).bytes();
+  return absl::OkStatus();
+}
+
+// Padding needs only the spare slot and its page, so this cache has no others.
+absl::Status Shard::WarmUp(Communicator& shards) {
+  const Capacity capacity{.slots = report_.max_sequences, .max_total_tokens = kPageTokens};
+  Allocations memory(*backend_);
+  KvCache cache(cache_shape(), capacity, *backend_, memory);
+  ABSL_RETURN_IF_ERROR(memory.status());
+  return NewRunner(cache, capacity, shards)->WarmUp();
+}
+
+std::unique_ptr<StepRunner> Shard::NewRunner(KvCache& cache, const Capacity& capacity,
+                                             Communicator& shards) {
   std::vector<int> boundaries = {0};
   for (int rank = 0; rank < report_.shard_count; ++rank) {
     boundaries.push_back(SliceOf(config_, rank, report_.shard_count).vocabulary.end);
   }
   return std::make_unique<StepRunner>(
-      StepRunner::Parts{*backend_, *decoder_, *cache_, *slots_, *buffers_, report_.capacity,
-                        slice_.rank, std::move(boundaries)},
+      StepRunner::Parts{*backend_, *decoder_, cache, *slots_, *buffers_, capacity, slice_.rank,
+                        report_.max_sequences, std::move(boundaries)},
       shards);
 }
 

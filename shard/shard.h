@@ -15,6 +15,7 @@
 #include "kernels/allocations.h"
 #include "kernels/backend.h"
 #include "shard/cache/kv_cache.h"
+#include "shard/comm/rendezvous.h"
 #include "shard/model/decoder.h"
 #include "shard/slots.h"
 #include "shard/step_runner.h"
@@ -24,7 +25,8 @@ namespace nybble {
 struct ShardReport {
   int rank = 0;
   int shard_count = 0;
-  Capacity capacity;
+  int max_prefill_tokens = 0;
+  int max_sequences = 0;
   std::string device;
   WeightFormat weight_format = WeightFormat::kFp16;
   WeightFormat head_format = WeightFormat::kFp16;
@@ -32,31 +34,44 @@ struct ShardReport {
   int query_heads = 0;
   int kv_heads = 0;
   int64_t weight_bytes = 0;
-  int64_t cache_bytes = 0;
   int64_t workspace_bytes = 0;
+
+  // On an accelerator, these are final only once the shard has been started.
+  Capacity capacity;
+  int64_t cache_bytes = 0;
 };
 
 class Shard {
  public:
-  // Plans all memory before it reads a weight, so what does not fit is refused at once, and nothing
-  // is allocated afterwards.
+  // Plans all memory before it reads a weight, so what does not fit is refused at once.
   static absl::StatusOr<std::unique_ptr<Shard>> Load(const ServeOptions& options,
                                                      const std::filesystem::path& model_folder,
                                                      int rank, std::unique_ptr<Backend> backend);
 
   const ModelConfig& config() const { return config_; }
   const ShardReport& report() const { return report_; }
+  bool on_accelerator() const { return backend_->traits().accelerator; }
+  Membership membership() const;
 
   // An executor that runs steps together with the other ranks of `shards`. One may exist at a time.
-  std::unique_ptr<StepRunner> Start(Communicator& shards);
+  // The first time, an accelerator warms up and gives what memory is then left to the cache.
+  // Nothing is allocated afterwards.
+  absl::StatusOr<std::unique_ptr<StepRunner>> Start(Communicator& shards);
 
  private:
-  explicit Shard(std::unique_ptr<Backend> backend);
+  Shard(ServeOptions options, std::unique_ptr<Backend> backend);
 
-  CacheShape CacheShapeOf(const ServeOptions& options) const;
-  absl::Status ReserveWorkspace(const ServeOptions& options);
-  absl::Status ReserveCache(const ServeOptions& options, int64_t free_bytes);
+  CacheShape cache_shape() const;
+  int max_tokens() const { return options_.max_total_tokens.value_or(config_.context_length); }
+  int64_t CacheOverheadBytes() const;
+  absl::Status ReserveWorkspace();
+  absl::Status PlanCapacity(int64_t free_bytes);
+  absl::Status ReserveCache();
+  absl::Status WarmUp(Communicator& shards);
+  std::unique_ptr<StepRunner> NewRunner(KvCache& cache, const Capacity& capacity,
+                                        Communicator& shards);
 
+  ServeOptions options_;
   std::unique_ptr<Backend> backend_;
   Allocations memory_;
   ModelConfig config_;

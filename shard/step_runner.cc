@@ -8,13 +8,13 @@
 
 namespace nybble {
 
-StepBuffers::StepBuffers(int max_rows, int gathered_cols, Allocations& memory)
+StepBuffers::StepBuffers(int max_rows, int logit_rows, int gathered_cols, Allocations& memory)
     : rows(memory.NewSpan<TokenRef>(max_rows)),
       scored(memory.NewSpan<ScoredRow>(max_rows)),
       ids(memory.NewSpan<TokenId>(max_rows)),
       scores(memory.NewSpan<RowScore>(max_rows)) {
   if (gathered_cols > 0) {
-    gathered_logits = memory.NewTensor(Decoder::kLogitRows, gathered_cols, FloatType::kFp32);
+    gathered_logits = memory.NewTensor(logit_rows, gathered_cols);
   }
   for (HostResults& host : results) {
     host = {memory.NewHostSpan<TokenId>(max_rows), memory.NewHostSpan<RowScore>(max_rows)};
@@ -47,6 +47,27 @@ absl::StatusOr<StepResult> StepRunner::Collect() {
   return result;
 }
 
+absl::Status StepRunner::WarmUp() {
+  const auto run_padding = [&](size_t rows) {
+    UploadPaddingAlone(rows);
+    EnqueueModel();
+    return Drain();
+  };
+  ABSL_RETURN_IF_ERROR(run_padding(parts_.buffers.rows.size));
+  parts_.decoder.Calibrate();
+  for (const int bucket : Buckets()) ABSL_RETURN_IF_ERROR(run_padding(bucket));
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::RecordGraphs() {
+  for (const int bucket : Buckets()) {
+    UploadPaddingAlone(bucket);
+    ABSL_ASSIGN_OR_RETURN(graphs_[bucket],
+                          parts_.backend.graphs()->Record([&] { EnqueueModel(); }));
+  }
+  return Drain();
+}
+
 absl::Status StepRunner::ObserveLogits(LogitsObserver observer) {
   const size_t bytes = parts_.vocabulary_boundaries.back() * sizeof(float);
   ABSL_ASSIGN_OR_RETURN(observed_row_, parts_.backend.Allocate(bytes, Backend::Placement::kHost));
@@ -67,8 +88,7 @@ absl::Status StepRunner::Enqueue(const Step& step, PendingStep& pending) {
   for (const ScoredRow& row : std::span(scored_).first(result_count)) {
     pending.top_counts.push_back(parts_.slots.top_n(row.token.slot));
   }
-  ABSL_RETURN_IF_ERROR(
-      LaunchRows(rows_.size() == step.sequences.size() && rows_.size() == scored_.size()));
+  LaunchRows(rows_.size() == step.sequences.size() && rows_.size() == scored_.size());
   const StepBuffers& buffers = parts_.buffers;
   parts_.backend.Download(buffers.ids.data,
                           std::as_writable_bytes(pending.results.ids.first(result_count)));
@@ -99,42 +119,62 @@ absl::Status StepRunner::AddRows(const SequenceStep& sequence) {
   return absl::OkStatus();
 }
 
-absl::Status StepRunner::LaunchRows(bool only_decodes) {
-  GraphRecorder* recorder = only_decodes && !observer_ ? parts_.backend.graphs() : nullptr;
-  const std::span<const int> buckets =
-      recorder == nullptr ? std::span<const int>() : recorder->buckets();
-  const auto bucket = std::ranges::lower_bound(buckets, std::ssize(rows_));
-  const bool replays = bucket != buckets.end() && *bucket <= capacity().max_step_tokens;
-  while (replays && std::ssize(rows_) < *bucket) {
+// Up to the first that holds a full batch.
+std::vector<int> StepRunner::Buckets() const {
+  std::vector<int> buckets;
+  const GraphRecorder* recorder = parts_.backend.graphs();
+  if (recorder == nullptr) return buckets;
+  for (const int bucket : recorder->buckets()) {
+    buckets.push_back(std::min(bucket, parts_.max_sequences));
+    if (bucket >= parts_.max_sequences) break;
+  }
+  return buckets;
+}
+
+void StepRunner::LaunchRows(bool only_decodes) {
+  const auto graph = graphs_.lower_bound(static_cast<int>(rows_.size()));
+  if (only_decodes && !observer_ && graph != graphs_.end()) {
+    UploadRows(graph->first);
+    graph->second();
+  } else {
+    UploadRows(rows_.size());
+    EnqueueModel();
+  }
+}
+
+void StepRunner::UploadPaddingAlone(size_t row_count) {
+  rows_.clear();
+  scored_.clear();
+  UploadRows(row_count);
+}
+
+void StepRunner::UploadRows(size_t padded_count) {
+  while (rows_.size() < padded_count) {
     const TokenRef spare = {.slot = capacity().slots};
     scored_.push_back({static_cast<int32_t>(rows_.size()), spare});
     rows_.push_back(spare);
   }
-
   parts_.backend.Upload(std::as_bytes(std::span(rows_)), parts_.buffers.rows.data);
   parts_.backend.Upload(std::as_bytes(std::span(scored_)), parts_.buffers.scored.data);
-  const auto enqueue = [&] { EnqueueModel(rows_.size(), scored_.size()); };
-  if (!replays) {
-    enqueue();
-    return absl::OkStatus();
-  }
-  GraphRecorder::Graph& graph = graphs_[*bucket];
-  if (!graph) {
-    ABSL_ASSIGN_OR_RETURN(graph, recorder->Record(enqueue));
-  }
-  graph();
-  return absl::OkStatus();
+  parts_.decoder.Plan(rows_);
 }
 
-void StepRunner::EnqueueModel(size_t row_count, size_t scored_count) {
+absl::Status StepRunner::Drain() {
+  ABSL_RETURN_IF_ERROR(parts_.backend.Wait(parts_.backend.RecordFence()));
+  return shards_.status();
+}
+
+void StepRunner::EnqueueModel() {
+  const size_t scored_count = scored_.size();
   const StepBuffers& buffers = parts_.buffers;
   const DeviceSpan<const ScoredRow> scored = buffers.scored.First(scored_count);
   const Tensor hidden = parts_.decoder.Forward(
-      {buffers.rows.First(row_count), scored, parts_.slots.history()}, parts_.cache, shards_);
+      {buffers.rows.First(rows_.size()), scored, parts_.slots.history()}, parts_.cache, shards_);
   if (scored_count == 0) return;
 
-  for (int first = 0; first < hidden.rows; first += Decoder::kLogitRows) {
-    const int count = std::min(Decoder::kLogitRows, hidden.rows - first);
+  const int logit_rows = parts_.decoder.logit_rows();
+  for (int first = 0; first < hidden.rows; first += logit_rows) {
+    const int count = std::min(logit_rows, hidden.rows - first);
     const Tensor logits = shards_.Gather(parts_.decoder.Logits(hidden.Rows(first, count)),
                                          parts_.vocabulary_boundaries, buffers.gathered_logits);
     if (parts_.rank != 0) continue;

@@ -28,7 +28,7 @@ struct StepBuffers {
   };
 
   // `gathered_cols` is 0 on a shard that never receives the others' logits.
-  StepBuffers(int max_rows, int gathered_cols, Allocations& memory);
+  StepBuffers(int max_rows, int logit_rows, int gathered_cols, Allocations& memory);
 
   DeviceSpan<TokenRef> rows;
   DeviceSpan<ScoredRow> scored;
@@ -49,6 +49,7 @@ class StepRunner final : public Executor {
     const StepBuffers& buffers;
     Capacity capacity;
     int rank = 0;
+    int max_sequences = 0;                   // Unlike the capacity, the same on every rank.
     std::vector<int> vocabulary_boundaries;  // [shards + 1]
   };
 
@@ -60,6 +61,17 @@ class StepRunner final : public Executor {
   const Capacity& capacity() const override { return parts_.capacity; }
   void Submit(const Step& step) override;
   absl::StatusOr<StepResult> Collect() override;
+
+  int steps_in_flight() const { return static_cast<int>(pending_.size()); }
+  // Whether Collect would return at once.
+  bool OldestHasEnded() { return parts_.backend.Reached(pending_.front().fence); }
+
+  // Every rank calls these two together, before any step.
+  //
+  // Runs the largest step and each batch bucket, on padding. The libraries make their connections
+  // and take their memory now, and the back end times its linears.
+  absl::Status WarmUp();
+  absl::Status RecordGraphs();
 
   absl::Status ObserveLogits(LogitsObserver observer);
 
@@ -73,8 +85,12 @@ class StepRunner final : public Executor {
 
   absl::Status Enqueue(const Step& step, PendingStep& pending);
   absl::Status AddRows(const SequenceStep& sequence);
-  absl::Status LaunchRows(bool only_decodes);
-  void EnqueueModel(size_t row_count, size_t scored_count);
+  std::vector<int> Buckets() const;
+  void LaunchRows(bool only_decodes);
+  void UploadPaddingAlone(size_t row_count);
+  void UploadRows(size_t padded_count);
+  void EnqueueModel();
+  absl::Status Drain();
   void ShowLogits(const Tensor& logits);
 
   Parts parts_;

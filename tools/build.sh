@@ -1,5 +1,5 @@
 # Configures and builds $build_dir with the tools in .env/build. Part of ./run.
-# shellcheck shell=bash disable=SC2154 # ./run sets root, build_dir, env_dir and sanitizer.
+# shellcheck shell=bash disable=SC2154 # ./run sets root, build_dir, env_dir, sanitizer and nvcc.
 
 # The heaviest files, those with gRPC or SIMD kernels, need about this much to compile.
 bytes_per_job=$((1200 << 20))
@@ -33,15 +33,16 @@ job_count() {
 }
 
 # A build folder is good for one checkout and one installation of the environment.
-build_stamp() { echo "$root $sanitizer $(date -r "$env_dir/build/.stamp" +%s.%N)"; }
+build_stamp() { echo "$root $sanitizer $nvcc $(date -r "$env_dir/build/.stamp" +%s.%N)"; }
 
 configure() {
-  local tools=$env_dir/build
+  local tools=$env_dir/build cuda=()
   if [[ -f $build_dir/.stamp && $(<"$build_dir/.stamp") == "$(build_stamp)" ]]; then return; fi
-  say "configuring ${build_dir#"$root"/}"
+  say "configuring ${build_dir#"$root"/}, ${nvcc:+with }${nvcc:-without CUDA}"
+  if [[ -n $nvcc ]]; then cuda=(-DNYBBLE_CUDA=ON "-DCMAKE_CUDA_COMPILER=$nvcc"); fi
   if ! cmake --fresh -S "$root" -B "$build_dir" -G Ninja -DCMAKE_PREFIX_PATH="$tools" \
     -DCMAKE_C_COMPILER="$tools/bin/gcc" -DCMAKE_CXX_COMPILER="$tools/bin/g++" \
-    -DNYBBLE_SANITIZER="$sanitizer" >"$build_dir/configure.log" 2>&1; then
+    -DNYBBLE_SANITIZER="$sanitizer" "${cuda[@]}" >"$build_dir/configure.log" 2>&1; then
     cat "$build_dir/configure.log"
     fail "CMake failed"
   fi
@@ -67,5 +68,6 @@ build_targets() {
 build() {
   need_environment build environment.yml
   mkdir -p "$build_dir"
+  choose_nvcc
   locked "$build_dir/.lock" build_targets "$@"
 }

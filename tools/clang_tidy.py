@@ -31,7 +31,7 @@ def digest(path: Path) -> str:
 @functools.cache
 def direct_includes(path: Path, build_dir: Path) -> list[Path]:
     names = [name.decode() for name in INCLUDE.findall(path.read_bytes())]
-    folders = (path.parent, ROOT, build_dir / "proto")
+    folders = (path.parent, ROOT, ROOT / "tests/simt/include", build_dir / "proto")
     candidates = (folder / name for name in names for folder in folders)
     return [candidate.resolve() for candidate in candidates if candidate.is_file()]
 
@@ -64,10 +64,12 @@ def implicit_flags(compiler: str) -> list[str]:
     return [f"--sysroot={sysroot}", f"-isystem{Path(compiler).parent.parent / 'include'}"]
 
 
-def passes(source: Path, command: str, build_dir: Path) -> bool:
-    flags = ["--quiet", f"-p={build_dir}"]
-    flags += [f"--extra-arg={flag}" for flag in implicit_flags(shlex.split(command)[0])]
-    result = subprocess.run(["clang-tidy", *flags, source], capture_output=True, text=True)
+def passes(source: Path, command: str) -> bool:
+    compiler, *flags = shlex.split(command)
+    flags = flags[: flags.index("-o")] + implicit_flags(compiler)
+    toolchain_flag = f"--gcc-toolchain={Path(compiler).parent.parent}"
+    arguments = ["clang-tidy", "--quiet", source, "--", toolchain_flag, *flags]
+    result = subprocess.run(arguments, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, end="", flush=True)
     return result.returncode == 0
@@ -83,14 +85,15 @@ def main() -> int:
 
     commands: dict[Path, list[str]] = {}
     for entry in json.loads((args.build_dir / "compile_commands.json").read_text()):
-        commands.setdefault(Path(entry["file"]).resolve(), []).append(entry["command"])
+        if "--resource-usage" not in entry["command"]:  # Kernels are checked as they are emulated.
+            commands.setdefault(Path(entry["file"]).resolve(), []).append(entry["command"])
     sources = [source for source in map(Path.resolve, args.sources) if source in commands]
     marks = {s: args.passed_dir / pass_key(s, commands[s], args.build_dir) for s in sources}
     pending = [source for source in sources if not marks[source].exists()]
     print(f"{len(pending)} of {len(sources)} files to check; the rest passed before", flush=True)
 
     def check(source: Path) -> bool:
-        passed = passes(source, commands[source][0], args.build_dir)
+        passed = passes(source, commands[source][0])
         if passed:
             marks[source].touch()
         return passed

@@ -27,18 +27,20 @@ run_linters() {
   mapfile -d '' lint_files < <(git ls-files -z --cached --others --exclude-standard "${paths[@]}")
   ((${#lint_files[@]})) || fail "git lists no files to lint in ${paths[*]}"
 
+  # shellcheck disable=SC2034 # For choose_nvcc.
+  needs_cuda=1
   need_environment lint tools/environment.yml
   mapfile -t protos < <(find proto -name '*.proto')
   build "${protos[@]/%.proto/.pb.h}" # clang-tidy reads the generated headers.
 
   PATH=$env_dir/lint/bin:$PATH
-  lint_with '\.(h|cc)$' clang-format --dry-run --Werror
+  lint_with '\.(h|cc|cuh?)$' clang-format --dry-run --Werror
   lint_with '\.py$' ruff_check
   lint_with '\.py$' ruff_format
-  lint_with '^(tools|sdk|deploy|tests/bench|tests/e2e/harness)/.*\.py$' mypy --no-error-summary
+  lint_with '^(tools|sdk|deploy|tests/bench|tests/gpu|tests/e2e/harness)/.*\.py$' mypy --no-error-summary
   lint_with '(\.sh|(^|/)run)$' shellcheck --external-sources --source-path=SCRIPTDIR
   lint_with '\.proto$' buf_lint
-  lint_with '\.cc$' clang_tidy
+  lint_with '\.(cc|cu)$' clang_tidy
   ((${#failed[@]} == 0)) || fail "these found problems: ${failed[*]}"
   say "the linters found nothing"
 }

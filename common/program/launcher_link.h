@@ -12,6 +12,9 @@ inline constexpr char kModelFolderFlag[] = "--model-folder";
 inline constexpr char kModelCommitFlag[] = "--model-commit";
 inline constexpr char kErrorPipeFlag[] = "--error-pipe";
 
+// Alone, it makes nybble-shard print the number of GPUs. The launcher itself stays clear of CUDA.
+inline constexpr char kCountGpusFlag[] = "--count-gpus";
+
 // Returns whether the launcher got it.
 bool SendError(int pipe, const absl::Status& status);
 

@@ -2,13 +2,16 @@
 
 #include <sys/un.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "common/byte_size.h"
 #include "common/program/flag_values.h"
+#include "common/shard_places.h"
 
 namespace nybble {
 namespace {
@@ -17,6 +20,7 @@ constexpr int kMaxThreads = 1024;
 constexpr int kMaxTokens = 1 << 24;
 constexpr int kMaxPrefillTokens = 1 << 20;
 constexpr int kMaxRequests = 1 << 16;
+constexpr int kMaxStepSeconds = 86'400;
 constexpr size_t kMaxSocketPathBytes = sizeof(sockaddr_un::sun_path) - 1;
 
 // Puts the flags under one heading, and gives each the variable of its name, as TGI does.
@@ -43,11 +47,46 @@ FlagValue SizeValue(std::optional<int64_t>& target) {
           }};
 }
 
+FlagValue ShardCountValue(ServeOptions& options) {
+  FlagValue value = IntegerValue(options.num_shard, 1, kMaxShards);
+  value.store = [&options, store = value.store](std::string_view text) {
+    options.num_shard_is_default = false;
+    return store(text);
+  };
+  return value;
+}
+
+bool IsHostAndPort(std::string_view address) {
+  const size_t colon = address.rfind(':');
+  if (colon == 0 || colon == std::string_view::npos) return false;
+  const std::string_view host = address.substr(0, colon);
+  const std::string_view others = host.starts_with('[') && host.ends_with(']') ? "[]:." : ".-_";
+  const auto in_host = [&](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains(others, c);
+  };
+  int port = 0;
+  return std::ranges::all_of(host, in_host) && absl::SimpleAtoi(address.substr(colon + 1), &port) &&
+         port >= 1 && port <= 65535;
+}
+
+FlagValue ShardAddressesValue(ServeOptions& options) {
+  return {"HOST:PORT,...", absl::StrCat("up to ", kMaxShards, " of HOST:PORT, with commas between"),
+          [&options](std::string_view text) {
+            auto& addresses = options.shard_addresses;
+            addresses = absl::StrSplit(text, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty());
+            const int count = static_cast<int>(addresses.size());
+            if (options.num_shard_is_default) options.num_shard = count;
+            return count >= 1 && count <= kMaxShards &&
+                   std::ranges::all_of(addresses, IsHostAndPort);
+          }};
+}
+
 std::vector<Flag> FormatFlags(ServeOptions& options) {
   using enum WeightPrecision;
   return {
       {"--quantize",
-       ChoiceValue<WeightPrecision>(options.quantize, {{"int8", kInt8}, {"int4", kInt4}}),
+       ChoiceValue<WeightPrecision>(
+           options.quantize, {{"int8", kInt8}, {"int4", kInt4}, {"nf4", kNf4}, {"fp4", kFp4}}),
        WithDefault("Quantize the weights while loading", "as the checkpoint is")},
       {"--quantize-head",
        ChoiceValue<WeightPrecision>(options.quantize_head,
@@ -74,13 +113,15 @@ std::vector<Flag> HardwareFlags(ServeOptions& options) {
            options.device,
            {{"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}}),
        WithDefault("Where the model runs", "auto")},
-      {"--num-shard", IntegerValue(options.num_shard, 1, kMaxShards),
+      {"--num-shard", ShardCountValue(options),
        WithDefault("Processes to split the model over, up to its number of query heads",
-                   options.num_shard)},
+                   "one for each GPU, or 1")},
       {"--threads", IntegerValue(options.threads, 1, kMaxThreads),
-       WithDefault("Compute threads over all shards", "the available cores")},
+       WithDefault("CPU threads over a host's shards", "the available cores")},
       {"--kv-cache-memory", SizeValue(options.kv_cache_memory),
        WithDefault("KV cache per shard, such as 512MiB", "chosen at start-up")},
+      {"--step-timeout", IntegerValue(options.step_timeout, 1, kMaxStepSeconds),
+       WithDefault("Seconds after which a GPU or its peers count as hung", options.step_timeout)},
   };
 }
 
@@ -108,6 +149,8 @@ std::vector<Flag> NetworkFlags(ServeOptions& options) {
       {"--shard-uds-path", TextValue(options.shard_uds_path, "PATH"),
        "Shard R listens on the Unix socket PATH-R (default under `nybble serve`: in a private "
        "temporary folder)"},
+      {"--shard-addresses", ShardAddressesValue(options),
+       "Shard R listens on the R-th of these instead, so that GPU shards can be on several hosts"},
   };
 }
 
@@ -168,6 +211,17 @@ absl::Status CheckServeOptions(const ServeOptions& options) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "--max-input-tokens is %d; it must be below --max-total-tokens, which is %d",
         *options.max_input_tokens, *options.max_total_tokens));
+  }
+  const auto& addresses = options.shard_addresses;
+  if (!addresses.empty() && std::ssize(addresses) != options.num_shard) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--num-shard is %d, but --shard-addresses lists %d; leave out --num-shard",
+                        options.num_shard, addresses.size()));
+  }
+  for (const std::string& address : addresses) {
+    if (std::ranges::count(addresses, address) == 1) continue;
+    return absl::InvalidArgumentError(absl::StrCat("--shard-addresses lists ", address,
+                                                   " twice; give each shard a port of its own"));
   }
   if (!SocketPathsWork(options)) {
     return absl::InvalidArgumentError(

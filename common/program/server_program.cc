@@ -44,10 +44,10 @@ Command Describe(ServerRole role, Invocation& invocation) {
 }
 
 absl::Status Check(const ServerContext& context) {
-  if (context.options.shard_uds_path.empty()) {
+  if (context.options.shard_uds_path.empty() && context.options.shard_addresses.empty()) {
     return absl::InvalidArgumentError(
-        "--shard-uds-path is missing; give the router and its shards the same one, or let `nybble "
-        "serve` start them");
+        "--shard-uds-path is missing; give the router and its shards the same one or the same "
+        "--shard-addresses, or let `nybble serve` start them");
   }
   if (context.rank >= context.options.num_shard) {
     return absl::InvalidArgumentError(absl::StrCat("--rank is ", context.rank,
@@ -80,7 +80,8 @@ std::string ModelIdentity(const ServerContext& context, const ModelConfig& confi
   const bool random = context.options.model.load_format == LoadFormat::kDummy;
   return absl::StrCat(config.model_type, " with config checksum ", absl::Hex(config.checksum),
                       context.model_commit.empty() ? "" : " at commit ", context.model_commit,
-                      random ? " and random weights" : "");
+                      random ? " and random weights" : "",
+                      config.rope_choice.empty() ? "" : ", with ", config.rope_choice);
 }
 
 int RunServerProgram(ServerRole role, int argc, char** argv,

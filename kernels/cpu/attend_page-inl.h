@@ -21,6 +21,8 @@ namespace nybble::cpu::HWY_NAMESPACE {
 
 inline constexpr int kBlockQueries = 4 * kStripRows;
 inline constexpr float kNoScore = -std::numeric_limits<float>::infinity();
+// Finite, so that a page outside a query's window changes no bit of its result.
+inline constexpr float kNoPeak = std::numeric_limits<float>::lowest();
 
 // The softmax of one query over some positions, not yet normalized. Scores are in units of log2.
 // Stored as `channels` weighted sums of values, then the largest score, then the sum of weights.
@@ -36,7 +38,7 @@ class Partial {
 
   HWY_INLINE void Clear() const {
     std::fill_n(data_, channels_, 0.0F);
-    peak() = kNoScore;
+    peak() = kNoPeak;
     weight() = 0;
   }
 
@@ -62,7 +64,9 @@ class Partial {
 struct QueryBlock {
   int count;
   int channels;  // The padded head size.
+  int window;    // 0 is none.
   std::array<int, kBlockQueries> positions;
+  std::array<float, kBlockQueries> slopes;                  // ALiBi's, scaled to log2.
   alignas(64) float queries[kBlockQueries * kMaxHeadSize];  // [count][channels], scaled to log2.
 };
 
@@ -152,10 +156,22 @@ void ScorePage(const QueryBlock& block, PagePart part, const BlockLayout& layout
            block.count, keys.lines(), RoundUp(tokens, 2 * kLanes));
 }
 
-// Turns the first `visible` scores into weights relative to the new peak, and the rest into zeros.
-// Returns the factor by which the output so far must shrink.
-HWY_INLINE Floats WeighScores(float* scores, int visible, const Partial& partial) {
-  if (visible < kPageTokens) std::fill(scores + visible, scores + kPageTokens, kNoScore);
+// Applies ALiBi, causality and the window, for a query `distance` after the page's first token.
+HWY_INLINE void MaskScores(float* scores, int distance, float slope, int window) {
+  for (int i = 0; slope != 0 && i < kPageTokens; i += kLanes) {
+    const Floats biased =
+        hn::MulAdd(hn::Set(kF32, slope), hn::Iota(kF32, i - distance), hn::Load(kF32, scores + i));
+    hn::Store(biased, kF32, scores + i);
+  }
+  if (distance + 1 < kPageTokens) std::fill(scores + distance + 1, scores + kPageTokens, kNoScore);
+  if (window > 0 && distance >= window) {
+    std::fill_n(scores, std::min(distance + 1 - window, kPageTokens), kNoScore);
+  }
+}
+
+// Turns scores into weights relative to the new peak. Returns the factor by which the output so far
+// must shrink.
+HWY_INLINE Floats WeighScores(float* scores, const Partial& partial) {
   const Floats old_peak = hn::Set(kF32, partial.peak());
   Floats peak = old_peak;
   HWY_UNROLL(16)
@@ -182,8 +198,8 @@ void AddValues(const QueryBlock& block, PagePart part, const BlockLayout& layout
   for (int query = 0; query < block.count; ++query) {
     const Partial partial(partials + query * partial_size, block.channels);
     float* weights = scores + query * kPageTokens;
-    const Floats shrink =
-        WeighScores(weights, block.positions[query] + 1 - first_position, partial);
+    MaskScores(weights, block.positions[query] - first_position, block.slopes[query], block.window);
+    const Floats shrink = WeighScores(weights, partial);
     const Floats offset = values.kSealed ? values.Fold(weights, weights) : hn::Zero(kF32);
     for (float* out = partial.output(); out < partial.output() + block.channels; out += kLanes) {
       hn::Store(hn::MulAdd(hn::Load(kF32, out), shrink, offset), kF32, out);

@@ -32,6 +32,7 @@ struct Job {
   int kv_head;
   int first_pair;  // Pairs count through the heads of a row, and then through the rows.
   int pairs;
+  int first_span;  // The window has passed those before it.
   int spans;
   int first_task;  // When split, one task per span, and [spans][pairs] partials from:
   size_t first_partial;
@@ -71,6 +72,10 @@ HWY_INLINE QueryRef QueryOf(const AttendOp& op, const Job& job, int index) {
   return {job.first_row + pair / heads, first_query[0] + pair % heads};
 }
 
+HWY_INLINE int OldestSeen(const AttendOp& op, int position) {
+  return op.window == 0 ? 0 : std::max(position + 1 - op.window, 0);
+}
+
 // Heads are outermost, so that each thread's share has early and late rows of a prompt alike.
 Plan MakePlan(const AttendOp& op, std::span<const PageRun> runs, Job* jobs) {
   Plan plan;
@@ -78,11 +83,13 @@ Plan MakePlan(const AttendOp& op, std::span<const PageRun> runs, Job* jobs) {
   for (int kv_head = 0; kv_head < op.heads.kv_heads; ++kv_head) {
     const int heads = op.heads.first_query.data[kv_head + 1] - op.heads.first_query.data[kv_head];
     for (const PageRun& run : runs) {
-      const int spans = op.rows.data[run.first_row].position / kSpanTokens + 1;
+      const int position = op.rows.data[run.first_row].position;
+      const int first_span = OldestSeen(op, position) / kSpanTokens;
+      const int spans = position / kSpanTokens + 1 - first_span;
       for (int first = 0; first < run.rows * heads; first += kBlockQueries) {
         const int pairs = std::min(kBlockQueries, run.rows * heads - first);
-        jobs[count++] = {run.first_row,   kv_head,           first, pairs, spans,
-                         plan.span_count, plan.partial_count};
+        jobs[count++] = {run.first_row, kv_head, first,           pairs,
+                         first_span,    spans,   plan.span_count, plan.partial_count};
         plan.span_count += spans;
         plan.partial_count += size_t{1} * spans * pairs;
       }
@@ -97,9 +104,12 @@ void LoadQueries(const AttendOp& op, const Job& job, QueryBlock& block) {
   const Floats scale = hn::Set(kF32, static_cast<float>(std::numbers::log2e / std::sqrt(size)));
   block.count = job.pairs;
   block.channels = PaddedHeadSize(size);
+  block.window = op.window;
   for (int index = 0; index < job.pairs; ++index) {
     const auto [row, head] = QueryOf(op, job, index);
     block.positions[index] = op.rows.data[row].position;
+    block.slopes[index] =
+        op.slopes.data == nullptr ? 0 : std::numbers::log2e_v<float> * op.slopes.data[head];
     const float* query = op.qkv.FloatRow(row) + head * size;
     for (int i = 0; i < block.channels; i += kLanes) {
       const Floats value = LoadUpTo(size - i, query + i);
@@ -108,7 +118,7 @@ void LoadQueries(const AttendOp& op, const Job& job, QueryBlock& block) {
   }
 }
 
-// Sets `partials`, one Partial per query, to the result over one span.
+// Sets `partials`, one Partial per query, to the result over one of the job's spans.
 void AttendSpan(const AttendOp& op, const Job& job, const QueryBlock& block, int span,
                 float* partials) {
   for (int query = 0; query < block.count; ++query) {
@@ -116,8 +126,10 @@ void AttendSpan(const AttendOp& op, const Job& job, const QueryBlock& block, int
   }
   const int slot = op.rows.data[job.first_row].slot;
   const int own_page = block.positions[0] / kPageTokens;
-  const int end_page = std::min((span + 1) * kSpanPages, own_page + 1);
-  for (int page = span * kSpanPages; page < end_page; ++page) {
+  const int first_page = (job.first_span + span) * kSpanPages;
+  const int end_page = std::min(first_page + kSpanPages, own_page + 1);
+  const int oldest_page = OldestSeen(op, block.positions[0]) / kPageTokens;
+  for (int page = std::max(first_page, oldest_page); page < end_page; ++page) {
     const PoolView& pool = op.cache.PoolFor(page, own_page);
     const bool next_is_alike = page < own_page && &op.cache.PoolFor(page + 1, own_page) == &pool;
     const PagePart head = {pool.Keys(slot, page, job.kv_head),

@@ -60,19 +60,34 @@ HWY_INLINE Ints DotQuads(const Codes (&codes)[8], const int8_t* activations) {
   }
 }
 
+// A table's 16 bytes, split as BlockCodes splits any bytes.
+struct TableVectors {
+  HWY_INLINE explicit TableVectors(const IntegerMatrix& matrix)
+      : codes(hn::LoadDup128(CodeTag(), matrix.table_bytes().data())),
+        high_nibbles(hn::ShiftRight<4>(codes)) {
+    if constexpr (!kHasByteDot) codes = hn::And(codes, hn::Set(CodeTag(), 15));
+  }
+
+  Codes codes;
+  Codes high_nibbles;
+};
+
 // One vector of outputs of one block, unpacked once and kept in registers for all tokens.
-template <int kBits>
+template <int kBits, bool kTable>
 class BlockCodes {
  public:
   static constexpr int kBytes = kBits * IntegerMatrix::kLineBytes;
 
   // `lines` points to the vector's part of the block's first line.
-  HWY_INLINE explicit BlockCodes(const uint8_t* lines) {
+  HWY_INLINE BlockCodes(const uint8_t* lines, const TableVectors& table) {
     const Codes nibble = hn::Set(CodeTag(), 15);
     HWY_UNROLL(8)
     for (int line = 0; line < kBits; ++line) {
       const Codes bytes = hn::Load(CodeTag(), lines + line * IntegerMatrix::kLineBytes);
-      if constexpr (kBits == 4) {
+      if constexpr (kTable) {
+        LookUp(2 * line, hn::And(bytes, nibble), table);
+        LookUp(2 * line + 1, hn::ShiftRight<4>(bytes), table);
+      } else if constexpr (kBits == 4) {
         codes_[2 * line] = hn::And(bytes, nibble);
         codes_[2 * line + 1] = hn::ShiftRight<4>(bytes);
       } else if constexpr (kHasByteDot) {
@@ -85,7 +100,7 @@ class BlockCodes {
   }
 
   HWY_INLINE Ints Dot(const int8_t* activations) const {
-    if constexpr (kBits == 4 || kHasByteDot) {
+    if constexpr ((kBits == 4 && !kTable) || kHasByteDot) {
       return DotQuads(codes_, activations);
     } else {
       return hn::Add(DotQuads(codes_, activations), DotQuads<16>(high_nibbles_, activations));
@@ -93,8 +108,14 @@ class BlockCodes {
   }
 
  private:
+  HWY_INLINE void LookUp(int quad, Codes indices, const TableVectors& table) {
+    codes_[quad] = hn::TableLookupBytes(table.codes, indices);
+    if constexpr (!kHasByteDot)
+      high_nibbles_[quad] = hn::TableLookupBytes(table.high_nibbles, indices);
+  }
+
   Codes codes_[8];
-  Codes high_nibbles_[8];  // Only for int8 without a byte dot product.
+  Codes high_nibbles_[8];  // Only for bytes without a byte dot product.
 };
 
 }  // namespace nybble::cpu::HWY_NAMESPACE

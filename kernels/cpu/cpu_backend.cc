@@ -47,7 +47,6 @@ class CpuBackend final : public Backend {
     return absl::StrCat("cpu (", InstructionSetName(), "), ", threads,
                         threads == 1 ? " thread" : " threads");
   }
-  FloatType activation_type() const override { return FloatType::kFp32; }
 
   int64_t FreeMemory() const override { return AvailableMemory() / shards_on_host_; }
 
@@ -61,6 +60,9 @@ class CpuBackend final : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Matrix>> CreateMatrix(const MatrixSpec& spec) override {
+    if (spec.format == WeightFormat::kFp8) {
+      return absl::UnimplementedError("the CPU back end has no kernel for FP8 weights");
+    }
     ABSL_ASSIGN_OR_RETURN(Buffer storage, weights_.Allocate(MatrixBytes(spec)));
     if (IsQuantized(spec.format)) {
       return std::make_unique<cpu::IntegerMatrix>(spec, std::move(storage));
@@ -88,7 +90,9 @@ class CpuBackend final : public Backend {
   void Run(const EmbedOp& op) override { cpu::Embed(op, context()); }
   void Run(const NormOp& op) override { cpu::Norm(op, context()); }
   void Run(const ActivateOp& op) override { cpu::Activate(op, context()); }
+  void Run(const AddOp& op) override { cpu::Add(op, context()); }
   void Run(const RotationsOp& op) override { cpu::Rotations(op, context()); }
+  void Run(const HeadNormOp& op) override { cpu::HeadNorm(op, context()); }
   void Run(const WriteKvOp& op) override { cpu::WriteKv(op, context()); }
   void Run(const AttendOp& op) override { cpu::Attend(op, context()); }
   void Run(const SampleOp& op) override { cpu::Sample(op, context()); }

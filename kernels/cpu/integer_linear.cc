@@ -1,4 +1,4 @@
-// Linears with int4 or int8 weights, and activations rounded to int8.
+// Linears with int4, int8 or table-coded weights, and activations rounded to int8.
 //
 // One loop serves every batch size: a block of weights is unpacked into registers and all the
 // tokens of a panel pass by it, with their sums in L1. So a second token costs only its multiplies.
@@ -84,12 +84,13 @@ void QuantizeRow(const Tensor& in, int row, const IntegerMatrix& matrix, const P
 }
 
 // Adds one block's products to `sums`, [tokens][kTileOutputs].
-template <int kBits>
-HWY_INLINE void AddBlock(const uint8_t* lines, const float* scales, const float* zeros,
-                         const ActivationBlock* activations, int tokens, float* HWY_RESTRICT sums) {
+template <int kBits, bool kTable>
+HWY_INLINE void AddBlock(const uint8_t* lines, const TableVectors& table, const float* scales,
+                         const float* zeros, const ActivationBlock* activations, int tokens,
+                         float* HWY_RESTRICT sums) {
   HWY_UNROLL(4)
   for (int output = 0; output < kTileOutputs; output += kLanes) {
-    const BlockCodes<kBits> codes(lines + 4 * output);
+    const BlockCodes<kBits, kTable> codes(lines + 4 * output, table);
     const Floats weight_scale = hn::Load(kF32, scales + output);
     const Floats zero = hn::Load(kF32, zeros + output);
     for (int token = 0; token < tokens; ++token) {
@@ -105,12 +106,13 @@ HWY_INLINE void AddBlock(const uint8_t* lines, const float* scales, const float*
 }
 
 // With kOneToken the same operations run with their sums in registers.
-template <int kBits, bool kOneToken>
+template <int kBits, bool kTable, bool kOneToken>
 void MultiplyTile(const LinearOp& op, const IntegerMatrix& matrix, int tile, const Panel& panel) {
   const int tokens = kOneToken ? 1 : panel.tokens;
   alignas(64) float sums[(kOneToken ? 1 : kPanelTokens) * kTileOutputs];
   for (int i = 0; i < tokens * kTileOutputs; i += kLanes) hn::Store(hn::Zero(kF32), kF32, sums + i);
 
+  const TableVectors table(matrix);
   const uint8_t* lines = matrix.TileCodes(tile);
   const IntegerMatrix::Group* group = matrix.TileGroups(tile);
   const ActivationBlock* activations = panel.blocks;
@@ -133,13 +135,14 @@ void MultiplyTile(const LinearOp& op, const IntegerMatrix& matrix, int tile, con
       for (int line = 0; line < kBits; ++line) {
         hwy::Prefetch(lines + kPrefetchBytes + line * IntegerMatrix::kLineBytes);
       }
-      AddBlock<kBits>(lines, scales, zeros, activations, tokens, sums);
-      lines += BlockCodes<kBits>::kBytes;
+      AddBlock<kBits, kTable>(lines, table, scales, zeros, activations, tokens, sums);
+      lines += BlockCodes<kBits, kTable>::kBytes;
       activations += tokens;
     }
   }
 
   const int first_output = tile * kTileOutputs;
+  const Floats step = hn::Set(kF32, matrix.step());
   HWY_UNROLL(4)
   for (int i = 0; i < kTileOutputs; i += kLanes) {
     const int output = first_output + i;
@@ -147,13 +150,13 @@ void MultiplyTile(const LinearOp& op, const IntegerMatrix& matrix, int tile, con
                             ? hn::Zero(kF32)
                             : LoadUpTo(op.out.cols - output, op.bias.data + output);
     for (int token = 0; token < tokens; ++token) {
-      hn::StoreU(hn::Add(hn::Load(kF32, sums + token * kTileOutputs + i), bias), kF32,
+      hn::StoreU(hn::MulAdd(hn::Load(kF32, sums + token * kTileOutputs + i), step, bias), kF32,
                  op.out.FloatRow(panel.first_row + token) + output);
     }
   }
 }
 
-template <int kBits>
+template <int kBits, bool kTable = false>
 void MultiplyPanels(const LinearOp& op, const IntegerMatrix& matrix, const Context& context) {
   const int tiles = DivideUp(op.out.cols, kTileOutputs);
   const int tiles_per_task = DivideUp(kTaskBlocks, matrix.block_count());
@@ -162,7 +165,7 @@ void MultiplyPanels(const LinearOp& op, const IntegerMatrix& matrix, const Conte
   context.pool.ParallelFor(panels * tasks_per_panel, [&](int task, int /*thread*/) {
     const Panel panel = PanelAt(task / tasks_per_panel, op, matrix, context);
     const auto multiply =
-        panel.tokens == 1 ? MultiplyTile<kBits, true> : MultiplyTile<kBits, false>;
+        panel.tokens == 1 ? MultiplyTile<kBits, kTable, true> : MultiplyTile<kBits, kTable, false>;
     const int first_tile = task % tasks_per_panel * tiles_per_task;
     for (int tile = first_tile; tile < std::min(first_tile + tiles_per_task, tiles); ++tile) {
       multiply(op, matrix, tile, panel);
@@ -175,7 +178,9 @@ void IntegerLinearSimd(const LinearOp& op, const Context& context) {
   context.ForEachRow(op.in.rows, op.in.cols, [&](int row) {
     QuantizeRow(op.in, row, matrix, PanelAt(row / kPanelTokens, op, matrix, context));
   });
-  if (matrix.spec().format == WeightFormat::kInt4) {
+  if (HasTable(matrix.spec().format)) {
+    MultiplyPanels<4, true>(op, matrix, context);
+  } else if (matrix.spec().format == WeightFormat::kInt4) {
     MultiplyPanels<4>(op, matrix, context);
   } else {
     MultiplyPanels<8>(op, matrix, context);

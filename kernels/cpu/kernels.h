@@ -36,7 +36,9 @@ void Embed(const EmbedOp& op, const Context& context);
 size_t EmbedScratchBytes(const WorkLimits& limits, int threads);
 
 void Norm(const NormOp& op, const Context& context);
+void HeadNorm(const HeadNormOp& op, const Context& context);
 void Activate(const ActivateOp& op, const Context& context);
+void Add(const AddOp& op, const Context& context);
 void Rotations(const RotationsOp& op, const Context& context);
 void WriteKv(const WriteKvOp& op, const Context& context);
 

@@ -1,16 +1,20 @@
 #include "kernels/cpu/packed_matrix.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 #include <vector>
 
 #include "common/rounding.h"
+#include "kernels/code_values.h"
 
 namespace nybble::cpu {
 namespace {
 
 using Integers = IntegerMatrix;
+
+constexpr uint8_t kTableZero = 128;
 
 int TileCount(const MatrixSpec& spec) { return DivideUp(spec.outputs, Integers::kTileOutputs); }
 
@@ -64,7 +68,13 @@ IntegerMatrix::IntegerMatrix(const MatrixSpec& spec, Buffer storage)
       tile_bytes_(TileBytes(spec)),
       storage_(std::move(storage)),
       codes_(static_cast<uint8_t*>(storage_.get())),
-      groups_(reinterpret_cast<Group*>(codes_ + TileCount(spec) * tile_bytes_)) {}
+      groups_(reinterpret_cast<Group*>(codes_ + TileCount(spec) * tile_bytes_)) {
+  if (!HasTable(spec.format)) return;
+  // All but one of FP4's magnitudes are twelfths.
+  step_ = 1.0F / (spec.format == WeightFormat::kFp4 ? 120 : 127);
+  std::ranges::transform(TableOf(spec.format), table_bytes_.begin(),
+                         [&](float entry) { return kTableZero + std::lround(entry / step_); });
+}
 
 void IntegerMatrix::WriteRows(int first_output, std::span<const MatrixRow> rows) {
   std::vector<uint8_t> padded_codes(block_count_ * kBlockInputs);
@@ -78,7 +88,7 @@ void IntegerMatrix::WriteRow(int output, const MatrixRow& row, std::span<uint8_t
   const int lane = output % kTileOutputs;
   for (int group = 0; group < group_count_; ++group) {
     TileGroups(tile)[group].scales[lane] = row.scales[group];
-    TileGroups(tile)[group].zeros[lane] = row.zeros[group];
+    TileGroups(tile)[group].zeros[lane] = row.zeros.empty() ? kTableZero : row.zeros[group];
   }
 
   std::ranges::copy(row.codes, padded_codes.begin() + lead());
@@ -87,7 +97,7 @@ void IntegerMatrix::WriteRow(int output, const MatrixRow& row, std::span<uint8_t
     std::memcpy(&word, &padded_codes[input], 4);
     return word;
   };
-  const bool nibbles = spec().format == WeightFormat::kInt4;
+  const bool nibbles = BitsPerWeight(spec().format) == 4;
   uint8_t* line = TileCodes(tile) + 4 * lane;
   for (size_t input = 0; input < padded_codes.size(); input += nibbles ? 8 : 4) {
     const uint32_t word = four_codes(input) | (nibbles ? four_codes(input + 4) << 4 : 0);
@@ -100,7 +110,7 @@ void IntegerMatrix::ReadRow(int output, float* weights) const {
   const int lane = output % kTileOutputs;
   const uint8_t* lines = TileCodes(output / kTileOutputs) + 4 * lane;
   const Group* groups = TileGroups(output / kTileOutputs);
-  const bool nibbles = spec().format == WeightFormat::kInt4;
+  const bool nibbles = BitsPerWeight(spec().format) == 4;
   const auto code_at = [&](unsigned at) {
     if (!nibbles) return int{lines[at / 4 * kLineBytes + at % 4]};
     return lines[at / 8 * kLineBytes + at % 4] >> (at & 4) & 15;
@@ -109,7 +119,9 @@ void IntegerMatrix::ReadRow(int output, float* weights) const {
     const float scale = Fp16ToFloat(groups[group].scales[lane]);
     const int zero = groups[group].zeros[lane];
     const int end = std::min((group + 1) * spec().group_size - spec().group_offset, spec().inputs);
-    for (; input < end; ++input) weights[input] = scale * (code_at(lead() + input) - zero);
+    for (; input < end; ++input) {
+      weights[input] = scale * CodeValue(spec().format, code_at(lead() + input), zero);
+    }
   }
 }
 

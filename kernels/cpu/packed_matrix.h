@@ -48,6 +48,8 @@ class HalfMatrix final : public PackedMatrix {
 // The four bytes of an int8 line are four consecutive inputs. An int4 line holds eight: the first
 // four in the low nibbles and the next four in the high ones. Blocks sit at multiples of 32 of the
 // unsplit matrix, so that none spans two groups; the activations are padded with zeros to match.
+//
+// Table codes lie as int4 does. The kernel looks each up as a byte, so that it has integers again.
 class IntegerMatrix final : public PackedMatrix {
  public:
   static constexpr int kTileOutputs = 16;
@@ -73,6 +75,10 @@ class IntegerMatrix final : public PackedMatrix {
   uint8_t* TileCodes(int tile) const { return codes_ + tile * tile_bytes_; }
   Group* TileGroups(int tile) const { return groups_ + size_t{1} * tile * group_count_; }
 
+  // A table's entries, rounded to (byte - zero) * step(). Without a table, the step is 1.
+  const std::array<uint8_t, 16>& table_bytes() const { return table_bytes_; }
+  float step() const { return step_; }
+
  private:
   void WriteRow(int output, const MatrixRow& row, std::span<uint8_t> padded_codes);
 
@@ -82,6 +88,8 @@ class IntegerMatrix final : public PackedMatrix {
   Buffer storage_;
   uint8_t* codes_;
   Group* groups_;
+  std::array<uint8_t, 16> table_bytes_ = {};
+  float step_ = 1;
 };
 
 }  // namespace nybble::cpu

@@ -47,12 +47,60 @@ void NormRow(const NormOp& op, int row) {
   }
 }
 
+void AddSimd(const AddOp& op, const Context& context) {
+  context.ForEachRow(op.sum.rows, op.sum.cols, [&](int row) {
+    float* sum = op.sum.FloatRow(row);
+    const float* addend = op.addend.FloatRow(row);
+    for (int i = 0; i < op.sum.cols; i += kLanes) {
+      hn::StoreU(hn::Add(hn::LoadU(kF32, sum + i), hn::LoadU(kF32, addend + i)), kF32, sum + i);
+    }
+  });
+}
+
 void NormSimd(const NormOp& op, const Context& context) {
   context.ForEachRow(op.residual.rows, op.residual.cols, [&](int row) { NormRow(op, row); });
 }
 
-// Both activations are x * sigmoid(y). For GELU, (1 + tanh(u)) / 2 is sigmoid(2u).
+void HeadNormSimd(const HeadNormOp& op, const Context& context) {
+  const int size = op.heads.head_size;
+  context.ForEachRow(op.qkv.rows, op.qkv.cols, [&](int row) {
+    for (int head = 0; head < op.heads.query_heads + op.heads.kv_heads; ++head) {
+      float* x = op.qkv.FloatRow(row) + head * size;
+      const float* weight = head < op.heads.query_heads ? op.query_weight.data : op.key_weight.data;
+      Floats squares = hn::Zero(kF32);
+      for (int i = 0; i < size; i += kLanes) {
+        const Floats value = LoadUpTo(size - i, x + i);
+        squares = hn::MulAdd(value, value, squares);
+      }
+      const Floats scale =
+          hn::Set(kF32, 1 / std::sqrt(hn::ReduceSum(kF32, squares) / size + op.epsilon));
+      for (int i = 0; i < size; i += kLanes) {
+        const Floats normed = hn::Mul(LoadUpTo(size - i, x + i), scale);
+        StoreUpTo(size - i, hn::Mul(normed, LoadUpTo(size - i, weight + i)), x + i);
+      }
+    }
+  });
+}
+
+// x times the normal distribution function, which formula 26.2.17 of Abramowitz and Stegun gives to
+// 1e-7.
+HWY_INLINE Floats ExactGelu(Floats x) {
+  const Floats one = hn::Set(kF32, 1);
+  const Floats t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(kF32, 0.2316419F), one));
+  Floats series = hn::Zero(kF32);
+  for (const float term :
+       {1.330274429F, -1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
+    series = hn::Mul(
+        hn::Add(series, hn::Set(kF32, term * std::numbers::inv_sqrtpi / std::numbers::sqrt2)), t);
+  }
+  const Floats tail =
+      hn::Mul(series, Exp2(hn::Mul(hn::Mul(x, x), hn::Set(kF32, -std::numbers::log2e / 2))));
+  return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(one, tail)));
+}
+
+// SiLU and the tanh GELU are x * sigmoid(y), as (1 + tanh(u)) / 2 is sigmoid(2u).
 HWY_INLINE Floats Activated(Floats x, Activation activation) {
+  if (activation == Activation::kGelu) return ExactGelu(x);
   Floats y = x;
   if (activation == Activation::kGeluTanh) {
     constexpr float kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
@@ -124,16 +172,24 @@ void Rotations(const RotationsOp& op, const Context& context) {
     for (size_t i = 0; i < pairs; ++i) {
       // The angle is rounded to fp32, as it was in training.
       const float angle = static_cast<float>(op.rows.data[row].position) * op.frequencies.data[i];
-      out[i] = std::cos(angle);
-      out[pairs + i] = std::sin(angle);
+      out[i] = op.scale * std::cos(angle);
+      out[pairs + i] = op.scale * std::sin(angle);
     }
   });
 }
 
+HWY_EXPORT(AddSimd);
 HWY_EXPORT(NormSimd);
+HWY_EXPORT(HeadNormSimd);
 HWY_EXPORT(ActivateSimd);
 
+void Add(const AddOp& op, const Context& context) { HWY_DYNAMIC_DISPATCH(AddSimd)(op, context); }
+
 void Norm(const NormOp& op, const Context& context) { HWY_DYNAMIC_DISPATCH(NormSimd)(op, context); }
+
+void HeadNorm(const HeadNormOp& op, const Context& context) {
+  HWY_DYNAMIC_DISPATCH(HeadNormSimd)(op, context);
+}
 
 void Activate(const ActivateOp& op, const Context& context) {
   HWY_DYNAMIC_DISPATCH(ActivateSimd)(op, context);

@@ -49,10 +49,8 @@ HWY_INLINE Floats LoadHalves(const Half* halves) {
   return hn::PromoteTo(kF32, hn::BitCast(hn::Rebind<Narrow, FloatTag>(), bits));
 }
 
-// Saturates at the ends of fp16's range.
 HWY_INLINE void StoreFp16(Floats values, Half* halves) {
   const hn::Rebind<Half, FloatTag> bits;
-  values = hn::Clamp(values, hn::Set(kF32, -kFp16Max), hn::Set(kF32, kFp16Max));
   hn::StoreU(hn::BitCast(bits, hn::DemoteTo(hn::Rebind<hwy::float16_t, FloatTag>(), values)), bits,
              halves);
 }

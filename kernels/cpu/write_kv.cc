@@ -29,7 +29,8 @@ HWY_INLINE void Rotate(const float* rotation, int pairs, float* head) {
 // Writes PaddedHeadSize(size) numbers.
 HWY_INLINE void RoundHead(const float* head, int size, Half* out) {
   for (int i = 0; i < PaddedHeadSize(size); i += kLanes) {
-    StoreFp16(LoadUpTo(size - i, head + i), out + i);
+    const Floats limit = hn::Set(kF32, kLargestCached);
+    StoreFp16(hn::Clamp(LoadUpTo(size - i, head + i), hn::Neg(limit), limit), out + i);
   }
 }
 

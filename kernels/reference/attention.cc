@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <vector>
 
 #include "kernels/reference/ops.h"
@@ -69,7 +70,9 @@ void Rotate(const float* rotation, int pairs, float* head) {
   }
 }
 
-Half Saturated(float value) { return FloatToFp16(std::clamp(value, -kFp16Max, kFp16Max)); }
+Half Saturated(float value) {
+  return FloatToFp16(std::clamp(value, -kLargestCached, kLargestCached));
+}
 
 void AttendHead(const AttendOp& op, int row, int kv_head, int head) {
   const int size = op.heads.head_size;
@@ -78,9 +81,12 @@ void AttendHead(const AttendOp& op, int row, int kv_head, int head) {
   const auto pool = [&](int at) -> const PoolView& {
     return op.cache.PoolFor(at / kPageTokens, position / kPageTokens);
   };
+  const int oldest = op.window == 0 ? 0 : std::max(position + 1 - op.window, 0);
+  const double slope = op.slopes.data == nullptr ? 0 : op.slopes.data[head];
 
-  std::vector<double> weights(position + 1);
-  for (int at = 0; at <= position; ++at) {
+  std::vector<double> weights(position + 1, -std::numeric_limits<double>::infinity());
+  for (int at = oldest; at <= position; ++at) {
+    weights[at] = -slope * (position - at);
     const Block keys = Keys(pool(at), slot, at / kPageTokens, kv_head);
     for (int channel = 0; channel < size; ++channel) {
       weights[at] += query[channel] * keys.Read(channel, at % kPageTokens) / std::sqrt(size);
@@ -92,7 +98,7 @@ void AttendHead(const AttendOp& op, int row, int kv_head, int head) {
 
   for (int channel = 0; channel < size; ++channel) {
     double sum = 0;
-    for (int at = 0; at <= position; ++at) {
+    for (int at = oldest; at <= position; ++at) {
       const Block values = Values(pool(at), slot, at / kPageTokens, kv_head);
       sum += weights[at] * values.Read(at % kPageTokens, channel);
     }

@@ -17,7 +17,6 @@ namespace {
 class ReferenceBackend final : public Backend, private GraphRecorder {
  public:
   std::string Description() const override { return "reference"; }
-  FloatType activation_type() const override { return FloatType::kFp32; }
   int64_t FreeMemory() const override { return kGiB; }
   int64_t MatrixBytes(const MatrixSpec& spec) const override {
     return int64_t{sizeof(float)} * spec.outputs * spec.inputs;
@@ -51,7 +50,9 @@ class ReferenceBackend final : public Backend, private GraphRecorder {
   void Run(const NormOp& op) override { Enqueue(op); }
   void Run(const LinearOp& op) override { Enqueue(op); }
   void Run(const ActivateOp& op) override { Enqueue(op); }
+  void Run(const AddOp& op) override { Enqueue(op); }
   void Run(const RotationsOp& op) override { Enqueue(op); }
+  void Run(const HeadNormOp& op) override { Enqueue(op); }
   void Run(const WriteKvOp& op) override { Enqueue(op); }
   void Run(const AttendOp& op) override { Enqueue(op); }
   void Run(const SelectRowsOp& op) override { Enqueue(op); }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/code_values.h"
 #include "kernels/reference/ops.h"
 
 namespace nybble::reference {
@@ -16,6 +17,7 @@ float LookUp(const TableSlice& table, int id, int col) {
 
 double Activated(double x, Activation activation) {
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
+  if (activation == Activation::kGelu) return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
@@ -31,7 +33,9 @@ void PlainMatrix::WriteRows(int first_output, std::span<const MatrixRow> rows) {
     }
     for (int input = 0; input < spec().inputs; ++input) {
       const int group = spec().GroupOf(input);
-      weights[input] = Fp16ToFloat(row.scales[group]) * (row.codes[input] - row.zeros[group]);
+      const uint8_t zero = row.zeros.empty() ? 0 : row.zeros[group];
+      weights[input] =
+          Fp16ToFloat(row.scales[group]) * CodeValue(spec().format, row.codes[input], zero);
     }
   }
 }
@@ -65,6 +69,18 @@ void Run(const NormOp& op) {
   }
 }
 
+void Run(const HeadNormOp& op) {
+  for (int head = 0; head < op.heads.query_heads + op.heads.kv_heads; ++head) {
+    Tensor ours = op.qkv;
+    ours.data = op.qkv.FloatRow(0) + head * op.heads.head_size;
+    ours.cols = op.heads.head_size;
+    Run(NormOp{.residual = ours,
+               .epsilon = op.epsilon,
+               .weight = head < op.heads.query_heads ? op.query_weight : op.key_weight,
+               .out = ours});
+  }
+}
+
 void Run(const LinearOp& op) {
   for (int row = 0; row < op.in.rows; ++row) {
     for (int output = 0; output < op.out.cols; ++output) {
@@ -88,12 +104,20 @@ void Run(const ActivateOp& op) {
   }
 }
 
+void Run(const AddOp& op) {
+  for (int row = 0; row < op.sum.rows; ++row) {
+    for (int col = 0; col < op.sum.cols; ++col) {
+      op.sum.FloatRow(row)[col] += op.addend.FloatRow(row)[col];
+    }
+  }
+}
+
 void Run(const RotationsOp& op) {
   for (int row = 0; row < op.out.rows; ++row) {
     for (size_t i = 0; i < op.frequencies.size; ++i) {
       const double angle = static_cast<float>(op.rows.data[row].position) * op.frequencies.data[i];
-      op.out.FloatRow(row)[i] = std::cos(angle);
-      op.out.FloatRow(row)[op.frequencies.size + i] = std::sin(angle);
+      op.out.FloatRow(row)[i] = op.scale * std::cos(angle);
+      op.out.FloatRow(row)[op.frequencies.size + i] = op.scale * std::sin(angle);
     }
   }
 }

@@ -136,6 +136,7 @@ void Batcher::ReleaseAfter(const Plan& plan) {
       Evict(sequence);
     } else {
       pages_.FreeSealed(sequence->pages, sequence->next_row_to_run);
+      pages_.FreePassed(sequence->pages, sequence->next_row_to_run);
     }
   }
 }

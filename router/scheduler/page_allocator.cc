@@ -10,7 +10,8 @@ namespace nybble {
 namespace {
 
 // Frees from the back, so that the pool hands the pages out again in the same order.
-void FreeAllBut(size_t keep, std::vector<int>& pages, IdPool& pool) {
+template <typename Pages>
+void FreeAllBut(size_t keep, Pages& pages, IdPool& pool) {
   for (; pages.size() > keep; pages.pop_back()) pool.Free(pages.back());
 }
 
@@ -18,13 +19,14 @@ void FreeAllBut(size_t keep, std::vector<int>& pages, IdPool& pool) {
 
 PageAllocator::PageAllocator(const Capacity& capacity)
     : seals_pages_(capacity.seals_pages),
+      window_(capacity.window),
       stored_(seals_pages_ ? capacity.sealed_pages : capacity.open_pages),
       staging_(seals_pages_ ? capacity.open_pages : 0) {}
 
 int PageAllocator::MissingPages(const PageTable& table, int length) const {
   const int pages = (std::min(length, table.max_length) + kPageTokens - 1) / kPageTokens;
   const int stored = seals_pages_ ? pages - 1 : pages;  // Page 0 is never sealed.
-  return std::max(0, stored - static_cast<int>(table.stored.size()));
+  return std::max(0, stored - table.passed - static_cast<int>(table.stored.size()));
 }
 
 int PageAllocator::StagingNeed(const PageTable& table) const {
@@ -54,7 +56,7 @@ void PageAllocator::Assign(PageTable& table, SequenceStep& step) {
   for (; table.assigned * kPageTokens < step.position + step.token_count; ++table.assigned) {
     const int index = table.assigned;
     if (!seals_pages_) {
-      step.pages.push_back({.index = index, .open_page = table.stored[index]});
+      step.pages.push_back({.index = index, .open_page = table.stored[index - table.passed]});
       continue;
     }
     if (staging_.available() == 0) {
@@ -62,9 +64,10 @@ void PageAllocator::Assign(PageTable& table, SequenceStep& step) {
       return;
     }
     table.staging.push_back(staging_.Take());
-    step.pages.push_back({.index = index,
-                          .open_page = table.staging.back(),
-                          .sealed_page = index == 0 ? kNoPage : table.stored[index - 1]});
+    step.pages.push_back(
+        {.index = index,
+         .open_page = table.staging.back(),
+         .sealed_page = index == 0 ? kNoPage : table.stored[index - 1 - table.passed]});
   }
 }
 
@@ -75,11 +78,20 @@ void PageAllocator::FreeSealed(PageTable& table, int length) {
   FreeAllBut(last_is_open ? 2 : 1, table.staging, staging_);
 }
 
+void PageAllocator::FreePassed(PageTable& table, int length) {
+  if (window_ == 0) return;
+  const int pages = (length + 1 - window_) / kPageTokens;
+  for (; table.passed < (seals_pages_ ? pages - 1 : pages); ++table.passed) {
+    stored_.Free(table.stored.front());
+    table.stored.pop_front();
+  }
+}
+
 void PageAllocator::Release(PageTable& table) {
   staging_set_aside_ -= StagingNeed(table);
   FreeAllBut(0, table.stored, stored_);
   FreeAllBut(0, table.staging, staging_);
-  table.assigned = 0;
+  table.assigned = table.passed = 0;
 }
 
 int MaxRunningSequences(const Capacity& capacity) {

@@ -2,6 +2,7 @@
 #ifndef NYBBLE_ROUTER_SCHEDULER_PAGE_ALLOCATOR_H_
 #define NYBBLE_ROUTER_SCHEDULER_PAGE_ALLOCATOR_H_
 
+#include <deque>
 #include <vector>
 
 #include "common/executor.h"
@@ -14,7 +15,8 @@ namespace nybble {
 struct PageTable {
   int max_length = 0;        // The most positions that the sequence will ever run.
   int assigned = 0;          // The shards have been told about the pages below this index.
-  std::vector<int> stored;   // In position order.
+  int passed = 0;            // Stored pages that the window has passed, and that are free again.
+  std::deque<int> stored;    // The rest, in position order.
   std::vector<int> staging;  // That of page 0, then those not yet sealed.
 };
 
@@ -53,6 +55,9 @@ class PageAllocator {
   // whole step is planned: no other sequence may have them in the step that seals them.
   void FreeSealed(PageTable& table, int length);
 
+  // Frees the stored pages that no position from `length` on will read. Call it with FreeSealed.
+  void FreePassed(PageTable& table, int length);
+
   // Empties an admitted table.
   void Release(PageTable& table);
 
@@ -60,6 +65,7 @@ class PageAllocator {
   int StagingNeed(const PageTable& table) const;
 
   bool seals_pages_;
+  int window_;
   IdPool stored_;
   IdPool staging_;
   int staging_set_aside_ = 0;

@@ -15,6 +15,15 @@ std::string Formats(const wire::Hello& hello) {
                          hello.head_format(), hello.cache_format());
 }
 
+std::string Limits(const wire::Hello& hello) {
+  return absl::StrFormat("room for %d prefill tokens and %d sequences", hello.max_prefill_tokens(),
+                         hello.max_sequences());
+}
+
+std::string DeviceKind(const wire::Hello& hello) {
+  return "the device " + hello.device().substr(0, hello.device().find_first_of(" :"));
+}
+
 void WriteSampling(const SamplingParams& sampling, wire::Sampling& message) {
   message.set_temperature(sampling.temperature);
   message.set_top_k(sampling.top_k);
@@ -77,28 +86,34 @@ absl::Status CheckHello(const wire::Hello& hello, int rank, int shard_count,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Capacity> CommonCapacity(std::span<const wire::Hello> hellos) {
-  const wire::Hello& first = hellos.front();
-  for (const wire::Hello& hello : hellos) {
-    if (Formats(hello) == Formats(first)) continue;
-    return absl::FailedPreconditionError(
-        absl::StrFormat("Shard %d has %s, but shard 0 has %s; give them the same flags",
-                        hello.rank(), Formats(hello), Formats(first)));
+absl::Status CheckShardsAgree(std::span<const wire::Hello> hellos) {
+  for (const auto describe : {DeviceKind, Formats, Limits}) {
+    for (const wire::Hello& hello : hellos) {
+      if (describe(hello) == describe(hellos.front())) continue;
+      return absl::FailedPreconditionError(
+          absl::StrFormat("Shard %d has %s, but shard 0 has %s; give them the same flags",
+                          hello.rank(), describe(hello), describe(hellos.front())));
+    }
   }
-  const auto least = [hellos](int32_t (wire::Capacity::*field)() const) {
-    int32_t value = (hellos.front().capacity().*field)();
-    for (const wire::Hello& hello : hellos) value = std::min(value, (hello.capacity().*field)());
+  return absl::OkStatus();
+}
+
+Capacity CommonCapacity(std::span<const wire::Ready> shards) {
+  const auto least = [shards](int32_t (wire::Capacity::*field)() const) {
+    int32_t value = (shards.front().capacity().*field)();
+    for (const wire::Ready& shard : shards) value = std::min(value, (shard.capacity().*field)());
     return value;
   };
   return Capacity{.slots = least(&wire::Capacity::slots),
                   .open_pages = least(&wire::Capacity::open_pages),
                   .sealed_pages = least(&wire::Capacity::sealed_pages),
-                  .seals_pages = first.capacity().seals_pages(),
+                  .seals_pages = shards.front().capacity().seals_pages(),
                   .max_step_tokens = least(&wire::Capacity::max_step_tokens),
-                  .max_total_tokens = least(&wire::Capacity::max_total_tokens)};
+                  .max_total_tokens = least(&wire::Capacity::max_total_tokens),
+                  .window = shards.front().capacity().window()};
 }
 
-ShardDescription ReadDescription(const wire::Hello& hello) {
+ShardDescription ReadDescription(const wire::Hello& hello, const wire::Ready& ready) {
   return {.device = hello.device(),
           .weight_format = hello.weight_format(),
           .head_format = hello.head_format(),
@@ -106,7 +121,7 @@ ShardDescription ReadDescription(const wire::Hello& hello) {
           .query_heads = hello.query_heads(),
           .kv_heads = hello.kv_heads(),
           .weight_bytes = hello.weight_bytes(),
-          .cache_bytes = hello.cache_bytes(),
+          .cache_bytes = ready.cache_bytes(),
           .workspace_bytes = hello.workspace_bytes()};
 }
 

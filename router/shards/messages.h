@@ -18,10 +18,13 @@ namespace nybble {
 absl::Status CheckHello(const shard::v1::Hello& hello, int rank, int shard_count,
                         std::string_view model_identity);
 
-// What every shard of the group can do. Fails if they differ in their formats.
-absl::StatusOr<Capacity> CommonCapacity(std::span<const shard::v1::Hello> hellos);
+// Whether the shards have the same kind of device, formats and step limits.
+absl::Status CheckShardsAgree(std::span<const shard::v1::Hello> hellos);
 
-ShardDescription ReadDescription(const shard::v1::Hello& hello);
+// What every shard of the group can do.
+Capacity CommonCapacity(std::span<const shard::v1::Ready> shards);
+
+ShardDescription ReadDescription(const shard::v1::Hello& hello, const shard::v1::Ready& ready);
 
 void WriteStepMessage(const Step& step, shard::v1::Step& message);
 StepResult ReadResultMessage(const shard::v1::StepResult& message);

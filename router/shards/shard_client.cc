@@ -12,12 +12,14 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/shard_places.h"
 #include "nybble/shard/v1/shard.grpc.pb.h"
 #include "router/shards/messages.h"
 
@@ -34,7 +36,7 @@ constexpr auto kWaitingNotice = std::chrono::seconds(15);
 constexpr int kPingIntervalMs = 5'000;
 constexpr int kPingTimeoutMs = 15'000;
 
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& socket_path) {
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -43,8 +45,7 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& socket_path) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
   arguments.SetInt("grpc.http2.ping_timeout_ms", kPingTimeoutMs);  // For pings of any other kind.
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return grpc::CreateCustomChannel("unix:" + socket_path, grpc::InsecureChannelCredentials(),
-                                   arguments);
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
 }
 
 // The tag of an operation on the completion queue: what to do when it ends.
@@ -54,8 +55,8 @@ using Completion = std::function<void(bool ok)>;
 // neither side can be stuck writing while the other is too.
 class Stream {
  public:
-  Stream(int rank, std::string socket_path, grpc::CompletionQueue& queue)
-      : rank_(rank), socket_path_(std::move(socket_path)), channel_(MakeChannel(socket_path_)) {
+  Stream(int rank, std::string address, grpc::CompletionQueue& queue)
+      : rank_(rank), address_(std::move(address)), channel_(MakeChannel(address_)) {
     context_.set_wait_for_ready(true);
     call_ = wire::Shard::NewStub(channel_)->AsyncRun(&context_, &queue, &on_start_);
   }
@@ -88,7 +89,7 @@ class Stream {
   bool done() const { return !status_.ok() && outbox_.empty(); }
 
   std::string name() const { return absl::StrCat("Shard ", rank_); }
-  const std::string& socket_path() const { return socket_path_; }
+  const std::string& address() const { return address_; }
 
  private:
   void ReadOrFinish(bool ok) {
@@ -101,7 +102,12 @@ class Stream {
   }
 
   void OnRead(bool ok) {
-    if (ok) inbox_.push_back(std::move(incoming_));
+    if (ok && incoming_.has_failure()) {
+      reported_failure_ = incoming_.failure();
+      Cancel();
+    } else if (ok) {
+      inbox_.push_back(std::move(incoming_));
+    }
     ReadOrFinish(ok);
   }
 
@@ -113,13 +119,13 @@ class Stream {
   }
 
   void OnFinish() {
-    const std::string& cause = finish_status_.error_message();
+    const std::string cause = reported_failure_.value_or(finish_status_.error_message());
     status_ = absl::UnavailableError(
         absl::StrCat(name(), " has stopped: ", cause.empty() ? "it ended its stream" : cause));
   }
 
   const int rank_;
-  const std::string socket_path_;
+  const std::string address_;
   const std::shared_ptr<grpc::Channel> channel_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientAsyncReaderWriter<wire::RunRequest, wire::RunResponse>> call_;
@@ -128,6 +134,7 @@ class Stream {
   std::deque<wire::RunResponse> inbox_;
   wire::RunResponse incoming_;
   bool ending_ = false;
+  std::optional<std::string> reported_failure_;
   grpc::Status finish_status_;
   absl::Status status_;
 
@@ -142,7 +149,7 @@ class GrpcShardClient final : public ShardClient {
   GrpcShardClient(const ServeOptions& options, std::string model_identity)
       : model_identity_(std::move(model_identity)) {
     for (int rank = 0; rank < options.num_shard; ++rank) {
-      streams_.emplace_back(rank, ShardSocketPath(options, rank), queue_);
+      streams_.emplace_back(rank, ShardAddress(options, rank), queue_);
     }
   }
 
@@ -155,16 +162,20 @@ class GrpcShardClient final : public ShardClient {
 
   absl::Status Handshake(absl::FunctionRef<bool()> give_up) {
     ABSL_ASSIGN_OR_RETURN(const std::vector<wire::Hello> hellos, ReceiveHellos(give_up));
-    ABSL_ASSIGN_OR_RETURN(capacity_, CommonCapacity(hellos));
-    for (const wire::Hello& hello : hellos) shards_.push_back(ReadDescription(hello));
+    ABSL_RETURN_IF_ERROR(CheckShardsAgree(hellos));
 
     wire::RunRequest join;
     join.mutable_join()->set_rendezvous(hellos.front().rendezvous());
     Broadcast(std::move(join));
-    for (Stream& stream : streams_) {
-      ABSL_RETURN_IF_ERROR(AwaitMessage(stream, give_up));
-      ABSL_RETURN_IF_ERROR(stream.Take(wire::RunResponse::kReady).status());
+    std::vector<wire::Ready> readies;
+    for (size_t rank = 0; rank < streams_.size(); ++rank) {
+      ABSL_RETURN_IF_ERROR(AwaitMessage(streams_[rank], give_up));
+      ABSL_ASSIGN_OR_RETURN(const wire::RunResponse message,
+                            streams_[rank].Take(wire::RunResponse::kReady));
+      readies.push_back(message.ready());
+      shards_.push_back(ReadDescription(hellos[rank], message.ready()));
     }
+    capacity_ = CommonCapacity(readies);
     return absl::OkStatus();
   }
 
@@ -240,7 +251,7 @@ class GrpcShardClient final : public ShardClient {
       stream.RetryNow();
       HandleEvent(Clock::now() + kConnectRetry);
       if (Clock::now() < next_notice) continue;
-      LOG(INFO) << stream.name() << " is not ready yet; waiting for it at " << stream.socket_path();
+      LOG(INFO) << stream.name() << " is not ready yet; waiting for it at " << stream.address();
       next_notice = Clock::time_point::max();
     }
     return failure_;

@@ -55,9 +55,9 @@ absl::StatusOr<Capacity> PlanCache(const CacheRequest& request) {
         "--kv-cache-memory ", request.free_bytes * 9 / 10 / kMiB, "MiB or less"));
   }
   const int64_t needed = BytesFor(request, request.max_total_tokens.value_or(1));
+  const int64_t modest = std::max(std::min(request.default_bytes, request.free_bytes / 2), needed);
   const int64_t budget = request.requested_bytes.value_or(
-      std::min(std::max(std::min(request.default_bytes, request.free_bytes / 2), needed),
-               request.free_bytes));
+      request.dedicated ? request.free_bytes : std::min(modest, request.free_bytes));
   if (budget < needed) return TooSmall(request, budget, needed);
 
   // No pool is larger than all the slots together could fill.

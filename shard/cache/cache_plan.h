@@ -17,6 +17,7 @@ struct CacheRequest {
 
   int64_t free_bytes = 0;     // After the weights and the workspace.
   int64_t default_bytes = 0;  // The most to take when the user names no size.
+  bool dedicated = false;     // Nothing else needs the memory, so the default is all of it.
   std::optional<int64_t> requested_bytes;
 
   int context_length = 0;

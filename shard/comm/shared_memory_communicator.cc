@@ -7,6 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "common/wait_word.h"
+#include "shard/comm/local_group.h"
 
 namespace nybble {
 namespace {
@@ -109,19 +110,33 @@ class SharedMemoryCommunicator final : public Communicator {
   bool broken_ = false;
 };
 
+class SharedMemoryRendezvous final : public Rendezvous {
+ public:
+  absl::StatusOr<std::string> Invite() override {
+    ABSL_ASSIGN_OR_RETURN(group_, LocalGroup::Listen());
+    return group_.address();
+  }
+
+  absl::StatusOr<std::unique_ptr<Communicator>> Join(const std::string& invitation,
+                                                     const Membership& membership) override {
+    const size_t bytes = membership.shard_count * sizeof(Mailbox);
+    if (membership.rank == 0) {
+      ABSL_RETURN_IF_ERROR(group_.Accept(membership.shard_count - 1, bytes));
+    } else {
+      ABSL_ASSIGN_OR_RETURN(group_, LocalGroup::Connect(invitation, bytes));
+    }
+    return std::make_unique<SharedMemoryCommunicator>(std::move(group_), membership.rank,
+                                                      membership.shard_count);
+  }
+
+ private:
+  LocalGroup group_;
+};
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Communicator>> LeadSharedMemoryGroup(LocalGroup group,
-                                                                    int shard_count) {
-  ABSL_RETURN_IF_ERROR(group.Accept(shard_count - 1, shard_count * sizeof(Mailbox)));
-  return std::make_unique<SharedMemoryCommunicator>(std::move(group), 0, shard_count);
-}
-
-absl::StatusOr<std::unique_ptr<Communicator>> JoinSharedMemoryGroup(const std::string& address,
-                                                                    int rank, int shard_count) {
-  ABSL_ASSIGN_OR_RETURN(LocalGroup group,
-                        LocalGroup::Connect(address, shard_count * sizeof(Mailbox)));
-  return std::make_unique<SharedMemoryCommunicator>(std::move(group), rank, shard_count);
+std::unique_ptr<Rendezvous> CreateSharedMemoryRendezvous() {
+  return std::make_unique<SharedMemoryRendezvous>();
 }
 
 }  // namespace nybble

@@ -1,5 +1,7 @@
 #include "shard/model/decoder.h"
 
+#include <algorithm>
+
 namespace nybble {
 
 Decoder::Decoder(const Model& model, int max_rows, Backend& backend, Allocations& memory)
@@ -11,37 +13,56 @@ Decoder::Decoder(const Model& model, int max_rows, Backend& backend, Allocations
   const LayerWeights& layer = model.weights.layers.front();
   const int hidden = model.config.hidden_size;
   if (model.config.position_encoding == PositionEncoding::kRotary) {
-    rotations_ = memory.NewTensor(max_rows, model.config.head_size, FloatType::kFp32);
+    rotations_ = memory.NewTensor(max_rows, model.config.head_size);
   }
+  if (model.config.position_encoding == PositionEncoding::kAlibi) {
+    const auto all = model.config.alibi_slopes.begin();
+    slopes_ = memory.NewCopy(
+        std::vector(all + model.slice.query_heads.begin, all + model.slice.query_heads.end));
+  }
+  if (model.config.block != BlockKind::kSequential)
+    parallel_branch_ = memory.NewTensor(max_rows, hidden);
   residual_ = memory.NewTensor(max_rows, hidden);
-  normed_ = memory.NewTensor(max_rows, hidden);
+  normed_ = memory.NewLinearInput(max_rows, hidden);
   qkv_ = memory.NewTensor(max_rows, layer.qkv.spec.outputs);
-  attended_ = memory.NewTensor(max_rows, layer.attention_out.spec.inputs);
+  attended_ = memory.NewLinearInput(max_rows, layer.attention_out.spec.inputs);
   up_ = memory.NewTensor(max_rows, layer.up.spec.outputs);
-  activated_ = memory.NewTensor(max_rows, layer.down.spec.inputs);
+  activated_ = memory.NewLinearInput(max_rows, layer.down.spec.inputs);
   branch_ = memory.NewTensor(max_rows, hidden);
   scored_residual_ = memory.NewTensor(max_rows, hidden);
-  scored_attended_ = memory.NewTensor(max_rows, attended_.cols);
-  logits_ = memory.NewTensor(kLogitRows, model.slice.vocabulary.size(), FloatType::kFp32);
+  scored_attended_ = memory.NewLinearInput(max_rows, attended_.cols);
+  logits_ = memory.NewTensor(backend.traits().logit_rows, model.slice.vocabulary.size());
+}
+
+void Decoder::Plan(std::span<const TokenRef> rows) {
+  backend_.PlanAttention(
+      {rows, model_.slice.first_query, heads_.head_size, model_.config.WidestWindow()});
 }
 
 Tensor Decoder::Forward(const Batch& batch, const KvCache& cache, Communicator& shards) {
   Tensor residual = Embed(batch, shards);
   Tensor branch;
+  const BlockKind block = model_.config.block;
   const int layer_count = model_.config.layer_count;
   for (int index = 0; index < layer_count; ++index) {
     const LayerWeights& layer = model_.weights.layers[index];
-    Tensor attended =
-        Attention(layer, Norm(layer.attention_norm, residual, branch), batch, cache.Layer(index));
+    Tensor normed = Norm(layer.attention_norm, residual, branch);
+    Tensor attended = Attention(index, normed, batch, cache);
     // With the last keys and values written, only the scored rows still matter.
     if (index == layer_count - 1 && batch.scored.size < batch.rows.size) {
       if (batch.scored.size == 0) return {};
       residual = Select(batch, residual, scored_residual_);
       attended = Select(batch, attended, scored_attended_);
+      if (block == BlockKind::kParallelOneNorm) normed = Norm(layer.attention_norm, residual, {});
     }
     branch = Linear(layer.attention_out, attended, branch_);
-    shards.AllReduce(branch);
-    branch = Mlp(layer, Norm(layer.mlp_norm, residual, branch));
+    if (block == BlockKind::kSequential) {
+      shards.AllReduce(branch);
+      branch = Mlp(layer, Norm(layer.mlp_norm, residual, branch), branch_);
+    } else {
+      if (block == BlockKind::kParallel) normed = Norm(layer.mlp_norm, residual, {});
+      backend_.Run(AddOp{branch, Mlp(layer, normed, parallel_branch_)});
+    }
     shards.AllReduce(branch);
   }
   return Norm(model_.weights.final_norm, residual, branch);
@@ -49,6 +70,20 @@ Tensor Decoder::Forward(const Batch& batch, const KvCache& cache, Communicator& 
 
 Tensor Decoder::Logits(const Tensor& hidden) {
   return Linear(model_.weights.head(), hidden, logits_);
+}
+
+void Decoder::Calibrate() {
+  const auto calibrate = [&](const LinearWeights& linear, const Tensor& in, const Tensor& out) {
+    const int rows = std::min(in.rows, out.rows);
+    backend_.Calibrate(
+        {in.FirstRows(rows), linear.matrix.get(), linear.bias.values, out.FirstRows(rows)});
+  };
+  const LayerWeights& layer = model_.weights.layers.front();
+  calibrate(layer.qkv, normed_, qkv_);
+  calibrate(layer.attention_out, attended_, branch_);
+  calibrate(layer.up, normed_, up_);
+  calibrate(layer.down, activated_, branch_);
+  calibrate(model_.weights.head(), normed_, logits_);
 }
 
 Tensor Decoder::Embed(const Batch& batch, Communicator& shards) {
@@ -64,24 +99,32 @@ Tensor Decoder::Embed(const Batch& batch, Communicator& shards) {
   backend_.Run(op);
   shards.AllReduce(op.out);
   if (rotations_.data != nullptr) {
-    backend_.Run(RotationsOp{batch.rows, frequencies_, rotations_.FirstRows(rows)});
+    backend_.Run(RotationsOp{batch.rows, frequencies_, rotations_.FirstRows(rows),
+                             model_.config.rope_scale});
   }
   return op.out;
 }
 
-Tensor Decoder::Attention(const LayerWeights& layer, const Tensor& normed, const Batch& batch,
-                          const KvView& cache) {
+Tensor Decoder::Attention(int index, const Tensor& normed, const Batch& batch,
+                          const KvCache& cache) {
+  const LayerWeights& layer = model_.weights.layers[index];
   const Tensor qkv = Linear(layer.qkv, normed, qkv_);
   const Tensor out = attended_.FirstRows(qkv.rows);
-  backend_.Run(WriteKvOp{batch.rows, heads_, qkv, rotations_.FirstRows(qkv.rows), cache});
-  backend_.Run(AttendOp{batch.rows, heads_, qkv, cache, out});
+  if (model_.config.head_norms) {
+    backend_.Run(HeadNormOp{heads_, qkv, model_.config.norm_epsilon, layer.query_norm.values,
+                            layer.key_norm.values});
+  }
+  const KvView pages = cache.Layer(index);
+  backend_.Run(WriteKvOp{batch.rows, heads_, qkv, rotations_.FirstRows(qkv.rows), pages});
+  backend_.Run(
+      AttendOp{batch.rows, heads_, qkv, pages, out, model_.config.windows[index], slopes_});
   return out;
 }
 
-Tensor Decoder::Mlp(const LayerWeights& layer, const Tensor& normed) {
+Tensor Decoder::Mlp(const LayerWeights& layer, const Tensor& normed, const Tensor& buffer) {
   const Tensor activated = activated_.FirstRows(normed.rows);
   backend_.Run(ActivateOp{Linear(layer.up, normed, up_), model_.config.activation, activated});
-  return Linear(layer.down, activated, branch_);
+  return Linear(layer.down, activated, buffer);
 }
 
 Tensor Decoder::Norm(const NormWeights& norm, const Tensor& residual, const Tensor& addend) {

@@ -20,9 +20,6 @@ struct Batch {
 
 class Decoder {
  public:
-  // Logits are the largest activations, so they are computed this many rows at a time.
-  static constexpr int kLogitRows = 32;
-
   struct Model {
     const ModelConfig& config;
     const ShardSlice& slice;
@@ -32,17 +29,23 @@ class Decoder {
   // Takes the activations for `max_rows` from `memory`. The weights need not be loaded yet.
   Decoder(const Model& model, int max_rows, Backend& backend, Allocations& memory);
 
+  // Precedes each step, with its rows in host memory.
+  void Plan(std::span<const TokenRef> rows);
+
   // Writes every row to the cache, and returns the final hidden states of the scored rows.
   Tensor Forward(const Batch& batch, const KvCache& cache, Communicator& shards);
 
-  // Returns this shard's slice of the logits, for at most kLogitRows hidden states.
+  // Returns this shard's slice of the logits, for at most logit_rows() hidden states.
   Tensor Logits(const Tensor& hidden);
+  int logit_rows() const { return logits_.rows; }
+
+  // Lets the back end time each shape of linear, on whatever the last step left in the buffers.
+  void Calibrate();
 
  private:
   Tensor Embed(const Batch& batch, Communicator& shards);
-  Tensor Attention(const LayerWeights& layer, const Tensor& normed, const Batch& batch,
-                   const KvView& cache);
-  Tensor Mlp(const LayerWeights& layer, const Tensor& normed);
+  Tensor Attention(int index, const Tensor& normed, const Batch& batch, const KvCache& cache);
+  Tensor Mlp(const LayerWeights& layer, const Tensor& normed, const Tensor& buffer);
   Tensor Norm(const NormWeights& norm, const Tensor& residual, const Tensor& addend);
   Tensor Linear(const LinearWeights& linear, const Tensor& in, const Tensor& buffer);
   Tensor Select(const Batch& batch, const Tensor& in, const Tensor& buffer);
@@ -51,6 +54,7 @@ class Decoder {
   Backend& backend_;
   HeadSlice heads_;
   DeviceSpan<const float> frequencies_;
+  DeviceSpan<const float> slopes_;
 
   Tensor rotations_;
   Tensor residual_;
@@ -60,6 +64,7 @@ class Decoder {
   Tensor up_;
   Tensor activated_;
   Tensor branch_;  // What attention or the MLP adds to the residual.
+  Tensor parallel_branch_;
   Tensor scored_residual_;
   Tensor scored_attended_;
   Tensor logits_;

@@ -21,7 +21,7 @@ absl::Status CheckRange(const StoredTensor& tensor, std::span<const float> value
   return absl::DataLossError(absl::StrCat(
       "the tensor ", tensor.name,
       AllWithin(values, kFiniteMax) ? " has a weight too large for fp16; serve a bf16 copy of the "
-                                      "checkpoint without --quantize"
+                                      "checkpoint on the CPU, without --quantize"
                                     : " holds NaN or infinity; download or save the model again"));
 }
 
@@ -68,7 +68,7 @@ class BlockConverter {
     }
     row.codes.resize(floats_.size());
     row.halves.resize(spec.GroupCount());
-    row.zeros.resize(spec.GroupCount());
+    row.zeros.resize(HasZeroPoints(spec.format) ? spec.GroupCount() : 0);
     QuantizeWeights(floats_, spec.format, spec.group_size,
                     {row.codes.data(), row.halves.data(), row.zeros.data()});
     return {.codes = std::span(row.codes).subspan(spec.group_offset, spec.inputs),

@@ -29,10 +29,12 @@ struct LinearRequest {
   bool has_bias = false;
 };
 
-WeightFormat FormatOf(WeightPrecision precision, FloatType stored) {
+WeightFormat FormatOf(WeightPrecision precision, bool bf16) {
   if (precision == WeightPrecision::kInt4) return WeightFormat::kInt4;
+  if (precision == WeightPrecision::kNf4) return WeightFormat::kNf4;
+  if (precision == WeightPrecision::kFp4) return WeightFormat::kFp4;
   if (precision == WeightPrecision::kInt8) return WeightFormat::kInt8;
-  return stored == FloatType::kBf16 ? WeightFormat::kBf16 : WeightFormat::kFp16;
+  return bf16 ? WeightFormat::kBf16 : WeightFormat::kFp16;
 }
 
 // Walks the model once. The first failure is kept, and reported at the end.
@@ -44,7 +46,7 @@ class Locator {
         config_(config),
         slice_(slice),
         precisions_(precisions),
-        names_(NamesOf(config.architecture)) {
+        names_(NamesOf(config)) {
     for (std::string& name : checkpoint.TensorNames()) unused_.insert(std::move(name));
     if (!unused_.contains(absl::StrCat(names_.token_embedding, ".weight"))) body_ = names_.body;
   }
@@ -87,12 +89,14 @@ class Locator {
     return std::move(tensor).value_or(StoredTensor{});
   }
 
+  VectorWeights Vector(const std::string& name, int size) {
+    return {{{Find(name, {size}), {0, size}}}};
+  }
+
   NormWeights Norm(const std::string& module) {
-    const auto vector = [&](const char* ending) {
-      return VectorWeights{{{Find(module + ending, {config_.hidden_size}), Hidden()}}};
-    };
-    return {vector(".weight"),
-            config_.norm == NormKind::kLayer ? vector(".bias") : VectorWeights{}};
+    const int size = config_.hidden_size;
+    return {Vector(module + ".weight", size),
+            config_.norm == NormKind::kLayer ? Vector(module + ".bias", size) : VectorWeights{}};
   }
 
   LinearWeights Linear(const LinearRequest& request) {
@@ -110,7 +114,8 @@ class Locator {
       // bias.
       if (request.cols.begin == 0) linear.bias.parts.push_back({bias, rows});
     }
-    linear.spec.format = FormatOf(request.precision, linear.parts.front().tensor.type);
+    const bool bf16 = linear.parts.front().tensor.type == FloatType::kBf16;
+    linear.spec.format = FormatOf(request.precision, bf16 && precisions_.keeps_bf16);
     linear.spec.inputs = request.cols.size();
     linear.spec.group_size = DefaultGroupSize(linear.spec.format);
     linear.spec.group_offset = request.cols.begin % linear.spec.group_size;
@@ -133,9 +138,36 @@ class Locator {
     }
     const std::string module = absl::StrCat(layer, names_.fused_qkv);
     const int outputs = queries + 2 * keys;
-    return {{module, outputs, query_rows},
-            {module, outputs, key_rows.Plus(queries)},
-            {module, outputs, key_rows.Plus(queries + keys)}};
+    if (!names_.fused_by_kv_head) {
+      return {{module, outputs, query_rows},
+              {module, outputs, key_rows.Plus(queries)},
+              {module, outputs, key_rows.Plus(queries + keys)}};
+    }
+    const int group = config_.query_heads / config_.kv_heads;
+    std::vector<Source> sources;
+    const auto add_head = [&](int kv_head, int place) {
+      const Range head = Range{place, place + 1}.Plus(kv_head * (group + 2));
+      sources.push_back({module, outputs, head.Times(config_.head_size)});
+    };
+    for (int head = slice_.query_heads.begin; head < slice_.query_heads.end; ++head) {
+      add_head(head / group, head % group);
+    }
+    for (const int place : {group, group + 1}) {
+      for (int head = slice_.kv_heads.begin; head < slice_.kv_heads.end; ++head)
+        add_head(head, place);
+    }
+    return sources;
+  }
+
+  std::vector<Source> UpSources(const std::string& layer) const {
+    const int size = config_.mlp_size;
+    if (!names_.fused_gate_up.empty()) {
+      const std::string module = absl::StrCat(layer, names_.fused_gate_up);
+      return {{module, 2 * size, slice_.mlp}, {module, 2 * size, slice_.mlp.Plus(size)}};
+    }
+    const Source up = {absl::StrCat(layer, names_.up), size, slice_.mlp};
+    if (!config_.gated_mlp) return {up};
+    return {{absl::StrCat(layer, names_.gate), size, slice_.mlp}, up};
   }
 
   LayerWeights Layer(const std::string& layer) {
@@ -144,18 +176,22 @@ class Locator {
       return Linear({std::move(sources), inputs, cols, precisions_.layers,
                      names_.transposed_linears, has_bias});
     };
+    const auto head_norm = [&](std::string_view module) {
+      return config_.head_norms ? Vector(name(module) + ".weight", config_.head_size)
+                                : VectorWeights{};
+    };
     const int hidden = config_.hidden_size;
-    std::vector<Source> up;
-    if (config_.gated_mlp) up.push_back({name(names_.gate), config_.mlp_size, slice_.mlp});
-    up.push_back({name(names_.up), config_.mlp_size, slice_.mlp});
     return {.attention_norm = Norm(name(names_.attention_norm)),
-            .qkv = linear(QkvSources(layer), hidden, Hidden(), config_.attention_bias),
+            .qkv = linear(QkvSources(layer), hidden, Hidden(), config_.qkv_bias),
+            .query_norm = head_norm(names_.query_norm),
+            .key_norm = head_norm(names_.key_norm),
             .attention_out =
                 linear({{name(names_.attention_out), hidden, Hidden()}},
                        config_.query_heads * config_.head_size,
-                       slice_.query_heads.Times(config_.head_size), config_.attention_bias),
-            .mlp_norm = Norm(name(names_.mlp_norm)),
-            .up = linear(up, hidden, Hidden(), config_.mlp_bias),
+                       slice_.query_heads.Times(config_.head_size), config_.attention_out_bias),
+            .mlp_norm = config_.block == BlockKind::kParallelOneNorm ? NormWeights{}
+                                                                     : Norm(name(names_.mlp_norm)),
+            .up = linear(UpSources(layer), hidden, Hidden(), config_.mlp_bias),
             .down = linear({{name(names_.down), hidden, Hidden()}}, config_.mlp_size, slice_.mlp,
                            config_.mlp_bias)};
   }

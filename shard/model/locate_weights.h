@@ -14,6 +14,7 @@ namespace nybble {
 struct Precisions {
   WeightPrecision layers = WeightPrecision::kFloat16;
   WeightPrecision head = WeightPrecision::kFloat16;  // And the token embedding.
+  bool keeps_bf16 = true;                            // If not, 16 bits always means fp16.
 };
 
 // Fails if a tensor is missing or has the wrong shape, or if the checkpoint has one that the model

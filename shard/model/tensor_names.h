@@ -20,12 +20,16 @@ struct TensorNames {
 
   std::string_view layers;  // The names below follow "<layers>.<index>.".
   std::string_view attention_norm;
-  std::string_view fused_qkv;  // All queries, then all keys, then all values.
+  std::string_view fused_qkv;     // All queries, then all keys, then all values,
+  bool fused_by_kv_head = false;  // or for each KV head its queries, its key and its value.
   std::string_view query;
   std::string_view key;
   std::string_view value;
+  std::string_view query_norm;
+  std::string_view key_norm;
   std::string_view attention_out;
   std::string_view mlp_norm;
+  std::string_view fused_gate_up;  // The gate first.
   std::string_view gate;
   std::string_view up;
   std::string_view down;
@@ -36,7 +40,7 @@ struct TensorNames {
   std::vector<std::string_view> derived;
 };
 
-TensorNames NamesOf(Architecture architecture);
+TensorNames NamesOf(const ModelConfig& config);
 
 }  // namespace nybble
 

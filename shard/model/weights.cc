@@ -16,8 +16,9 @@ std::vector<LinearWeights*> ModelWeights::Linears() {
 std::vector<VectorWeights*> ModelWeights::Vectors() {
   std::vector<VectorWeights*> vectors = {&final_norm.weight, &final_norm.bias};
   for (LayerWeights& layer : layers) {
-    vectors.insert(vectors.end(), {&layer.attention_norm.weight, &layer.attention_norm.bias,
-                                   &layer.mlp_norm.weight, &layer.mlp_norm.bias});
+    vectors.insert(vectors.end(),
+                   {&layer.attention_norm.weight, &layer.attention_norm.bias, &layer.query_norm,
+                    &layer.key_norm, &layer.mlp_norm.weight, &layer.mlp_norm.bias});
   }
   for (LinearWeights* linear : Linears()) vectors.push_back(&linear->bias);
   return vectors;

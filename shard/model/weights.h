@@ -41,9 +41,11 @@ struct LinearWeights {
 struct LayerWeights {
   NormWeights attention_norm;
   LinearWeights qkv;
+  VectorWeights query_norm;
+  VectorWeights key_norm;
   LinearWeights attention_out;
-  NormWeights mlp_norm;
-  LinearWeights up;  // The gate first, if there is one.
+  NormWeights mlp_norm;  // None if the MLP shares attention's.
+  LinearWeights up;      // The gate first, if there is one.
   LinearWeights down;
 };
 

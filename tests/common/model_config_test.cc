@@ -43,6 +43,21 @@ TEST(ModelConfigTest, ReadsOldAndNewSpellingsOfRope) {
   }
 }
 
+TEST(ModelConfigTest, AMissingWindowIsNotANullOne) {
+  const std::string mistral = R"("model_type": "mistral", "num_key_value_heads": 2)";
+  EXPECT_THAT(Read(Llama(mistral))->windows, ElementsAre(4096, 4096));
+  EXPECT_THAT(Read(Llama(mistral + R"(, "sliding_window": null)"))->windows, ElementsAre(0, 0));
+}
+
+TEST(ModelConfigTest, QwenSlidesOnlyWhenAndWhereItSays) {
+  const std::string qwen =
+      R"("model_type": "qwen2", "num_key_value_heads": 2, "sliding_window": 9, "max_window_layers": 1)";
+  EXPECT_THAT(Read(Llama(qwen))->windows, ElementsAre(0, 0));
+  const ModelConfig sliding = Read(Llama(qwen + R"(, "use_sliding_window": true)")).value();
+  EXPECT_THAT(sliding.windows, ElementsAre(0, 9));
+  EXPECT_EQ(sliding.WidestWindow(), 0);
+}
+
 TEST(ModelConfigTest, JoinsTheEosIdsOfBothFiles) {
   EXPECT_THAT(
       Read(Llama(R"("eos_token_id": 2.0)"), R"({"eos_token_id": [9, 2, 100]})")->eos_token_ids,
@@ -68,7 +83,13 @@ TEST(ModelConfigTest, NamesWhatItRefuses) {
       {R"("max_position_embeddings": 1)", "a context of 1"},
       {R"("head_dim": 5)", "the head size is 5"},
       {R"("hidden_act": "relu")", R"(hidden_act is "relu")"},
-      {R"("rope_scaling": {"rope_type": "yarn"})", R"(RoPE type "yarn")"},
+      {R"("rope_scaling": {"rope_type": "dynamic"})", R"(RoPE type "dynamic")"},
+      {R"("rope_scaling": {"type": "longrope", "original_max_position_embeddings": 9, "long_factor": [1]})",
+       "a list of 2 positive numbers"},
+      {R"("rope_parameters": {"full_attention": {"rope_theta": 1}})", "differ by layer type"},
+      {R"("model_type": "mixtral", "num_local_experts": 8)", "mixture of experts"},
+      {R"("model_type": "mistral", "num_key_value_heads": 2, "layer_types": ["linear_attention", "x"])",
+       "layer_types"},
       {R"("rope_scaling": {"rope_type": "llama3"})", "low_freq_factor is missing"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("quantization_config": {"quant_method": "gptq"})", R"(quantized with "gptq")"},

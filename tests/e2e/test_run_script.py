@@ -17,7 +17,7 @@ cp "$STAND_INS"/* "$2/bin"
 [ -z "$INTERRUPT" ]
 """
 STAND_INS = {
-    "cmake": 'echo configure >> "$CALLS"',
+    "cmake": 'echo configure >> "$CALLS"; echo "$@" > "$HOME/cmake-arguments"',
     "ctest": 'echo "ctest $*"',
     "nybble": 'pwd; printf "<%s>" "$@"; cat; exit 7',
     "ninja": """
@@ -42,7 +42,9 @@ class Checkout:
         self.root = home / "my checkout"
         shutil.copytree(ROOT / "tools", self.root / "tools")
         (self.root / "tests").mkdir()
-        for name in ("run", "environment.yml", "tests/environment.yml"):
+        (self.root / "kernels/cuda").mkdir(parents=True)
+        cuda = [f"kernels/cuda/environment-{major}.yml" for major in (12, 13)]
+        for name in ("run", "environment.yml", "tests/environment.yml", *cuda):
             shutil.copy(ROOT / name, self.root / name)
         write_script(home / "bin/micromamba", MICROMAMBA)
         for name, body in STAND_INS.items():
@@ -54,6 +56,7 @@ class Checkout:
             "PATH": f"{self.home}/bin:{os.environ['PATH']}",
             "CALLS": self.home / "calls",
             "STAND_INS": self.home / "stand-ins",
+            "NYBBLE_CUDA": "off",
         }
         return subprocess.run(
             [self.root / "run", *arguments],
@@ -124,3 +127,44 @@ def test_sanitizers_get_their_own_build_folder(checkout):
     assert "/build-address-undefined " in output and output.endswith(" -R Cache\n")
     assert checkout.take_calls() == ["install test", "install build", "configure", "build all"]
     assert "--sanitize takes" in checkout.run("test", "--sanitize").stderr
+
+
+@pytest.mark.skipif(os.path.exists("/sys/module/nvidia"), reason="a real driver would answer")
+@pytest.mark.parametrize(
+    ("command", "choice", "driver", "toolkit", "expected"),
+    [
+        ("build", "", None, None, None),
+        ("test", "", None, None, "cuda13"),
+        ("build", "", "580.65.06", None, "cuda13"),
+        ("build", "", "535.104.05", None, "cuda12"),
+        ("build", "", None, "13.0", "toolkit"),
+        ("build", "", "550.54.15", "12.8", "toolkit"),
+        ("build", "", "550.54.15", "13.0", "cuda12"),
+        ("build", "", "580.65.06", "12.2", "cuda13"),
+        ("build", "12", "580.65.06", "13.0", "cuda12"),
+        ("test", "OFF", "580.65.06", "13.0", None),
+    ],
+)
+def test_chooses_cuda_by_the_driver(checkout, command, choice, driver, toolkit, expected):
+    home = checkout.home
+    if driver:
+        write_script(home / "bin/nvidia-smi", f"echo {driver}; echo {driver}")
+    if toolkit:
+        (home / "toolkit/include").mkdir(parents=True)
+        write_script(home / "toolkit/bin/nvcc", f"echo 'Cuda tools, release {toolkit}, V1'")
+        for header in ("cublasLt.h", "nccl.h"):
+            (home / "toolkit/include" / header).touch()
+    variables = {"PATH": f"{home}/bin:{os.defpath}", "CUDA_HOME": home / "toolkit"}
+    if shutil.which("nvcc", path=os.defpath) or shutil.which("nvidia-smi", path=os.defpath):
+        pytest.skip("CUDA is among the system's programs")
+
+    assert checkout.run(command, NYBBLE_CUDA=choice, **variables).returncode == 0
+    arguments = (home / "cmake-arguments").read_text()
+    assert f"/{expected}/bin/nvcc" in arguments if expected else "nvcc" not in arguments
+    checkout.take_calls()
+    checkout.run("generate", NYBBLE_CUDA="", **variables)
+    assert checkout.take_calls() == [], "the choice is remembered"
+
+
+def test_names_the_values_of_nybble_cuda(checkout):
+    assert "auto, on, off, 12 or 13" in checkout.run("build", NYBBLE_CUDA="11").stderr

@@ -1,4 +1,20 @@
-nybble_test(kernels_test
-  SOURCES attention_test.cc harness.cc linear_test.cc row_ops_test.cc sample_test.cc
-    weight_formats_test.cc
-  DEPS nybble_cpu_backend nybble_reference_backend)
+nybble_library(nybble_random_data SOURCES random_data.cc DEPS nybble_kernels)
+
+# The same tests run on every kind of target.
+add_library(kernel_tests OBJECT
+  attention_test.cc harness.cc linear_test.cc row_ops_test.cc sample_test.cc)
+target_link_libraries(kernel_tests PUBLIC
+  nybble_cpu_backend nybble_random_data nybble_reference_backend GTest::gmock)
+target_include_directories(kernel_tests PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(kernel_tests PRIVATE -O1)
+
+nybble_test(kernels_test SOURCES cpu_targets.cc weight_formats_test.cc DEPS kernel_tests)
+
+if(NYBBLE_CUDA)
+  nybble_test(emulated_kernels_test
+    SOURCES attention_plan_test.cc emulated_targets.cc
+    DEPS kernel_tests nybble_cuda_backend nybble_emulated_kernels)
+  nybble_test(gpu_kernels_test
+    SOURCES gpu_targets.cc
+    DEPS kernel_tests nybble_cuda_backend nybble_cuda_kernels)
+endif()

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
@@ -59,8 +60,10 @@ class Layer {
     }
     device_.backend().Run(write);
     if (!attends) return device_.Read(write.qkv);
-    const Tensor out = device_.NewTensor(count, heads_.queries() * heads_.size);
-    device_.backend().Run(AttendOp{write.rows, slice_, write.qkv, cache_, out});
+    const Tensor out = device_.NewLinearInput(count, heads_.queries() * heads_.size);
+    device_.backend().PlanAttention({rows, heads_.first_query, heads_.size, window});
+    device_.backend().Run(AttendOp{write.rows, slice_, write.qkv, cache_, out, window,
+                                   device_.memory().NewCopy(slopes)});
     return device_.Read(out);
   }
 
@@ -71,6 +74,8 @@ class Layer {
   const KvView& cache() const { return cache_; }
 
   bool rotates = false;
+  int window = 0;
+  Values slopes;
   std::function<void(int position, Values& row)> edit_row;
 
  private:
@@ -92,12 +97,20 @@ class Layer {
   KvView cache_;
 };
 
-const Heads kHeadShapes[] = {{{0, 1, 4, 5}, 64}, {{0, 1}, 2},   {{0, 2}, 48},
-                             {{0, 7}, 96},       {{0, 71}, 16}, {{0, 4}, 256}};
+const Heads kUnevenHeads = {{0, 1, 4, 5}, 64};
+
+std::vector<Heads> HeadShapes(bool on_gpu) {
+  if (on_gpu) return {kUnevenHeads, {{0, 7}, 96}, {{0, 71}, 64}, {{0, 4}, 128}, {{0, 2, 15}, 128}};
+  return {kUnevenHeads, {{0, 1}, 2}, {{0, 2}, 48}, {{0, 7}, 96}, {{0, 71}, 16}, {{0, 4}, 256}};
+}
+
+// Outputs are means of values up to 4. A GPU rounds queries, unpacked keys and values, weights and
+// outputs to fp16, and where one value dominates, the last three each err by its rounding.
+float Tolerance(float rounding) { return 1e-5F + 8 * rounding; }
 
 TEST_P(AttentionTest, MatchesTheReferenceForPrefillAndDecode) {
   for (const KvFormat format : kFormats) {
-    for (const Heads& heads : kHeadShapes) {
+    for (const Heads& heads : HeadShapes(OnGpu())) {
       SCOPED_TRACE(absl::StrCat(KvFormatName(format), " ", heads.queries(), "x", heads.size));
       ExpectSameValues(
           [&](TestDevice& device) {
@@ -109,14 +122,62 @@ TEST_P(AttentionTest, MatchesTheReferenceForPrefillAndDecode) {
             out.insert(out.end(), decode.begin(), decode.end());
             return out;
           },
-          1e-5);
+          Tolerance(Rounding()));
     }
+  }
+}
+
+TEST_P(AttentionTest, WindowsAndAlibiMatchTheReference) {
+  for (const int window : {0, 1, 31, 64, 300}) {
+    for (const bool alibi : {false, true}) {
+      SCOPED_TRACE(absl::StrCat("window ", window, alibi ? " with ALiBi" : ""));
+      ExpectSameValues(
+          [&](TestDevice& device) {
+            Layer layer(device, kUnevenHeads, KvFormat::kInt4);
+            layer.window = window;
+            if (alibi) layer.slopes = {0.5, 0.1, 0.02, 0.004, 0.0008};
+            layer.Step({{0, 0, 500}, {1, 0, 700}}, /*attends=*/false);
+            return layer.Step({{0, 500, 80}, {2, 0, 40}, {1, 700, 1}});
+          },
+          Tolerance(Rounding()));
+    }
+  }
+}
+
+// Every unit of the context raises the peak, by amounts on both sides of the GPU's slack.
+TEST_P(AttentionTest, ScoresThatKeepGrowingDoNotOverflow) {
+  const Heads heads = {{0, 2}, 64};
+  for (const float growth : {0.125F, 0.5F, 32.0F}) {
+    ExpectSameValues(
+        [&](TestDevice& device) {
+          Layer layer(device, heads, KvFormat::kFp16);
+          layer.edit_row = [&](int position, Values& row) {
+            std::fill_n(row.begin(), 3 * 64, 0.0F);
+            row[0] = row[64] = 8 / std::numbers::log2e_v<float>;
+            row[2 * 64] = growth * position;
+          };
+          layer.Step({{0, 0, 380}, {1, 0, 380}}, /*attends=*/false);
+          return layer.Step({{0, 380, 20}, {1, 380, 1}});
+        },
+        Tolerance(Rounding()));
+  }
+}
+
+TEST_P(AttentionTest, ValuesBeyondFp16Saturate) {
+  for (const KvFormat format : kFormats) {
+    TestDevice device = Tuned();
+    Layer layer(device, {{0, 1}, 64}, format);
+    layer.edit_row = [](int position, Values& row) {
+      for (int i = 0; i < 64; ++i) row[128 + i] = i == 0 ? 1e9F : -1e3F * position;
+    };
+    layer.Step({{0, 0, 200}}, /*attends=*/false);
+    EXPECT_NEAR(layer.Step({{0, 200, 1}})[0], kLargestCached, 100);
   }
 }
 
 TEST_P(AttentionTest, PagesHaveTheSameBytesAsTheReferences) {
   for (const KvFormat format : kFormats) {
-    for (const Heads& heads : kHeadShapes) {
+    for (const Heads& heads : HeadShapes(OnGpu())) {
       TestDevice reference = Reference();
       TestDevice tuned = Tuned();
       Layer expected(reference, heads, format);
@@ -137,7 +198,7 @@ TEST_P(AttentionTest, PagesHaveTheSameBytesAsTheReferences) {
 }
 
 TEST_P(AttentionTest, RotatesQueriesAndKeysButNotValues) {
-  for (const Heads& heads : kHeadShapes) {
+  for (const Heads& heads : HeadShapes(OnGpu())) {
     ExpectSameValues(
         [&](TestDevice& device) {
           Layer layer(device, heads, KvFormat::kFp16);
@@ -150,11 +211,17 @@ TEST_P(AttentionTest, RotatesQueriesAndKeysButNotValues) {
 
 TEST_P(AttentionTest, OutputDoesNotDependOnChunksOrThreads) {
   constexpr int kLength = 600;
-  for (const KvFormat format : kFormats) {
+  // On a GPU they are only close, and a step for each token is slow under emulation.
+  const float tolerance = OnGpu() ? Tolerance(Rounding()) : 0;
+  for (const auto& [format, window] : {std::pair{KvFormat::kFp16, 0},
+                                       {KvFormat::kInt8, 0},
+                                       {KvFormat::kInt4, 0},
+                                       {KvFormat::kInt4, 270}}) {
     const auto run = [&](int chunk, int threads) {
       TestDevice device = Tuned(threads);
-      Layer layer(device, kHeadShapes[0], format);
+      Layer layer(device, kUnevenHeads, format);
       layer.rotates = true;
+      layer.window = window;
       Values all;
       for (int first = 0; first < kLength; first += chunk) {
         const Values out = layer.Step({{1, first, std::min(chunk, kLength - first)}});
@@ -163,19 +230,20 @@ TEST_P(AttentionTest, OutputDoesNotDependOnChunksOrThreads) {
       return all;
     };
     const Values whole = run(kLength, 1);
-    EXPECT_TRUE(run(1, 2) == whole);
-    EXPECT_TRUE(run(37, 3) == whole);
+    ExpectNear(run(OnGpu() ? 7 : 1, 2), whole, tolerance);
+    ExpectNear(run(37, 3), whole, tolerance);
   }
 }
 
 TEST_P(AttentionTest, IgnoresWhatAnEarlierSequenceLeftInAPage) {
   TestDevice clean_device = Tuned();
   TestDevice dirty_device = Tuned();
-  Layer clean(clean_device, kHeadShapes[0], KvFormat::kInt4);
-  Layer dirty(dirty_device, kHeadShapes[0], KvFormat::kInt4);
+  Layer clean(clean_device, kUnevenHeads, KvFormat::kInt4);
+  Layer dirty(dirty_device, kUnevenHeads, KvFormat::kInt4);
   const std::vector<std::byte> not_numbers(dirty.Bytes(dirty.cache().open).size(), std::byte{0xFF});
   dirty_device.backend().Upload(not_numbers, dirty.cache().open.data);
   EXPECT_EQ(dirty.Step({{0, 0, 133}}), clean.Step({{0, 0, 133}}));
+  EXPECT_EQ(dirty.Step({{0, 133, 1}}), clean.Step({{0, 133, 1}}));
 }
 
 // Some models have a few key channels a hundred times larger than the rest.

@@ -5,43 +5,18 @@
 
 #include "absl/log/check.h"
 #include "hwy/targets.h"
-#include "kernels/cpu/cpu_backend.h"
 #include "kernels/reference/reference_backend.h"
 
 namespace nybble {
-
-Values RandomValues(size_t count, int seed, float deviation) {
-  std::mt19937 random(seed);
-  std::normal_distribution<float> normal(0, deviation);
-  Values values(count);
-  for (float& value : values) value = normal(random);
-  return values;
-}
-
-RandomMatrix::RandomMatrix(const MatrixSpec& spec, int seed) : spec(spec) {
-  const size_t weights = size_t{1} * spec.outputs * spec.inputs;
-  if (!IsQuantized(spec.format)) {
-    halves.resize(weights);
-    ToHalves(HalfType(spec.format), RandomValues(weights, seed), halves.data());
-    return;
-  }
-  const int levels = 1 << BitsPerWeight(spec.format);
-  std::mt19937 random(seed);
-  for (size_t i = 0; i < weights; ++i) codes.push_back(random() % levels);
-  for (const float scale : RandomValues(size_t{1} * spec.outputs * spec.GroupCount(), seed)) {
-    halves.push_back(FloatToFp16(2 * scale / levels));
-    zeros.push_back(random() % levels);
-  }
-}
 
 TestDevice::TestDevice(std::unique_ptr<Backend> backend)
     : backend_(std::move(backend)), memory_(*backend_) {
   CHECK_OK(backend_->Reserve({.rows = 1200,
                               .linear_inputs = 4096,
                               .query_heads = 71,
-                              .head_size = kMaxHeadSize,
+                              .head_size = backend_->traits().accelerator ? 128 : kMaxHeadSize,
                               .context_length = 2048,
-                              .vocab_size = 5000}));
+                              .vocab_size = 152'000}));
 }
 
 Tensor TestDevice::NewTensor(int rows, int cols) {
@@ -60,18 +35,30 @@ Tensor TestDevice::NewTensor(const Values& values, int cols) {
   return tensor;
 }
 
+Tensor TestDevice::NewLinearInput(int rows, int cols) {
+  return NewLinearInput(Values(size_t{1} * rows * cols, NAN), cols);
+}
+
+Tensor TestDevice::NewLinearInput(const Values& values, int cols) {
+  if (backend_->traits().linear_input_type == FloatType::kFp32) return NewTensor(values, cols);
+  const Tensor tensor = memory_.NewLinearInput(static_cast<int>(values.size() / cols), cols);
+  std::vector<Half> halves(tensor.rows * tensor.stride);
+  Values scales;
+  for (int row = 0; row < tensor.rows; ++row) {
+    // Rows take different scales, so that a kernel that mixes them up fails.
+    scales.push_back(std::isnan(values[row * cols]) ? NAN : std::ldexp(1.0F, -(row % 3)));
+    for (int col = 0; col < cols; ++col) {
+      halves[row * tensor.stride + col] = FloatToFp16(values[row * cols + col] / scales.back());
+    }
+  }
+  backend_->Upload(std::as_bytes(std::span(halves)), tensor.data);
+  backend_->Upload(std::as_bytes(std::span(scales)), tensor.row_scales);
+  return tensor;
+}
+
 const Matrix* TestDevice::NewMatrix(const RandomMatrix& source) {
   const MatrixSpec& spec = source.spec;
-  std::vector<MatrixRow> rows;
-  for (size_t output = 0; output < static_cast<size_t>(spec.outputs); ++output) {
-    const auto part = [&](const auto& all) {
-      const size_t size = all.size() / spec.outputs;
-      return std::span(all).subspan(output * size, size);
-    };
-    rows.push_back(IsQuantized(spec.format)
-                       ? MatrixRow{{}, part(source.codes), part(source.halves), part(source.zeros)}
-                       : MatrixRow{.halves = part(source.halves)});
-  }
+  const std::vector<MatrixRow> rows = source.Rows();
   Matrix& matrix = *matrices_.emplace_back(backend_->CreateMatrix(spec).value());
   for (int first = 0; first < spec.outputs; first += Matrix::kRowBlock) {
     matrix.WriteRows(
@@ -81,8 +68,14 @@ const Matrix* TestDevice::NewMatrix(const RandomMatrix& source) {
 }
 
 Values TestDevice::Read(const Tensor& tensor) {
-  const Values padded =
-      Read(DeviceSpan<float>{static_cast<float*>(tensor.data), tensor.rows * tensor.stride});
+  Values padded(tensor.rows * tensor.stride);
+  const DeviceSpan<std::byte> stored{static_cast<std::byte*>(tensor.data),
+                                     padded.size() * SizeOf(tensor.type)};
+  ToFloats(tensor.type, Read(stored).data(), padded);
+  if (tensor.row_scales != nullptr) {
+    const Values scales = Read(DeviceSpan<float>{tensor.row_scales, size_t{1} * tensor.rows});
+    for (size_t i = 0; i < padded.size(); ++i) padded[i] *= scales[i / tensor.stride];
+  }
   Values values;
   for (int row = 0; row < tensor.rows; ++row) {
     std::copy_n(&padded[row * tensor.stride], tensor.cols, std::back_inserter(values));
@@ -90,24 +83,22 @@ Values TestDevice::Read(const Tensor& tensor) {
   return values;
 }
 
-KernelTest::KernelTest() { hwy::SetSupportedTargetsForTest(GetParam()); }
+KernelTest::KernelTest() { hwy::SetSupportedTargetsForTest(OnGpu() ? 0 : GetParam().code); }
 KernelTest::~KernelTest() { hwy::SetSupportedTargetsForTest(0); }
 
 TestDevice KernelTest::Reference() { return TestDevice(CreateReferenceBackend()); }
-TestDevice KernelTest::Tuned(int threads) { return TestDevice(CreateCpuBackend({threads})); }
+TestDevice KernelTest::Tuned(int threads) {
+  return TestDevice(CreateBackendFor(GetParam(), threads));
+}
 
-void KernelTest::ExpectNear(const Values& actual, const Values& expected, float tolerance) {
+void KernelTest::ExpectNear(const Values& actual, const Values& expected, float tolerance,
+                            float relative) {
   ASSERT_EQ(actual.size(), expected.size());
   ASSERT_FALSE(actual.empty());
   for (size_t i = 0; i < actual.size(); ++i) {
-    ASSERT_NEAR(actual[i], expected[i], tolerance) << "at element " << i;
+    ASSERT_NEAR(actual[i], expected[i], tolerance + relative * std::abs(expected[i]))
+        << "at element " << i;
   }
-}
-
-std::vector<int64_t> InstructionSets() { return hwy::SupportedAndGeneratedTargets(); }
-
-std::string InstructionSetLabel(const testing::TestParamInfo<int64_t>& info) {
-  return hwy::TargetName(info.param);
 }
 
 }  // namespace nybble

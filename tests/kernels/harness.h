@@ -1,4 +1,4 @@
-// Runs a kernel on the reference back end and on a tuned one, once per instruction set.
+// Runs a kernel on the reference back end and on a tuned one, once per target.
 #ifndef NYBBLE_TESTS_KERNELS_HARNESS_H_
 #define NYBBLE_TESTS_KERNELS_HARNESS_H_
 
@@ -13,22 +13,10 @@
 #include "gtest/gtest.h"
 #include "kernels/allocations.h"
 #include "kernels/backend.h"
+#include "tests/kernels/random_data.h"
+#include "tests/kernels/targets.h"
 
 namespace nybble {
-
-using Values = std::vector<float>;
-
-Values RandomValues(size_t count, int seed, float deviation = 1);
-
-// A matrix with random codes, scales and zeros, independent of our quantizer.
-struct RandomMatrix {
-  RandomMatrix(const MatrixSpec& spec, int seed);
-
-  MatrixSpec spec;
-  std::vector<Half> halves;  // The weights or the scales.
-  std::vector<uint8_t> codes;
-  std::vector<uint8_t> zeros;
-};
 
 // A back end with synchronous copies. It touches device memory only through Upload and Download.
 class TestDevice {
@@ -41,6 +29,9 @@ class TestDevice {
   // Filled with NaN, padding too, so that a kernel that relies on the padding fails.
   Tensor NewTensor(int rows, int cols);
   Tensor NewTensor(const Values& values, int cols);
+  // The same in the back end's linear_input_type, with the padding that the type has.
+  Tensor NewLinearInput(int rows, int cols);
+  Tensor NewLinearInput(const Values& values, int cols);
   const Matrix* NewMatrix(const RandomMatrix& source);
 
   Values Read(const Tensor& tensor);
@@ -49,7 +40,7 @@ class TestDevice {
   std::vector<T> Read(DeviceSpan<T> span) {
     const std::span<T> host = memory_.NewHostSpan<T>(span.size);
     backend_->Download(span.data, std::as_writable_bytes(host));
-    EXPECT_TRUE(backend_->Wait(backend_->RecordFence()).ok());
+    EXPECT_EQ(backend_->Wait(backend_->RecordFence()), absl::OkStatus());
     return {host.begin(), host.end()};
   }
 
@@ -59,32 +50,35 @@ class TestDevice {
   std::vector<std::unique_ptr<Matrix>> matrices_;
 };
 
-// The parameter is a Highway target.
-class KernelTest : public testing::TestWithParam<int64_t> {
+class KernelTest : public testing::TestWithParam<Target> {
  protected:
   KernelTest();
   ~KernelTest() override;
+
+  static bool OnGpu() { return GetParam().kind != Target::Kind::kCpu; }
+  // The relative error of rounding an operand: fp16's on a GPU, and none on the CPU.
+  static float Rounding() { return OnGpu() ? 0x1p-11F : 0; }
 
   static TestDevice Reference();
   static TestDevice Tuned(int threads = 3);
 
   // Runs `compute(TestDevice&)` on both and compares each value.
   template <typename Compute>
-  static void ExpectSameValues(Compute compute, float tolerance) {
+  static void ExpectSameValues(Compute compute, float tolerance, float relative = 0) {
     TestDevice reference = Reference();
     TestDevice tuned = Tuned();
-    ExpectNear(compute(tuned), compute(reference), tolerance);
+    ExpectNear(compute(tuned), compute(reference), tolerance, relative);
   }
 
-  static void ExpectNear(const Values& actual, const Values& expected, float tolerance);
+  static void ExpectNear(const Values& actual, const Values& expected, float tolerance,
+                         float relative = 0);
 };
 
-std::vector<int64_t> InstructionSets();
-std::string InstructionSetLabel(const testing::TestParamInfo<int64_t>& info);
-
-#define NYBBLE_KERNEL_SUITE(suite)    \
-  class suite : public KernelTest {}; \
-  INSTANTIATE_TEST_SUITE_P(Cpu, suite, testing::ValuesIn(InstructionSets()), InstructionSetLabel)
+#define NYBBLE_KERNEL_SUITE(suite)                                \
+  class suite : public KernelTest {};                             \
+  GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(suite);           \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(Targets()), \
+                           [](const auto& test) { return test.param.name; })
 
 }  // namespace nybble
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/code_values.h"
 #include "tests/kernels/harness.h"
 
 namespace nybble {
@@ -9,12 +10,14 @@ namespace {
 
 NYBBLE_KERNEL_SUITE(LinearTest);
 
-constexpr WeightFormat kFormats[] = {WeightFormat::kFp16, WeightFormat::kBf16, WeightFormat::kInt8,
-                                     WeightFormat::kInt4};
+std::vector<WeightFormat> Formats(bool on_gpu) {
+  using enum WeightFormat;
+  return {kFp16, kInt8, kInt4, kNf4, kFp4, on_gpu ? kFp8 : kBf16};
+}
 
 Values Multiply(TestDevice& device, const RandomMatrix& matrix, const Values& in,
                 const Values& bias = {}) {
-  const Tensor input = device.NewTensor(in, matrix.spec.inputs);
+  const Tensor input = device.NewLinearInput(in, matrix.spec.inputs);
   const Tensor out = device.NewTensor(input.rows, matrix.spec.outputs);
   device.backend().Run(
       LinearOp{input, device.NewMatrix(matrix), device.memory().NewCopy(bias), out});
@@ -36,23 +39,84 @@ Values ExactlyRepresentable(int rows, const MatrixSpec& spec) {
   return values;
 }
 
+// The most by which a back end's rounding moves each weight, [outputs][inputs]. A GPU rounds
+// quantized weights to fp16, and the CPU rounds a table's entries to steps of at most 1/120.
+Values WeightErrors(const RandomMatrix& matrix, float rounding) {
+  const MatrixSpec& spec = matrix.spec;
+  Values errors(size_t{1} * spec.outputs * spec.inputs);
+  for (size_t i = 0; i < matrix.codes.size(); ++i) {
+    const size_t group = i / spec.inputs * spec.GroupCount() + spec.GroupOf(i % spec.inputs);
+    const float value =
+        CodeValue(spec.format, matrix.codes[i], matrix.zeros.empty() ? 0 : matrix.zeros[group]);
+    float error = rounding * std::abs(value);
+    if (HasTable(spec.format)) error = rounding == 0 ? 0.5F / 120 : 2 * error;
+    errors[i] = error * std::abs(Fp16ToFloat(matrix.halves[group])) + rounding * 0x1p-14F;
+  }
+  return errors;
+}
+
+// Each of a sum's terms is near 1, and the sum is rounded to 24 bits. The weights' errors add up as
+// a random walk, whose deviation is at most their root sum of squares over the root of 3.
+void ExpectProduct(TestDevice tuned, TestDevice reference, float rounding,
+                   const RandomMatrix& matrix, const Values& in, const Values& bias = {}) {
+  const Values actual = Multiply(tuned, matrix, in, bias);
+  const Values expected = Multiply(reference, matrix, in, bias);
+  const Values errors = WeightErrors(matrix, rounding);
+  const size_t inputs = matrix.spec.inputs;
+  const size_t outputs = matrix.spec.outputs;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    float squares = 0;
+    for (size_t input = 0; input < inputs; ++input) {
+      const float error = errors[i % outputs * inputs + input] * in[i / outputs * inputs + input];
+      squares += error * error;
+    }
+    ASSERT_NEAR(actual[i], expected[i], 1e-6 * (inputs + 8) + 6 * std::sqrt(squares / 3))
+        << "at " << i;
+  }
+}
+
 TEST_P(LinearTest, MatchesTheReferenceOnAwkwardShapes) {
   struct Shape {
     int rows, outputs, inputs, group_size, group_offset;
   };
-  for (const WeightFormat format : kFormats) {
+  for (const WeightFormat format : Formats(OnGpu())) {
     for (const auto [rows, outputs, inputs, group_size, group_offset] :
          {Shape{1, 1, 1, 32, 0}, Shape{1, 97, 576, 64, 0}, Shape{2, 17, 97, 32, 0},
           Shape{3, 130, 96, 64, 32}, Shape{5, 16, 200, 128, 96}, Shape{7, 33, 48, 64, 48},
-          Shape{33, 65, 50, 128, 20}, Shape{70, 47, 160, 64, 0}, Shape{4, 200, 2080, 128, 0}}) {
+          Shape{33, 65, 50, 128, 20}, Shape{70, 47, 160, 64, 0}, Shape{4, 200, 2080, 128, 0},
+          Shape{16, 300, 704, 128, 64}, Shape{9, 129, 416, 416, 0}, Shape{64, 40, 1024, 96, 0},
+          Shape{30, 8, 130, 128, 0}, Shape{260, 900, 72, 64, 0}}) {
+      if (OnGpu() && group_offset % 32 != 0) continue;
       SCOPED_TRACE(absl::StrCat(WeightFormatName(format), " ", rows, "x", outputs, "x", inputs));
       const RandomMatrix matrix({format, outputs, inputs, group_size, group_offset}, inputs);
       const Values in = ExactlyRepresentable(rows, matrix.spec);
       const Values bias = rows % 2 == 1 ? RandomValues(outputs, 3) : Values();
-      // Each of `inputs` terms is near 1, and each sum is rounded to 24 bits.
-      ExpectSameValues([&](TestDevice& device) { return Multiply(device, matrix, in, bias); },
-                       1e-6F * (inputs + 8));
+      ExpectProduct(Tuned(), Reference(), Rounding(), matrix, in, bias);
     }
+  }
+}
+
+TEST_P(LinearTest, MatchesTheReferenceOnAModelsShapes) {
+  if (GetParam().kind != Target::Kind::kGpu) GTEST_SKIP() << "only a GPU is fast enough";
+  for (const WeightFormat format : Formats(true)) {
+    const RandomMatrix matrix({format, 1280, 4096, 64}, 1);
+    for (const int rows : {1, 13, 64, 100}) {
+      const Values in = ExactlyRepresentable(rows, matrix.spec);
+      ExpectProduct(Tuned(), Reference(), Rounding(), matrix, in);
+    }
+  }
+}
+
+// One input at a time, so that no error can hide in a sum.
+TEST_P(LinearTest, EveryCodeHasItsValue) {
+  for (const WeightFormat format : Formats(OnGpu())) {
+    const RandomMatrix matrix({format, 64, 40, 32}, 1);
+    Values identity(40 * 40);
+    for (int i = 0; i < 40; ++i) identity[i * 41] = 1;
+    // The CPU's tables are in steps of 1/127 of a scale, and no scale here exceeds 3.
+    const float tolerance = !OnGpu() && HasTable(format) ? 1.5F / 127 : 1e-7F;
+    ExpectSameValues([&](TestDevice& device) { return Multiply(device, matrix, identity); },
+                     tolerance, 1e-6F + 2 * Rounding());
   }
 }
 
@@ -83,7 +147,7 @@ TEST_P(LinearTest, AnOutlierCostsPrecisionOnlyInItsOwnBlock) {
 TEST_P(LinearTest, ZeroInputGivesTheBias) {
   const Values bias = RandomValues(20, 1);
   TestDevice tuned = Tuned();
-  for (const WeightFormat format : kFormats) {
+  for (const WeightFormat format : Formats(OnGpu())) {
     EXPECT_EQ(Multiply(tuned, RandomMatrix({format, 20, 64, 64}, 1), Values(64), bias), bias);
   }
 }
@@ -92,8 +156,9 @@ TEST_P(LinearTest, ARowDoesNotDependOnItsNeighboursOrTheThreads) {
   constexpr int kRows = 55;
   constexpr int kInputs = 300;
   constexpr int kOutputs = 70;
-  const Values in = RandomValues(kRows * kInputs, 1);
-  for (const WeightFormat format : kFormats) {
+  const Values in =
+      OnGpu() ? ExactlyRepresentable(kRows, {.inputs = kInputs}) : RandomValues(kRows * kInputs, 1);
+  for (const WeightFormat format : Formats(OnGpu())) {
     const RandomMatrix matrix({format, kOutputs, kInputs, 64}, 2);
     TestDevice many = Tuned(4);
     TestDevice one = Tuned(1);
@@ -102,13 +167,15 @@ TEST_P(LinearTest, ARowDoesNotDependOnItsNeighboursOrTheThreads) {
       const auto slice = [&](const Values& all, int cols) {
         return Values(all.begin() + first * cols, all.begin() + (first + rows) * cols);
       };
-      EXPECT_EQ(Multiply(one, matrix, slice(in, kInputs)), slice(together, kOutputs));
+      // A GPU splits the sums differently for different batches.
+      ExpectNear(Multiply(one, matrix, slice(in, kInputs)), slice(together, kOutputs),
+                 OnGpu() ? 1e-4 : 0);
     }
   }
 }
 
-TEST_P(LinearTest, EmbeddingReadsTheSameWeightsExactly) {
-  for (const WeightFormat format : kFormats) {
+TEST_P(LinearTest, EmbeddingReadsTheSameWeights) {
+  for (const WeightFormat format : Formats(OnGpu())) {
     const RandomMatrix tokens({format, 70, 300, 64}, 1);
     const RandomMatrix positions({WeightFormat::kFp16, 3, 300}, 2);
     for (const bool learned : {false, true}) {
@@ -126,7 +193,7 @@ TEST_P(LinearTest, EmbeddingReadsTheSameWeightsExactly) {
             device.backend().Run(op);
             return device.Read(op.out);
           },
-          0);
+          8 * Rounding());
     }
   }
 }

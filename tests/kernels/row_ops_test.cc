@@ -28,30 +28,47 @@ TEST_P(RowOpsTest, Norm) {
                   .weight = device.memory().NewCopy(RandomValues(cols, 2)),
                   .bias =
                       device.memory().NewCopy(RandomValues(kind == NormKind::kLayer ? cols : 0, 3)),
-                  .out = device.NewTensor(9, cols)};
+                  .out = device.NewLinearInput(9, cols)};
               device.backend().Run(op);
               return Joined(device.Read(op.out), device.Read(op.residual));
             },
-            1e-5);
+            1e-5, Rounding());
       }
     }
   }
 }
 
+TEST_P(RowOpsTest, HeadNormLeavesTheValues) {
+  for (const int size : {6, 96}) {
+    ExpectSameValues(
+        [&](TestDevice& device) {
+          const HeadNormOp op{{5, 2, size},
+                              device.NewTensor(RandomValues(3 * 9 * size, 1), 9 * size),
+                              0.01,
+                              device.memory().NewCopy(RandomValues(size, 2)),
+                              device.memory().NewCopy(RandomValues(size, 3))};
+          device.backend().Run(op);
+          return device.Read(op.qkv);
+        },
+        1e-5);
+  }
+}
+
 TEST_P(RowOpsTest, Activate) {
   for (const int cols : kWidths) {
-    for (const Activation activation : {Activation::kSilu, Activation::kGeluTanh}) {
+    for (const Activation activation :
+         {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh}) {
       for (const int in_cols : {cols, 2 * cols}) {
         Values in = RandomValues(5 * in_cols, cols, 2);
         in[0] = -1000;
         ExpectSameValues(
             [&](TestDevice& device) {
               const ActivateOp op{device.NewTensor(in, in_cols), activation,
-                                  device.NewTensor(5, cols)};
+                                  device.NewLinearInput(5, cols)};
               device.backend().Run(op);
               return device.Read(op.out);
             },
-            1e-5);
+            1e-5, Rounding());
       }
     }
   }
@@ -59,10 +76,46 @@ TEST_P(RowOpsTest, Activate) {
 
 TEST_P(RowOpsTest, ActivationsPassLargeValuesThrough) {
   TestDevice tuned = Tuned();
-  for (const Activation activation : {Activation::kSilu, Activation::kGeluTanh}) {
-    const ActivateOp op{tuned.NewTensor({100, 1e5, 1e20}, 3), activation, tuned.NewTensor(1, 3)};
+  for (const Activation activation :
+       {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh}) {
+    const ActivateOp op{tuned.NewTensor({100, 1e5, 1e20}, 1), activation,
+                        tuned.NewLinearInput(3, 1)};
     tuned.backend().Run(op);
-    EXPECT_EQ(tuned.Read(op.out), Values({100, 1e5, 1e20}));
+    ExpectNear(tuned.Read(op.out), {100, 1e5, 1e20}, 0, Rounding());
+  }
+}
+
+// Models trained in bf16 have such rows.
+TEST_P(RowOpsTest, RowsBeyondTheRangeOfFp16KeepTheirPrecision) {
+  constexpr int kCols = 300;
+  for (const float size : {1e-12F, 1e-6F, 1e6F, 1e12F}) {
+    Values in = RandomValues(2 * 2 * kCols, 1);
+    for (int col = kCols; col < 2 * kCols; ++col) in[col] *= size;
+    ExpectSameValues(
+        [&](TestDevice& device) {
+          const ActivateOp activate{device.NewTensor(in, 2 * kCols), Activation::kSilu,
+                                    device.NewLinearInput(2, kCols)};
+          device.backend().Run(activate);
+          const NormOp norm{.residual = device.NewTensor(RandomValues(kCols, 2), kCols),
+                            .weight = device.memory().NewCopy(RandomValues(kCols, 3, size)),
+                            .out = device.NewLinearInput(1, kCols)};
+          device.backend().Run(norm);
+          return Joined(device.Read(activate.out.FirstRows(1)), device.Read(norm.out));
+        },
+        1e-5F * size, Rounding());
+  }
+}
+
+TEST_P(RowOpsTest, Add) {
+  for (const int cols : kWidths) {
+    ExpectSameValues(
+        [&](TestDevice& device) {
+          const AddOp op{device.NewTensor(RandomValues(3 * cols, 1), cols),
+                         device.NewTensor(RandomValues(3 * cols, 2), cols)};
+          device.backend().Run(op);
+          return device.Read(op.sum);
+        },
+        0);
   }
 }
 
@@ -70,8 +123,8 @@ TEST_P(RowOpsTest, Rotations) {
   ExpectSameValues(
       [](TestDevice& device) {
         const RotationsOp op{device.memory().NewCopy<TokenRef>({{0, 0}, {3, 77}, {1, 300000}}),
-                             device.memory().NewCopy<float>({1, 0.3, 1e-5}),
-                             device.NewTensor(3, 6)};
+                             device.memory().NewCopy<float>({1, 0.3, 1e-5}), device.NewTensor(3, 6),
+                             1.25};
         device.backend().Run(op);
         return device.Read(op.out);
       },
@@ -84,6 +137,11 @@ TEST_P(RowOpsTest, SelectRows) {
                         tuned.NewTensor({1, 2, 3, 4, 5, 6}, 2), tuned.NewTensor(2, 2)};
   tuned.backend().Run(op);
   EXPECT_EQ(tuned.Read(op.out), Values({5, 6, 1, 2}));
+
+  const SelectRowsOp of_inputs{op.scored, tuned.NewLinearInput({1, 2, 3, 4, 5, 6}, 2),
+                               tuned.NewLinearInput(2, 2)};
+  tuned.backend().Run(of_inputs);
+  EXPECT_EQ(tuned.Read(of_inputs.out), Values({5, 6, 1, 2}));
 }
 
 TEST_P(RowOpsTest, AppendWritesOnlySampledTokens) {

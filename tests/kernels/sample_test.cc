@@ -91,6 +91,17 @@ TEST_P(SampleTest, MatchesTheReference) {
   }
 }
 
+TEST_P(SampleTest, MatchesTheReferenceOnALargeVocabulary) {
+  constexpr int kVocabSize = 50'257;
+  const Values logits = RandomValues(2 * kVocabSize, 1, 4);
+  const SlotSampling sampling{
+      .temperature = 0.9, .top_k = 5000, .top_p = 0.9, .typical_p = 0.95, .repetition_penalty = 2};
+  TestDevice reference = Reference();
+  TestDevice tuned = Tuned();
+  EXPECT_EQ(Sample(tuned, logits, kVocabSize, sampling, 2).ids,
+            Sample(reference, logits, kVocabSize, sampling, 2).ids);
+}
+
 TEST_P(SampleTest, FrequenciesFollowTheProbabilities) {
   constexpr int kDraws = 10000;
   TestDevice tuned = Tuned();

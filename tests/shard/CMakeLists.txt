@@ -1,8 +1,14 @@
-nybble_library(nybble_shard_group SOURCES shard_group.cc DEPS nybble_shard)
+nybble_library(nybble_shard_group SOURCES conversation.cc shard_group.cc DEPS nybble_shard GTest::gtest)
 
 nybble_test(shard_test
   SOURCES communicator_test.cc memory_test.cc plan_test.cc safetensors_test.cc shard_test.cc
   DEPS nybble_shard_group nybble_reference_backend)
+
+if(NYBBLE_CUDA)
+  nybble_test(emulated_shard_test
+    SOURCES gpu_shard_test.cc gpu_start_test.cc
+    DEPS nybble_shard_group nybble_devices nybble_reference_backend nybble_emulated_kernels)
+endif()
 
 nybble_program(dump_logits SOURCES dump_logits.cc DEPS nybble_shard_group nybble_program)
 set_target_properties(dump_logits PROPERTIES

@@ -7,7 +7,8 @@
 
 #include "absl/status/status_macros.h"
 #include "common/program/server_program.h"
-#include "shard/device.h"
+#include "common/shard_places.h"
+#include "kernels/cpu/cpu_backend.h"
 #include "tests/shard/shard_group.h"
 
 namespace nybble {
@@ -16,7 +17,7 @@ namespace {
 absl::Status DumpLogits(const ServerContext& context) {
   const ServeOptions& options = context.options;
   ABSL_ASSIGN_OR_RETURN(ShardGroup group, ShardGroup::Load(options, context.model_folder, [&] {
-                          return OpenDevice(options, 0).value();
+                          return CreateCpuBackend({.threads = ThreadsOfShard(options, 0)});
                         }));
   ABSL_RETURN_IF_ERROR(group.leader().ObserveLogits([](std::span<const float> logits) {
     std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);

@@ -14,7 +14,6 @@ class MeteredBackend final : public Backend {
   explicit MeteredBackend(int64_t& free_bytes) : free_bytes_(free_bytes) {}
 
   std::string Description() const override { return cpu_->Description(); }
-  FloatType activation_type() const override { return cpu_->activation_type(); }
   int64_t FreeMemory() const override { return free_bytes_; }
   int64_t MatrixBytes(const MatrixSpec& spec) const override { return cpu_->MatrixBytes(spec); }
 
@@ -43,7 +42,9 @@ class MeteredBackend final : public Backend {
   void Run(const EmbedOp& op) override { cpu_->Run(op); }
   void Run(const NormOp& op) override { cpu_->Run(op); }
   void Run(const ActivateOp& op) override { cpu_->Run(op); }
+  void Run(const AddOp& op) override { cpu_->Run(op); }
   void Run(const RotationsOp& op) override { cpu_->Run(op); }
+  void Run(const HeadNormOp& op) override { cpu_->Run(op); }
   void Run(const WriteKvOp& op) override { cpu_->Run(op); }
   void Run(const AttendOp& op) override { cpu_->Run(op); }
   void Run(const SelectRowsOp& op) override { cpu_->Run(op); }

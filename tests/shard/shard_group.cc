@@ -17,30 +17,51 @@ void OnEachRank(int count, const std::function<void(int rank)>& body) {
 
 std::vector<std::unique_ptr<Communicator>> ConnectRanks(int count) {
   std::vector<std::unique_ptr<Communicator>> ranks(count);
-  if (count == 1) {
-    ranks[0] = std::make_unique<LoneCommunicator>();
-    return ranks;
-  }
-  LocalGroup group = LocalGroup::Listen().value();
-  const std::string address = group.address();
+  const std::unique_ptr<Rendezvous> leader = CreateSharedMemoryRendezvous();
+  const std::string invitation = leader->Invite().value();
   OnEachRank(count, [&](int rank) {
-    ranks[rank] = rank == 0 ? LeadSharedMemoryGroup(std::move(group), count).value()
-                            : JoinSharedMemoryGroup(address, rank, count).value();
+    const std::unique_ptr<Rendezvous> other = CreateSharedMemoryRendezvous();
+    ranks[rank] = (rank == 0 ? leader : other)->Join(invitation, {rank, count}).value();
   });
   return ranks;
 }
 
 absl::StatusOr<ShardGroup> ShardGroup::Load(const ServeOptions& options,
                                             const std::filesystem::path& folder,
-                                            const BackendFactory& new_backend) {
+                                            const DeviceFactory& open_device) {
+  const int count = options.num_shard;
   ShardGroup group;
-  group.communicators_ = ConnectRanks(options.num_shard);
-  for (int rank = 0; rank < options.num_shard; ++rank) {
+  std::vector<std::unique_ptr<Rendezvous>> rendezvous;
+  for (int rank = 0; rank < count; ++rank) {
+    ABSL_ASSIGN_OR_RETURN(OpenedDevice device, open_device(rank));
     ABSL_ASSIGN_OR_RETURN(group.shards_.emplace_back(),
-                          Shard::Load(options, folder, rank, new_backend()));
-    group.runners_.push_back(group.shards_.back()->Start(*group.communicators_[rank]));
+                          Shard::Load(options, folder, rank, std::move(device.backend)));
+    rendezvous.push_back(std::move(device.rendezvous));
+    group.communicators_.push_back(std::make_unique<LoneCommunicator>());
   }
+  const std::string invitation = count > 1 ? rendezvous.front()->Invite().value() : "";
+  group.runners_.resize(count);
+  const auto start = [&](int rank) -> absl::Status {
+    Shard& shard = *group.shards_[rank];
+    std::unique_ptr<Communicator>& shards = group.communicators_[rank];
+    if (count > 1) {
+      ABSL_ASSIGN_OR_RETURN(shards, rendezvous[rank]->Join(invitation, shard.membership()));
+    }
+    ABSL_ASSIGN_OR_RETURN(group.runners_[rank], shard.Start(*shards));
+    return absl::OkStatus();
+  };
+  std::vector<absl::Status> statuses(count);
+  OnEachRank(count, [&](int rank) { statuses[rank] = start(rank); });
+  for (const absl::Status& status : statuses) ABSL_RETURN_IF_ERROR(status);
   return group;
+}
+
+absl::StatusOr<ShardGroup> ShardGroup::Load(const ServeOptions& options,
+                                            const std::filesystem::path& folder,
+                                            const BackendFactory& new_backend) {
+  return Load(options, folder, [&](int /*rank*/) {
+    return OpenedDevice{new_backend(), CreateSharedMemoryRendezvous()};
+  });
 }
 
 SequenceStep ShardGroup::Rows(int slot, int position, int count, int scored_rows) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "shard/device.h"
 #include "shard/shard.h"
 
 namespace nybble {
@@ -21,12 +22,24 @@ void OnEachRank(int count, const std::function<void(int rank)>& body);
 class ShardGroup {
  public:
   using BackendFactory = std::function<std::unique_ptr<Backend>()>;
+  using DeviceFactory = std::function<absl::StatusOr<OpenedDevice>(int rank)>;
 
+  static absl::StatusOr<ShardGroup> Load(const ServeOptions& options,
+                                         const std::filesystem::path& folder,
+                                         const DeviceFactory& open_device);
+
+  // For back ends that compute in host memory.
   static absl::StatusOr<ShardGroup> Load(const ServeOptions& options,
                                          const std::filesystem::path& folder,
                                          const BackendFactory& new_backend);
 
-  StepRunner& leader() { return *runners_.front(); }
+  StepRunner& runner(int rank) { return *runners_[rank]; }
+  StepRunner& leader() { return runner(0); }
+
+  void Leave(int rank) {
+    runners_[rank].reset();
+    communicators_[rank].reset();
+  }
 
   // Positions [position, position + count) of a slot, with fresh pages where they start one.
   SequenceStep Rows(int slot, int position, int count, int scored_rows);

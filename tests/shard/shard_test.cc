@@ -1,13 +1,11 @@
 #include "shard/shard.h"
 
-#include <numeric>
-
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/reference/reference_backend.h"
 #include "tests/common/scratch_folder.h"
-#include "tests/shard/shard_group.h"
+#include "tests/shard/conversation.h"
 
 namespace nybble {
 namespace {
@@ -31,50 +29,15 @@ absl::StatusOr<ShardGroup> Load(const char* config, ServeOptions options,
   return ShardGroup::Load(options, folder.path(), new_backend);
 }
 
-Admission Prompt(int slot, int length) {
-  Admission admission{slot, std::vector<TokenId>(length), length, {.top_n = 2}};
-  std::iota(admission.tokens.begin(), admission.tokens.end(), 7 * slot);
-  return admission;
-}
-
-// Chunked prefill, then decodes two steps at a time, in batches of 3 and of 1.
-std::vector<ScoredToken> Converse(ShardGroup group) {
-  std::vector<ScoredToken> tokens =
-      group
-          .Run({{.admissions = {Prompt(2, 126), Prompt(0, 5), Prompt(1, 40)},
-                 .sequences = {group.Rows(2, 0, 100, 0)}},
-                {.sequences = {group.Rows(0, 0, 5, 1), group.Rows(2, 100, 26, 1),
-                               group.Rows(1, 0, 40, 40)}}})
-          .value();
-  for (int round = 0; round < 3; ++round) {
-    const std::vector<ScoredToken> more =
-        group
-            .Run({{.sequences = {group.Rows(0, 5 + round, 1, 1), group.Rows(1, 40 + round, 1, 1),
-                                 group.Rows(2, 126 + 2 * round, 1, 1)}},
-                  {.sequences = {group.Rows(2, 127 + 2 * round, 1, 1)}}})
-            .value();
-    tokens.insert(tokens.end(), more.begin(), more.end());
-  }
-  return tokens;
-}
-
-void ExpectClose(const std::vector<ScoredToken>& actual, const std::vector<ScoredToken>& expected) {
-  ASSERT_EQ(actual.size(), 42 + 3 * 4);
-  ASSERT_EQ(expected.size(), actual.size());
-  for (size_t i = 0; i < actual.size(); ++i) {
-    EXPECT_EQ(actual[i].id, expected[i].id) << i;
-    EXPECT_NEAR(actual[i].logprob, expected[i].logprob, 1e-4) << i;
-    EXPECT_EQ(actual[i].top.size(), 2);
-  }
-}
-
 // The reference defers its work and replays recorded, padded decode steps, as a GPU will.
 TEST(ShardTest, AnyShardCountMatchesTheReferenceBackend) {
   for (const char* config : {kLlama, kGpt2}) {
-    const auto expected = Converse(Load(config, {}, CreateReferenceBackend).value());
+    ShardGroup reference = Load(config, {}, CreateReferenceBackend).value();
+    const auto expected = Converse(reference);
     for (int shards = 1; shards <= 6; ++shards) {
       SCOPED_TRACE(absl::StrCat(shards, " shards of ", config));
-      ExpectClose(Converse(Load(config, {.num_shard = shards}).value()), expected);
+      ShardGroup group = Load(config, {.num_shard = shards}).value();
+      ExpectClose(Converse(group), expected, 1e-4);
     }
   }
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[3]
 BUILD_DIR = Path(os.environ.get("NYBBLE_BUILD_DIR") or ROOT / "build").resolve()
 BIN_DIR = BUILD_DIR / "bin"
+EMULATED_BIN_DIR = BUILD_DIR / "tests/emulated/bin"  # Only in a build with CUDA.
 
 # Only a hang takes this long, even with a first download or a sanitizer.
 TIMEOUT_SECONDS = 600
@@ -16,14 +17,19 @@ TIMEOUT_SECONDS = 600
 LOG_LINE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (DEBUG|INFO |WARN |ERROR|FATAL) ")
 _FLAG_VARIABLE = re.compile(
     r"MODEL_ID|REVISION|QUANTIZE.*|KV_.*|LOAD_FORMAT|DEVICE|NUM_SHARD|THREADS|MAX_.*|GRPC_PORT"
-    r"|SHARD_UDS_PATH|RANK|LOG_LEVEL"
+    r"|SHARD_.*|STEP_TIMEOUT|RANK|LOG_LEVEL"
 )
 
 
 def environment(overrides: Mapping[str, object] | None = None) -> dict[str, str]:
-    """Our variables, less those that would set a flag. An override of None removes one."""
+    """Our variables, less those that would set a flag, and hiding any GPU. None removes one."""
     inherited = {k: v for k, v in os.environ.items() if not _FLAG_VARIABLE.fullmatch(k)}
-    merged = {**inherited, "no_proxy": "127.0.0.1,127.0.0.2", **(overrides or {})}
+    merged = {
+        **inherited,
+        "no_proxy": "127.0.0.1,127.0.0.2",
+        "CUDA_VISIBLE_DEVICES": "",
+        **(overrides or {}),
+    }
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 

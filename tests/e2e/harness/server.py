@@ -46,8 +46,10 @@ class Server:
     channel: Any
     stub: Any
 
-    def __init__(self, *flags: object, env: Mapping[str, object] | None = None) -> None:
-        self._command = [str(BIN_DIR / "nybble"), "serve", "--grpc-port", "0", *map(str, flags)]
+    def __init__(
+        self, *flags: object, env: Mapping[str, object] | None = None, programs: Path = BIN_DIR
+    ) -> None:
+        self._command = [str(programs / "nybble"), "serve", "--grpc-port", "0", *map(str, flags)]
         self._env = env or {}
         self._lines: list[str] = []
         self._log_ended = False
@@ -166,9 +168,11 @@ class Server:
         return self.stub.Info(pb.InfoRequest(), timeout=TIMEOUT_SECONDS)
 
 
-def serve_error(*flags: object, env: Mapping[str, object] | None = None) -> str:
+def serve_error(
+    *flags: object, env: Mapping[str, object] | None = None, programs: Path = BIN_DIR
+) -> str:
     """Runs a `nybble serve` that must fail and leave nothing behind. Returns its one error line."""
-    server = Server(*flags, env=env)
+    server = Server(*flags, env=env, programs=programs)
     server.start()
     try:
         server.wait_for_log(r"Ready: gRPC on|: error: ")

@@ -39,7 +39,7 @@ struct Rig {
       : executor(capacity), batcher(capacity, max_prefill_tokens) {}
 
   std::shared_ptr<Recorder> Add(SequenceRequest request) {
-    auto recorder = Record(request);
+    auto recorder = Record(request, executor.capacity().window);
     batcher.Add(std::move(request));
     return recorder;
   }
@@ -219,6 +219,7 @@ class RandomLoad {
     capacity.slots = Between(1, 6);
     capacity.max_step_tokens = prefill_tokens + (Chance(4) ? 0 : capacity.slots);
     capacity.max_total_tokens = (pages * kPageTokens) - (Chance(2) ? 0 : Between(1, 50));
+    capacity.window = Chance(3) ? Between(1, 3 * kPageTokens) : 0;
     return capacity;
   }
 
@@ -260,6 +261,19 @@ class RandomLoad {
 
   std::mt19937 random_;
 };
+
+TEST(BatcherTest, PagesBehindAWindowAreReused) {
+  for (Capacity capacity : {Fp16(20), Quantized(4, 19)}) {
+    capacity.window = 100;
+    Rig rig(capacity, 64);
+    const auto request = rig.Add(MakeRequest(10, 1200));
+    int most_pages = 0;
+    while (rig.Turn()) most_pages = std::max(most_pages, rig.batcher.load().used_pages);
+    EXPECT_TRUE(request->tokens == request->expected);
+    // 100 positions touch three pages. A quantized cache also holds two open.
+    EXPECT_EQ(most_pages, capacity.seals_pages ? 5 : 3);
+  }
+}
 
 TEST(BatcherTest, AnyLoadGivesEachRequestWhatItGetsAloneAndLeavesNoPageInUse) {
   int64_t preemptions = 0;

@@ -13,12 +13,13 @@ namespace nybble {
 namespace {
 
 // Scores the token after `seen`: that of `history`, or else a new one, which is appended.
-ScoredToken Score(std::span<const TokenId> seen, std::vector<TokenId>& history) {
+ScoredToken Score(std::span<const TokenId> seen, int window, std::vector<TokenId>& history) {
+  const auto visible = window == 0 ? seen : seen.last(std::min<size_t>(window, seen.size()));
   uint64_t hash = 1;
-  for (const TokenId id : seen) hash = ((hash ^ (hash >> 29)) + id + 1) * 0x9E3779B97F4A7C15;
+  for (const TokenId id : visible) hash = ((hash ^ (hash >> 29)) + id + 1) * 0x9E3779B97F4A7C15;
   hash >>= 40;
   if (history.size() == seen.size()) history.push_back(static_cast<TokenId>('a' + (hash % 26)));
-  const bool poisoned = std::ranges::find(seen, kPoisonToken) != seen.end();
+  const bool poisoned = std::ranges::find(visible, kPoisonToken) != visible.end();
   return {.id = history.at(seen.size()),
           .logprob = poisoned ? std::numeric_limits<float>::quiet_NaN() : -1.0F * hash};
 }
@@ -77,7 +78,7 @@ StepResult FakeExecutor::Run(const Step& step) {
   for (const SequenceStep& sequence : step.sequences) {
     Slot& slot = slots_[sequence.slot];
     for (int row = slot.written - sequence.scored_rows; row < slot.written; ++row) {
-      result.tokens.push_back(Score(ReadUpTo(slot, row), slot.history));
+      result.tokens.push_back(Score(ReadUpTo(slot, row), capacity_.window, slot.history));
     }
     CHECK_LE(std::ssize(slot.history), capacity_.max_total_tokens);
   }
@@ -120,12 +121,12 @@ std::vector<TokenId> FakeExecutor::ReadUpTo(const Slot& slot, int row) const {
   return seen;
 }
 
-std::vector<ScoredToken> ExpectedTokens(const SequenceRequest& request) {
+std::vector<ScoredToken> ExpectedTokens(const SequenceRequest& request, int window) {
   std::vector<TokenId> history = request.prompt;
   const size_t total = history.size() + request.max_new_tokens;
   std::vector<ScoredToken> tokens;
   for (size_t seen = request.score_prompt ? 1 : history.size(); seen < total; ++seen) {
-    tokens.push_back(Score(std::vector(history.begin(), history.begin() + seen), history));
+    tokens.push_back(Score(std::vector(history.begin(), history.begin() + seen), window, history));
   }
   return tokens;
 }

@@ -60,7 +60,7 @@ class FakeExecutor : public Executor {
 
 // What the fake gives a request, computed without slots or pages: the scored prompt tokens, if
 // asked for, and then the output.
-std::vector<ScoredToken> ExpectedTokens(const SequenceRequest& request);
+std::vector<ScoredToken> ExpectedTokens(const SequenceRequest& request, int window = 0);
 
 }  // namespace nybble
 

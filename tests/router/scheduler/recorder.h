@@ -55,9 +55,9 @@ inline SequenceRequest MakeRequest(int prompt_length, int max_new_tokens) {
   return request;
 }
 
-inline std::shared_ptr<Recorder> Record(SequenceRequest& request) {
+inline std::shared_ptr<Recorder> Record(SequenceRequest& request, int window = 0) {
   auto recorder = std::make_shared<Recorder>();
-  recorder->expected = ExpectedTokens(request);
+  recorder->expected = ExpectedTokens(request, window);
   recorder->tokens_wanted = request.max_new_tokens;
   request.listener = recorder;
   return recorder;

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/shard_places.h"
 #include "nybble/shard/v1/shard.grpc.pb.h"
 
 namespace nybble {
@@ -55,7 +56,7 @@ class FakeShard final : public wire::Shard::Service {
     wire::RunRequest request;
     if (!stream->Read(&request)) return grpc::Status::OK;
     EXPECT_EQ(request.join().rendezvous(), "meet here");
-    response.mutable_ready();
+    *response.mutable_ready() = ready;
     stream->Write(response);
     while (stream->Read(&request)) {
       if (fails) return {grpc::StatusCode::INTERNAL, "out of luck"};
@@ -65,6 +66,7 @@ class FakeShard final : public wire::Shard::Service {
   }
 
   wire::Hello hello;
+  wire::Ready ready;
   bool answers = true;
   bool fails = false;
 
@@ -104,10 +106,10 @@ class ShardClientTest : public testing::Test {
 };
 
 TEST_F(ShardClientTest, TakesTheLeastOfEachCapacity) {
-  shards_[0].hello.mutable_capacity()->set_open_pages(9);
-  shards_[1].hello.mutable_capacity()->set_open_pages(7);
-  shards_[0].hello.mutable_capacity()->set_slots(3);
-  shards_[1].hello.mutable_capacity()->set_slots(4);
+  shards_[0].ready.mutable_capacity()->set_open_pages(9);
+  shards_[1].ready.mutable_capacity()->set_open_pages(7);
+  shards_[0].ready.mutable_capacity()->set_slots(3);
+  shards_[1].ready.mutable_capacity()->set_slots(4);
   EXPECT_EQ(Connect().value()->capacity(), (Capacity{.slots = 3, .open_pages = 7}));
 }
 
@@ -129,6 +131,17 @@ TEST_F(ShardClientTest, RejectsTheWrongShardCount) {
 TEST_F(ShardClientTest, RejectsShardsWithDifferentFormats) {
   shards_[1].hello.set_cache_format("int4");
   EXPECT_THAT(Connect().status().message(), HasSubstr("int4 cache, but shard 0"));
+}
+
+TEST_F(ShardClientTest, RejectsACpuAmongGpus) {
+  shards_[0].hello.set_device("cuda:0 (T4)");
+  shards_[1].hello.set_device("cpu (AVX2)");
+  EXPECT_THAT(Connect().status().message(), HasSubstr("cpu, but shard 0 has the device cuda;"));
+}
+
+TEST_F(ShardClientTest, RejectsShardsWithDifferentStepLimits) {
+  shards_[1].hello.set_max_prefill_tokens(7);
+  EXPECT_THAT(Connect().status().message(), HasSubstr("Shard 1 has room for 7 prefill tokens"));
 }
 
 TEST_F(ShardClientTest, StopsWaitingWhenToldTo) {

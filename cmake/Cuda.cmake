@@ -1,0 +1,30 @@
+# The CUDA toolkit, and how kernels are compiled.
+
+# Machine code for Turing, Ampere, Ada and Hopper, and PTX that the driver compiles for newer GPUs.
+set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 89-real 90 CACHE STRING "GPUs to compile for")
+if(NOT CMAKE_CUDA_HOST_COMPILER)
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None) # Tests link their own.
+enable_language(CUDA)
+set(CMAKE_CUDA_FLAGS_RELEASE -O2)
+
+find_package(CUDAToolkit 12 REQUIRED)
+get_filename_component(nvcc_prefix ${CMAKE_CUDA_COMPILER}/../.. ABSOLUTE)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nvcc_prefix}/include REQUIRED)
+find_library(NCCL_LIBRARY nccl HINTS ${nvcc_prefix}/lib ${nvcc_prefix}/lib64 REQUIRED)
+
+add_library(nybble_cuda_headers INTERFACE)
+target_include_directories(nybble_cuda_headers SYSTEM INTERFACE
+  ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+
+# nybble_cuda_kernels(NAME file...) compiles kernels, and links the real libraries. None of those
+# needs the driver until it is called. What ptxas reports of each file goes to <object>.resources.
+function(nybble_cuda_kernels name)
+  nybble_library(${name} SOURCES ${ARGN} DEPS CUDA::cudart_static CUDA::cublasLt ${NCCL_LIBRARY})
+  # 554 warns that a view of const has no use for its conversion to const.
+  target_compile_options(${name} PRIVATE --expt-relaxed-constexpr --resource-usage -diag-suppress=554)
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX CUDA_COMPILER_LAUNCHER
+    "${PROJECT_SOURCE_DIR}/tools/kernel_resources.sh;compile;${CMAKE_CXX_COMPILER_LAUNCHER}")
+endfunction()

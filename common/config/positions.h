@@ -1,0 +1,21 @@
+// RoPE with its scalings, and ALiBi.
+#ifndef NYBBLE_COMMON_CONFIG_POSITIONS_H_
+#define NYBBLE_COMMON_CONFIG_POSITIONS_H_
+
+#include <optional>
+#include <vector>
+
+#include "common/config/fields.h"
+#include "common/model_config.h"
+
+namespace nybble {
+
+// Needs the head size and the context length, which YaRN may raise.
+void ParseRope(const Fields& fields, std::optional<int> max_total_tokens, ModelConfig& config);
+
+// Of Press et al., by head.
+std::vector<float> AlibiSlopes(int heads);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_COMMON_CONFIG_POSITIONS_H_

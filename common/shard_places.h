@@ -1,0 +1,29 @@
+// Where each shard of a group listens, and which of them share a host.
+#ifndef NYBBLE_COMMON_SHARD_PLACES_H_
+#define NYBBLE_COMMON_SHARD_PLACES_H_
+
+#include <string>
+
+#include "common/options.h"
+
+namespace nybble {
+
+std::string ShardSocketPath(const ServeOptions& options, int rank);
+
+// In the form that gRPC takes: HOST:PORT, or "unix:" and a path.
+std::string ShardAddress(const ServeOptions& options, int rank);
+
+// A shard among those whose addresses have the same host.
+struct HostPlace {
+  int index = 0;  // Also the number of its GPU.
+  int shards = 1;
+};
+
+HostPlace PlaceOnHost(const ServeOptions& options, int rank);
+
+// At least one, even when there are more shards than threads.
+int ThreadsOfShard(const ServeOptions& options, int rank);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_COMMON_SHARD_PLACES_H_

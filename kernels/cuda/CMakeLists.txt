@@ -1,0 +1,15 @@
+# Host code, which leaves it to the program whether the kernels and libraries are real or emulated.
+nybble_library(nybble_cuda_backend
+  SOURCES attention_plan.cc attention_runner.cc blas.cc cuda_backend.cc device_matrix.cc gpus.cc
+    linear_runner.cc stream.cc upload_ring.cc
+  DEPS nybble_kernels nybble_cuda_headers absl::time)
+
+set(sources attention.cu linear.cu read_weights.cu row_ops.cu sample.cu write_kv.cu)
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set(NYBBLE_CUDA_KERNEL_SOURCES ${sources} CACHE INTERNAL "")
+
+nybble_cuda_kernels(nybble_cuda_kernels ${sources})
+add_custom_command(TARGET nybble_cuda_kernels POST_BUILD
+  COMMAND ${PROJECT_SOURCE_DIR}/tools/kernel_resources.sh report
+    ${PROJECT_BINARY_DIR}/kernel-resources.txt $<TARGET_OBJECTS:nybble_cuda_kernels>
+  COMMAND_EXPAND_LISTS)

@@ -1,0 +1,82 @@
+// The kernels that write and read the KV cache, and the plan that divides attention among them.
+#ifndef NYBBLE_KERNELS_CUDA_ATTENTION_KERNELS_H_
+#define NYBBLE_KERNELS_CUDA_ATTENTION_KERNELS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cuda/kernel.h"
+#include "kernels/ops.h"
+
+namespace nybble::cuda {
+
+// The grid is [rows][KV heads + QueryBlocks].
+Kernel<WriteKvOp> WriteKvKernel();
+
+// The blocks that rotate one row's queries.
+constexpr int QueryBlocks(const HeadSlice& heads) {
+  return DivideUp(heads.query_heads * heads.head_size, 2048);
+}
+
+// Attention reads half a page at a time.
+inline constexpr int kUnitTokens = 32;
+
+// The queries of a task. A narrow task is run by one warp, and a wide one by a block.
+inline constexpr int kMostNarrowQueries = 16;
+inline constexpr int kWideQueries = 128;
+inline constexpr int kNarrowWarps = 4;
+
+// Queries that share a KV head and a page, over one split of their context. They are counted
+// through the `heads` of a row, and then through the rows.
+struct alignas(16) AttentionTask {
+  int32_t row;  // The row from which queries are counted, its slot and its position.
+  int32_t slot;
+  int32_t position;
+  int32_t kv_head;
+  int32_t first_head;
+  int32_t heads;
+  int32_t first_query;
+  int32_t queries;
+  int32_t split;
+  int32_t splits;
+  int32_t first_partial;  // With several splits, results go to [query][split] from here.
+};
+
+// A partial result is the unnormalized output, then the peak score and the sum of weights.
+constexpr int PartialFloats(int head_size) { return head_size + 4; }
+
+// One query's adjacent partial results.
+struct alignas(16) MergeTask {
+  int32_t row;
+  int32_t head;
+  int32_t first_partial;
+  int32_t splits;
+};
+
+// In device memory, the merge tasks follow this, then the narrow tasks, then the wide ones.
+struct alignas(16) PlanHeader {
+  constexpr size_t NarrowOffset() const { return sizeof(PlanHeader) + merges * sizeof(MergeTask); }
+  constexpr size_t WideOffset() const { return NarrowOffset() + narrow * sizeof(AttentionTask); }
+
+  int32_t merges = 0;
+  int32_t narrow = 0;
+  int32_t wide = 0;
+};
+
+// Any number of blocks.
+struct AttendArgs {
+  AttendOp op;
+  const std::byte* plan = nullptr;
+  float* partials = nullptr;
+};
+
+constexpr bool SupportsHeadSize(int size) { return size == 64 || size == 96 || size == 128; }
+
+// `queries` is 8 or 16.
+Kernel<AttendArgs> NarrowAttentionKernel(int head_size, int queries);
+Kernel<AttendArgs> WideAttentionKernel(int head_size);
+Kernel<AttendArgs> MergeAttentionKernel();
+
+}  // namespace nybble::cuda
+
+#endif  // NYBBLE_KERNELS_CUDA_ATTENTION_KERNELS_H_

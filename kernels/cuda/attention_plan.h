@@ -1,0 +1,64 @@
+// Divides a step's attention into tasks of about equal length, enough of them to fill the GPU.
+//
+// The plan is made on the host, once for all layers, and reaches the kernels in a buffer. So a
+// recorded step follows the lengths of its sequences, and one long sequence among many short ones
+// still spreads over the whole GPU.
+#ifndef NYBBLE_KERNELS_CUDA_ATTENTION_PLAN_H_
+#define NYBBLE_KERNELS_CUDA_ATTENTION_PLAN_H_
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "kernels/cuda/attention_kernels.h"
+
+namespace nybble::cuda {
+
+// What the GPU runs at once.
+struct AttentionRoom {
+  int narrow_queries = 0;  // In one task.
+  int narrow_tasks = 0;
+  int wide_tasks = 0;
+
+  // No plan has more partial results.
+  size_t MostPartials() const {
+    return size_t{1} * narrow_tasks * narrow_queries + size_t{1} * wide_tasks * kWideQueries;
+  }
+  size_t MostPlanBytes(size_t rows, size_t query_heads) const {
+    return sizeof(PlanHeader) + rows * query_heads * (sizeof(MergeTask) + sizeof(AttentionTask)) +
+           (narrow_tasks + wide_tasks) * sizeof(AttentionTask);
+  }
+};
+
+// The most query heads that any KV head serves.
+int LargestGroup(std::span<const int32_t> first_query);
+
+class AttentionPlan {
+ public:
+  // In a step of one row per sequence, whether tasks are narrow or wide depends on the heads alone.
+  void Make(const AttentionOutline& outline, const AttentionRoom& room);
+
+  const PlanHeader& header() const { return header_; }
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+ private:
+  struct Job {
+    AttentionTask task;
+    int units;
+  };
+
+  void AddJobs(const AttentionOutline& outline, int first_row, int rows, bool narrow);
+  int AddTasks(std::vector<Job>& jobs, int room, int least_units);
+
+  PlanHeader header_;
+  int partials_ = 0;
+  std::vector<Job> narrow_jobs_;
+  std::vector<Job> wide_jobs_;
+  std::vector<MergeTask> merges_;
+  std::vector<AttentionTask> tasks_;
+  std::vector<std::byte> bytes_;
+};
+
+}  // namespace nybble::cuda
+
+#endif  // NYBBLE_KERNELS_CUDA_ATTENTION_PLAN_H_

@@ -1,0 +1,32 @@
+// fp16 matrix products by cuBLASLt.
+#ifndef NYBBLE_KERNELS_CUDA_BLAS_H_
+#define NYBBLE_KERNELS_CUDA_BLAS_H_
+
+#include <cstddef>
+
+#include "kernels/allocations.h"
+#include "kernels/cuda/stream.h"
+
+struct cublasLtContext;
+
+namespace nybble::cuda {
+
+class Blas {
+ public:
+  Blas(Stream& stream, Allocations& memory);
+  Blas(const Blas&) = delete;
+  Blas& operator=(const Blas&) = delete;
+  ~Blas();
+
+  // out = in * transpose(weights), with `out` in fp32 or fp16. Row scales are not applied.
+  void Multiply(const Tensor& in, const Tensor& weights, const Tensor& out);
+
+ private:
+  Stream& stream_;
+  cublasLtContext* library_ = nullptr;
+  DeviceSpan<std::byte> workspace_;
+};
+
+}  // namespace nybble::cuda
+
+#endif  // NYBBLE_KERNELS_CUDA_BLAS_H_

@@ -1,0 +1,174 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "common/byte_size.h"
+#include "kernels/cuda/attention_runner.h"
+#include "kernels/cuda/device_matrix.h"
+#include "kernels/cuda/linear_runner.h"
+#include "kernels/cuda/row_kernels.h"
+
+namespace nybble {
+namespace cuda {
+namespace {
+
+constexpr int kLogitRows = 64;
+
+// Left for the graphs, which are recorded once the cache has its place, and for the kernels that
+// the libraries load when they first meet a shape.
+constexpr int64_t kHeadroomBytes = 512 * kMiB;
+
+// With only as many threads as a row of this width has work for.
+template <typename Args>
+Kernel<Args> Fitted(Kernel<Args> kernel, int cols) {
+  kernel.threads = std::clamp(RoundUp(cols / 4, kWarpLanes), 2 * kWarpLanes, kernel.threads);
+  return kernel;
+}
+
+class CudaBackend final : public Backend, private GraphRecorder {
+ public:
+  CudaBackend(Gpu gpu, const CudaBackendOptions& options)
+      : options_(options), stream_(std::move(gpu), options.step_deadline) {}
+
+  Stream& stream() { return stream_; }
+
+  std::string Description() const override {
+    const Gpu& gpu = stream_.gpu();
+    return absl::StrFormat("cuda:%d (%s, compute capability %.1f, kernels for %.1f)", gpu.ordinal,
+                           gpu.name, gpu.capability / 10.0, stream_.generation() / 10.0);
+  }
+
+  BackendTraits traits() const override {
+    return {.linear_input_type = FloatType::kFp16,
+            .holds_bf16 = false,
+            .logit_rows = kLogitRows,
+            .accelerator = true};
+  }
+
+  int64_t FreeMemory() const override {
+    return std::max<int64_t>(stream_.FreeMemory() - kHeadroomBytes, 0);
+  }
+  int64_t MatrixBytes(const MatrixSpec& spec) const override {
+    return static_cast<int64_t>(DeviceMatrix::Bytes(spec));
+  }
+  absl::StatusOr<Buffer> Allocate(size_t bytes, Placement placement) override {
+    return stream_.Allocate(bytes, placement);
+  }
+  absl::StatusOr<std::unique_ptr<Matrix>> CreateMatrix(const MatrixSpec& spec) override {
+    return DeviceMatrix::Create(spec, stream_);
+  }
+
+  absl::StatusOr<int64_t> Reserve(const WorkLimits& limits) override {
+    if (!SupportsHeadSize(limits.head_size)) {
+      return absl::UnimplementedError(absl::StrFormat(
+          "the model's attention heads have %d channels, and on a GPU they need 64, 96 or 128; use "
+          "--device cpu",
+          limits.head_size));
+    }
+    linears_.emplace(stream_, scratch_, limits.linear_inputs, options_.expansion_bytes);
+    attention_.emplace(stream_, scratch_, limits);
+    sample_scratch_ = scratch_.NewSpan<float>(size_t{kLogitRows} * limits.vocab_size);
+    ABSL_RETURN_IF_ERROR(scratch_.status());
+    ABSL_RETURN_IF_ERROR(stream_.status());
+    return scratch_.bytes();
+  }
+
+  void Calibrate(const LinearOp& op) override { linears_->Calibrate(op); }
+  GraphRecorder* graphs() override { return this; }
+
+  void Upload(std::span<const std::byte> source, void* destination) override {
+    uploads_.Upload(source, destination);
+  }
+  void Download(const void* source, std::span<std::byte> destination) override {
+    CHECK(!stream_.recording());
+    if (destination.empty() || !stream_.ok()) return;
+    stream_.Check(cudaMemcpyAsync(destination.data(), source, destination.size(),
+                                  cudaMemcpyDeviceToHost, stream_.handle()),
+                  "downloading");
+  }
+
+  void PlanAttention(const AttentionOutline& outline) override {
+    attention_->Plan(outline, uploads_);
+  }
+
+  void Run(const EmbedOp& op) override {
+    const auto table = [](const TableSlice& slice) {
+      return EmbedArgs::Table{DeviceMatrix::ViewOf(slice.matrix), slice.first_id};
+    };
+    stream_.Launch(Fitted(embed_, op.out.cols), dim3(op.out.rows),
+                   {op.rows.data, op.history, table(op.tokens), table(op.positions), op.out});
+  }
+  void Run(const NormOp& op) override { RunOnRows(norm_, op.out, op); }
+  void Run(const LinearOp& op) override { linears_->Run(op); }
+  void Run(const ActivateOp& op) override { RunOnRows(activate_, op.out, op); }
+  void Run(const AddOp& op) override { RunOnRows(add_, op.sum, op); }
+  void Run(const RotationsOp& op) override { RunOnRows(rotations_, op.out, op); }
+  void Run(const HeadNormOp& op) override { RunOnRows(head_norm_, op.qkv, op); }
+  void Run(const WriteKvOp& op) override {
+    stream_.Launch(write_kv_, dim3(op.qkv.rows, op.heads.kv_heads + QueryBlocks(op.heads)), op);
+  }
+  void Run(const AttendOp& op) override { attention_->Run(op); }
+  void Run(const SelectRowsOp& op) override { RunOnRows(select_rows_, op.out, op); }
+  void Run(const SampleOp& op) override {
+    stream_.Launch(Fitted(sample_, op.logits.cols), dim3(std::min(op.logits.rows, kLogitRows)),
+                   {op, sample_scratch_.data});
+  }
+  void Run(const AppendOp& op) override { stream_.Launch(append_, dim3(1), op); }
+
+  Fence RecordFence() override { return stream_.RecordFence(); }
+  bool Reached(Fence fence) override { return stream_.Reached(fence); }
+  absl::Status Wait(Fence fence) override { return stream_.Wait(fence); }
+
+ private:
+  template <typename Op>
+  void RunOnRows(const Kernel<Op>& kernel, const Tensor& out, const Op& op) {
+    stream_.Launch(Fitted(kernel, out.cols), dim3(out.rows), op);
+  }
+
+  // The linears take rows in eights anyway, and a row of padding has next to no attention to do.
+  std::span<const int> buckets() const override {
+    static constexpr std::array kBuckets = {1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256};
+    return kBuckets;
+  }
+  absl::StatusOr<Graph> Record(absl::FunctionRef<void()> enqueue) override {
+    return stream_.Record(enqueue);
+  }
+
+  CudaBackendOptions options_;
+  mutable Stream stream_;
+  UploadRing uploads_{stream_};
+  Allocations scratch_{*this};
+  std::optional<LinearRunner> linears_;
+  std::optional<AttentionRunner> attention_;
+  DeviceSpan<float> sample_scratch_;
+
+  Kernel<EmbedArgs> embed_ = stream_.Prepare(EmbedKernel());
+  Kernel<NormOp> norm_ = stream_.Prepare(NormKernel());
+  Kernel<ActivateOp> activate_ = stream_.Prepare(ActivateKernel());
+  Kernel<AddOp> add_ = stream_.Prepare(AddKernel());
+  Kernel<RotationsOp> rotations_ = stream_.Prepare(RotationsKernel());
+  Kernel<HeadNormOp> head_norm_ = stream_.Prepare(HeadNormKernel());
+  Kernel<WriteKvOp> write_kv_ = stream_.Prepare(WriteKvKernel());
+  Kernel<SelectRowsOp> select_rows_ = stream_.Prepare(SelectRowsKernel());
+  Kernel<SampleArgs> sample_ = stream_.Prepare(SampleKernel());
+  Kernel<AppendOp> append_ = stream_.Prepare(AppendKernel());
+};
+
+}  // namespace
+}  // namespace cuda
+
+absl::StatusOr<CudaDevice> OpenCudaDevice(const CudaBackendOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(cuda::Gpu gpu, cuda::DescribeGpu(options.ordinal));
+  auto backend = std::make_unique<cuda::CudaBackend>(std::move(gpu), options);
+  cuda::Stream& stream = backend->stream();
+  ABSL_RETURN_IF_ERROR(stream.status());
+  return CudaDevice{std::move(backend), &stream};
+}
+
+}  // namespace nybble

@@ -1,0 +1,41 @@
+// A weight matrix on the GPU, repacked on the host into the layout of weight_layout.h.
+#ifndef NYBBLE_KERNELS_CUDA_DEVICE_MATRIX_H_
+#define NYBBLE_KERNELS_CUDA_DEVICE_MATRIX_H_
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "kernels/cuda/stream.h"
+#include "kernels/cuda/weight_layout.h"
+#include "kernels/matrix.h"
+
+namespace nybble::cuda {
+
+class DeviceMatrix final : public Matrix {
+ public:
+  static size_t Bytes(const MatrixSpec& spec);
+  static absl::StatusOr<std::unique_ptr<Matrix>> Create(const MatrixSpec& spec, Stream& stream);
+
+  // Of a matrix that Create made, or an empty view for null.
+  static WeightView ViewOf(const Matrix* matrix) {
+    return matrix == nullptr ? WeightView() : static_cast<const DeviceMatrix*>(matrix)->view_;
+  }
+
+  DeviceMatrix(const MatrixSpec& spec, Buffer storage, Stream& stream);
+
+  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+
+ private:
+  void PackCodes(int output, const MatrixRow& row, std::span<std::byte> tile) const;
+  void PackGroups(int output, const MatrixRow& row, std::span<std::byte> tile) const;
+
+  Buffer storage_;
+  Stream& stream_;
+  WeightView view_;
+};
+
+}  // namespace nybble::cuda
+
+#endif  // NYBBLE_KERNELS_CUDA_DEVICE_MATRIX_H_

@@ -1,0 +1,67 @@
+#include "kernels/cuda/gpus.h"
+
+#include <cuda_runtime_api.h>
+
+#include "absl/strings/str_format.h"
+#include "kernels/cuda/kernel.h"
+
+namespace nybble::cuda {
+namespace {
+
+// A driver runs what was built with any CUDA of its own major version or an older one.
+constexpr int kBuiltMajor = CUDART_VERSION / 1000;
+
+absl::Status DriverFailure(cudaError_t error) {
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "the NVIDIA driver does not work (%s); check it with nvidia-smi, or use --device cpu",
+      cudaGetErrorString(error)));
+}
+
+absl::Status DriverTooOld(int version) {
+  const bool rebuilding_helps = version >= 12000;
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "the NVIDIA driver runs CUDA %d.%d, and this build needs CUDA %d; install driver %d or "
+      "newer, "
+      "%sor use --device cpu",
+      version / 1000, version % 1000 / 10, kBuiltMajor, kBuiltMajor == 12 ? 525 : 580,
+      rebuilding_helps ? "build with NYBBLE_CUDA=12, " : ""));
+}
+
+}  // namespace
+
+absl::StatusOr<int> CountGpus() {
+  // Every other call says "driver version is insufficient" for no driver as for an old one.
+  int version = 0;
+  cudaError_t error = cudaDriverGetVersion(&version);
+  if (error == cudaErrorStubLibrary || (error == cudaSuccess && version == 0)) {
+    return absl::NotFoundError("there is no NVIDIA driver");
+  }
+  if (error != cudaSuccess) return DriverFailure(error);
+  if (version / 1000 < kBuiltMajor) return DriverTooOld(version);
+
+  int count = 0;
+  error = cudaGetDeviceCount(&count);
+  if (error == cudaErrorNoDevice || error == cudaErrorStubLibrary) {
+    return absl::NotFoundError("the NVIDIA driver shows no GPU, or CUDA_VISIBLE_DEVICES hides it");
+  }
+  if (error != cudaSuccess) return DriverFailure(error);
+  return count;
+}
+
+absl::StatusOr<Gpu> DescribeGpu(int ordinal) {
+  cudaDeviceProp properties = {};
+  int version = 0;
+  for (const cudaError_t error :
+       {cudaGetDeviceProperties(&properties, ordinal), cudaDriverGetVersion(&version)}) {
+    if (error != cudaSuccess) return DriverFailure(error);
+  }
+  const Gpu gpu{ordinal, properties.name, properties.major * 10 + properties.minor,
+                properties.multiProcessorCount, version};
+  if (gpu.capability >= kTuring) return gpu;
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "GPU %d (%s) has compute capability %d.%d, and Nybble needs 7.5 (Turing) or newer; choose "
+      "another with CUDA_VISIBLE_DEVICES, or use --device cpu",
+      ordinal, gpu.name, properties.major, properties.minor));
+}
+
+}  // namespace nybble::cuda

@@ -1,0 +1,28 @@
+// Finds this host's NVIDIA GPUs, or the reason why it has none to offer.
+#ifndef NYBBLE_KERNELS_CUDA_GPUS_H_
+#define NYBBLE_KERNELS_CUDA_GPUS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace nybble::cuda {
+
+// NOT_FOUND if there is no driver or it shows no GPU. A driver that is too old or broken gives
+// another code, so that it is never taken for a machine without a GPU.
+absl::StatusOr<int> CountGpus();
+
+struct Gpu {
+  int ordinal = 0;  // Among the visible ones.
+  std::string name;
+  int capability = 0;  // 90 is 9.0.
+  int multiprocessors = 0;
+  int driver_version = 0;  // The newest CUDA that it runs: 12080 is 12.8.
+};
+
+// Fails for a GPU older than Turing.
+absl::StatusOr<Gpu> DescribeGpu(int ordinal);
+
+}  // namespace nybble::cuda
+
+#endif  // NYBBLE_KERNELS_CUDA_GPUS_H_

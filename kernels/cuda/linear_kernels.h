@@ -1,0 +1,68 @@
+// The kernels that read weight matrices.
+#ifndef NYBBLE_KERNELS_CUDA_LINEAR_KERNELS_H_
+#define NYBBLE_KERNELS_CUDA_LINEAR_KERNELS_H_
+
+#include <cstdint>
+
+#include "kernels/cuda/kernel.h"
+#include "kernels/cuda/weight_layout.h"
+#include "kernels/ops.h"
+
+namespace nybble::cuda {
+
+// A block of the fused kernel takes 8, 16, 32 or 64 rows.
+inline constexpr int kRowClasses = 4;
+constexpr int RowsOfClass(int row_class) { return 8 << row_class; }
+
+// The grid is [row blocks][tiles][splits of the steps].
+struct LinearArgs {
+  WeightView weights;
+  Tensor in;
+  const float* bias = nullptr;
+  Tensor out;
+  float* partials = nullptr;     // With splits: [tile and row block][split][rows][kTileOutputs]
+  uint32_t* arrivals = nullptr;  // With splits: [tile and row block], zero between launches.
+};
+
+// Unpacks in registers and multiplies. `generation` is what the kernels were compiled for.
+Kernel<LinearArgs> LinearKernel(Coding coding, int row_class, int generation);
+
+// The grid is [steps][tiles].
+struct ExpandArgs {
+  WeightView weights;
+  int first_tile = 0;
+  Half* out = nullptr;  // [tiles * kTileOutputs][padded inputs]
+};
+
+// Writes quantized weights as fp16, for cuBLASLt.
+Kernel<ExpandArgs> ExpandKernel();
+
+// One block per row.
+struct FinishArgs {
+  Tensor out;
+  const float* row_scales = nullptr;
+  const float* bias = nullptr;
+};
+
+// out = out * row scale + bias, after cuBLASLt. Most rows need neither, and are not touched.
+Kernel<FinishArgs> FinishKernel();
+
+// One block per row. A table without data is empty.
+struct EmbedArgs {
+  struct Table {
+    WeightView weights;
+    int first_id = 0;
+  };
+
+  const TokenRef* rows = nullptr;
+  DeviceTable<const TokenId> history;
+  Table tokens;
+  Table positions;
+  Tensor out;
+};
+
+Kernel<EmbedArgs> EmbedKernel();
+
+}  // namespace nybble::cuda
+
+#endif  // NYBBLE_KERNELS_CUDA_LINEAR_KERNELS_H_

@@ -1,0 +1,128 @@
+#include "kernels/cuda/linear_runner.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cuda/device_matrix.h"
+
+namespace nybble::cuda {
+namespace {
+
+constexpr int kMostBlockRows = RowsOfClass(kRowClasses - 1);
+
+// Beyond these, adding up the splits costs more than they gain.
+constexpr int kMostSplits = 16;
+constexpr int kLeastSplitSteps = 2;
+
+// For a shape that has not been timed. The fused kernel unpacks once per 64 rows.
+constexpr int kMostFusedRows = 256;
+
+// With one stage to a block, Turing needs more blocks to have as many loads in flight.
+int BusyBlocks(const Stream& stream) {
+  return stream.gpu().multiprocessors * (stream.generation() >= kAmpere ? 2 : 4);
+}
+
+}  // namespace
+
+LinearRunner::LinearRunner(Stream& stream, Allocations& memory, int most_inputs,
+                           size_t expansion_bytes)
+    : stream_(stream),
+      blas_(stream, memory),
+      expand_(stream.Prepare(ExpandKernel())),
+      finish_(stream.Prepare(FinishKernel())),
+      busy_blocks_(BusyBlocks(stream)),
+      partials_(memory.NewSpan<float>(size_t{1} * busy_blocks_ * kMostBlockRows * kTileOutputs)),
+      arrivals_(memory.NewSpan<uint32_t>(busy_blocks_)),
+      expansion_(memory.NewSpan<Half>(
+          std::max(expansion_bytes / sizeof(Half),
+                   size_t{kTileOutputs} * RoundUp(most_inputs, kStepInputs)))) {
+  for (int coding = 0; coding < kCodingCount; ++coding) {
+    for (int row_class = 0; row_class < kRowClasses; ++row_class) {
+      fused_[coding][row_class] =
+          stream.Prepare(LinearKernel(static_cast<Coding>(coding), row_class, stream.generation()));
+    }
+  }
+}
+
+LinearRunner::Shape LinearRunner::ShapeOf(const LinearOp& op) {
+  const unsigned rows = std::max(op.in.rows, RowsOfClass(0));
+  return {DeviceMatrix::ViewOf(op.matrix).coding, op.out.cols, op.in.cols, std::bit_ceil(rows)};
+}
+
+void LinearRunner::Run(const LinearOp& op) {
+  const auto timed = library_is_faster_.find(ShapeOf(op));
+  if (timed == library_is_faster_.end() ? op.in.rows > kMostFusedRows : timed->second) {
+    RunLibrary(op);
+  } else {
+    RunFused(op);
+  }
+}
+
+void LinearRunner::Calibrate(const LinearOp& op) {
+  // Writing out quantized weights cannot pay while one unpacking serves all the rows.
+  const bool quantized = IsQuantized(op.matrix->spec().format);
+  int wins = 0;
+  for (int rows = quantized ? 2 * kMostBlockRows : RowsOfClass(0); rows / 2 < op.in.rows;
+       rows *= 2) {
+    const int count = std::min(rows, op.in.rows);
+    const LinearOp trial{op.in.FirstRows(count), op.matrix, op.bias, op.out.FirstRows(count)};
+    // The library's lead only grows with the rows, and the large trials are the slow ones.
+    const bool faster =
+        (wins >= 2 && rows > kMostFusedRows) ||
+        Time(trial, &LinearRunner::RunLibrary) < Time(trial, &LinearRunner::RunFused);
+    wins = faster ? wins + 1 : 0;
+    library_is_faster_[ShapeOf(trial)] = faster;
+  }
+}
+
+// The best of a few runs, each with the weights flushed from L2, as they are in a real step.
+absl::Duration LinearRunner::Time(const LinearOp& op, void (LinearRunner::*run)(const LinearOp&)) {
+  absl::Duration best = absl::InfiniteDuration();
+  for (int trial = 0; trial < 3; ++trial) {
+    stream_.Check(
+        cudaMemsetAsync(expansion_.data, 0, expansion_.size * sizeof(Half), stream_.handle()),
+        "timing");
+    best = std::min(best, stream_.Time([&] { (this->*run)(op); }));
+  }
+  return best;
+}
+
+void LinearRunner::RunFused(const LinearOp& op) {
+  const WeightView weights = DeviceMatrix::ViewOf(op.matrix);
+  const int row_blocks = DivideUp(op.in.rows, kMostBlockRows);
+  int row_class = 0;
+  while (RowsOfClass(row_class) * row_blocks < op.in.rows) ++row_class;
+  const Kernel<LinearArgs>& kernel = fused_[static_cast<int>(weights.coding)][row_class];
+
+  const int tiles = DivideUp(weights.outputs, kTileOutputs);
+  const int room = std::min(busy_blocks_, kernel.resident_blocks) / (row_blocks * tiles);
+  const int splits = std::max(std::min({room, weights.steps / kLeastSplitSteps, kMostSplits}), 1);
+  stream_.Launch(kernel, dim3(row_blocks, tiles, splits),
+                 {weights, op.in, op.bias.data, op.out, partials_.data, arrivals_.data});
+}
+
+void LinearRunner::RunLibrary(const LinearOp& op) {
+  const WeightView weights = DeviceMatrix::ViewOf(op.matrix);
+  Tensor halves{const_cast<std::byte*>(weights.data), FloatType::kFp16, weights.outputs,
+                weights.inputs, weights.PaddedInputs()};
+  if (weights.coding == Coding::kHalf) {
+    blas_.Multiply(op.in, halves, op.out);
+  } else {
+    const int tiles = DivideUp(weights.outputs, kTileOutputs);
+    const int room = static_cast<int>(expansion_.size / (kTileOutputs * halves.stride));
+    const int tiles_at_once = DivideUp(tiles, DivideUp(tiles, room));
+    halves.data = expansion_.data;
+    for (int tile = 0; tile < tiles; tile += tiles_at_once) {
+      Tensor out = op.out;
+      out.data = static_cast<float*>(out.data) + tile * kTileOutputs;
+      out.cols = halves.rows =
+          std::min(tiles_at_once * kTileOutputs, out.cols - tile * kTileOutputs);
+      stream_.Launch(expand_, dim3(weights.steps, DivideUp(out.cols, kTileOutputs)),
+                     {weights, tile, expansion_.data});
+      blas_.Multiply(op.in, halves, out);
+    }
+  }
+  stream_.Launch(finish_, dim3(op.out.rows), {op.out, op.in.row_scales, op.bias.data});
+}
+
+}  // namespace nybble::cuda

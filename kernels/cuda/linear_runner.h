@@ -1,0 +1,49 @@
+// Runs each linear the faster way: on the fused kernel, or through cuBLASLt.
+#ifndef NYBBLE_KERNELS_CUDA_LINEAR_RUNNER_H_
+#define NYBBLE_KERNELS_CUDA_LINEAR_RUNNER_H_
+
+#include <array>
+#include <cstddef>
+#include <map>
+#include <tuple>
+
+#include "kernels/allocations.h"
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/linear_kernels.h"
+#include "kernels/cuda/stream.h"
+
+namespace nybble::cuda {
+
+class LinearRunner {
+ public:
+  // Quantized weights are expanded for cuBLASLt `expansion_bytes` at a time, but at least a tile.
+  LinearRunner(Stream& stream, Allocations& memory, int most_inputs, size_t expansion_bytes);
+
+  void Run(const LinearOp& op);
+  void Calibrate(const LinearOp& op);
+
+ private:
+  // The coding, the outputs, the inputs, and the rows rounded up to a power of two.
+  using Shape = std::tuple<Coding, int, int, unsigned>;
+  static Shape ShapeOf(const LinearOp& op);
+
+  void RunFused(const LinearOp& op);
+  void RunLibrary(const LinearOp& op);
+  absl::Duration Time(const LinearOp& op, void (LinearRunner::*run)(const LinearOp&));
+
+  Stream& stream_;
+  Blas blas_;
+  std::array<std::array<Kernel<LinearArgs>, kRowClasses>, kCodingCount> fused_;
+  Kernel<ExpandArgs> expand_;
+  Kernel<FinishArgs> finish_;
+
+  int busy_blocks_;  // This many keep the GPU's memory busy.
+  DeviceSpan<float> partials_;
+  DeviceSpan<uint32_t> arrivals_;
+  DeviceSpan<Half> expansion_;
+  std::map<Shape, bool> library_is_faster_;
+};
+
+}  // namespace nybble::cuda
+
+#endif  // NYBBLE_KERNELS_CUDA_LINEAR_RUNNER_H_

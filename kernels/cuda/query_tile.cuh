@@ -1,0 +1,175 @@
+// The running softmax of 8 queries, held by one warp. Scores are in units of log2.
+#ifndef NYBBLE_KERNELS_CUDA_QUERY_TILE_CUH_
+#define NYBBLE_KERNELS_CUDA_QUERY_TILE_CUH_
+
+#include "kernels/cuda/attention_kernels.h"
+#include "kernels/cuda/patch.cuh"
+
+namespace nybble::cuda {
+
+// Below any score, but finite, so that a query that sees nothing of a unit gets weights of 0.
+inline constexpr float kNoPeak = -1e30F;
+
+// A task as one layer runs it.
+struct TaskView {
+  NYBBLE_DEVICE TaskView(const AttendOp& op, const AttentionTask& stored) : task(stored) {
+    const int oldest = op.window == 0 ? 0 : max(first_position + 1 - op.window, 0) / kUnitTokens;
+    const int64_t units = last_position / kUnitTokens + 1 - oldest;
+    first_unit = oldest + static_cast<int>(units * task.split / task.splits);
+    end_unit = oldest + static_cast<int>(units * (task.split + 1) / task.splits);
+  }
+
+  // A tile's spare queries repeat the last one.
+  NYBBLE_DEVICE int Counted(int query) const {
+    return task.first_query + min(query, task.queries - 1);
+  }
+  NYBBLE_DEVICE int Row(int query) const { return task.row + Counted(query) / task.heads; }
+  NYBBLE_DEVICE int Position(int query) const {
+    return task.position + Counted(query) / task.heads;
+  }
+  NYBBLE_DEVICE int Head(int query) const { return task.first_head + Counted(query) % task.heads; }
+
+  NYBBLE_DEVICE const PoolView& Pool(const AttendOp& op, int unit) const {
+    return op.cache.PoolFor(PageOf(unit), last_position / kPageTokens);
+  }
+  NYBBLE_DEVICE static int PageOf(int unit) { return unit / (kPageTokens / kUnitTokens); }
+  NYBBLE_DEVICE static int TokenOf(int unit) { return unit * kUnitTokens % kPageTokens; }
+  NYBBLE_DEVICE int FilledTokens(int unit) const {
+    return last_position + 1 - PageOf(unit) * kPageTokens;
+  }
+
+  // Whether every query sees every token of the unit, with no bias.
+  NYBBLE_DEVICE bool IsPlain(const AttendOp& op, int unit) const {
+    return (unit + 1) * kUnitTokens <= first_position + 1 && op.slopes.data == nullptr &&
+           (op.window == 0 || last_position - unit * kUnitTokens < op.window);
+  }
+
+  AttentionTask task;
+  int first_position = Position(0);
+  int last_position = Position(task.queries - 1);
+  int first_unit;
+  int end_unit;
+};
+
+// Writes channels [channel, channel + 4) of a query's final output.
+NYBBLE_DEVICE void WriteAttended(const AttendOp& op, int row, int head, int channel,
+                                 const Floats4& sums, float weight) {
+  const float inverse = 1 / weight;
+  Store(RowOf<Half>(op.out, row) + head * op.heads.head_size + channel,
+        Wide<Half2, 2>{ToHalves(sums.at[0] * inverse, sums.at[1] * inverse),
+                       ToHalves(sums.at[2] * inverse, sums.at[3] * inverse)});
+  // A mean of cached values fits fp16 as it is.
+  if (head == 0 && channel == 0) op.out.row_scales[row] = 1;
+}
+
+// kPatches patches span a head's channels.
+template <int kPatches>
+struct QueryTile {
+  // The peak is allowed to lag this far behind the largest score, so that it rarely moves.
+  static constexpr float kPeakSlack = 8;
+
+  // Takes queries [first, first + 8) of the task.
+  NYBBLE_DEVICE void Start(const AttendOp& op, const TaskView& view, int first) {
+    const float scale = kLog2E * rsqrtf(kPatches * kPatchSize);
+    const int query = first + LaneVector();
+    const float* numbers = RowOf<float>(op.qkv, view.Row(query)) +
+                           view.Head(query) * kPatches * kPatchSize + LaneLine();
+    NYBBLE_UNROLL
+    for (int patch = 0; patch < kPatches; ++patch) {
+      const auto low = Load<Floats4>(numbers + patch * kPatchSize);
+      const auto high = Load<Floats4>(numbers + patch * kPatchSize + 4);
+      NYBBLE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        queries[patch].at[i] =
+            ToHalves(Saturate(low.at[i] * scale, kFp16Max), Saturate(high.at[i] * scale, kFp16Max));
+      }
+    }
+  }
+
+  // Applies causality, the window and ALiBi to the scores of a unit.
+  NYBBLE_DEVICE static void Mask(const AttendOp& op, const TaskView& view, int first, int unit,
+                                 PatchSums& scores) {
+    NYBBLE_UNROLL
+    for (int j = 0; j < 2; ++j) {
+      const int query = first + LaneSumVector() + j;
+      const float slope = op.slopes.data == nullptr ? 0 : kLog2E * op.slopes.data[view.Head(query)];
+      const int first_distance = view.Position(query) - unit * kUnitTokens - LaneColumn();
+      NYBBLE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const int distance = first_distance - i;
+        const bool seen = distance >= 0 && (op.window == 0 || distance < op.window);
+        scores.At(i, j) = seen ? scores.At(i, j) - slope * static_cast<float>(distance) : -INFINITY;
+      }
+    }
+  }
+
+  // Turns a unit's scores into the vectors that multiply its values.
+  NYBBLE_DEVICE Octet Weigh(PatchSums& scores) {
+    float best[2];
+    NYBBLE_UNROLL
+    for (int j = 0; j < 2; ++j) {
+      best[j] =
+          fmaxf(fmaxf(scores.At(0, j), scores.At(1, j)), fmaxf(scores.At(2, j), scores.At(3, j)));
+    }
+    if (__any_sync(kAllLanes, best[0] > peaks[0] + kPeakSlack || best[1] > peaks[1] + kPeakSlack)) {
+      NYBBLE_UNROLL
+      for (int j = 0; j < 2; ++j) RaisePeak(j, fmaxf(peaks[j], ReduceLanes<4>(best[j], Max())));
+    }
+    // Row g of matrix i is token 4g + i, so its transpose gives a lane tokens 8t + i and 8t + 4 +
+    // i.
+    Octet vector;
+    NYBBLE_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const float first = Exp2(scores.At(i, 0) - peaks[0]);
+      const float second = Exp2(scores.At(i, 1) - peaks[1]);
+      weights[0] += first;
+      weights[1] += second;
+      vector.at[i] = Transpose8x8(ToHalves(first, second));
+    }
+    return vector;
+  }
+
+  NYBBLE_DEVICE void RaisePeak(int j, float peak) {
+    const float shrink = Exp2(peaks[j] - peak);
+    peaks[j] = peak;
+    weights[j] *= shrink;
+    NYBBLE_UNROLL
+    for (int i = 0; i < 4 * kPatches; ++i) sums[i / 4].At(i % 4, j) *= shrink;
+  }
+
+  // Writes the outputs, or if the context is split, the partial results.
+  NYBBLE_DEVICE void Finish(const AttendArgs& args, const TaskView& view, int first) {
+    constexpr int kHeadSize = kPatches * kPatchSize;
+    const AttentionTask& task = view.task;
+    NYBBLE_UNROLL
+    for (int j = 0; j < 2; ++j) {
+      const float weight = ReduceLanes<4>(weights[j], Sum());
+      const int query = first + LaneSumVector() + j;
+      if (query >= task.queries) continue;
+      float* partial = args.partials + (task.first_partial + query * task.splits + task.split) *
+                                           size_t{PartialFloats(kHeadSize)};
+      NYBBLE_UNROLL
+      for (int patch = 0; patch < kPatches; ++patch) {
+        const int channel = patch * kPatchSize + LaneColumn();
+        if (task.splits == 1) {
+          WriteAttended(args.op, view.Row(query), view.Head(query), channel,
+                        sums[patch].OfVector(j), weight);
+        } else {
+          Store(partial + channel, sums[patch].OfVector(j));
+        }
+      }
+      if (task.splits > 1 && LaneColumn() == 0) {
+        Store(partial + kHeadSize, Wide<float, 2>{peaks[j], weight});
+      }
+    }
+  }
+
+  Octet queries[kPatches];
+  PatchSums sums[kPatches];
+  float peaks[2] = {kNoPeak, kNoPeak};
+  float weights[2] = {};  // Over this lane's tokens only.
+};
+
+}  // namespace nybble::cuda
+
+#endif  // NYBBLE_KERNELS_CUDA_QUERY_TILE_CUH_

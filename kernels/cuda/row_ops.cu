@@ -1,0 +1,155 @@
+#include "kernels/cuda/row_kernels.h"
+#include "kernels/cuda/thread_tools.cuh"
+
+namespace nybble::cuda {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+NYBBLE_DEVICE int Row() { return static_cast<int>(blockIdx.x); }
+
+// Writes this block's row of a linear's input: compute(col), as fp16 times a power of two. Nearly
+// every row fits fp16 as it is, so we assume that, and write it again only if it did not.
+template <int kBatch, typename Compute>
+NYBBLE_DEVICE void WriteScaledRow(const Tensor& out, Compute compute) {
+  Half* halves = RowOf<Half>(out, Row());
+  float largest = 0;
+  ForEachInBlock<kBatch>(out.cols, compute, [&](int col, float value) {
+    largest = fmaxf(largest, fabsf(value));
+    halves[col] = ToHalf(value);
+  });
+  largest = ReduceBlock(largest, Max());
+
+  float scale = 1;
+  if ((largest > 0x1p15F && largest < INFINITY) || (largest < 0x1p-6F && largest > 0x1p-100F)) {
+    constexpr uint32_t kExponentBits = 0x7F800000;
+    scale = __uint_as_float(__float_as_uint(largest) & kExponentBits) * 0x1p-8F;
+    const float inverse = 1 / scale;
+    ForEachInBlock<kBatch>(out.cols, compute,
+                           [&](int col, float value) { halves[col] = ToHalf(value * inverse); });
+  }
+  if (Thread() == 0) out.row_scales[Row()] = scale;
+}
+
+__global__ void __launch_bounds__(kMaxThreads, 1) Norm(const __grid_constant__ NormOp op) {
+  WaitForPriorKernel();
+  float* x = RowOf<float>(op.residual, Row());
+  const float* addend = op.addend.data == nullptr ? nullptr : RowOf<float>(op.addend, Row());
+  const int cols = op.residual.cols;
+  float sum = 0;
+  float squares = 0;
+  ForEachInBlock<4>(
+      cols, [&](int col) { return x[col] + (addend == nullptr ? 0 : addend[col]); },
+      [&](int col, float value) {
+        x[col] = value;
+        sum += value;
+        squares += value * value;
+      });
+
+  float mean = 0;
+  if (op.kind == NormKind::kLayer) {
+    mean = ReduceBlock(sum, Sum()) / cols;
+    squares = 0;
+    ForEachInBlock<4>(
+        cols, [&](int col) { return x[col] - mean; },
+        [&](int, float deviation) { squares += deviation * deviation; });
+  }
+  const float factor = rsqrtf(ReduceBlock(squares, Sum()) / cols + op.epsilon);
+  WriteScaledRow<4>(op.out, [&](int col) {
+    const float bias = op.bias.data == nullptr ? 0 : op.bias.data[col];
+    return (x[col] - mean) * factor * op.weight.data[col] + bias;
+  });
+}
+
+// A warp takes a head.
+__global__ void __launch_bounds__(kMaxThreads, 1) HeadNorm(const __grid_constant__ HeadNormOp op) {
+  WaitForPriorKernel();
+  const int size = op.heads.head_size;
+  for (int head = Warp(); head < op.heads.query_heads + op.heads.kv_heads; head += WarpCount()) {
+    float* x = RowOf<float>(op.qkv, Row()) + head * size;
+    const float* weight = head < op.heads.query_heads ? op.query_weight.data : op.key_weight.data;
+    float squares = 0;
+    for (int i = Lane(); i < size; i += kWarpLanes) squares += x[i] * x[i];
+    const float factor = rsqrtf(ReduceLanes(squares, Sum()) / size + op.epsilon);
+    for (int i = Lane(); i < size; i += kWarpLanes) x[i] *= factor * weight[i];
+  }
+}
+
+// SiLU and the tanh GELU are x * sigmoid(something), because (1 + tanh(y)) / 2 = sigmoid(2y).
+NYBBLE_DEVICE float Activated(float x, Activation activation) {
+  constexpr float kRootOfAHalf = 0.707106781F;
+  if (activation == Activation::kGelu) return x / 2 * (1 + erff(kRootOfAHalf * x));
+  constexpr float kTwiceRootOfTwoOverPi = 1.59576912F;
+  const float gate =
+      activation == Activation::kSilu ? x : kTwiceRootOfTwoOverPi * x * (1 + 0.044715F * x * x);
+  return __fdividef(x, 1 + Exp2(-kLog2E * gate));
+}
+
+__global__ void __launch_bounds__(kMaxThreads, 1) Activate(const __grid_constant__ ActivateOp op) {
+  WaitForPriorKernel();
+  const float* in = RowOf<float>(op.in, Row());
+  const bool gated = op.in.cols != op.out.cols;
+  WriteScaledRow<8>(op.out, [&](int col) {
+    return Activated(in[col], op.activation) * (gated ? in[op.out.cols + col] : 1);
+  });
+}
+
+__global__ void __launch_bounds__(kMaxThreads, 1) Add(const __grid_constant__ AddOp op) {
+  WaitForPriorKernel();
+  float* sum = RowOf<float>(op.sum, Row());
+  const float* addend = RowOf<float>(op.addend, Row());
+  ForEachInBlock<4>(
+      op.sum.cols, [&](int col) { return sum[col] + addend[col]; },
+      [&](int col, float value) { sum[col] = value; });
+}
+
+__global__ void Rotations(const __grid_constant__ RotationsOp op) {
+  WaitForPriorKernel();
+  const int pairs = static_cast<int>(op.frequencies.size);
+  const auto position = static_cast<float>(op.rows.data[Row()].position);
+  float* out = RowOf<float>(op.out, Row());
+  for (int i = Thread(); i < pairs; i += ThreadCount()) {
+    float sine = 0;
+    float cosine = 0;
+    sincosf(position * op.frequencies.data[i], &sine, &cosine);
+    out[i] = op.scale * cosine;
+    out[pairs + i] = op.scale * sine;
+  }
+}
+
+__global__ void SelectRows(const __grid_constant__ SelectRowsOp op) {
+  WaitForPriorKernel();
+  const int source = op.scored.data[Row()].row;
+  const size_t size = SizeOf(op.in.type);
+  const auto* from = static_cast<const std::byte*>(op.in.data) + source * op.in.stride * size;
+  auto* to = static_cast<std::byte*>(op.out.data) + Row() * op.out.stride * size;
+  for (size_t i = Thread() * sizeof(Words4); i < op.in.cols * size;
+       i += ThreadCount() * sizeof(Words4)) {
+    Store(to + i, Load<Words4>(from + i));
+  }
+  if (op.in.row_scales != nullptr && Thread() == 0) {
+    op.out.row_scales[Row()] = op.in.row_scales[source];
+  }
+}
+
+__global__ void Append(const __grid_constant__ AppendOp op) {
+  WaitForPriorKernel();
+  for (size_t i = Thread(); i < op.scored.size; i += ThreadCount()) {
+    const ScoredRow row = op.scored.data[i];
+    if (row.samples != 0) op.history.Row(row.token.slot)[row.token.position + 1] = op.ids.data[i];
+  }
+}
+
+}  // namespace
+
+Kernel<NormOp> NormKernel() { return {KernelAddress<Norm>(), kMaxThreads, kReduceBytes}; }
+Kernel<ActivateOp> ActivateKernel() {
+  return {KernelAddress<Activate>(), kMaxThreads, kReduceBytes};
+}
+Kernel<HeadNormOp> HeadNormKernel() { return {KernelAddress<HeadNorm>(), kMaxThreads}; }
+Kernel<AddOp> AddKernel() { return {KernelAddress<Add>(), kMaxThreads}; }
+Kernel<RotationsOp> RotationsKernel() { return {KernelAddress<Rotations>(), 64}; }
+Kernel<SelectRowsOp> SelectRowsKernel() { return {KernelAddress<SelectRows>(), 256}; }
+Kernel<AppendOp> AppendKernel() { return {KernelAddress<Append>(), 256}; }
+
+}  // namespace nybble::cuda

@@ -1,0 +1,283 @@
+// Sampling, one block to a row. Nothing is sorted, and every sum that decides a token is of
+// integers or in a fixed order, so equal logits and seeds give equal tokens.
+#include <cfloat>
+
+#include "kernels/cuda/row_kernels.h"
+#include "kernels/cuda/thread_tools.cuh"
+#include "kernels/random_draw.h"
+
+namespace nybble::cuda {
+namespace {
+
+constexpr int kMaxThreads = 768;  // More would leave each too few registers.
+constexpr int kDigitBits = 8;
+constexpr int kBins = 1 << kDigitBits;
+
+struct Shared {
+  uint64_t of_warp[kWarpLanes];      // Also ReduceBlock's.
+  uint32_t bins[kBins][kWarpLanes];  // A column per lane, so that a warp's additions never collide.
+  uint32_t totals[kBins];
+};
+
+NYBBLE_DEVICE Shared& SharedState() { return *reinterpret_cast<Shared*>(SharedMemory()); }
+
+// An integer that orders as the number does. Adding 0 makes -0 equal to it.
+NYBBLE_DEVICE uint32_t OrderedBits(float value) {
+  const uint32_t bits = __float_as_uint(value + 0.0F);
+  return bits >> 31 == 0 ? bits | 0x80000000 : ~bits;
+}
+
+struct Logits {
+  template <typename Use>
+  NYBBLE_DEVICE void ForEach(Use use) const {
+    ForEachInBlock(count, [this](int id) { return values[id]; }, use);
+  }
+
+  const float* values;
+  int count;
+};
+
+// Orders tokens by logit, and then by lower id.
+NYBBLE_DEVICE uint64_t RankOf(float logit, int id) {
+  return uint64_t{OrderedBits(logit)} << 32 | ~static_cast<uint32_t>(id);
+}
+NYBBLE_DEVICE int IdOf(uint64_t rank) { return static_cast<int>(~static_cast<uint32_t>(rank)); }
+
+NYBBLE_DEVICE uint64_t BestBelow(const Logits& logits, uint64_t ceiling = ~uint64_t{0}) {
+  uint64_t best = 0;
+  logits.ForEach([&](int id, float logit) {
+    const uint64_t rank = RankOf(logit, id);
+    if (rank < ceiling && rank > best) best = rank;
+  });
+  return ReduceBlock(best, Max());
+}
+
+// The tokens that the filters have left, and their probabilities up to a factor.
+struct Candidates {
+  // Never fused with what follows, so that every pass finds the same bits for a token.
+  NYBBLE_DEVICE float Exponent(float logit) const {
+    return __fmul_rn(logit - peak, log2_per_logit);
+  }
+  NYBBLE_DEVICE uint32_t Typicality(float logit) const {
+    return OrderedBits(-fabsf(Exponent(logit) - mean_exponent));
+  }
+  NYBBLE_DEVICE float Weight(float logit) const {
+    const bool kept = OrderedBits(logit) >= least_logit && Typicality(logit) >= least_typicality;
+    return kept ? Exp2(Exponent(logit)) : 0;
+  }
+  NYBBLE_DEVICE float TotalWeight() const {
+    float total = 0;
+    logits.ForEach([&](int, float logit) { total += Weight(logit); });
+    return ReduceBlock(total, Sum());
+  }
+
+  Logits logits;
+  float peak;
+  float log2_per_logit;
+  uint32_t least_logit = 0;
+  uint32_t least_typicality = 0;
+  float mean_exponent = 0;
+};
+
+// Returns the highest merit such that the tokens with at least that merit weigh at least
+// goal(weight of all). It is found a digit at a time, from a histogram.
+template <typename Merit, typename Weight, typename Goal>
+NYBBLE_DEVICE uint32_t FindCutoff(const Logits& logits, Merit merit, Weight weight, Goal goal) {
+  Shared& shared = SharedState();
+  uint32_t cutoff = 0;
+  uint32_t missing = 0;
+  for (int shift = 32 - kDigitBits; shift >= 0; shift -= kDigitBits) {
+    for (int bin = Warp(); bin < kBins; bin += WarpCount()) shared.bins[bin][Lane()] = 0;
+    __syncthreads();
+    logits.ForEach([&](int, float logit) {
+      const uint32_t digits = (merit(logit) ^ cutoff) >> shift;
+      if (digits < kBins) atomicAdd(&shared.bins[digits][Lane()], weight(logit));
+    });
+    __syncthreads();
+    for (int bin = Thread(); bin < kBins; bin += ThreadCount()) {
+      uint32_t total = 0;
+      for (int i = 0; i < kWarpLanes; ++i) total += shared.bins[bin][(i + Lane()) % kWarpLanes];
+      shared.totals[bin] = total;
+    }
+    __syncthreads();
+
+    // Each warp finds the digit for itself. Lane l sums the l-th highest 8 bins.
+    constexpr int kLaneBins = kBins / kWarpLanes;
+    const int top = kBins - 1 - Lane() * kLaneBins;
+    uint32_t ours = 0;
+    for (int i = 0; i < kLaneBins; ++i) ours += shared.totals[top - i];
+    if (shift == 32 - kDigitBits) missing = goal(ReduceLanes(ours, Sum()));
+    int digit = kBins - 1;
+    for (int lane = 0; lane < kWarpLanes - 1; ++lane, digit -= kLaneBins) {
+      const uint32_t theirs = __shfl_sync(kAllLanes, ours, lane);
+      if (theirs >= missing) break;
+      missing -= theirs;
+    }
+    for (; digit > 0 && shared.totals[digit] < missing; --digit) missing -= shared.totals[digit];
+    cutoff |= static_cast<uint32_t>(digit) << shift;
+  }
+  return cutoff;
+}
+
+// The cut-off that keeps `mass` of the candidates' probability, which is counted in units of 2^-31.
+template <typename Merit>
+NYBBLE_DEVICE uint32_t CutoffForMass(const Candidates& candidates, float total_weight, float mass,
+                                     Merit merit) {
+  const float units = 0x1p31F / total_weight;
+  return FindCutoff(
+      candidates.logits, merit,
+      [&](float logit) { return static_cast<uint32_t>(rintf(candidates.Weight(logit) * units)); },
+      [&](uint32_t all) { return min(max(static_cast<uint32_t>(mass * all), 1U), all); });
+}
+
+NYBBLE_DEVICE void Filter(const SlotSampling& slot, Candidates& candidates) {
+  const auto by_logit = [](float logit) { return OrderedBits(logit); };
+  if (slot.top_k > 0 && slot.top_k < candidates.logits.count) {
+    candidates.least_logit = FindCutoff(
+        candidates.logits, by_logit, [](float) { return 1U; },
+        [&](uint32_t) { return static_cast<uint32_t>(slot.top_k); });
+  }
+  if (slot.top_p < 1) {
+    candidates.least_logit =
+        CutoffForMass(candidates, candidates.TotalWeight(), slot.top_p, by_logit);
+  }
+  if (slot.typical_p < 1) {
+    // A token's surprisal is as far from the entropy as its exponent is from the mean one.
+    const float total = candidates.TotalWeight();
+    float moment = 0;
+    candidates.logits.ForEach([&](int, float logit) {
+      const float weight = candidates.Weight(logit);
+      if (weight > 0) moment += weight * candidates.Exponent(logit);
+    });
+    candidates.mean_exponent = ReduceBlock(moment, Sum()) / total;
+    candidates.least_typicality =
+        CutoffForMass(candidates, total, slot.typical_p,
+                      [&](float logit) { return candidates.Typicality(logit); });
+  }
+}
+
+// The first id at which the cumulative probability exceeds `draw`. Each warp sums a part of the
+// range, and the search goes on in the part that holds the answer.
+NYBBLE_DEVICE int Draw(const Candidates& candidates, double draw) {
+  uint64_t* of_warp = SharedState().of_warp;
+  uint64_t target = 0;
+  int first = 0;
+  for (int count = candidates.logits.count; count > 1;) {
+    const int part = (count + WarpCount() - 1) / WarpCount();
+    uint64_t sum = 0;
+    ForEachFetched<4>(
+        Warp() * part + Lane(), min((Warp() + 1) * part, count), kWarpLanes,
+        [&](int i) { return candidates.logits.values[first + i]; },
+        [&](int, float logit) {
+          sum += static_cast<uint64_t>(candidates.Weight(logit) * 0x1p40F);
+        });
+    sum = ReduceLanes(sum, Sum());
+    if (Lane() == 0) of_warp[Warp()] = sum;
+    __syncthreads();
+    if (count == candidates.logits.count) {
+      const uint64_t all = ReduceLanes(Lane() < WarpCount() ? of_warp[Lane()] : 0, Sum());
+      target = min(static_cast<uint64_t>(draw * static_cast<double>(all)), all - 1);
+    }
+    int warp = 0;
+    for (; (warp + 1) * part < count && of_warp[warp] <= target; ++warp) target -= of_warp[warp];
+    __syncthreads();
+    first += warp * part;
+    count = min(part, count - warp * part);
+  }
+  return first;
+}
+
+// Returns the logits after the penalties and the stop mask: in `scratch`, if any of them is on.
+NYBBLE_DEVICE Logits Penalize(const Logits& logits, const SlotSampling& slot,
+                              const TokenId* history, int length, float* scratch) {
+  const bool masks = length - slot.prompt_length < slot.min_new_tokens;
+  if (!masks && slot.repetition_penalty == 1 && slot.frequency_penalty == 0 &&
+      slot.presence_penalty == 0) {
+    return logits;
+  }
+  // Until its logit replaces it, a token's word is twice its count in the output, plus 1 if it is
+  // in the prompt.
+  auto* words = reinterpret_cast<uint32_t*>(scratch);
+  for (int id = Thread(); id < logits.count; id += ThreadCount()) words[id] = 0;
+  __syncthreads();
+  for (int i = Thread(); i < length; i += ThreadCount()) {
+    if (i < slot.prompt_length) {
+      atomicOr(&words[history[i]], 1U);
+    } else {
+      atomicAdd(&words[history[i]], 2U);
+    }
+  }
+  __syncthreads();
+  ForEachInBlock<4>(
+      logits.count,
+      [&](int id) { return Wide<uint32_t, 2>{words[id], __float_as_uint(logits.values[id])}; },
+      [&](int id, const Wide<uint32_t, 2>& fetched) {
+        const uint32_t seen = fetched.at[0];
+        float logit = __uint_as_float(fetched.at[1]);
+        if (seen != 0) {
+          logit = logit > 0 ? logit / slot.repetition_penalty : logit * slot.repetition_penalty;
+        }
+        if (seen > 1) logit -= slot.frequency_penalty * (seen >> 1) + slot.presence_penalty;
+        words[id] = __float_as_uint(Saturate(logit, FLT_MAX));
+      });
+  __syncthreads();
+  for (int i = Thread(); masks && i < slot.stop_count; i += ThreadCount()) {
+    scratch[slot.stop_token_ids[i]] = -INFINITY;
+  }
+  __syncthreads();
+  return {scratch, logits.count};
+}
+
+NYBBLE_DEVICE int Choose(const Logits& raw, int raw_best, const SlotSampling& slot,
+                         const TokenId* history, int length, float* scratch) {
+  const Logits logits = Penalize(raw, slot, history, length, scratch);
+  const int best = logits.values == raw.values ? raw_best : IdOf(BestBelow(logits));
+  if (slot.temperature == 0 || logits.values[best] == -INFINITY) return best;
+  Candidates candidates{logits, logits.values[best], fminf(kLog2E / slot.temperature, FLT_MAX)};
+  Filter(slot, candidates);
+  return Draw(candidates, RandomDraw(slot.seed, slot.choice_index, length));
+}
+
+NYBBLE_DEVICE void SampleRow(const SampleOp& op, int row, float* scratch) {
+  const ScoredRow scored = op.scored.data[row];
+  const SlotSampling& slot = op.slots.data[scored.token.slot];
+  const TokenId* history = op.history.Row(scored.token.slot);
+  const int length = scored.token.position + 1;
+  const Logits logits{RowOf<float>(op.logits, row), op.logits.cols};
+  RowScore& score = op.scores.data[row];
+
+  uint64_t rank = BestBelow(logits);
+  const float peak = logits.values[IdOf(rank)];
+  float total = 0;
+  logits.ForEach([&](int, float logit) { total += Exp2((logit - peak) * kLog2E); });
+  const float log_total = logf(ReduceBlock(total, Sum()));
+
+  int id = 0;
+  if (!isnan(log_total)) {
+    id = scored.samples != 0 ? Choose(logits, IdOf(rank), slot, history, length, scratch)
+                             : history[length];
+    for (int place = 0; place < slot.top_n; ++place) {
+      if (place > 0) rank = BestBelow(logits, rank);
+      if (Thread() == 0)
+        score.top[place] = {IdOf(rank), logits.values[IdOf(rank)] - peak - log_total};
+    }
+  }
+  if (Thread() == 0) {
+    op.ids.data[row] = id;
+    score.logprob = logits.values[id] - peak - log_total;
+  }
+}
+
+__global__ void __launch_bounds__(kMaxThreads) Sample(const __grid_constant__ SampleArgs args) {
+  WaitForPriorKernel();
+  float* scratch = args.scratch + size_t{blockIdx.x} * args.op.logits.cols;
+  for (unsigned row = blockIdx.x; static_cast<int>(row) < args.op.logits.rows; row += gridDim.x) {
+    SampleRow(args.op, static_cast<int>(row), scratch);
+  }
+}
+
+}  // namespace
+
+Kernel<SampleArgs> SampleKernel() { return {KernelAddress<Sample>(), kMaxThreads, sizeof(Shared)}; }
+
+}  // namespace nybble::cuda

@@ -1,0 +1,167 @@
+#include "shard/comm/nccl_communicator.h"
+
+#include <nccl.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "absl/log/log.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "kernels/cuda/stream.h"
+
+namespace nybble {
+namespace {
+
+absl::Status NcclError(ncclResult_t result, ncclComm_t group) {
+  const std::string_view detail = ncclGetLastError(group);
+  return absl::UnavailableError(absl::StrCat("NCCL failed: ", ncclGetErrorString(result),
+                                             detail.empty() ? "" : ": ", detail,
+                                             "; NCCL_DEBUG=WARN shows more"));
+}
+
+// The group is non-blocking, which is what lets it be aborted when a peer dies or goes silent.
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(cuda::Stream& stream, const Membership& membership, Buffer slices)
+      : stream_(stream), membership_(membership), slices_(std::move(slices)) {}
+
+  // Unlike an orderly destruction, aborting needs no peer, and ends a collective that waits for
+  // one.
+  ~NcclCommunicator() override {
+    stream_.Watch(nullptr);
+    stream_.handle();
+    LOG_IF(WARNING, group_ != nullptr && ncclCommAbort(group_) != ncclSuccess)
+        << "Aborting NCCL failed";
+  }
+
+  absl::Status Connect(const ncclUniqueId& id) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    stream_.handle();
+    Await(ncclCommInitRankConfig(&group_, membership_.shard_count, id, membership_.rank, &config));
+    stream_.Watch([this] {
+      const ncclResult_t state = State();
+      return state == ncclSuccess || state == ncclInProgress ? absl::OkStatus()
+                                                             : NcclError(state, group_);
+    });
+    return status();
+  }
+
+  void AllReduce(const Tensor& tensor) override {
+    // The padding between rows is summed too, which is harmless.
+    const size_t count = (tensor.rows - 1) * tensor.stride + tensor.cols;
+    if (!stream_.ok()) return;
+    Await(ncclAllReduce(tensor.data, tensor.data, count, ncclFloat32, ncclSum, group_,
+                        stream_.handle()));
+  }
+
+  // An all-gather takes no longer than a gather, and needs no connections beyond the all-reduce's.
+  Tensor Gather(const Tensor& slice, std::span<const int> boundaries,
+                const Tensor& whole) override {
+    size_t widest = 0;
+    for (int rank = 0; rank < membership_.shard_count; ++rank) {
+      widest = std::max<size_t>(widest, boundaries[rank + 1] - boundaries[rank]);
+    }
+    const size_t count = slice.rows * widest;
+    CHECK_LE(count, membership_.gathered_floats);
+    auto* slices = static_cast<float*>(slices_.get());
+    float* ours = slices + membership_.rank * count;
+    CopyRows(slice, ours, widest);
+    if (stream_.ok())
+      Await(ncclAllGather(ours, slices, count, ncclFloat32, group_, stream_.handle()));
+    for (int rank = 0; membership_.rank == 0 && rank < membership_.shard_count; ++rank) {
+      const int cols = boundaries[rank + 1] - boundaries[rank];
+      CopyRows({slices + rank * count, FloatType::kFp32, slice.rows, cols, widest},
+               static_cast<float*>(whole.data) + boundaries[rank], whole.stride);
+    }
+    return whole.FirstRows(slice.rows);
+  }
+
+  void Broadcast(DeviceSpan<TokenId> ids) override {
+    if (!stream_.ok()) return;
+    Await(ncclBroadcast(ids.data, ids.data, ids.size, ncclInt32, 0, group_, stream_.handle()));
+  }
+
+  absl::Status status() const override { return stream_.status(); }
+
+ private:
+  ncclResult_t State() const {
+    ncclResult_t state = ncclSuccess;
+    const ncclResult_t result = ncclCommGetAsyncError(group_, &state);
+    return result == ncclSuccess ? state : result;
+  }
+
+  // While a call is in progress its kernel may not be on the stream yet, so nothing may follow it.
+  void Await(ncclResult_t result) {
+    const absl::Time start = absl::Now();
+    while (result == ncclInProgress) {
+      const absl::Duration waited = absl::Now() - start;
+      if (waited > stream_.deadline()) {
+        return stream_.Fail(absl::DeadlineExceededError(absl::StrCat(
+            "the other shards have not answered over NCCL in ",
+            absl::FormatDuration(stream_.deadline()),
+            "; check that they run, and that NCCL_SOCKET_IFNAME names a network between them")));
+      }
+      if (waited > absl::Milliseconds(1)) absl::SleepFor(absl::Microseconds(200));
+      result = State();
+    }
+    if (result != ncclSuccess) stream_.Fail(NcclError(result, group_));
+  }
+
+  void CopyRows(const Tensor& from, float* to, size_t to_stride) {
+    if (!stream_.ok()) return;
+    stream_.Check(cudaMemcpy2DAsync(to, to_stride * sizeof(float), from.data,
+                                    from.stride * sizeof(float), from.cols * sizeof(float),
+                                    from.rows, cudaMemcpyDeviceToDevice, stream_.handle()),
+                  "gathering logits");
+  }
+
+  cuda::Stream& stream_;
+  Membership membership_;
+  Buffer slices_;  // [ranks][rows][widest slice]
+  ncclComm_t group_ = nullptr;
+};
+
+class NcclRendezvous final : public Rendezvous {
+ public:
+  explicit NcclRendezvous(cuda::Stream& stream) : stream_(stream) {}
+
+  absl::StatusOr<std::string> Invite() override {
+    ncclUniqueId id = {};
+    stream_.handle();
+    if (const ncclResult_t result = ncclGetUniqueId(&id); result != ncclSuccess) {
+      return NcclError(result, nullptr);
+    }
+    return std::string(id.internal, sizeof(id.internal));
+  }
+
+  absl::StatusOr<std::unique_ptr<Communicator>> Join(const std::string& invitation,
+                                                     const Membership& membership) override {
+    ncclUniqueId id = {};
+    if (invitation.size() != sizeof(id.internal)) {
+      return absl::InternalError("the router sent no NCCL id");
+    }
+    std::ranges::copy(invitation, id.internal);
+    const size_t bytes = sizeof(float) * membership.shard_count * membership.gathered_floats;
+    ABSL_ASSIGN_OR_RETURN(Buffer slices, stream_.Allocate(bytes, Backend::Placement::kDevice));
+    auto communicator = std::make_unique<NcclCommunicator>(stream_, membership, std::move(slices));
+    ABSL_RETURN_IF_ERROR(communicator->Connect(id));
+    return communicator;
+  }
+
+ private:
+  cuda::Stream& stream_;
+};
+
+}  // namespace
+
+std::unique_ptr<Rendezvous> CreateNcclRendezvous(cuda::Stream& stream) {
+  return std::make_unique<NcclRendezvous>(stream);
+}
+
+}  // namespace nybble

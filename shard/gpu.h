@@ -1,0 +1,17 @@
+// A shard's way to a GPU. A build has gpu.cc or, without CUDA, no_gpu.cc.
+#ifndef NYBBLE_SHARD_GPU_H_
+#define NYBBLE_SHARD_GPU_H_
+
+#include "shard/device.h"
+
+namespace nybble {
+
+// 0 if there is none, or the driver is unusable.
+int UsableGpuCount();
+
+// NOT_FOUND if there is no GPU to be had. Any other error is about one that is there.
+absl::StatusOr<OpenedDevice> OpenGpu(const ServeOptions& options, int rank);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_SHARD_GPU_H_

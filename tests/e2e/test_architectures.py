@@ -1,0 +1,243 @@
+"""Each architecture, as a small random checkpoint that transformers wrote, against transformers."""
+
+import functools
+import json
+import random
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+
+from harness import EMULATED_BIN_DIR, SMOLLM2, Server, model_folder, reference
+
+TOKENS = 300
+VOCAB_SIZE = 331
+IDS = random.Random(0).choices(range(VOCAB_SIZE), k=5000)
+
+LLAMA = {
+    "hidden_size": 96,
+    "intermediate_size": 136,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+}
+FALCON = {
+    "hidden_size": 6 * 64,
+    "ffn_hidden_size": 136,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1 + i / 48 for i in range(48)],
+    "long_factor": [1 + i / 2 for i in range(48)],
+}
+PHI3 = LLAMA | {
+    "hidden_size": 3 * 96,
+    "num_attention_heads": 3,
+    "num_key_value_heads": 3,
+    "head_dim": 96,
+}
+
+# A name, a model type, its settings, and a change to them that the comparison must notice.
+MODELS = {
+    "llama-yarn": (
+        "llama",
+        LLAMA | {"rope_parameters": YARN, "max_position_embeddings": 512},
+        {"rope_parameters": YARN | {"beta_fast": 8.0}},
+    ),
+    "mistral": ("mistral", LLAMA | {"sliding_window": 70}, {"sliding_window": 71}),
+    "qwen2": (
+        "qwen2",
+        LLAMA | {"use_sliding_window": True, "sliding_window": 50, "max_window_layers": 1},
+        {"layer_types": ["sliding_attention"] * 2},
+    ),
+    "qwen3": ("qwen3", LLAMA | {"tie_word_embeddings": True}, {"rms_norm_eps": 0.1}),
+    "phi3": ("phi3", PHI3 | {"sliding_window": 200}, {"sliding_window": 199}),
+    "falcon-7b": ("falcon", FALCON, {"activation": "silu"}),
+    "falcon-40b": (
+        "falcon",
+        FALCON | {"new_decoder_architecture": True, "num_kv_heads": 2},
+        {"rope_parameters": {"rope_type": "default", "rope_theta": 11000.0}},
+    ),
+    "falcon-11b": (
+        "falcon",
+        FALCON
+        | {"new_decoder_architecture": True, "num_kv_heads": 3, "num_ln_in_parallel_attn": 1},
+        {"activation": "silu"},
+    ),
+    "falcon-rw": (
+        "falcon",
+        FALCON | {"alibi": True, "bias": True, "multi_query": False, "parallel_attn": False},
+        {"alibi": False},
+    ),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def exact_alibi():
+    """transformers rounds slope × position to bf16 even for an fp32 model, and drifts with length."""
+    falcon = transformers.models.falcon.modeling_falcon
+    bloom = transformers.models.bloom.modeling_bloom
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(falcon, "build_alibi_tensor", bloom.build_alibi_tensor)
+        yield
+
+
+def save_random(folder, model_type, settings):
+    torch.manual_seed(0)
+    special = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
+    config = transformers.AutoConfig.for_model(
+        model_type, vocab_size=VOCAB_SIZE, **special, **settings
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    # At the default scale attention is nearly uniform, and a model passes even without positions.
+    for name, weight in model.named_parameters():
+        if weight.dim() == 1:
+            weight.normal_(mean=1.0 if name.endswith("weight") else 0.0, std=0.2)
+        else:
+            weight.normal_(std=1.3 * weight.shape[1] ** -0.5)
+    model.half().save_pretrained(folder)
+    vocabulary = {f"t{i}": i for i in range(VOCAB_SIZE)}
+    tokenizer = json.loads((model_folder(SMOLLM2) / "tokenizer.json").read_text())
+    tokenizer["added_tokens"] = []
+    tokenizer["model"] |= {"vocab": vocabulary, "merges": []}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    return functools.cache(
+        lambda name: save_random(tmp_path_factory.mktemp(name), *MODELS[name][:2])
+    )
+
+
+@functools.cache
+def expected(folder):
+    return of_the_text(reference.load(folder), TOKENS)
+
+
+def of_the_text(model, length):
+    return reference.logprobs(model, IDS[:length])[range(length - 1), IDS[1:length]]
+
+
+def served(folder, *flags, length=TOKENS, **options):
+    with Server("--model-id", folder, "--kv-cache-dtype", "fp16", *flags, **options) as server:
+        details = server.generate(
+            IDS[:length], max_new_tokens=1, decoder_input_details=True
+        ).details
+    return torch.tensor([token.logprob for token in details.prefill[1:]])
+
+
+def agree(actual, wanted):
+    errors = (actual - wanted).abs()
+    print(f"log-probabilities differ by at most {errors.max():.5f}, on average {errors.mean():.5f}")
+    return errors.max() <= 0.05 and errors.mean() <= 0.005
+
+
+@pytest.mark.parametrize("shards", [1, 2, 3])
+@pytest.mark.parametrize("name", MODELS)
+def test_matches_transformers(folders, name, shards):
+    flags = ("--num-shard", shards, "--max-batch-prefill-tokens", 90)
+    assert agree(served(folders(name), *flags), expected(folders(name)))
+
+
+@pytest.mark.skipif(not EMULATED_BIN_DIR.exists(), reason="this build has no CUDA back end")
+@pytest.mark.parametrize("name", ["mistral", "qwen3", "phi3", "falcon-40b", "falcon-rw"])
+def test_matches_transformers_on_two_emulated_gpus(folders, name):
+    flags = ("--max-batch-prefill-tokens", 90, "--max-concurrent-requests", 1)
+    actual = served(folders(name), "--device", "cuda", *flags, programs=EMULATED_BIN_DIR)
+    assert agree(actual, expected(folders(name)))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_comparison_would_notice_a_wrong_setting(folders, name):
+    wrong = reference.load(folders(name), **MODELS[name][2])
+    assert not agree(of_the_text(wrong, TOKENS), expected(folders(name)))
+
+
+def test_the_comparison_would_notice_falcons_heads_in_another_order(folders):
+    model = reference.load(folders("falcon-40b"))
+    for layer in model.transformer.h:
+        heads = layer.self_attention.query_key_value.weight.view(10, -1)
+        heads.copy_(heads[[0, 1, 2, 6, 8, 3, 4, 5, 7, 9]])  # As if queries, keys, values.
+    assert not agree(of_the_text(model, TOKENS), expected(folders("falcon-40b")))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_greedy_decoding_matches_transformers(folders, name):
+    with Server("--model-id", folders(name), "--kv-cache-dtype", "fp16") as server:
+        tokens = server.generate(IDS[:120], max_new_tokens=90, ignore_eos=True).details.tokens
+    ids = [token.id for token in tokens]
+    logprobs = reference.logprobs(reference.load(folders(name)), IDS[:120] + ids)[119:-1]
+    assert agree(torch.tensor([token.logprob for token in tokens]), logprobs.amax(-1))
+
+
+def rewrite(source, folder, config, rename=lambda name: name):
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    tensors = safetensors.torch.load_file(source / "model.safetensors")
+    renamed = {rename(name): tensor for name, tensor in tensors.items()}
+    safetensors.torch.save_file(renamed, folder / "model.safetensors")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("falcon-40b", {"model_type": "RefinedWeb", "n_head_kv": 2}),
+        ("falcon-7b", {"model_type": "RefinedWebModel", "multi_query": True}),
+    ],
+)
+def test_reads_the_first_falcon_configs(folders, tmp_path, name, keys):
+    config = keys | {"n_embed": 6 * 64, "n_layer": 2, "n_head": 6, "parallel_attn": True}
+    config |= {"vocab_size": VOCAB_SIZE, "ffn_hidden_size": 136}
+    assert agree(served(rewrite(folders(name), tmp_path, config)), expected(folders(name)))
+
+
+def test_reads_the_first_yi_checkpoints(tmp_path):
+    llama = save_random(tmp_path / "llama", "llama", LLAMA)
+    config = json.loads((llama / "config.json").read_text()) | {"model_type": "Yi"}
+
+    def rename(name):
+        return name.replace("input_layernorm", "ln1").replace("post_attention_layernorm", "ln2")
+
+    assert agree(served(rewrite(llama, tmp_path / "yi", config, rename)), expected(llama))
+
+
+@pytest.fixture(scope="module")
+def phi3_128k(tmp_path_factory):
+    lengths = {"max_position_embeddings": 131072, "original_max_position_embeddings": 4096}
+    settings = PHI3 | lengths | {"rope_parameters": LONG_ROPE}
+    return save_random(tmp_path_factory.mktemp("phi3"), "phi3", settings)
+
+
+# An uncached pass of transformers over more than 4,096 tokens uses the long factors throughout.
+def test_long_rope_stays_right_past_the_original_length(phi3_128k):
+    wanted = of_the_text(reference.load(phi3_128k), 5000)
+    flags = ("--kv-cache-dtype", "int8", "--max-batch-prefill-tokens", 1024)
+    actual = served(phi3_128k, *flags, length=5000)
+    errors = (actual - wanted).abs()
+    # The int8 cache rounds keys by 1/500 of their range, and these scores reach 10.
+    assert errors[:4095].mean() < 0.02 and errors[4095:].mean() < 0.02
+    assert agree(served(phi3_128k, "--max-batch-prefill-tokens", 1024, length=5000), wanted)
+    assert agree(served(phi3_128k), wanted[: TOKENS - 1]), "a short prompt has the same factors"
+
+
+def test_long_rope_takes_and_reports_the_factors_that_the_limit_needs(phi3_128k):
+    assert agree(served(phi3_128k, "--max-total-tokens", 4096), expected(phi3_128k))
+    assert not agree(served(phi3_128k, "--max-total-tokens", 4097), expected(phi3_128k))
+    for limit, factors in ((4096, "short"), (4097, "long")):
+        with Server("--model-id", phi3_128k, "--max-total-tokens", limit) as server:
+            assert f"LongRoPE's {factors} factors" in server.log

@@ -1,0 +1,155 @@
+"""Whole servers with the CUDA back end: the real one without a driver, and on emulated GPUs."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from harness import BUILD_DIR, EMULATED_BIN_DIR, ROOT, Server, serve_error, write_tiny_config
+from harness.programs import TIMEOUT_SECONDS, environment
+
+pytestmark = pytest.mark.skipif(
+    not EMULATED_BIN_DIR.exists(), reason="this build has no CUDA back end"
+)
+
+PROMPT = list(range(140))
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = write_tiny_config(tmp_path_factory.mktemp("model"), head_dim=64)
+    limits = ("--max-batch-prefill-tokens", 48, "--max-concurrent-requests", 3)
+    return ("--model-id", folder, "--load-format", "dummy", *limits)
+
+
+def emulated(*flags, **machine):
+    env = {f"SIMT_{name.upper()}": value for name, value in machine.items()}
+    return Server(*flags, env=env, programs=EMULATED_BIN_DIR)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as sockets:
+        bound = [
+            sockets.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in bound]
+
+
+def logprobs(server, prompt):
+    details = server.generate(prompt, max_new_tokens=1, decoder_input_details=True).details
+    return [token.logprob for token in details.prefill[1:]]
+
+
+def test_the_real_programs_start_without_a_gpu(model):
+    with Server(*model) as server:
+        assert [shard.device[:3] for shard in server.info().shards] == ["cpu"]
+    assert "NVIDIA driver" in serve_error(*model, "--device", "cuda")
+
+
+def test_no_kernel_spills_on_any_target():
+    rows = [line.rsplit(None, 3) for line in (BUILD_DIR / "kernel-resources.txt").open()][1:]
+    assert {target for _, target, _, _ in rows} == {"sm_75", "sm_80", "sm_89", "sm_90"}
+    assert all(int(registers) > 0 for _, _, registers, _ in rows)
+    assert [row for row in rows if int(row[3]) > 0] == []
+
+
+@pytest.mark.parametrize(("gpus", "shards"), [(1, 1), (3, 3), (8, 4)])
+def test_takes_every_gpu_that_the_model_has_heads_for(model, gpus, shards):
+    with emulated(*model, gpus=gpus) as server:
+        devices = [shard.device.split()[0] for shard in server.info().shards]
+    assert devices == [f"cuda:{rank}" for rank in range(shards)]
+
+
+def test_concurrent_streams_on_two_gpus_match_the_cpu(model):
+    flags = (*model, "--quantize", "nf4", "--kv-cache-dtype", "int4")
+    prompts = [PROMPT, PROMPT[:5], PROMPT[60:]]
+    with emulated(*flags) as gpus, ThreadPoolExecutor() as pool:
+        streams = [gpus.stream(prompt, max_new_tokens=6, seed=1, top_k=9) for prompt in prompts]
+        outputs = list(pool.map(lambda stream: [reply.token for reply in stream], streams))
+    with Server(*flags) as cpu:
+        for prompt, tokens in zip(prompts, outputs, strict=True):
+            wanted = logprobs(cpu, prompt + [token.id for token in tokens])[-6:]
+            # The CPU rounds activations to int8.
+            assert [token.logprob for token in tokens] == pytest.approx(wanted, abs=0.01)
+
+
+def test_shards_on_two_hosts_each_take_their_first_gpu(model):
+    first, second = free_ports(2)
+    addresses = f"127.0.0.1:{first}, localhost:{second}"
+    with emulated(*model, "--shard-addresses", addresses, gpus=1) as server:
+        assert [shard.device.split()[0] for shard in server.info().shards] == ["cuda:0"] * 2
+        actual = logprobs(server, PROMPT)
+    with Server(*model, "--shard-addresses", f"127.0.0.1:{first},127.0.0.1:{second}") as cpu:
+        assert actual == pytest.approx(logprobs(cpu, PROMPT), abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("flags", "machine", "cause"),
+    [
+        (["--num-shard", 4], {}, "4 shards on this host need a GPU each, and it shows 2"),
+        ([], {"SIMT_DRIVER": 11080}, "the NVIDIA driver runs CUDA 11.8"),
+        ([], {"SIMT_CAPABILITY": 61}, "compute capability 6.1"),
+        ([], {"SIMT_MEMORY_MIB": 600}, "the model does not fit"),
+        (["--kv-cache-memory", "1GiB"], {}, "use --kv-cache-memory"),
+        (["--shard-addresses", "a:1,b"], {}, "HOST:PORT"),
+        (["--shard-addresses", "a:1,a:1"], {}, "lists a:1 twice"),
+        (["--shard-addresses", "a:1,b:1", "--num-shard", 3], {}, "lists 2"),
+    ],
+)
+def test_refuses_in_one_line(model, flags, machine, cause):
+    assert cause in serve_error(*model, *flags, env=machine, programs=EMULATED_BIN_DIR)
+
+
+def assert_fails(server, cause):
+    with pytest.raises(grpc.RpcError) as failure:
+        server.generate([1], max_new_tokens=20, ignore_eos=True)
+    assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
+    assert cause in failure.value.details()
+
+
+def test_a_gpu_fault_reaches_the_client_and_ends_the_server(model):
+    with emulated(*model, fault_at_graph=5) as server:
+        assert_fails(server, "failed while running a step: a planted fault")
+        assert server.wait() == 1
+        assert "a planted fault" in server.log.splitlines()[-1]
+
+
+def test_a_frozen_peer_ends_the_step_at_its_deadline(model):
+    with emulated(*model, "--step-timeout", 4, "--max-batch-prefill-tokens", 1) as server:
+        peer = server.shards[1]
+        peer.send_signal(signal.SIGSTOP)
+        assert_fails(server, "GPU 0 has not finished a step in 4s")
+        peer.send_signal(signal.SIGCONT)
+        assert server.wait() == 1
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_the_bundles_checks_run_from_start_to_end(tmp_path, gpus):
+    shutil.copytree(ROOT / "tests/gpu", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "bin").mkdir()
+    programs = {path.name: path for path in EMULATED_BIN_DIR.iterdir()}
+    for name in ("gpu_bench", "gpu_kernels_test"):
+        built = BUILD_DIR / "tests/bin" / name.replace("gpu", "emulated")
+        programs |= {name: built, f"turing_{name}": built}
+    for name, path in programs.items():
+        os.symlink(path, tmp_path / "bin" / name)
+    only = [] if gpus == 2 else ["--only", "nccl"]
+    done = subprocess.run(
+        [sys.executable, tmp_path / "check.py", "--rehearse", "--output", tmp_path / "out", *only],
+        env=environment({"SIMT_GPUS": gpus}),
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT_SECONDS,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    results = {line.split("|")[0].strip(): line for line in done.stdout.splitlines()}
+    assert results["two NCCL ranks against the CPU"].endswith("ok")
+    assert ("on one GPU" in results["two NCCL ranks against the CPU"]) == (gpus == 1)
+    assert gpus == 1 or "int4 linear, 8B, batch 1-16" in results

@@ -1,0 +1,67 @@
+#include "absl/log/check.h"
+#include "shard/cache/kv_cache.h"
+#include "tests/gpu/gpu_bench.h"
+#include "tests/kernels/random_data.h"
+
+namespace nybble {
+namespace {
+
+constexpr int kQueryHeads = 32;
+constexpr int kKvHeads = 8;
+constexpr int kHeadSize = 128;
+
+}  // namespace
+
+// "layers" take turns, so that each is out of L2 when its turn comes.
+Json BenchAttention(const Json& request) {
+  const int batch = request.at("batch");
+  const int layers = request.at("layers");
+  const int pages = request.at("tokens").get<int>() / kPageTokens;
+  const CudaDevice device = OpenCudaDevice({}).value();
+  Backend& backend = *device.backend;
+  CHECK_OK(
+      backend.Reserve({.rows = kPageTokens, .query_heads = kQueryHeads, .head_size = kHeadSize}));
+
+  Allocations memory(backend);
+  const Capacity capacity{.slots = batch,
+                          .open_pages = 2 * batch,
+                          .sealed_pages = pages * batch,
+                          .max_total_tokens = pages * kPageTokens};
+  KvCache cache({KvFormat::kInt4, layers, kKvHeads, kHeadSize}, capacity, backend, memory);
+  std::vector<int32_t> first_query;
+  for (int head = 0; head <= kKvHeads; ++head) first_query.push_back(head * kQueryHeads / kKvHeads);
+  const HeadSlice heads{kQueryHeads, kKvHeads, kHeadSize, memory.NewCopy(first_query)};
+  Tensor qkv = memory.NewTensor(kPageTokens, (kQueryHeads + 2 * kKvHeads) * kHeadSize);
+  const Tensor out = memory.NewLinearInput(batch, kQueryHeads * kHeadSize);
+  const DeviceSpan<TokenRef> device_rows = memory.NewSpan<TokenRef>(kPageTokens);
+  CHECK_OK(memory.status());
+  const Values numbers = RandomValues(kPageTokens * qkv.stride, 1);
+  backend.Upload(std::as_bytes(std::span(numbers)), qkv.data);
+
+  std::vector<TokenRef> rows(kPageTokens);
+  for (int slot = 0; slot < batch; ++slot) {
+    for (int page = 0; page < pages; ++page) {
+      CHECK_OK(cache.Assign(slot, {page, 2 * slot + (page > 0 ? 1 : 0), slot * pages + page}));
+      for (int token = 0; token < kPageTokens; ++token)
+        rows[token] = {slot, page * kPageTokens + token};
+      backend.Upload(std::as_bytes(std::span(rows)), device_rows.data);
+      for (int layer = 0; layer < layers; ++layer) {
+        backend.Run(WriteKvOp{device_rows, heads, qkv, {}, cache.Layer(layer)});
+      }
+    }
+  }
+
+  rows.resize(batch);
+  for (int slot = 0; slot < batch; ++slot) rows[slot] = {slot, capacity.max_total_tokens - 1};
+  backend.Upload(std::as_bytes(std::span(rows)), device_rows.data);
+  backend.PlanAttention({rows, first_query, kHeadSize});
+  const GraphRecorder::Graph graph = Recorded(device, [&] {
+    for (int layer = 0; layer < layers; ++layer) {
+      backend.Run(
+          AttendOp{device_rows.First(batch), heads, qkv.FirstRows(batch), cache.Layer(layer), out});
+    }
+  });
+  return {{"microseconds", TimeInTurn(device, {graph}, request.at("rounds")).front() / layers}};
+}
+
+}  // namespace nybble

@@ -1,0 +1,36 @@
+// Times the CUDA back end below the server. check.py gives each benchmark its request as JSON, and
+// judges the JSON that it returns.
+#ifndef NYBBLE_TESTS_GPU_GPU_BENCH_H_
+#define NYBBLE_TESTS_GPU_GPU_BENCH_H_
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "nlohmann/json.hpp"
+
+namespace nybble {
+
+using Json = nlohmann::json;
+
+// Records `enqueue` as a graph, having run it once.
+GraphRecorder::Graph Recorded(const CudaDevice& device, absl::FunctionRef<void()> enqueue);
+
+// The microseconds of each graph: the median over rounds in which they take turns.
+std::vector<double> TimeInTurn(const CudaDevice& device,
+                               const std::vector<GraphRecorder::Graph>& graphs, int rounds);
+
+double Median(std::vector<double> values);
+
+// The four linears of a layer in each format, and in fp16 through cuBLASLt, at each batch size.
+Json BenchLinears(const Json& request);
+
+// One decode step's attention over an int4 cache.
+Json BenchAttention(const Json& request);
+
+// Decode steps of the first shard of several, without the collectives, quantized and in fp16.
+Json BenchSteps(const Json& request);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_TESTS_GPU_GPU_BENCH_H_

@@ -1,0 +1,149 @@
+"""The GPU speed targets, each with its peer in the same run."""
+
+import functools
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import peers
+from host import Host, Row, shape
+
+BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048)
+
+
+def verdict(reached: bool) -> str:
+    return "ok" if reached else "missed"
+
+
+def listed(ratios: Sequence[float]) -> str:
+    return " ".join(f"{ratio:.2f}" for ratio in ratios)
+
+
+def linears(host: Host) -> Iterator[Row]:
+    bandwidth = peers.bytes_per_microsecond(host.rehearsing)
+    yield Row("memory bandwidth", f"{bandwidth / 1e3:.0f} GB/s", "", "ok")
+    batches = (1, 32, 65, 66) if host.rehearsing else BATCHES
+    for label, name, layers in (("8B", "llama-3-8b", 3), ("70B", "llama-2-70b", 1)):
+        config = json.loads(
+            (shape("tiny" if host.rehearsing else name) / "config.json").read_text()
+        )
+        hidden, mlp = config["hidden_size"], config["intermediate_size"]
+        kv = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
+        sizes = [(hidden + 2 * kv, hidden), (hidden, hidden), (2 * mlp, hidden), (hidden, mlp)]
+        layers = 1 if host.rehearsing else layers
+        result = host.bench("linears", batches=batches, layers=layers, outputs_and_inputs=sizes)
+        times = result["microseconds"]
+        for weights, goal in (("int4", 3), ("nf4", 3), ("int8", 1.6)):
+            ratios = [
+                peer / ours for peer, ours in zip(times["cublas"], times[weights], strict=True)
+            ]
+            small = sum(batch <= 16 for batch in batches)
+            middle = sum(batch <= 64 for batch in batches)
+            share = result["bytes"][weights] / max(times[weights][:small]) / bandwidth
+            yield Row(
+                f"{weights} linear, {label}, batch 1-16",
+                f"{listed(ratios[:small])}; {share:.0%} of bandwidth",
+                f">= {goal}x cuBLAS" + (" or 75%" if goal == 3 else ""),
+                verdict(min(ratios[:small]) >= goal or (goal == 3 and share >= 0.75)),
+            )
+            yield Row(
+                f"{weights} linear, {label}, batch 32-2048",
+                listed(ratios[small:]),
+                ">= 1x to 64, 0.8x at 2048",
+                verdict(min(ratios[:middle]) >= 1 and ratios[-1] >= 0.8),
+            )
+
+
+def attention(host: Host) -> Iterator[Row]:
+    tokens = 192 if host.rehearsing else 32768
+    for batch in (1, 2 if host.rehearsing else 8):
+        layers = 1 if host.rehearsing else 16 // batch
+        ours = host.bench("attention", batch=batch, tokens=tokens, layers=layers)["microseconds"]
+        theirs, method = peers.fastest_attention(batch, tokens, host.rehearsing)
+        yield Row(
+            f"int4 attention, 32k, batch {batch}",
+            f"{theirs / ours:.2f} ({ours:.0f} us; {method})",
+            ">= 2.5x SDPA",
+            verdict(theirs / ours >= 2.5),
+        )
+
+
+def seconds_of(work: Callable[[], object], copies: int = 1) -> float:
+    start = time.perf_counter()
+    with ThreadPoolExecutor(copies) as pool:
+        list(pool.map(lambda _: work(), range(copies)))
+    return time.perf_counter() - start
+
+
+def serving(host: Host) -> Iterator[Row]:
+    def flags(name: str) -> tuple[object, ...]:
+        size = ("--max-batch-prefill-tokens", 8) if host.rehearsing else ()
+        model = ("--model-id", shape("tiny" if host.rehearsing else name), "--load-format", "dummy")
+        memory = ("--kv-cache-memory", "64MiB" if host.rehearsing else "2GiB")
+        limits = ("--max-concurrent-requests", 4, *size, *memory)
+        return ("nybble", "serve", *model, "--device", "cuda", "--num-shard", 1, *limits)
+
+    # The difference between two lengths leaves out the client's start.
+    steps = 8 if host.rehearsing else 512
+    with host.serve(*flags("llama-3-8b"), "--quantize", "int4") as address:
+
+        def step_seconds(batch: int) -> float:
+            short, long = (
+                functools.partial(host.generate, address, "a", n) for n in (4, 4 + steps)
+            )
+            return (seconds_of(long, batch) - seconds_of(short, batch)) / steps
+
+        pairs = [(step_seconds(1), step_seconds(2)) for _ in range(min(host.rounds, 5))]
+    rate = 1 / statistics.median(one for one, _ in pairs)
+    cost = statistics.median(two / one for one, two in pairs)
+    yield Row(
+        "8B int4 through gRPC, batch 1", f"{rate:.0f} tokens/s", ">= 400", verdict(rate >= 400)
+    )
+    yield Row(
+        "8B int4, a step at batch 2", f"{cost:.3f}", "<= 1.05x batch 1", verdict(cost <= 1.05)
+    )
+
+    prompt = "a" * (16 if host.rehearsing else 10_000)
+    with (
+        host.serve(*flags("llama-3.2-1b"), "--kv-cache-dtype", "int4") as packed,
+        host.serve(*flags("llama-3.2-1b"), "--kv-cache-dtype", "fp16") as plain,
+    ):
+
+        def seconds(address: str) -> float:
+            whole = seconds_of(lambda: host.generate(address, prompt, 20))
+            return whole - seconds_of(lambda: host.generate(address, "a", 1))
+
+        cost = statistics.median(
+            seconds(packed) / seconds(plain) for _ in range(2 * host.rounds - 1)
+        )
+    yield Row(
+        "1B, 10,000 tokens in, int4 cache", f"{cost:.3f}", "<= 1.05x fp16", verdict(cost <= 1.05)
+    )
+
+
+def shards(host: Host) -> Iterator[Row]:
+    """With an eighth of each model's layers, so that loading takes seconds."""
+    for name, weights in (("falcon-40b", "int8"), ("llama-33b", "nf4"), ("llama-2-70b", "int4")):
+        config = json.loads(
+            (shape("tiny" if host.rehearsing else name) / "config.json").read_text()
+        )
+        config["num_hidden_layers"] = max(config["num_hidden_layers"] // 8, 1)
+        folder = host.output / name
+        folder.mkdir(exist_ok=True)
+        (folder / "config.json").write_text(json.dumps(config))
+        count = 2 if host.rehearsing else 4
+        for prefix, path in (("", ""), ("turing_", ", Turing's path")):
+            speedups = host.bench(
+                "steps",
+                prefix,
+                folder=str(folder),
+                quantize=weights,
+                batches=(1, 2, 8),
+                shards=count,
+                threads=count * len(os.sched_getaffinity(0)),
+            )["speedups"]
+            check = f"{name} {weights}, a shard of four{path}"
+            yield Row(check, listed(speedups), "> 1x fp16 at 1, 2, 8", verdict(min(speedups) > 1))

@@ -1,0 +1,77 @@
+#include <algorithm>
+#include <map>
+
+#include "absl/log/check.h"
+#include "absl/time/clock.h"
+#include "common/byte_size.h"
+#include "shard/shard.h"
+#include "tests/gpu/gpu_bench.h"
+
+namespace nybble {
+namespace {
+
+constexpr int kSteps = 32;  // They stay within a sequence's first page.
+
+class LoneShard {
+ public:
+  LoneShard(const Json& request, std::optional<WeightPrecision> quantize, int most_sequences) {
+    const ServeOptions options{.model = {.load_format = LoadFormat::kDummy},
+                               .num_shard = request.at("shards"),
+                               .threads = request.at("threads"),
+                               .quantize = quantize,
+                               .kv_cache_memory = 128 * kMiB,
+                               .max_batch_prefill_tokens = 1,
+                               .max_concurrent_requests = most_sequences};
+    shard_ = Shard::Load(options, request.at("folder").get<std::string>(), 0,
+                         OpenCudaDevice({}).value().backend)
+                 .value();
+    runner_ = shard_->Start(alone_).value();
+  }
+
+  // With two steps in flight, as under a router.
+  double MicrosecondsPerStep(int batch, int steps) {
+    const absl::Time start = absl::Now();
+    for (int position = 0; position < steps; ++position) {
+      Step step;
+      for (int slot = 0; slot < batch; ++slot) {
+        step.sequences.push_back({slot, position, 1, 1});
+        if (position > 0) continue;
+        step.admissions.push_back({slot, {slot}, 1});
+        step.sequences.back().pages = {{0, slot}};
+      }
+      if (runner_->steps_in_flight() == Executor::kMaxStepsInFlight) CHECK_OK(runner_->Collect());
+      runner_->Submit(step);
+    }
+    while (runner_->steps_in_flight() > 0) CHECK_OK(runner_->Collect());
+    return absl::ToDoubleMicroseconds(absl::Now() - start) / steps;
+  }
+
+ private:
+  std::unique_ptr<Shard> shard_;
+  LoneCommunicator alone_;
+  std::unique_ptr<StepRunner> runner_;
+};
+
+}  // namespace
+
+Json BenchSteps(const Json& request) {
+  using enum WeightPrecision;
+  const std::map<std::string, WeightPrecision> precisions = {
+      {"int8", kInt8}, {"int4", kInt4}, {"nf4", kNf4}};
+  const std::vector<int> batches = request.at("batches");
+  const int rounds = request.at("rounds");
+  const int steps = std::min(kSteps, 4 * rounds);
+  LoneShard half(request, std::nullopt, batches.back());
+  LoneShard quantized(request, precisions.at(request.at("quantize")), batches.back());
+  Json speedups;
+  for (const int batch : batches) {
+    std::vector<double> ratios(rounds);
+    for (double& ratio : ratios) {
+      ratio = half.MicrosecondsPerStep(batch, steps) / quantized.MicrosecondsPerStep(batch, steps);
+    }
+    speedups.push_back(Median(ratios));
+  }
+  return {{"speedups", speedups}};
+}
+
+}  // namespace nybble

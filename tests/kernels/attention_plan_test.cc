@@ -1,0 +1,78 @@
+#include "kernels/cuda/attention_plan.h"
+
+#include <algorithm>
+#include <map>
+#include <random>
+#include <set>
+
+#include "gtest/gtest.h"
+
+namespace nybble::cuda {
+namespace {
+
+constexpr AttentionRoom kH100 = {.narrow_queries = 8, .narrow_tasks = 1584, .wide_tasks = 132};
+const std::vector<int32_t> kEightGroupsOfFour = {0, 4, 8, 12, 16, 20, 24, 28, 32};
+
+std::span<const AttentionTask> TasksOf(const AttentionPlan& plan) {
+  const PlanHeader& header = plan.header();
+  return {reinterpret_cast<const AttentionTask*>(plan.bytes().data() + header.NarrowOffset()),
+          static_cast<size_t>(header.narrow + header.wide)};
+}
+
+TEST(AttentionPlanTest, OneLongSequenceAmongShortOnesStillFillsTheGpu) {
+  std::vector<TokenRef> rows = {{0, 131'071}};
+  for (int slot = 1; slot < 64; ++slot) rows.push_back({slot, 100});
+  AttentionPlan plan;
+  plan.Make({rows, kEightGroupsOfFour, 128}, kH100);
+  const int even_share = 8 * (131'072 + 63 * 101) / kH100.narrow_tasks;
+  for (const AttentionTask& task : TasksOf(plan)) {
+    EXPECT_LT((task.position + 1) / task.splits, 1.1 * even_share);
+  }
+  EXPECT_EQ(plan.header().wide, 0);
+}
+
+TEST(AttentionPlanTest, AWindowBoundsTheSplits) {
+  const std::vector<TokenRef> rows = {{0, 100'000}};
+  AttentionPlan plan;
+  plan.Make({rows, kEightGroupsOfFour, 128, 256}, kH100);
+  EXPECT_EQ(plan.header().narrow, 8 * 256 / kUnitTokens);
+}
+
+TEST(AttentionPlanTest, EveryQueryGetsEachOfItsSplitsOnceWithinTheReservedMemory) {
+  std::mt19937 random(1);
+  AttentionPlan plan;
+  for (int trial = 0; trial < 100; ++trial) {
+    std::vector<int32_t> first_query = {0};
+    for (int kv_heads = 1 + random() % 4; kv_heads > 0; --kv_heads) {
+      first_query.push_back(first_query.back() + 1 + random() % (trial % 3 == 0 ? 71 : 8));
+    }
+    std::vector<TokenRef> rows;
+    for (int slot = random() % 6; slot >= 0; --slot) {
+      const int first = random() % (1 << random() % 18);
+      const int count = random() % 2 == 0 ? 1 : 1 + random() % 100;
+      for (int i = 0; i < count; ++i) rows.push_back({slot, first + i});
+    }
+    plan.Make({rows, first_query, 64}, kH100);
+    ASSERT_LE(plan.bytes().size(), kH100.MostPlanBytes(rows.size(), first_query.back()));
+
+    std::map<std::pair<int, int>, int> missing_splits;
+    std::set<size_t> partials;
+    for (const AttentionTask& task : TasksOf(plan)) {
+      for (int query = 0; query < task.queries; ++query) {
+        const int row = task.row + (task.first_query + query) / task.heads;
+        const int head = task.first_head + (task.first_query + query) % task.heads;
+        ASSERT_EQ(rows[row].slot, task.slot);
+        ASSERT_EQ(rows[row].position / kPageTokens, task.position / kPageTokens);
+        --missing_splits.try_emplace({row, head}, task.splits).first->second;
+        if (task.splits == 1) continue;
+        ASSERT_TRUE(partials.insert(task.first_partial + query * task.splits + task.split).second);
+      }
+    }
+    ASSERT_EQ(missing_splits.size(), rows.size() * first_query.back());
+    for (const auto& [query, missing] : missing_splits) ASSERT_EQ(missing, 0);
+    ASSERT_TRUE(partials.empty() || *partials.rbegin() < kH100.MostPartials());
+  }
+}
+
+}  // namespace
+}  // namespace nybble::cuda

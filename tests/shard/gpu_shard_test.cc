@@ -1,0 +1,178 @@
+// Whole models on emulated GPUs, with graphs, cuBLASLt and NCCL.
+#include <algorithm>
+#include <future>
+#include <numeric>
+#include <thread>
+
+#include "gmock/gmock.h"
+#include "kernels/reference/reference_backend.h"
+#include "shard/step_loop.h"
+#include "tests/shard/emulated_gpus.h"
+
+namespace nybble {
+namespace {
+
+using testing::HasSubstr;
+
+class GpuShardTest : public EmulatedGpuTest {
+ protected:
+  // Rounding each linear's operands to fp16 moves logits near 1 by a few times 2^-11.
+  void ExpectToMatchTheReference() const {
+    ServeOptions unsplit = options_;
+    unsplit.num_shard = 1;
+    ShardGroup reference =
+        ShardGroup::Load(unsplit, folder_.path(), CreateReferenceBackend).value();
+    absl::StatusOr<ShardGroup> group = Load();
+    ASSERT_EQ(group.status(), absl::OkStatus());
+    ExpectClose(Converse(*group), Converse(reference), 3e-3);
+  }
+
+  // After a prompt in slot 0, the decode step at a position.
+  static Step Decode(ShardGroup& group, int position) {
+    return {.id = static_cast<uint64_t>(position), .sequences = {group.Rows(0, position, 1, 1)}};
+  }
+  static void Prefill(ShardGroup& group) {
+    ASSERT_TRUE(
+        group.Run({{.admissions = {Prompt(0, 5)}, .sequences = {group.Rows(0, 0, 5, 1)}}}).ok());
+  }
+};
+
+TEST_F(GpuShardTest, Nf4OnTwoHoppersMatchesTheReference) {
+  options_.num_shard = 2;
+  options_.quantize = WeightPrecision::kNf4;
+  options_.kv_cache_dtype = KvFormat::kInt4;
+  ExpectToMatchTheReference();
+}
+
+TEST_F(GpuShardTest, Int8OnThreeTuringsMatchesTheReference) {
+  machine_.capability = 75;
+  machine_.gpus = options_.num_shard = 3;
+  options_.quantize = WeightPrecision::kInt8;
+  ExpectToMatchTheReference();
+}
+
+TEST_F(GpuShardTest, Gpt2InInt4OnAnAdaMatchesTheReference) {
+  folder_.Write("config.json", R"({"model_type": "gpt2", "vocab_size": 301, "n_embd": 192,
+    "n_layer": 1, "n_head": 2, "n_positions": 200})");
+  machine_.capability = 89;
+  options_.quantize = options_.quantize_head = WeightPrecision::kInt4;
+  ExpectToMatchTheReference();
+}
+
+TEST_F(GpuShardTest, AParallelBlockTakesOneAllReduceALayer) {
+  folder_.Write("config.json", R"({"model_type": "falcon", "vocab_size": 301, "hidden_size": 192,
+    "num_hidden_layers": 2, "num_attention_heads": 3, "alibi": true})");
+  options_.num_shard = 2;
+  ExpectToMatchTheReference();
+  ShardGroup group = Load().value();
+  const int64_t before = counts_.all_reduces;
+  Prefill(group);
+  EXPECT_EQ(counts_.all_reduces - before, 2 + 1) << "one more is for the embedding";
+}
+
+TEST_F(GpuShardTest, TheLibraryIsUsedWhereItTimesFasterAndOnlyThere) {
+  for (const int library_wins : {0, 1}) {
+    machine_.library_wins = library_wins;
+    ShardGroup group = Load().value();
+    const int64_t before = counts_.library_products;
+    Prefill(group);
+    EXPECT_EQ(counts_.library_products - before, library_wins * (2 * 4 + 1));
+  }
+  options_.quantize = WeightPrecision::kInt4;
+  ExpectToMatchTheReference();
+}
+
+TEST_F(GpuShardTest, DecodeStepsAreOneGraphEachAndNoStepAllocates) {
+  options_.num_shard = 2;
+  ShardGroup group = Load().value();
+  const int64_t allocations = counts_.allocations;
+  const int64_t recorded = counts_.graphs_recorded;
+  const int64_t replayed = counts_.graph_launches;
+  Converse(group);
+  EXPECT_EQ(counts_.graph_launches - replayed, 2 * 6);
+
+  const int64_t launches = counts_.kernel_launches;
+  ASSERT_TRUE(group.Run({Decode(group, 8)}).ok());
+  EXPECT_EQ(counts_.kernel_launches, launches);
+  EXPECT_EQ(counts_.allocations, allocations);
+  EXPECT_EQ(counts_.graphs_recorded, recorded);
+}
+
+// The emulated GPU works only while it is polled, and the leader's peer is not, so the first step
+// cannot end before the test lets it.
+TEST_F(GpuShardTest, TheNextStepIsEnqueuedWhileOneRuns) {
+  options_.num_shard = 2;
+  ShardGroup group = Load().value();
+  Prefill(group);
+  const std::vector<Step> steps = {Decode(group, 5), Decode(group, 6)};
+  const int64_t before = counts_.graph_launches;
+  size_t received = 0;
+  std::vector<uint64_t> answered;
+  std::promise<void> done;
+  const auto receive = [&]() -> std::optional<Step> {
+    if (received < steps.size()) return steps[received++];
+    while (counts_.graph_launches < before + 2) std::this_thread::yield();
+    for (const Step& step : steps) group.runner(1).Submit(step);
+    for (size_t i = 0; i < steps.size(); ++i) EXPECT_TRUE(group.runner(1).Collect().ok());
+    done.get_future().wait();
+    return std::nullopt;
+  };
+  const auto answer = [&](const StepResult& result) {
+    answered.push_back(result.id);
+    if (answered.size() == steps.size()) done.set_value();
+  };
+  RunStepsAhead(group.leader(),
+                {receive, answer, [](const absl::Status& error) { FAIL() << error; }});
+  EXPECT_EQ(answered, std::vector<uint64_t>({5, 6}));
+}
+
+TEST_F(GpuShardTest, AFaultEndsTheStepWithAnError) {
+  ShardGroup group = Load().value();
+  Prefill(group);
+  machine_.fault_at_graph = static_cast<int>(counts_.graph_launches) + 1;
+  EXPECT_EQ(group.Run({Decode(group, 5)}).status().message(),
+            "GPU 0 failed while running a step: a planted fault");
+}
+
+TEST_F(GpuShardTest, ASilentPeerEndsTheStepAtTheDeadline) {
+  options_.num_shard = 2;
+  options_.max_batch_prefill_tokens = 8;
+  options_.step_timeout = 5;
+  ShardGroup group = Load().value();
+  Prefill(group);
+  group.leader().Submit(Decode(group, 5));
+  EXPECT_THAT(group.leader().Collect().status().message(),
+              HasSubstr("has not finished a step in 5s"));
+}
+
+TEST_F(GpuShardTest, APeerThatNcclSeesLeaveEndsTheStepAtOnce) {
+  options_.num_shard = 2;
+  machine_.peers_are_noticed = 1;
+  ShardGroup group = Load().value();
+  Prefill(group);
+  group.leader().Submit(Decode(group, 5));
+  group.Leave(1);
+  EXPECT_THAT(group.leader().Collect().status().message(), HasSubstr("a remote process exited"));
+}
+
+TEST_F(GpuShardTest, APeerThatNeverJoinsIsAnErrorAtTheDeadline) {
+  options_.step_timeout = 1;
+  const OpenedDevice device = OpenDevice(options_, 0).value();
+  EXPECT_THAT(
+      device.rendezvous->Join(device.rendezvous->Invite().value(), {0, 2, 1}).status().message(),
+      HasSubstr("have not answered over NCCL in 1s"));
+}
+
+TEST_F(GpuShardTest, UploadsLargerThanThePinnedRingArriveWhole) {
+  const OpenedDevice device = OpenDevice(options_, 0).value();
+  Allocations memory(*device.backend);
+  std::vector<int32_t> numbers(10'000'001);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const std::span<int32_t> back = memory.NewHostSpan<int32_t>(numbers.size());
+  device.backend->Download(memory.NewCopy(numbers).data, std::as_writable_bytes(back));
+  ASSERT_TRUE(device.backend->Wait(device.backend->RecordFence()).ok());
+  EXPECT_TRUE(std::ranges::equal(back, numbers));
+}
+
+}  // namespace
+}  // namespace nybble

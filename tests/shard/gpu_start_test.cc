@@ -1,0 +1,121 @@
+// Choosing a GPU, sizing its cache, and refusing what cannot work.
+#include <cstdlib>
+
+#include "common/byte_size.h"
+#include "gmock/gmock.h"
+#include "shard/comm/nccl_memory.h"
+#include "tests/shard/emulated_gpus.h"
+#include "tests/simt/allocations.h"
+
+namespace nybble {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+class GpuStartTest : public EmulatedGpuTest {
+ protected:
+  GpuStartTest() { options_.max_batch_prefill_tokens = 4; }
+
+  std::string Error() const { return std::string(Load().status().message()); }
+  std::string DeviceOf(int rank) const {
+    return OpenDevice(options_, rank).value().backend->Description();
+  }
+};
+
+TEST_F(GpuStartTest, WithoutADriverOrAGpuOnlyAutoTakesTheCpu) {
+  for (const auto& [setting, cause] : {std::pair{&machine_.gpus, "the NVIDIA driver shows no GPU"},
+                                       {&machine_.driver, "there is no NVIDIA driver"}}) {
+    *setting = 0;
+    options_.device = Device::kCuda;
+    EXPECT_THAT(Error(), AllOf(HasSubstr(cause), HasSubstr("--device cpu")));
+    options_.device = Device::kAuto;
+    EXPECT_THAT(DeviceOf(0), StartsWith("cpu"));
+  }
+}
+
+TEST_F(GpuStartTest, AnOldDriverIsNotTakenForNoGpu) {
+  options_.device = Device::kAuto;
+  machine_.driver = 11080;
+  EXPECT_THAT(Error(), AllOf(HasSubstr("driver runs CUDA 11.8"), HasSubstr("install driver 5")));
+}
+
+TEST_F(GpuStartTest, RefusesAGpuOlderThanTuring) {
+  options_.device = Device::kAuto;
+  machine_.capability = 70;
+  EXPECT_THAT(Error(), HasSubstr("compute capability 7.0, and Nybble needs 7.5"));
+}
+
+TEST_F(GpuStartTest, RefusesMoreShardsThanGpus) {
+  options_.num_shard = 3;
+  EXPECT_THAT(
+      Error(),
+      HasSubstr("3 shards on this host need a GPU each, and it shows 2; use --num-shard 2"));
+}
+
+TEST_F(GpuStartTest, EachHostNumbersItsOwnGpus) {
+  options_.num_shard = 4;
+  options_.shard_addresses = {"a:1", "b:1", "A:2", "b:2"};
+  EXPECT_THAT(DeviceOf(1), StartsWith("cuda:0"));
+  EXPECT_THAT(DeviceOf(2), StartsWith("cuda:1"));
+  options_.device = Device::kCpu;
+  EXPECT_THAT(Error(), HasSubstr("names several hosts"));
+}
+
+TEST_F(GpuStartTest, RefusesAGpuThatIsTooSmall) {
+  folder_.Write("config.json", R"({"model_type": "gpt2", "vocab_size": 1024, "n_embd": 2048,
+    "n_layer": 16, "n_head": 16})");
+  EXPECT_THAT(Error(), AllOf(HasSubstr("needs 1.5 GiB for weights"), HasSubstr("has 512"),
+                             HasSubstr("--quantize int4"), HasSubstr("more GPUs")));
+  machine_.memory_mib = 100;
+  EXPECT_THAT(Error(),
+              AllOf(HasSubstr("too little for another 128"), HasSubstr("stop other programs")));
+}
+
+TEST_F(GpuStartTest, RefusesHeadsAndSlicesThatNoKernelTakes) {
+  folder_.Write("config.json", R"({"model_type": "gpt2", "vocab_size": 99, "n_embd": 160,
+    "n_layer": 1, "n_head": 2})");
+  EXPECT_THAT(Error(), HasSubstr("have 80 channels, and on a GPU they need 64, 96 or 128"));
+  folder_.Write("config.json", R"({"model_type": "gpt2", "vocab_size": 99, "n_embd": 128,
+    "n_layer": 1, "n_head": 2, "n_inner": 20})");
+  options_.num_shard = 2;
+  options_.quantize = WeightPrecision::kInt4;
+  EXPECT_EQ(Load().status().code(), absl::StatusCode::kOk) << "a slice within one group is fine";
+  const OpenedDevice device = OpenDevice(options_, 0).value();
+  EXPECT_THAT(
+      device.backend->CreateMatrix({WeightFormat::kInt4, 8, 100, 64, 20}).status().message(),
+      HasSubstr("multiples of 32"));
+}
+
+TEST_F(GpuStartTest, TheCacheTakesWhatIsFreeAfterTheWarmUp) {
+  folder_.Write("config.json", R"({"model_type": "llama", "vocab_size": 99, "hidden_size": 64,
+    "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1,
+    "max_position_embeddings": 1000000})");
+  OpenedDevice device = OpenDevice(options_, 0).value();
+  Allocations library(*device.backend);
+  const auto shard = Shard::Load(options_, folder_.path(), 0, std::move(device.backend)).value();
+  const int planned = shard->report().capacity.sealed_pages;
+  {
+    Allocations taken_later = std::move(library);
+    taken_later.NewSpan<std::byte>(100 * kMiB);
+    LoneCommunicator alone;
+    ASSERT_TRUE(shard->Start(alone).ok());
+    // All but the headroom of 512 MiB.
+    EXPECT_NEAR(simt::BytesInUse(0), 512 * kMiB, kMiB);
+  }
+  EXPECT_LT(shard->report().capacity.sealed_pages, planned);
+}
+
+TEST(NcclMemoryTest, NamesTheSizeAndTheFix) {
+  unsetenv("NCCL_SHM_DISABLE");
+  EXPECT_TRUE(CheckNcclSharedMemory(1, 0).ok());
+  EXPECT_TRUE(CheckNcclSharedMemory(4, kGiB).ok());
+  EXPECT_THAT(CheckNcclSharedMemory(4, 64 * kMiB).message(),
+              AllOf(HasSubstr("for 4 shards, and there is 64"), HasSubstr("--shm-size=1g")));
+  setenv("NCCL_SHM_DISABLE", "1", 1);
+  EXPECT_TRUE(CheckNcclSharedMemory(4, 64 * kMiB).ok());
+}
+
+}  // namespace
+}  // namespace nybble

@@ -1,0 +1,145 @@
+// A double of cuBLASLt's product of column-major fp16 matrices.
+#include <cublasLt.h>
+
+#include <cstring>
+#include <vector>
+
+#include "tests/simt/allocations.h"
+#include "tests/simt/instructions.h"
+#include "tests/simt/machine.h"
+#include "tests/simt/stream.h"
+
+namespace {
+
+struct Layout {
+  size_t ElementBytes() const { return type == CUDA_R_32F ? 4 : 2; }
+
+  // With the alignment that the choice of algorithm assumes.
+  bool Fits(const void* data, int gpu) const {
+    return stride >= rows && reinterpret_cast<uintptr_t>(data) % 256 == 0 &&
+           stride * ElementBytes() % 16 == 0 &&
+           simt::Find(data, ((cols - 1) * stride + rows) * ElementBytes(), gpu) != nullptr;
+  }
+
+  cudaDataType type;
+  size_t rows;
+  size_t cols;
+  size_t stride;
+};
+
+Layout LayoutOf(cublasLtMatrixLayout_t opaque) {
+  Layout layout = {};
+  std::memcpy(&layout, opaque, sizeof(layout));
+  return layout;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): these are cuBLASLt's names.
+struct cublasLtContext {};
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
+  *handle = new cublasLtContext;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
+  delete handle;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+const char* cublasLtGetStatusString(cublasStatus_t /*status*/) { return "an invalid call"; }
+
+cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t opaque, size_t /*size*/,
+                                                 cudaDataType type, uint64_t rows, uint64_t cols,
+                                                 int64_t stride) {
+  const Layout layout = {type, rows, cols, static_cast<size_t>(stride)};
+  std::memcpy(opaque, &layout, sizeof(layout));
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// The first word of a description says whether A is transposed.
+cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t product, size_t /*size*/,
+                                               cublasComputeType_t compute, cudaDataType_t scale) {
+  product->data[0] = CUBLAS_OP_N;
+  return compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F ? CUBLAS_STATUS_SUCCESS
+                                                              : CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t product,
+                                              cublasLtMatmulDescAttributes_t attribute,
+                                              const void* value, size_t bytes) {
+  if (attribute != CUBLASLT_MATMUL_DESC_TRANSA || bytes != 4) return CUBLAS_STATUS_NOT_SUPPORTED;
+  product->data[0] = *static_cast<const cublasOperation_t*>(value);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t /*preference*/,
+                                                     size_t /*size*/) {
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(
+    cublasLtMatmulPreference_t /*preference*/, cublasLtMatmulPreferenceAttributes_t /*attribute*/,
+    const void* /*value*/, size_t bytes) {
+  return bytes == sizeof(uint64_t) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t /*product*/, cublasLtMatrixLayout_t /*a*/,
+    cublasLtMatrixLayout_t /*b*/, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t /*d*/,
+    cublasLtMatmulPreference_t /*preference*/, int /*wanted*/,
+    cublasLtMatmulHeuristicResult_t /*results*/[], int* found) {
+  *found = 1;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// Only D = alpha * transpose(A) * B.
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t product,
+                              const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
+                              const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
+                              const void* /*c*/, cublasLtMatrixLayout_t /*c_layout*/, void* d,
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* /*algorithm*/, void* workspace,
+                              size_t workspace_bytes, cudaStream_t stream) {
+  const Layout left = LayoutOf(a_layout);
+  const Layout right = LayoutOf(b_layout);
+  const Layout out = LayoutOf(d_layout);
+  if (product->data[0] != CUBLAS_OP_T || *static_cast<const float*>(beta) != 0 ||
+      left.type != CUDA_R_16F || right.type != CUDA_R_16F || left.rows != right.rows ||
+      left.cols != out.rows || right.cols != out.cols || !left.Fits(a, stream->gpu) ||
+      !right.Fits(b, stream->gpu) || !out.Fits(d, stream->gpu) ||
+      simt::Find(workspace, workspace_bytes, stream->gpu) == nullptr) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  stream->Enqueue([=, factor = *static_cast<const float*>(alpha)] {
+    ++stream->library_products;
+    ++simt::TheCounts().library_products;
+    simt::Find(d, 1, stream->gpu)->written_by_kernel = true;
+    const auto widened = [](const void* halves, const Layout& layout) {
+      std::vector<float> values;
+      for (size_t i = 0; i < layout.rows * layout.cols; ++i) {
+        const size_t at = i / layout.rows * layout.stride + i % layout.rows;
+        values.push_back(simt::ToFloat(static_cast<const uint16_t*>(halves)[at]));
+      }
+      return values;
+    };
+    const std::vector<float> x = widened(a, left);
+    const std::vector<float> y = widened(b, right);
+    for (size_t col = 0; col < out.cols; ++col) {
+      for (size_t row = 0; row < out.rows; ++row) {
+        float sum = 0;
+        for (size_t k = 0; k < left.rows; ++k)
+          sum += x[row * left.rows + k] * y[col * left.rows + k];
+        if (out.type == CUDA_R_32F) {
+          static_cast<float*>(d)[col * out.stride + row] = factor * sum;
+        } else {
+          static_cast<uint16_t*>(d)[col * out.stride + row] = simt::ToHalf(factor * sum);
+        }
+      }
+    }
+    return true;
+  });
+  return CUBLAS_STATUS_SUCCESS;
+}
+// NOLINTEND(readability-identifier-naming)

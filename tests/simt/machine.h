@@ -1,0 +1,43 @@
+// The GPUs that the CUDA doubles pretend to have, and what has been done with them.
+#ifndef NYBBLE_TESTS_SIMT_MACHINE_H_
+#define NYBBLE_TESTS_SIMT_MACHINE_H_
+
+#include <atomic>
+#include <cstdint>
+
+namespace simt {
+
+// Each setting starts from a variable, such as SIMT_GPUS, so that whole programs can be tested.
+struct Machine {
+  Machine();
+
+  // The code that a GPU of this capability would run.
+  int Generation() const;
+
+  int gpus = 2;
+  int capability = 90;
+  int driver;  // 0 is none. By default, that of the CUDA we are built with.
+  int memory_mib = 1024;
+  int multiprocessors = 3;
+  int library_wins = 0;       // 1 makes whatever involves cuBLASLt time as the faster.
+  int fault_at_graph = 0;     // If not 0, that launch of a graph faults.
+  int peers_are_noticed = 0;  // 1 makes NCCL report a rank that has left. It need not.
+};
+
+// Change it only while no stream exists.
+Machine& TheMachine();
+
+struct Counts {
+  std::atomic<int64_t> allocations = 0;
+  std::atomic<int64_t> kernel_launches = 0;  // Outside graphs.
+  std::atomic<int64_t> graph_launches = 0;
+  std::atomic<int64_t> graphs_recorded = 0;
+  std::atomic<int64_t> library_products = 0;
+  std::atomic<int64_t> all_reduces = 0;
+};
+
+Counts& TheCounts();
+
+}  // namespace simt
+
+#endif  // NYBBLE_TESTS_SIMT_MACHINE_H_

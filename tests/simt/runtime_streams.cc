@@ -1,0 +1,230 @@
+// A double of the CUDA runtime's streams, events, launches and graphs. It is stricter than the real
+// one: whatever would synchronize, or is undefined, is an error or stops the test.
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "tests/simt/grid.h"
+#include "tests/simt/machine.h"
+#include "tests/simt/stream.h"
+
+// NOLINTBEGIN(readability-identifier-naming): these are CUDA's names.
+struct CUevent_st {
+  cudaStream_t stream = nullptr;
+  int recorded = 0;
+  int reached = 0;
+  bool asked = false;
+  int64_t library_products = 0;
+};
+struct CUgraph_st {
+  std::vector<CUstream_st::Task> tasks;
+};
+struct CUgraphExec_st : CUgraph_st {};
+
+namespace {
+
+using simt::TheCounts;
+using simt::TheMachine;
+
+std::mutex mutex;
+std::vector<cudaStream_t> streams;
+std::map<std::pair<int, const void*>, size_t> shared_limits;  // By GPU and kernel.
+thread_local std::string last_fault;
+
+size_t MostSharedBytes() {
+  const int capability = TheMachine().capability;
+  if (capability < 80) return 64 << 10;
+  if (capability == 80) return 163 << 10;
+  return capability == 90 ? 227 << 10 : 99 << 10;
+}
+
+cudaError_t StateOf(cudaStream_t stream) {
+  if (stream->fault.empty()) return cudaSuccess;
+  last_fault = stream->fault;
+  return cudaErrorLaunchFailure;
+}
+
+}  // namespace
+
+void CUstream_st::Enqueue(Task task) {
+  CHECK_EQ(gpu, simt::CurrentGpu()) << "this thread has not chosen the stream's GPU";
+  const std::scoped_lock lock(mutex);
+  if (captured) {
+    captured->push_back(std::move(task));
+  } else {
+    tasks.push_back(std::move(task));
+  }
+}
+
+void CUstream_st::RunUntil(const std::function<bool()>& done) {
+  const std::scoped_lock lock(mutex);
+  CHECK(!captured) << "the host waits or frees memory during a capture";
+  while (!tasks.empty() && fault.empty() && !done() && tasks.front()()) tasks.pop_front();
+  if (!fault.empty()) tasks.clear();
+}
+
+void CUstream_st::Drain() {
+  RunUntil([] { return false; });
+  CHECK(tasks.empty()) << "the host would wait for ever for a collective";
+}
+
+void simt::SynchronizeGpu(int gpu) {
+  const std::scoped_lock lock(mutex);
+  for (cudaStream_t stream : streams) {
+    if (stream->gpu == gpu) stream->Drain();
+  }
+}
+
+const char* cudaGetErrorString(cudaError_t error) {
+  thread_local std::string text;
+  text = error == cudaErrorLaunchFailure ? last_fault : absl::StrCat("CUDA error ", error);
+  return text.c_str();
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  const std::scoped_lock lock(mutex);
+  *stream = streams.emplace_back(new CUstream_st{.gpu = simt::CurrentGpu()});
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const std::scoped_lock lock(mutex);
+  stream->Drain();
+  std::erase(streams, stream);
+  delete stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  if (event->reached < event->recorded) event->stream->Drain();
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  if (stream->captured) return cudaErrorStreamCaptureUnsupported;
+  event->stream = stream;
+  event->asked = false;
+  stream->Enqueue([event, record = ++event->recorded] {
+    event->reached = record;
+    event->library_products = event->stream->library_products;
+    return true;
+  });
+  return StateOf(stream);
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  if (event->stream == nullptr) return cudaSuccess;
+  const auto reached = [event] { return event->reached == event->recorded; };
+  // The first answer is always no, as it would be from a busy GPU.
+  if (std::exchange(event->asked, true)) event->stream->RunUntil(reached);
+  if (!event->stream->fault.empty()) return StateOf(event->stream);
+  return reached() ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (end->reached < end->recorded) return cudaErrorNotReady;
+  const bool used_library = end->library_products > start->library_products;
+  *milliseconds = used_library == (TheMachine().library_wins != 0) ? 1 : 2;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
+  attributes->ptxVersion = TheMachine().Generation();
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize ||
+      static_cast<size_t>(value) > MostSharedBytes()) {
+    return cudaErrorInvalidValue;
+  }
+  const std::scoped_lock lock(mutex);
+  shared_limits[{simt::CurrentGpu(), kernel}] = value;
+  return cudaSuccess;
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* /*kernel*/,
+                                                          int threads, size_t shared_bytes) {
+  *blocks = std::min(std::max(512 / threads, 1),
+                     static_cast<int>(MostSharedBytes() / (shared_bytes + 1)));
+  return cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void** args) {
+  const dim3 grid = config->gridDim;
+  const dim3 block = config->blockDim;
+  cudaStream_t stream = config->stream;
+  const std::scoped_lock lock(mutex);
+  const auto limit = shared_limits.find({stream->gpu, kernel});
+  CHECK(limit != shared_limits.end()) << "a kernel would be loaded in mid-step";
+  if (grid.x * grid.y * grid.z == 0 || std::max(grid.y, grid.z) > 65535 || block.y * block.z != 1 ||
+      block.x == 0 || block.x > 1024 || block.x % simt::kLanes != 0 ||
+      config->dynamicSmemBytes > limit->second) {
+    return cudaErrorInvalidConfiguration;
+  }
+  if (config->numAttrs > 0 && TheMachine().Generation() < 90) return cudaErrorNotSupported;
+  if (!stream->captured) ++TheCounts().kernel_launches;
+
+  const auto* entry = static_cast<const simt::KernelEntry*>(kernel);
+  const auto* bytes = static_cast<const std::byte*>(args[0]);
+  stream->Enqueue([=, shared_bytes = config->dynamicSmemBytes,
+                   copied = std::vector(bytes, bytes + entry->args_bytes)] {
+    stream->fault = simt::RunGrid({entry, copied.data(), grid, static_cast<int>(block.x),
+                                   shared_bytes, stream->gpu, stream->launches++});
+    return true;
+  });
+  return StateOf(stream);
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  if (stream->captured) return cudaErrorIllegalState;
+  stream->captured.emplace();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  *graph = new CUgraph_st{std::exchange(stream->captured, std::nullopt).value()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                 unsigned long long /*flags*/) {
+  ++TheCounts().graphs_recorded;
+  *executable = new CUgraphExec_st{*graph};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphUpload(cudaGraphExec_t /*executable*/, cudaStream_t stream) {
+  return StateOf(stream);
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  if (++TheCounts().graph_launches == TheMachine().fault_at_graph) {
+    stream->Enqueue([stream] {
+      stream->fault = "a planted fault";
+      return true;
+    });
+  }
+  for (const CUstream_st::Task& task : executable->tasks) stream->Enqueue(task);
+  return StateOf(stream);
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  delete executable;
+  return cudaSuccess;
+}
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,58 @@
+# Decides whether to build the CUDA back end, and with which toolkit. Part of ./run.
+# shellcheck shell=bash disable=SC2154 # ./run sets root, build_dir and env_dir.
+
+# Prints the major version of the NVIDIA driver, if there is one.
+driver_version() {
+  { cat /sys/module/nvidia/version || nvidia-smi --query-gpu=driver_version --format=csv,noheader; } \
+    2>/dev/null | sed -nE '1s/^([0-9]+)\..*/\1/p' || true
+}
+
+# Prints the path of the user's own nvcc, if there is one.
+installed_nvcc() {
+  local name
+  for name in "${CUDACXX:-}" ${CUDA_HOME:+"$CUDA_HOME/bin/nvcc"} nvcc "${CUDA_HOME-/usr/local/cuda}/bin/nvcc"; do
+    if [[ -n $name ]] && name=$(command -v "$name"); then
+      readlink -f "$name"
+      return
+    fi
+  done
+}
+
+# toolkit_suits NVCC MAJOR_REGEX: our GCC needs 12.8 or later, and we need cuBLASLt and NCCL.
+toolkit_suits() {
+  local release prefix=${1%/bin/nvcc}
+  release=$("$1" --version | sed -nE 's/.*release ([0-9]+\.[0-9]+).*/\1/p')
+  [[ $release =~ ^($2)\. && ! $release =~ ^12\.[0-7]$ ]] &&
+    [[ -f $prefix/include/cublasLt.h && -f $prefix/include/nccl.h ]]
+}
+
+# Sets nvcc, to nothing for a build without CUDA. A choice made through NYBBLE_CUDA is remembered, so
+# that a later command without it does not build everything again.
+choose_nvcc() {
+  local choice=${NYBBLE_CUDA:-} majors driver major
+  if [[ -z $choice && -f $build_dir/.cuda ]]; then choice=$(<"$build_dir/.cuda"); fi
+  choice=${choice:-auto}
+  choice=${choice,,}
+  [[ $choice =~ ^(auto|on|off|12|13)$ ]] || fail "NYBBLE_CUDA takes auto, on, off, 12 or 13"
+  if [[ $choice == auto && -n $needs_cuda ]]; then choice=on; fi
+  echo "$choice" >"$build_dir/.cuda"
+
+  driver=$(driver_version)
+  nvcc=$(installed_nvcc)
+  if [[ $choice == off || ($choice == auto && -z $driver$nvcc) ]]; then
+    nvcc=
+    return
+  fi
+  majors='12|13'
+  if [[ -n $driver ]] && ((driver < 580)); then majors=12; fi
+  if [[ $choice == 1? ]]; then majors=$choice; fi
+  if [[ -n $nvcc ]] && toolkit_suits "$nvcc" "$majors"; then return; fi
+
+  major=${majors#*|}
+  if [[ -n $nvcc ]] && ! environment_is_current "cuda$major" "kernels/cuda/environment-$major.yml"; then
+    say "$nvcc is not a CUDA ${majors/|/ or } from 12.8 on with cuBLASLt and NCCL beside it;" \
+      "NYBBLE_CUDA=off builds without CUDA"
+  fi
+  need_environment "cuda$major" "kernels/cuda/environment-$major.yml"
+  nvcc=$env_dir/cuda$major/bin/nvcc
+}

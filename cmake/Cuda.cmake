@@ -15,14 +15,20 @@ get_filename_component(nvcc_prefix ${CMAKE_CUDA_COMPILER}/../.. ABSOLUTE)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nvcc_prefix}/include REQUIRED)
 find_library(NCCL_LIBRARY nccl HINTS ${nvcc_prefix}/lib ${nvcc_prefix}/lib64 REQUIRED)
 
+# These two are loaded at run time.
+foreach(library ${CUDA_cublasLt_LIBRARY} ${NCCL_LIBRARY})
+  get_filename_component(folder ${library} DIRECTORY)
+  list(APPEND CMAKE_BUILD_RPATH ${folder})
+endforeach()
+
 add_library(nybble_cuda_headers INTERFACE)
 target_include_directories(nybble_cuda_headers SYSTEM INTERFACE
   ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 
-# nybble_cuda_kernels(NAME file...) compiles kernels, and links the real libraries. None of those
-# needs the driver until it is called. What ptxas reports of each file goes to <object>.resources.
+# nybble_cuda_kernels(NAME file...) compiles kernels, for use with the real libraries.
+# What ptxas reports of each file goes to <object>.resources.
 function(nybble_cuda_kernels name)
-  nybble_library(${name} SOURCES ${ARGN} DEPS CUDA::cudart_static CUDA::cublasLt ${NCCL_LIBRARY})
+  nybble_library(${name} SOURCES ${ARGN} DEPS nybble_cuda_libraries)
   # 554 warns that a view of const has no use for its conversion to const.
   target_compile_options(${name} PRIVATE --expt-relaxed-constexpr --resource-usage -diag-suppress=554)
   set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX CUDA_COMPILER_LAUNCHER

@@ -5,9 +5,8 @@
 #include <cstddef>
 
 #include "kernels/allocations.h"
+#include "kernels/cuda/libraries.h"
 #include "kernels/cuda/stream.h"
-
-struct cublasLtContext;
 
 namespace nybble::cuda {
 
@@ -22,8 +21,12 @@ class Blas {
   void Multiply(const Tensor& in, const Tensor& weights, const Tensor& out);
 
  private:
+  void Check(cublasStatus_t result);
+  cublasLtMatrixLayoutOpaque_t LayoutOf(const Tensor& tensor);
+
   Stream& stream_;
-  cublasLtContext* library_ = nullptr;
+  CublasLibrary library_ = {};
+  cublasLtHandle_t handle_ = nullptr;
   DeviceSpan<std::byte> workspace_;
 };
 

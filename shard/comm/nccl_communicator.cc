@@ -1,7 +1,5 @@
 #include "shard/comm/nccl_communicator.h"
 
-#include <nccl.h>
-
 #include <algorithm>
 #include <cstring>
 #include <string_view>
@@ -12,14 +10,15 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "kernels/cuda/libraries.h"
 #include "kernels/cuda/stream.h"
 
 namespace nybble {
 namespace {
 
-absl::Status NcclError(ncclResult_t result, ncclComm_t group) {
-  const std::string_view detail = ncclGetLastError(group);
-  return absl::UnavailableError(absl::StrCat("NCCL failed: ", ncclGetErrorString(result),
+absl::Status NcclError(const cuda::NcclLibrary& nccl, ncclResult_t result, ncclComm_t group) {
+  const std::string_view detail = nccl.ncclGetLastError(group);
+  return absl::UnavailableError(absl::StrCat("NCCL failed: ", nccl.ncclGetErrorString(result),
                                              detail.empty() ? "" : ": ", detail,
                                              "; NCCL_DEBUG=WARN shows more"));
 }
@@ -27,15 +26,16 @@ absl::Status NcclError(ncclResult_t result, ncclComm_t group) {
 // The group is non-blocking, which is what lets it be aborted when a peer dies or goes silent.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(cuda::Stream& stream, const Membership& membership, Buffer slices)
-      : stream_(stream), membership_(membership), slices_(std::move(slices)) {}
+  NcclCommunicator(const cuda::NcclLibrary& nccl, cuda::Stream& stream,
+                   const Membership& membership, Buffer slices)
+      : nccl_(nccl), stream_(stream), membership_(membership), slices_(std::move(slices)) {}
 
   // Unlike an orderly destruction, aborting needs no peer, and ends a collective that waits for
   // one.
   ~NcclCommunicator() override {
     stream_.Watch(nullptr);
     stream_.handle();
-    LOG_IF(WARNING, group_ != nullptr && ncclCommAbort(group_) != ncclSuccess)
+    LOG_IF(WARNING, group_ != nullptr && nccl_.ncclCommAbort(group_) != ncclSuccess)
         << "Aborting NCCL failed";
   }
 
@@ -43,11 +43,12 @@ class NcclCommunicator final : public Communicator {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     stream_.handle();
-    Await(ncclCommInitRankConfig(&group_, membership_.shard_count, id, membership_.rank, &config));
+    Await(nccl_.ncclCommInitRankConfig(&group_, membership_.shard_count, id, membership_.rank,
+                                       &config));
     stream_.Watch([this] {
       const ncclResult_t state = State();
       return state == ncclSuccess || state == ncclInProgress ? absl::OkStatus()
-                                                             : NcclError(state, group_);
+                                                             : NcclError(nccl_, state, group_);
     });
     return status();
   }
@@ -56,8 +57,8 @@ class NcclCommunicator final : public Communicator {
     // The padding between rows is summed too, which is harmless.
     const size_t count = (tensor.rows - 1) * tensor.stride + tensor.cols;
     if (!stream_.ok()) return;
-    Await(ncclAllReduce(tensor.data, tensor.data, count, ncclFloat32, ncclSum, group_,
-                        stream_.handle()));
+    Await(nccl_.ncclAllReduce(tensor.data, tensor.data, count, ncclFloat32, ncclSum, group_,
+                              stream_.handle()));
   }
 
   // An all-gather takes no longer than a gather, and needs no connections beyond the all-reduce's.
@@ -73,7 +74,7 @@ class NcclCommunicator final : public Communicator {
     float* ours = slices + membership_.rank * count;
     CopyRows(slice, ours, widest);
     if (stream_.ok())
-      Await(ncclAllGather(ours, slices, count, ncclFloat32, group_, stream_.handle()));
+      Await(nccl_.ncclAllGather(ours, slices, count, ncclFloat32, group_, stream_.handle()));
     for (int rank = 0; membership_.rank == 0 && rank < membership_.shard_count; ++rank) {
       const int cols = boundaries[rank + 1] - boundaries[rank];
       CopyRows({slices + rank * count, FloatType::kFp32, slice.rows, cols, widest},
@@ -84,7 +85,8 @@ class NcclCommunicator final : public Communicator {
 
   void Broadcast(DeviceSpan<TokenId> ids) override {
     if (!stream_.ok()) return;
-    Await(ncclBroadcast(ids.data, ids.data, ids.size, ncclInt32, 0, group_, stream_.handle()));
+    Await(
+        nccl_.ncclBroadcast(ids.data, ids.data, ids.size, ncclInt32, 0, group_, stream_.handle()));
   }
 
   absl::Status status() const override { return stream_.status(); }
@@ -92,7 +94,7 @@ class NcclCommunicator final : public Communicator {
  private:
   ncclResult_t State() const {
     ncclResult_t state = ncclSuccess;
-    const ncclResult_t result = ncclCommGetAsyncError(group_, &state);
+    const ncclResult_t result = nccl_.ncclCommGetAsyncError(group_, &state);
     return result == ncclSuccess ? state : result;
   }
 
@@ -110,7 +112,7 @@ class NcclCommunicator final : public Communicator {
       if (waited > absl::Milliseconds(1)) absl::SleepFor(absl::Microseconds(200));
       result = State();
     }
-    if (result != ncclSuccess) stream_.Fail(NcclError(result, group_));
+    if (result != ncclSuccess) stream_.Fail(NcclError(nccl_, result, group_));
   }
 
   void CopyRows(const Tensor& from, float* to, size_t to_stride) {
@@ -121,6 +123,7 @@ class NcclCommunicator final : public Communicator {
                   "gathering logits");
   }
 
+  cuda::NcclLibrary nccl_;
   cuda::Stream& stream_;
   Membership membership_;
   Buffer slices_;  // [ranks][rows][widest slice]
@@ -132,16 +135,18 @@ class NcclRendezvous final : public Rendezvous {
   explicit NcclRendezvous(cuda::Stream& stream) : stream_(stream) {}
 
   absl::StatusOr<std::string> Invite() override {
+    ABSL_ASSIGN_OR_RETURN(const cuda::NcclLibrary nccl, cuda::LoadNccl());
     ncclUniqueId id = {};
     stream_.handle();
-    if (const ncclResult_t result = ncclGetUniqueId(&id); result != ncclSuccess) {
-      return NcclError(result, nullptr);
+    if (const ncclResult_t result = nccl.ncclGetUniqueId(&id); result != ncclSuccess) {
+      return NcclError(nccl, result, nullptr);
     }
     return std::string(id.internal, sizeof(id.internal));
   }
 
   absl::StatusOr<std::unique_ptr<Communicator>> Join(const std::string& invitation,
                                                      const Membership& membership) override {
+    ABSL_ASSIGN_OR_RETURN(const cuda::NcclLibrary nccl, cuda::LoadNccl());
     ncclUniqueId id = {};
     if (invitation.size() != sizeof(id.internal)) {
       return absl::InternalError("the router sent no NCCL id");
@@ -149,7 +154,8 @@ class NcclRendezvous final : public Rendezvous {
     std::ranges::copy(invitation, id.internal);
     const size_t bytes = sizeof(float) * membership.shard_count * membership.gathered_floats;
     ABSL_ASSIGN_OR_RETURN(Buffer slices, stream_.Allocate(bytes, Backend::Placement::kDevice));
-    auto communicator = std::make_unique<NcclCommunicator>(stream_, membership, std::move(slices));
+    auto communicator =
+        std::make_unique<NcclCommunicator>(nccl, stream_, membership, std::move(slices));
     ABSL_RETURN_IF_ERROR(communicator->Connect(id));
     return communicator;
   }

@@ -15,6 +15,6 @@ if(NYBBLE_CUDA)
     SOURCES attention_plan_test.cc emulated_targets.cc
     DEPS kernel_tests nybble_cuda_backend nybble_emulated_kernels)
   nybble_test(gpu_kernels_test
-    SOURCES gpu_targets.cc
+    SOURCES gpu_targets.cc libraries_test.cc
     DEPS kernel_tests nybble_cuda_backend nybble_cuda_kernels)
 endif()

@@ -1,0 +1,16 @@
+#include "kernels/cuda/libraries.h"
+
+#include "gmock/gmock.h"
+
+namespace nybble::cuda {
+namespace {
+
+// Neither needs a driver for this.
+TEST(LibrariesTest, TheRealOnesLoadAndHaveEveryFunction) {
+  EXPECT_THAT(LoadCublas().value().cublasLtGetStatusString(CUBLAS_STATUS_SUCCESS),
+              testing::HasSubstr("success"));
+  EXPECT_STREQ(LoadNccl().value().ncclGetErrorString(ncclSuccess), "no error");
+}
+
+}  // namespace
+}  // namespace nybble::cuda

@@ -1,0 +1,16 @@
+// Hands out the doubles in place of the real libraries.
+#include "kernels/cuda/libraries.h"
+
+namespace nybble::cuda {
+
+#define NYBBLE_DOUBLE_OF(name) ::name,
+
+absl::StatusOr<CublasLibrary> LoadCublas() {
+  return CublasLibrary{NYBBLE_CUBLAS_FUNCTIONS(NYBBLE_DOUBLE_OF)};
+}
+
+absl::StatusOr<NcclLibrary> LoadNccl() {
+  return NcclLibrary{NYBBLE_NCCL_FUNCTIONS(NYBBLE_DOUBLE_OF)};
+}
+
+}  // namespace nybble::cuda

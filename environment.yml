@@ -18,6 +18,7 @@ dependencies:
   - zlib=1.3
   - pcre2=10.47
   - libutf8proc=2.11.3
+  - libsentencepiece=0.2.1
   - nlohmann_json=3.12
   - cli11=2.7
   - gtest=1.18

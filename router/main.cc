@@ -29,7 +29,7 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> LoadTokenizer(const ServerContext& co
   absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer = Tokenizer::Load(context.model_folder);
   if (absl::IsNotFound(tokenizer.status()) &&
       context.options.model.load_format == LoadFormat::kDummy) {
-    LOG(INFO) << "The model has no tokenizer.json, so each byte is a token";
+    LOG(INFO) << "The model has no tokenizer, so each byte is a token";
     return Tokenizer::Bytes();
   }
   return tokenizer;

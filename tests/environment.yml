@@ -13,4 +13,5 @@ dependencies:
   - pytorch-cpu=2.10
   - transformers=5.17
   - tokenizers=0.23
+  - sentencepiece=0.2.1
   - gguf=0.17

@@ -70,6 +70,15 @@ absl::StatusOr<std::set<std::string>> ListWeightFiles(const fs::path& index_path
 // Makes a file of the snapshot present if it can, and tells whether it is.
 using Obtain = absl::FunctionRef<absl::StatusOr<bool>(const std::string& name)>;
 
+// Obtains tokenizer.model, if there is one, and the files in which older models list added tokens.
+absl::StatusOr<bool> ObtainSentencePiece(Obtain obtain) {
+  ABSL_ASSIGN_OR_RETURN(const bool present, obtain("tokenizer.model"));
+  if (!present) return false;
+  ABSL_RETURN_IF_ERROR(obtain("added_tokens.json").status());
+  ABSL_RETURN_IF_ERROR(obtain("special_tokens_map.json").status());
+  return true;
+}
+
 // Obtains the files of one snapshot, the small ones first. Returns the name of the first that the
 // model needs and lacks, or nothing if it is complete.
 absl::StatusOr<std::string> Gather(const ModelRequest& request, const fs::path& snapshot,
@@ -80,6 +89,9 @@ absl::StatusOr<std::string> Gather(const ModelRequest& request, const fs::path& 
   ABSL_RETURN_IF_ERROR(CheckConfig(request, snapshot));
 
   ABSL_ASSIGN_OR_RETURN(present, obtain(kTokenizer));
+  if (!present) {
+    ABSL_ASSIGN_OR_RETURN(present, ObtainSentencePiece(obtain));
+  }
   if (!present && request.needs_tokenizer) return kTokenizer;
   ABSL_RETURN_IF_ERROR(obtain("tokenizer_config.json").status());
   if (!request.needs_weights) return "";
@@ -159,9 +171,9 @@ absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings
   ABSL_ASSIGN_OR_RETURN(const std::string missing,
                         Gather(request, cache.Snapshot(*commit), download));
   if (!missing.empty()) {
-    return absl::NotFoundError(
-        absl::StrCat(request.model_id, " has no ", missing, " at revision \"", request.revision,
-                     "\"; choose a model with safetensors weights and a tokenizer.json"));
+    return absl::NotFoundError(absl::StrCat(
+        request.model_id, " has no ", missing, " at revision \"", request.revision,
+        "\"; choose a model with safetensors weights and a tokenizer.json or tokenizer.model"));
   }
   ABSL_RETURN_IF_ERROR(cache.SetCommit(request.revision, *commit));
   return *commit;

@@ -10,21 +10,6 @@
 namespace nybble {
 namespace {
 
-absl::StatusOr<AddedToken> ReadAddedToken(const Field& field) {
-  AddedToken token;
-  ABSL_ASSIGN_OR_RETURN(token.content, field["content"].String());
-  if (token.content.size() > kMaxAddedTokenBytes) {
-    return field.Invalid(
-        absl::StrCat("is longer than the limit of ", kMaxAddedTokenBytes, " bytes"));
-  }
-  ABSL_ASSIGN_OR_RETURN(token.special, field["special"].Bool(false));
-  ABSL_ASSIGN_OR_RETURN(token.lstrip, field["lstrip"].Bool(false));
-  ABSL_ASSIGN_OR_RETURN(token.rstrip, field["rstrip"].Bool(false));
-  ABSL_ASSIGN_OR_RETURN(token.single_word, field["single_word"].Bool(false));
-  ABSL_ASSIGN_OR_RETURN(token.normalized, field["normalized"].Bool(!token.special));
-  return token;
-}
-
 bool IsWordCharacter(Character character) {
   static const Regex kWord =
       Regex::Compile(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])").value();
@@ -57,6 +42,23 @@ size_t SkipSpace(std::string_view text, size_t offset) {
 }
 
 }  // namespace
+
+absl::Status CheckAddedTokenSize(std::string_view content, const Field& field) {
+  if (content.size() <= kMaxAddedTokenBytes) return absl::OkStatus();
+  return field.Invalid(absl::StrCat("is longer than the limit of ", kMaxAddedTokenBytes, " bytes"));
+}
+
+absl::StatusOr<AddedToken> ReadAddedToken(const Field& field) {
+  AddedToken token;
+  ABSL_ASSIGN_OR_RETURN(token.content, (field.is_string() ? field : field["content"]).String());
+  ABSL_RETURN_IF_ERROR(CheckAddedTokenSize(token.content, field));
+  ABSL_ASSIGN_OR_RETURN(token.special, field["special"].Bool(false));
+  ABSL_ASSIGN_OR_RETURN(token.lstrip, field["lstrip"].Bool(false));
+  ABSL_ASSIGN_OR_RETURN(token.rstrip, field["rstrip"].Bool(false));
+  ABSL_ASSIGN_OR_RETURN(token.single_word, field["single_word"].Bool(false));
+  ABSL_ASSIGN_OR_RETURN(token.normalized, field["normalized"].Bool(!token.special));
+  return token;
+}
 
 absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const Field& list, const Bpe& model) {
   std::vector<AddedToken> tokens;

@@ -34,6 +34,11 @@ struct AddedToken {
   bool normalized = false;   // Is looked for after normalization, not before.
 };
 
+absl::Status CheckAddedTokenSize(std::string_view content, const Field& field);
+
+// Reads all but the id, from an object or a bare string.
+absl::StatusOr<AddedToken> ReadAddedToken(const Field& field);
+
 // As in `tokenizers`, the ids written in the list are not used: a token keeps its id in `model` or
 // takes the next one after the model's.
 absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const Field& list, const Bpe& model);

@@ -5,11 +5,15 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "router/text/byte_level.h"
 #include "router/text/unicode.h"
 
 namespace nybble {
 namespace {
+
+// Symbols. In a shorter stretch, looking for a place to cut costs more than it saves.
+constexpr int32_t kMinStretch = 16;
 
 using SpellingPair = std::pair<std::string_view, std::string_view>;
 
@@ -33,6 +37,7 @@ absl::StatusOr<Bpe> Bpe::Read(const Field& model) {
   Bpe bpe;
   ABSL_RETURN_IF_ERROR(bpe.ReadOptions(model));
   ABSL_RETURN_IF_ERROR(bpe.ReadVocabulary(model["vocab"]));
+  ABSL_RETURN_IF_ERROR(bpe.ReadByteFallback(model["byte_fallback"]));
   ABSL_RETURN_IF_ERROR(bpe.ReadUnknownToken(model["unk_token"]));
   const Field merges = model["merges"];
   bpe.merges_.reserve(merges.size());
@@ -50,8 +55,7 @@ absl::Status Bpe::ReadOptions(const Field& model) {
     ABSL_ASSIGN_OR_RETURN(const std::string_view type, model.Type());
     if (type != "BPE") return model.Unsupported(Quoted(type));
   }
-  for (const char* option :
-       {"dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"}) {
+  for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[option].is_off()) return model.Unsupported(option);
   }
   ABSL_ASSIGN_OR_RETURN(fuse_unknown_, model["fuse_unk"].Bool(false));
@@ -76,6 +80,14 @@ absl::Status Bpe::ReadVocabulary(const Field& vocab) {
   return ids_.empty() ? vocab.Invalid("is empty") : absl::OkStatus();
 }
 
+absl::Status Bpe::ReadByteFallback(const Field& field) {
+  ABSL_ASSIGN_OR_RETURN(const bool enabled, field.Bool(false));
+  for (int byte = 0; enabled && byte < 256; ++byte) {
+    fallback_ids_[byte] = Find(absl::StrFormat("<0x%02X>", byte));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Bpe::ReadUnknownToken(const Field& field) {
   if (field.is_off()) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const std::string_view spelling, field.String());
@@ -84,7 +96,7 @@ absl::Status Bpe::ReadUnknownToken(const Field& field) {
   for (int byte = 0; byte < 256 && !unknown_; ++byte) {
     std::string letter;
     AppendCharacter(ByteLetter(byte), letter);
-    if (!Find(letter)) return field.Invalid("is not in the vocabulary");
+    if (!Find(letter) && !fallback_ids_[byte]) return field.Invalid("is not in the vocabulary");
   }
   return absl::OkStatus();
 }
@@ -93,6 +105,7 @@ absl::Status Bpe::ReadMerge(const Field& field, int32_t rank) {
   // The header of merges.txt, which some converters carry over.
   if (field.is_string() && field.String()->starts_with("#version")) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const SpellingPair pair, ReadPair(field));
+  if (pair.first.empty() || pair.second.empty()) return field.Invalid("has an empty token");
   const auto find = [&](std::string_view spelling) -> absl::StatusOr<TokenId> {
     if (const std::optional<TokenId> id = Find(spelling)) return *id;
     return field.Invalid(absl::StrCat("needs ", Quoted(spelling), ", which the vocabulary lacks"));
@@ -101,6 +114,7 @@ absl::Status Bpe::ReadMerge(const Field& field, int32_t rank) {
   ABSL_ASSIGN_OR_RETURN(const TokenId right, find(pair.second));
   ABSL_ASSIGN_OR_RETURN(const TokenId merged, find(absl::StrCat(pair.first, pair.second)));
   merges_[{left, right}] = {.rank = rank, .id = merged};
+  seams_.insert(Seam(left, right));
   return absl::OkStatus();
 }
 
@@ -116,38 +130,68 @@ void Bpe::Tokenize(std::string_view word, Workspace& workspace) const {
     return;
   }
   SplitIntoCharacters(word, workspace.symbols);
-  MergeAll(workspace);
+  const std::vector<Symbol>& symbols = workspace.symbols;
+  const auto count = static_cast<int32_t>(symbols.size());
+  for (int32_t start = 0, stop = 0; start < count; start = stop) {
+    stop = std::min(start + kMinStretch, count);
+    while (stop < count && seams_.contains(Seam(symbols[stop - 1].id, symbols[stop].id))) ++stop;
+    MergeAll(workspace, start, stop);
+  }
   std::erase_if(workspace.symbols, [](const Symbol& symbol) { return symbol.size == 0; });
 }
 
 void Bpe::SplitIntoCharacters(std::string_view word, std::vector<Symbol>& symbols) const {
-  bool after_unknown = false;
+  // As in `tokenizers`, an unknown token waits for the next known character, so fallback bytes
+  // overtake it.
+  Symbol unknown{.id = unknown_.value_or(0)};
+  const auto end_unknown = [&] {
+    if (unknown.size > 0) symbols.push_back(unknown);
+    unknown.size = 0;
+  };
   for (size_t offset = 0; offset < word.size();) {
-    const auto size = static_cast<int32_t>(CharacterAt(word, offset).size);
-    const std::optional<TokenId> id = Find(word.substr(offset, size));
+    const std::string_view character = word.substr(offset, CharacterAt(word, offset).size);
+    const auto size = static_cast<int32_t>(character.size());
     offset += size;
-    if (!id && !unknown_) continue;
-    if (!id && after_unknown && fuse_unknown_) {
-      symbols.back().size += size;
-      continue;
+    if (const std::optional<TokenId> id = Find(character)) {
+      end_unknown();
+      symbols.push_back({.id = *id, .size = size});
+    } else if (!AppendFallbackBytes(character, symbols) && unknown_) {
+      if (!fuse_unknown_) end_unknown();
+      unknown.size += size;
     }
-    after_unknown = !id;
-    const auto index = static_cast<int32_t>(symbols.size());
-    symbols.push_back(
-        {.id = id ? *id : *unknown_, .size = size, .previous = index - 1, .next = index + 1});
   }
+  end_unknown();
+}
+
+// Appends all the bytes of `character`, or none.
+bool Bpe::AppendFallbackBytes(std::string_view character, std::vector<Symbol>& symbols) const {
+  const size_t before = symbols.size();
+  for (const uint8_t byte : character) {
+    const std::optional<TokenId> id = fallback_ids_[byte];
+    if (!id) {
+      symbols.resize(before);
+      return false;
+    }
+    symbols.push_back({.id = *id, .size = 1});
+  }
+  return true;
+}
+
+// Merging keeps the characters at the ends of a spelling, so two neighbours can end up in one token
+// only if some merge has their seam.
+std::pair<int32_t, int32_t> Bpe::Seam(TokenId left, TokenId right) const {
+  return {CharacterBefore(spellings_[left], spellings_[left].size()).code,
+          CharacterAt(spellings_[right], 0).code};
 }
 
 const Bpe::Merge* Bpe::FindMerge(const std::vector<Symbol>& symbols, int32_t left) const {
-  if (left < 0 || symbols[left].size == 0 || symbols[left].next == std::ssize(symbols)) {
-    return nullptr;
-  }
+  if (left < 0 || symbols[left].size == 0 || symbols[left].next < 0) return nullptr;
   const auto entry = merges_.find({symbols[left].id, symbols[symbols[left].next].id});
   return entry == merges_.end() ? nullptr : &entry->second;
 }
 
-// Merges the pair of lowest rank, leftmost first, until none is left.
-void Bpe::MergeAll(Workspace& workspace) const {
+// Merges the pair of lowest rank, leftmost first, until none is left in symbols [start, stop).
+void Bpe::MergeAll(Workspace& workspace, int32_t start, int32_t stop) const {
   std::vector<Symbol>& symbols = workspace.symbols;
   std::vector<Candidate>& heap = workspace.heap;
   const auto offer = [&](int32_t left) {
@@ -156,7 +200,11 @@ void Bpe::MergeAll(Workspace& workspace) const {
     heap.push_back({.rank = merge->rank, .left = left, .id = merge->id});
     std::ranges::push_heap(heap, std::greater());
   };
-  for (int32_t left = 0; left < std::ssize(symbols); ++left) offer(left);
+  for (int32_t left = start; left + 1 < stop; ++left) {
+    symbols[left].next = left + 1;
+    symbols[left + 1].previous = left;
+    offer(left);
+  }
   while (!heap.empty()) {
     std::ranges::pop_heap(heap, std::greater());
     const Candidate best = heap.back();
@@ -168,7 +216,7 @@ void Bpe::MergeAll(Workspace& workspace) const {
     left.id = best.id;
     left.size += std::exchange(right.size, 0);
     left.next = right.next;
-    if (left.next < std::ssize(symbols)) symbols[left.next].previous = best.left;
+    if (left.next >= 0) symbols[left.next].previous = best.left;
     offer(left.previous);
     offer(best.left);
   }

@@ -2,6 +2,7 @@
 #ifndef NYBBLE_ROUTER_TEXT_BPE_H_
 #define NYBBLE_ROUTER_TEXT_BPE_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "common/step.h"
 #include "router/text/field.h"
@@ -21,9 +23,9 @@ class Bpe {
  public:
   struct Symbol {
     TokenId id = 0;
-    int32_t size = 0;  // Bytes of the word; 0 once merged into the symbol before.
-    int32_t previous = 0;
-    int32_t next = 0;
+    int32_t size = 0;       // Bytes of the word; 0 once merged into the symbol before.
+    int32_t previous = -1;  // Indices of the neighbours that it may merge with, or -1.
+    int32_t next = -1;
   };
 
   struct Candidate {
@@ -42,8 +44,11 @@ class Bpe {
 
   static absl::StatusOr<Bpe> Read(const Field& model);
 
-  // Leaves the tokens of `word` in `workspace.symbols`, in O(n log n) time. A character that the
-  // vocabulary lacks becomes the unknown token or, if there is none, is dropped.
+  // Leaves the tokens of `word` in `workspace.symbols`. A character that the vocabulary lacks
+  // becomes its fallback bytes, or else the unknown token, or else is dropped.
+  //
+  // A word may be a whole text. It is cut between characters that no merge joins, so the time is
+  // linear but for a factor of log n in the longest stretch without such a place.
   void Tokenize(std::string_view word, Workspace& workspace) const;
 
   std::optional<TokenId> Find(std::string_view spelling) const;
@@ -60,16 +65,22 @@ class Bpe {
 
   absl::Status ReadOptions(const Field& model);
   absl::Status ReadVocabulary(const Field& vocab);
+  absl::Status ReadByteFallback(const Field& field);
   absl::Status ReadUnknownToken(const Field& field);
   absl::Status ReadMerge(const Field& field, int32_t rank);
 
   void SplitIntoCharacters(std::string_view word, std::vector<Symbol>& symbols) const;
+  bool AppendFallbackBytes(std::string_view character, std::vector<Symbol>& symbols) const;
+  std::pair<int32_t, int32_t> Seam(TokenId left, TokenId right) const;
   const Merge* FindMerge(const std::vector<Symbol>& symbols, int32_t left) const;
-  void MergeAll(Workspace& workspace) const;
+  void MergeAll(Workspace& workspace, int32_t start, int32_t stop) const;
 
   std::vector<std::string> spellings_;
   absl::flat_hash_map<std::string, TokenId> ids_;
   absl::flat_hash_map<std::pair<TokenId, TokenId>, Merge> merges_;
+  absl::flat_hash_set<std::pair<int32_t, int32_t>>
+      seams_;                                             // The characters that meet in each merge.
+  std::array<std::optional<TokenId>, 256> fallback_ids_;  // By byte.
   std::optional<TokenId> unknown_;
   bool fuse_unknown_ = false;
   bool ignore_merges_ = false;  // A word that is in the vocabulary is taken whole.

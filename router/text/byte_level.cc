@@ -62,15 +62,12 @@ absl::StatusOr<ByteLevel> ByteLevel::Read(const Field& stage) {
 absl::Status ByteLevel::operator()(Piece piece, PieceSink sink) const {
   PieceBuffer prefixed;
   if (add_prefix_space_ && !piece.text.starts_with(' ')) {
-    prefixed.text.push_back(' ');
-    prefixed.Attribute(piece, 0);
-    prefixed.Append(piece);
+    prefixed = Prefixed(" ", piece);
     piece = prefixed.view();
   }
   PieceBuffer spelled;
   const auto spell = [&](Piece word) {
-    spelled.text.clear();
-    spelled.origins.clear();
+    spelled.Clear();
     for (size_t i = 0; i < word.text.size(); ++i) {
       AppendCharacter(ByteLetter(word.text[i]), spelled.text);
       spelled.Attribute(word, i);

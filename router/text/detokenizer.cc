@@ -26,13 +26,17 @@ bool Continues(std::string_view start, uint8_t byte) {
   return byte >= lowest && byte <= highest;
 }
 
-// Appends to `text` what `byte` completes. Each broken character and each stray byte gives one
-// U+FFFD, as Unicode recommends.
-void Decode(char byte, std::string& held, std::string& text) {
-  if (!held.empty() && !Continues(held, byte)) {
-    text.append(kReplacement);
-    held.clear();
-  }
+// Gives up on the character in `held`, if any. Unicode recommends one U+FFFD for it, and
+// SentencePiece gives one for each byte.
+void Abandon(const Tokenizer& tokenizer, std::string& held, std::string& text) {
+  const size_t count = tokenizer.has_byte_fallback() || held.empty() ? held.size() : 1;
+  for (size_t i = 0; i < count; ++i) text.append(kReplacement);
+  held.clear();
+}
+
+// Appends to `text` what `byte` completes.
+void Decode(const Tokenizer& tokenizer, char byte, std::string& held, std::string& text) {
+  if (!held.empty() && !Continues(held, byte)) Abandon(tokenizer, held, text);
   held.push_back(byte);
   const size_t size = CharacterSize(held[0]);
   if (held.size() < size) return;
@@ -54,31 +58,34 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> co
     tail.insert(0, VisibleBytes(tokenizer, *id));
   }
   std::string ignored;
-  for (const char byte : tail) Decode(byte, held_, ignored);
+  for (const char byte : tail) Decode(tokenizer, byte, held_, ignored);
+  opens_text_ = tail.empty();
   only_context_held_ = !held_.empty();
 }
 
 std::string Detokenizer::Push(TokenId id) {
   std::string text;
-  for (const char byte : VisibleBytes(*tokenizer_, id)) {
+  std::string_view bytes = VisibleBytes(*tokenizer_, id);
+  if (!bytes.empty() && std::exchange(opens_text_, false)) bytes = tokenizer_->OpeningBytes(id);
+  for (const char byte : bytes) {
     if (std::exchange(only_context_held_, false) && !Continues(held_, byte)) held_.clear();
-    Decode(byte, held_, text);
+    Decode(*tokenizer_, byte, held_, text);
   }
   return text;
 }
 
 std::string Detokenizer::Flush() {
-  const bool unfinished = !held_.empty() && !only_context_held_;
-  held_.clear();
-  only_context_held_ = false;
-  return std::string(unfinished ? kReplacement : "");
+  if (std::exchange(only_context_held_, false)) held_.clear();
+  std::string text;
+  Abandon(*tokenizer_, held_, text);
+  return text;
 }
 
 std::string TokenText(const Tokenizer& tokenizer, TokenId id) {
   std::string held;
   std::string text;
-  for (const char byte : tokenizer.TokenBytes(id)) Decode(byte, held, text);
-  if (!held.empty()) text.append(kReplacement);
+  for (const char byte : tokenizer.TokenBytes(id)) Decode(tokenizer, byte, held, text);
+  Abandon(tokenizer, held, text);
   return text;
 }
 

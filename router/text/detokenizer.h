@@ -10,7 +10,8 @@
 
 namespace nybble {
 
-// Invalid bytes become U+FFFD. Special tokens and ids outside the vocabulary decode to nothing.
+// Invalid bytes become U+FFFD: one for each broken character or, with byte fallback, for each of
+// its bytes. Special tokens and ids outside the vocabulary decode to nothing.
 class Detokenizer {
  public:
   // Output is decoded as the continuation of `context`, the prompt: it keeps its leading space and
@@ -25,7 +26,9 @@ class Detokenizer {
 
  private:
   const Tokenizer* tokenizer_;
-  std::string held_;                // The start of a character, at most 3 bytes.
+  bool opens_text_ =
+      true;           // No token so far, in the context or the output, has stood for any text.
+  std::string held_;  // The start of a character, at most 3 bytes.
   bool only_context_held_ = false;  // Broken, such a character is no part of the output.
 };
 

@@ -29,10 +29,14 @@ std::string Escaped(std::string_view text) {
 Field::Field(const nlohmann::json& value, std::string path)
     : value_(&value), path_(std::move(path)) {}
 
+Field Field::InFile(const nlohmann::json& document, std::string_view file) {
+  return {document, absl::StrCat(file, ": ")};
+}
+
 Field Field::operator[](std::string_view key) const {
   const auto member = value_->find(key);
   return {member == value_->end() ? Null() : *member,
-          absl::StrCat(path_, path_.empty() ? "" : ".", Escaped(key))};
+          absl::StrCat(path_, path_.ends_with(": ") ? "" : ".", Escaped(key))};
 }
 
 Field Field::Item(size_t index) const {

@@ -1,4 +1,4 @@
-// A value in tokenizer.json that knows its path, so that every error can name it.
+// A value in a tokenizer's JSON file that knows its path, so that every error can name it.
 #ifndef NYBBLE_ROUTER_TEXT_FIELD_H_
 #define NYBBLE_ROUTER_TEXT_FIELD_H_
 
@@ -19,7 +19,8 @@ inline constexpr TokenId kMaxVocabSize = 1 << 22;
 // A view: the document must outlive it and the strings that it returns.
 class Field {
  public:
-  explicit Field(const nlohmann::json& document) : value_(&document) {}
+  // Errors begin with `file`.
+  static Field InFile(const nlohmann::json& document, std::string_view file);
 
   // What is absent reads as null.
   Field operator[](std::string_view key) const;

@@ -2,11 +2,20 @@
 #ifndef NYBBLE_ROUTER_TEXT_NORMALIZER_H_
 #define NYBBLE_ROUTER_TEXT_NORMALIZER_H_
 
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "router/text/field.h"
 #include "router/text/piece.h"
 
 namespace nybble {
+
+inline constexpr size_t kMaxNormalizers = 64;
+// How many times longer all Replace stages together may make a text. " " to "▁" is 3.
+inline constexpr int kMaxNormalizerGrowth = 4;
 
 class Normalizer {
  public:
@@ -16,7 +25,10 @@ class Normalizer {
   Piece Apply(Piece piece, PieceBuffer& storage) const;
 
  private:
-  bool nfc_ = false;
+  // Gives nothing if it leaves the text, which is never empty, as it is.
+  using Stage = std::function<std::optional<PieceBuffer>(Piece)>;
+
+  std::vector<Stage> stages_;
 };
 
 }  // namespace nybble

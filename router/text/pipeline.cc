@@ -5,53 +5,56 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
 #include "common/json_file.h"
 #include "router/text/byte_level.h"
 #include "router/text/field.h"
+#include "router/text/tokenizer_config.h"
 #include "router/text/unicode.h"
 
 namespace nybble {
 namespace {
 
-absl::Status CheckDecoder(const Field& field) {
-  int stages = 0;
-  ABSL_RETURN_IF_ERROR(
-      field.ForEachStage("decoders", [&](std::string_view type, const Field& stage) {
-        ++stages;
-        return type == "ByteLevel" ? absl::OkStatus() : stage.Unsupported(Quoted(type));
-      }));
-  if (stages == 1) return absl::OkStatus();
-  return field.Unsupported(absl::StrCat(stages, " ByteLevel stages instead of one"));
+void SetToken(TokenId id, std::string_view spelling, bool special, Pipeline& pipeline) {
+  const Decoder& decoder = pipeline.decoder;
+  if (id >= std::ssize(pipeline.tokens)) pipeline.tokens.resize(id + 1);
+  Pipeline::Token& token = pipeline.tokens[id];
+  token = {.bytes = decoder.Bytes(spelling, /*opens_text=*/false), .special = special};
+  pipeline.opening_bytes.erase(id);
+  if (std::string bytes = decoder.Bytes(spelling, /*opens_text=*/true); bytes != token.bytes) {
+    pipeline.opening_bytes[id] = std::move(bytes);
+  }
+  // A text may hold the mark of a space itself, which is longer than the space.
+  const size_t size = decoder.is_byte_level() ? token.bytes.size() : spelling.size();
+  pipeline.max_token_bytes = std::max({pipeline.max_token_bytes, size, size_t{1}});
 }
 
 void AddToken(AddedToken token, Pipeline& pipeline) {
-  if (token.normalized) {
-    PieceBuffer storage;
-    token.content = std::string(pipeline.normalizer.Apply({.text = token.content}, storage).text);
-  }
-  if (token.id >= std::ssize(pipeline.tokens)) pipeline.tokens.resize(token.id + 1);
-  pipeline.tokens[token.id] = {.bytes = SpelledBytes(token.content), .special = token.special};
+  PieceBuffer storage;
+  const std::string matched(token.normalized
+                                ? pipeline.normalizer.Apply({.text = token.content}, storage).text
+                                : token.content);
+  // Llama 2 normalizes "</s>" to "▁</s>", which is not how to show it.
+  SetToken(token.id, token.special ? token.content : matched, token.special, pipeline);
+  if (matched.empty()) return;
+  token.content = matched;
   AddedTokenMatcher& matcher = token.normalized ? pipeline.normalized_tokens : pipeline.raw_tokens;
   matcher.Add(std::move(token));
 }
 
 absl::StatusOr<Pipeline> BuildPipeline(const Field& root) {
   Pipeline pipeline;
-  ABSL_ASSIGN_OR_RETURN(pipeline.model, Bpe::Read(root["model"]));
+  ABSL_ASSIGN_OR_RETURN(Bpe model, Bpe::Read(root["model"]));
   ABSL_ASSIGN_OR_RETURN(pipeline.normalizer, Normalizer::Read(root["normalizer"]));
   ABSL_ASSIGN_OR_RETURN(pipeline.pre_tokenizer, PreTokenizer::Read(root["pre_tokenizer"]));
-  ABSL_RETURN_IF_ERROR(CheckDecoder(root["decoder"]));
+  ABSL_ASSIGN_OR_RETURN(pipeline.decoder, Decoder::Read(root["decoder"]));
 
-  for (const std::string& spelling : pipeline.model.spellings()) {
-    pipeline.tokens.push_back({.bytes = SpelledBytes(spelling)});
+  for (TokenId id = 0; id < std::ssize(model.spellings()); ++id) {
+    SetToken(id, model.spellings()[id], /*special=*/false, pipeline);
   }
   ABSL_ASSIGN_OR_RETURN(std::vector<AddedToken> added,
-                        ReadAddedTokens(root["added_tokens"], pipeline.model));
+                        ReadAddedTokens(root["added_tokens"], model));
   for (AddedToken& token : added) AddToken(std::move(token), pipeline);
-  for (const Pipeline::Token& token : pipeline.tokens) {
-    pipeline.max_token_bytes = std::max(pipeline.max_token_bytes, token.bytes.size());
-  }
+  pipeline.model = std::move(model);
 
   ABSL_ASSIGN_OR_RETURN(
       pipeline.post_processor,
@@ -63,10 +66,23 @@ absl::StatusOr<Pipeline> BuildPipeline(const Field& root) {
 
 absl::StatusOr<Pipeline> ReadPipeline(const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(const nlohmann::json document, ReadJsonObject(path));
-  absl::StatusOr<Pipeline> pipeline = BuildPipeline(Field(document));
-  if (pipeline.ok()) return pipeline;
-  return absl::Status(pipeline.status().code(),
-                      absl::StrCat(path.string(), ": ", pipeline.status().message()));
+  return BuildPipeline(Field::InFile(document, path.string()));
+}
+
+absl::StatusOr<Pipeline> ReadSentencePiecePipeline(const std::filesystem::path& folder) {
+  ABSL_ASSIGN_OR_RETURN(ConfiguredSentencePiece configured, ReadConfiguredSentencePiece(folder));
+  const SentencePiece& model = configured.model;
+  Pipeline pipeline{.model = model,
+                    .post_processor = PostProcessor(configured.prefix, configured.suffix),
+                    .decoder = Decoder::ForSentencePiece(/*strips_space=*/model.adds_prefix())};
+  for (TokenId id = 0; id < model.size(); ++id) {
+    SetToken(id, model.Spelling(id), model.IsSpecial(id), pipeline);
+  }
+  for (AddedToken& token : configured.added_tokens) {
+    token.normalized = false;  // The library normalizes only what lies between them.
+    AddToken(std::move(token), pipeline);
+  }
+  return pipeline;
 }
 
 Pipeline BytePipeline() {
@@ -80,7 +96,7 @@ Pipeline BytePipeline() {
     AppendCharacter(ByteLetter(byte), letter);
     document["model"]["vocab"][letter] = byte;
   }
-  return BuildPipeline(Field(document)).value();
+  return BuildPipeline(Field::InFile(document, "bytes")).value();
 }
 
 }  // namespace nybble

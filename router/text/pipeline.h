@@ -1,18 +1,22 @@
-// Everything that tokenizer.json describes, checked and ready to run.
+// Everything that a tokenizer's files describe, checked and ready to run.
 #ifndef NYBBLE_ROUTER_TEXT_PIPELINE_H_
 #define NYBBLE_ROUTER_TEXT_PIPELINE_H_
 
 #include <cstddef>
 #include <filesystem>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "router/text/added_tokens.h"
 #include "router/text/bpe.h"
+#include "router/text/decoder.h"
 #include "router/text/normalizer.h"
 #include "router/text/post_processor.h"
 #include "router/text/pre_tokenizer.h"
+#include "router/text/sentence_piece.h"
 
 namespace nybble {
 
@@ -27,15 +31,21 @@ struct Pipeline {
   Normalizer normalizer;
   AddedTokenMatcher normalized_tokens;
   PreTokenizer pre_tokenizer;
-  Bpe model;
+  std::variant<Bpe, SentencePiece> model;
   PostProcessor post_processor;
+  Decoder decoder;
 
-  std::vector<Token> tokens;  // What each id decodes to.
+  std::vector<Token> tokens;                                // What each id decodes to.
+  absl::flat_hash_map<TokenId, std::string> opening_bytes;  // Where those differ at a text's start.
   size_t max_token_bytes = 0;
 };
 
-// The file's `truncation` and `padding` are left over from training and do not apply to prompts.
+// Reads a tokenizer.json. Its `truncation` and `padding` are left over from training and do not
+// apply to prompts.
 absl::StatusOr<Pipeline> ReadPipeline(const std::filesystem::path& path);
+
+// Reads the tokenizer.model in `folder`, and the files beside it.
+absl::StatusOr<Pipeline> ReadSentencePiecePipeline(const std::filesystem::path& folder);
 
 // A byte is a token.
 Pipeline BytePipeline();

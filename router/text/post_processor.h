@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -17,6 +18,10 @@ inline constexpr size_t kMaxTemplateTokens = 1024;
 
 class PostProcessor {
  public:
+  PostProcessor() = default;
+  PostProcessor(std::vector<TokenId> prefix, std::vector<TokenId> suffix)
+      : prefix_(std::move(prefix)), suffix_(std::move(suffix)) {}
+
   static absl::StatusOr<PostProcessor> Read(const Field& field, int vocab_size);
 
   void AddSpecialTokens(Encoding& encoding, bool with_spans) const;

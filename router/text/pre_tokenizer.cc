@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "router/text/byte_level.h"
+#include "router/text/metaspace.h"
 #include "router/text/splitter.h"
 
 namespace nybble {
@@ -13,6 +14,7 @@ namespace nybble {
 absl::StatusOr<PreTokenizer> PreTokenizer::Read(const Field& field) {
   const auto read_stage = [](std::string_view type, const Field& stage) -> absl::StatusOr<Stage> {
     if (type == "ByteLevel") return ByteLevel::Read(stage);
+    if (type == "Metaspace") return Metaspace::Read(stage);
     if (type == "Split") return Splitter::ReadSplit(stage);
     if (type == "Digits") return Splitter::ReadDigits(stage);
     if (type == "Punctuation") return Splitter::ReadPunctuation(stage);
@@ -30,8 +32,8 @@ absl::StatusOr<PreTokenizer> PreTokenizer::Read(const Field& field) {
         ABSL_ASSIGN_OR_RETURN(result.stages_.emplace_back(), read_stage(type, stage));
         return absl::OkStatus();
       }));
-  if (byte_levels != 1) {
-    return field.Unsupported(absl::StrCat(byte_levels, " ByteLevel stages instead of one"));
+  if (byte_levels > 1) {
+    return field.Unsupported(absl::StrCat(byte_levels, " ByteLevel stages"));
   }
   return result;
 }

@@ -1,6 +1,8 @@
 #include "router/text/tokenizer.h"
 
+#include <system_error>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -31,7 +33,9 @@ class Encoder {
     std::vector<ByteSpan> origins;
     if (options.with_spans) origins = CharacterOfEachByte(input_);
     ABSL_RETURN_IF_ERROR(pipeline_.raw_tokens.Split(
-        {.text = input_, .origins = origins},
+        {.text = input_,
+         .origins = origins,
+         .opening_bytes = input_.empty() ? 0 : CharacterAt(input_, 0).size},
         [this](TokenId id, Piece piece) { Emit(id, piece.text, piece.origins); },
         [this](Piece piece) { return EncodeText(piece); }));
     if (options.add_special_tokens) {
@@ -48,21 +52,28 @@ class Encoder {
         [this](TokenId id, Piece piece) { Emit(id, piece.text, piece.origins); },
         [this](Piece piece) {
           return pipeline_.pre_tokenizer.Split(piece, [this](Piece word) {
-            EncodeWord(word);
-            return absl::OkStatus();
+            return std::visit([&](const auto& model) { return EncodeWord(model, word); },
+                              pipeline_.model);
           });
         });
   }
 
   // As in `tokenizers`, a dropped character makes the later spans of its word start early.
-  void EncodeWord(Piece word) {
-    pipeline_.model.Tokenize(word.text, workspace_);
+  absl::Status EncodeWord(const Bpe& model, Piece word) {
+    model.Tokenize(word.text, workspace_);
     size_t offset = 0;
     for (const Bpe::Symbol& symbol : workspace_.symbols) {
-      Emit(symbol.id, pipeline_.model.spellings()[symbol.id],
+      Emit(symbol.id, model.spellings()[symbol.id],
            word.Slice(offset, offset + symbol.size).origins);
       offset += symbol.size;
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status EncodeWord(const SentencePiece& model, Piece word) {
+    return model.Tokenize(word, [&](TokenId id, ByteSpan span) {
+      Emit(id, model.Spelling(id), word.Slice(span.start, span.stop).origins);
+    });
   }
 
   void Emit(TokenId id, std::string_view spelling, std::span<const ByteSpan> origins) {
@@ -88,10 +99,16 @@ Tokenizer::~Tokenizer() = default;
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
   absl::StatusOr<Pipeline> pipeline = ReadPipeline(folder / "tokenizer.json");
+  if (std::error_code error; absl::IsNotFound(pipeline.status()) &&
+                             std::filesystem::exists(folder / "tokenizer.model", error)) {
+    pipeline = ReadSentencePiecePipeline(folder);
+  }
   if (absl::IsNotFound(pipeline.status())) {
     return absl::NotFoundError(absl::StrCat(
-        folder.string(), " has no tokenizer.json. Copy it from the model's repository, or write it",
-        " with transformers: AutoTokenizer.from_pretrained(model).save_pretrained(folder)"));
+        folder.string(),
+        " has no tokenizer.json or tokenizer.model. Copy one from the model's repository,",
+        " or write it with transformers: "
+        "AutoTokenizer.from_pretrained(model).save_pretrained(folder)"));
   }
   ABSL_RETURN_IF_ERROR(pipeline.status());
   return std::unique_ptr<Tokenizer>(new Tokenizer(*std::move(pipeline)));
@@ -116,6 +133,13 @@ std::string_view Tokenizer::TokenBytes(TokenId id) const {
   if (id < 0 || id >= vocab_size()) return {};
   return pipeline_->tokens[id].bytes;
 }
+
+std::string_view Tokenizer::OpeningBytes(TokenId id) const {
+  const auto entry = pipeline_->opening_bytes.find(id);
+  return entry == pipeline_->opening_bytes.end() ? TokenBytes(id) : entry->second;
+}
+
+bool Tokenizer::has_byte_fallback() const { return pipeline_->decoder.has_byte_fallback(); }
 
 bool Tokenizer::IsSpecial(TokenId id) const {
   return id >= 0 && id < vocab_size() && pipeline_->tokens[id].special;

@@ -1,4 +1,4 @@
-// Turns text into token ids as a model's tokenizer.json describes.
+// Turns text into token ids as a model's tokenizer.json or tokenizer.model describes.
 #ifndef NYBBLE_ROUTER_TEXT_TOKENIZER_H_
 #define NYBBLE_ROUTER_TEXT_TOKENIZER_H_
 
@@ -20,8 +20,9 @@ inline constexpr size_t kMaxEncodeBytes = size_t{64} << 20;
 // Immutable, so any number of threads may share one.
 class Tokenizer {
  public:
-  // Reads `folder`/tokenizer.json. Gives NOT_FOUND if there is none, UNIMPLEMENTED naming a feature
-  // that is not supported, and INVALID_ARGUMENT for a malformed file.
+  // Reads `folder`/tokenizer.json or, without it, tokenizer.model. Gives NOT_FOUND if there is
+  // neither, UNIMPLEMENTED naming a feature that is not supported, and INVALID_ARGUMENT for a
+  // malformed file.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
 
   // A byte is a token, with ids 0 to 255.
@@ -36,12 +37,17 @@ class Tokenizer {
 
   // What a token stands for, which may be part of a character. Empty outside the vocabulary.
   std::string_view TokenBytes(TokenId id) const;
+  // The same for the first token of a text, which may lose the space that encoding put before it.
+  std::string_view OpeningBytes(TokenId id) const;
   bool IsSpecial(TokenId id) const;
+
+  // Whether the parts of a character are tokens such as <0xF0>.
+  bool has_byte_fallback() const;
 
   // One more than the largest id, added tokens included.
   int vocab_size() const;
 
-  // The size of the longest TokenBytes.
+  // The size of the longest text that spells one token.
   size_t max_token_bytes() const;
 
  private:

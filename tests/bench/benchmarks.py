@@ -1,6 +1,7 @@
 """Measures the figures of docs/performance.md, and prints them as Markdown tables."""
 
 import argparse
+import os
 import re
 import statistics
 import subprocess
@@ -13,10 +14,11 @@ from engines import LlamaCpp, Work, time_nybble
 from footprint import peak_memory, seconds_until_ready
 from harness import BUILD_DIR, SMOLLM2, Server, model_folder
 from shapes import SHAPE_NAMES, Shape
+from tokenizing import texts_to_time, time_our_tokenizer, time_reference, tokenizer_folders
 
 INT4 = ("--quantize", "int4", "--quantize-head", "int4")
 WORKS: tuple[Work, ...] = ("prefill", "decode")
-SECTIONS = ("speed", "formats", "memory", "startup")
+SECTIONS = ("speed", "formats", "memory", "startup", "tokenizing")
 
 type Table = Iterator[Sequence[str]]  # The first row is the header.
 
@@ -114,6 +116,22 @@ class Benchmarks:
         for flags in ("--device cpu", "--num-shard 2 --quantize int4 --kv-cache-dtype int4"):
             seconds = [seconds_until_ready(*flags.split()) for _ in range(1 + self.rounds)]
             yield f"`{flags}`", spread(seconds[1:])
+
+    def tokenizing(self) -> Table:
+        data = os.environ.get("NYBBLE_TEST_DATA")
+        if not data:
+            print("No timing of the tokenizers: set NYBBLE_TEST_DATA.", file=sys.stderr)
+            return
+        yield "tokenizer", "text", "Nybble", "`tokenizers`", "ratio"
+        for name, (ours_folder, file) in tokenizer_folders(Path(data), self.scratch).items():
+            for kind, texts in texts_to_time(Path(data)).items():
+                pairs = [
+                    (time_reference(file, texts), time_our_tokenizer(ours_folder, texts))
+                    for _ in range(self.rounds)
+                ]
+                theirs, ours = zip(*pairs, strict=True)
+                medians = (f"{statistics.median(speeds):.1f}" for speeds in (ours, theirs))
+                yield name, kind, *medians, ratios(ours, theirs)
 
 
 def main() -> None:

@@ -87,6 +87,16 @@ def test_fetches_only_what_is_needed_into_the_standard_layout(hub, env, repo):
         assert str(link.readlink()) == f"../../blobs/{etag_of(name, data)}"
 
 
+@pytest.mark.parametrize("older", [[], ["added_tokens.json", "special_tokens_map.json"]])
+def test_fetches_tokenizer_model_only_where_it_stands_alone(hub, env, older):
+    files = NEEDED | {name: name.encode() for name in ["tokenizer.model", *older]}
+    hub.publish(files)
+    assert download(env) == NEEDED
+    hub.publish(without(files, "tokenizer.json"))
+    assert download(env) == without(files, "tokenizer.json")
+    assert download(env | {"HF_HUB_OFFLINE": 1}) == without(files, "tokenizer.json")
+
+
 def test_fetches_the_files_that_an_index_lists(hub, env):
     parts = {"a.safetensors": b"first", "sub folder/b#.safetensors": b"second"}
     hub.publish(sharded(*parts) | parts | {"other.safetensors": b"unused"})

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -20,6 +21,7 @@ SAMPLES = [
     "def f(x):\n\tif x >= 10_000:\r\n        return {'a': [1, 2]}  # done\n\n\n",
     "日本語のテキスト、中文文本。한국어 텍스트 ไทย हिन्दी العربية ٣٤٥ ²½Ⅷ",
     "😀 👩‍👩‍👧‍👦 🇯🇵 ❤️ 1️⃣",
+    "▁marks▁▁ in ▁ the text▁ <0x41> <s> </s>",
     "e\u0301 a\u0323\u0307 a\u0307\u0323 \u212b \u1112\u1161\u11ab \u0958 \u0344 \u1e0b\u0323",
     "\u0301\u0323 \uac00\u11a7 \u0f73\u0f71 \u0b47\u0b3e \U00011935\U00011930",
     "".join(map(chr, range(0x180))),
@@ -41,6 +43,7 @@ LLAMA3 = (
 )
 PATTERNS = {
     "llama3": LLAMA3,
+    "qwen2": LLAMA3.replace("{1,3}", ""),
     "letter-case": r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|\d{2}",
     "nested-class": r" ?[^(\s|[.,!?…。，、])]+",
     "anchors": r"\s+$|^.",
@@ -78,35 +81,89 @@ def encoded(reference, text, add_special_tokens):
     return {"ids": encoding.ids, "spans": spans}
 
 
+def with_broken_bytes_replaced(reference, ids):
+    """Spells U+FFFD for each fallback byte that is part of no character.
+
+    Given such a byte, `tokenizers` replaces the whole characters beside it too, which a stream has
+    sent by then.
+    """
+    byte_ids = [reference.token_to_id(f"<0x{byte:02X}>") for byte in range(256)]
+    result = []
+    for is_byte, run in itertools.groupby(ids, set(byte_ids).__contains__):
+        if is_byte:
+            text = bytes(map(byte_ids.index, run)).decode(errors="surrogateescape")
+            result += [
+                byte_ids[byte] for byte in re.sub("[\udc80-\udcff]", "\ufffd", text).encode()
+            ]
+        else:
+            result += run
+    return result
+
+
 def assert_same(folder, texts=None, random_count=200):
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
     added = reference.get_added_tokens_decoder()
     if texts is None:
         texts = SAMPLES + random_texts(random_count, [token.content for token in added.values()])
 
+    # `tokenizers` fails to skip a special token that its normalizer changes, such as Llama 2's BOS.
+    special = {index for index, token in added.items() if token.special}
+
+    def shown(ids):
+        return [i for i in ids if i not in special and reference.id_to_token(i)]
+
     cases = []
     for index, text in enumerate(texts):
         add = index % 3 != 2
         expected = encoded(reference, text, add)
         cases.append(({"text": text, "add_special_tokens": add}, expected))
-        cases.append(({"ids": expected["ids"]}, {"text": reference.decode(expected["ids"])}))
+        decoded = reference.decode(shown(expected["ids"]))
+        cases.append(({"ids": expected["ids"]}, {"text": decoded}))
 
     # Low ids are mostly single bytes, which make broken characters.
     rng = random.Random(2)
     pools = [range(300), range(300), range(reference.get_vocab_size() + 9), [0, *added]]
     for _ in range(random_count):
         ids = [rng.choice(rng.choice(pools)) for _ in range(12)]
-        cases.append(({"ids": ids}, {"text": reference.decode(ids)}))
+        whole = shown(ids)
+        if reference.model.byte_fallback:
+            whole = with_broken_bytes_replaced(reference, whole)
+        cases.append(({"ids": ids}, {"text": reference.decode(whole)}))
 
     answers = ask(folder, [request for request, _ in cases])
     for (request, expected), answer in zip(cases, answers, strict=True):
         assert answer == expected, ascii(request)
 
 
-@pytest.fixture(params=["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2", "falcon"])
+@pytest.fixture(scope="module")
+def llama2(test_data, tmp_path_factory):
+    """Llama 2's stages and added tokens, around the copy of its vocabulary that Phi-3 has.
+
+    The test data's own copy has lost its no-break spaces, and `tokenizers` refuses it.
+    """
+    document, phi3 = (
+        json.loads((test_data / "tokenizers" / name / "tokenizer.json").read_bytes())
+        for name in ("llama2", "phi3")
+    )
+    folder = tmp_path_factory.mktemp("llama2")
+    (folder / "tokenizer.json").write_text(json.dumps(document | {"model": phi3["model"]}))
+    return folder
+
+
+@pytest.fixture(
+    params=[
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "distilbert/distilgpt2",
+        "falcon",
+        "llama2",
+        "phi3",
+    ]
+)
 def published(request):
-    if request.param == "falcon":
-        return request.getfixturevalue("test_data") / "tokenizers/falcon"
+    if request.param == "llama2":
+        return request.getfixturevalue("llama2")
+    if "/" not in request.param:
+        return request.getfixturevalue("test_data") / "tokenizers" / request.param
     return Path(hf_hub_download(request.param, "tokenizer.json")).parent
 
 
@@ -117,6 +174,17 @@ def test_published_tokenizer(published):
 def test_published_tokenizer_on_wikitext(published, test_data):
     text = (test_data / "wikitext2-test.txt").read_text(encoding="utf-8")
     assert_same(published, [text[:200_000]], random_count=0)
+
+
+def test_completion_continues_its_prompt(llama2):
+    reference = Tokenizer.from_file(str(llama2 / "tokenizer.json"))
+    text = "Once upon  a 🦙🦙\n 똠 time"
+    ids = reference.encode(text).ids
+    cuts = range(len(ids) + 1)
+    prompts = ask(llama2, [{"ids": ids[:cut]} for cut in cuts])
+    completions = ask(llama2, [{"context": ids[:cut], "ids": ids[cut:]} for cut in cuts])
+    for prompt, completion in zip(prompts, completions, strict=True):
+        assert prompt["text"].rstrip("\ufffd") + completion["text"] == text
 
 
 @pytest.fixture(scope="module")
@@ -257,3 +325,73 @@ def test_model_with_gaps(variant, options):
         del model["vocab"][letter]
     path.write_text(json.dumps(document))
     assert_same(path.parent)
+
+
+@pytest.fixture(scope="module")
+def trained_with_marks():
+    """The same with "▁" for a space, and byte fallback for all but a few characters."""
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    alphabet = sorted({*"".join(SAMPLES[:4]), *"▁éあ"} - {" ", "\n"})
+    trainer = trainers.BpeTrainer(
+        vocab_size=1200,
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
+        special_tokens=["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))],
+        show_progress=False,
+    )
+    texts = [text.replace(" ", "▁") for text in SAMPLES + random_texts(500)]
+    tokenizer.train_from_iterator(texts, trainer)
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1),
+        ]
+    )
+    return json.dumps(json.loads(tokenizer.to_str()) | {"added_tokens": []})
+
+
+class TestMarkedSpaces:
+    ADDED = (
+        AddedToken("<s>", special=True),
+        AddedToken("</s>", normalized=False, rstrip=True),
+        AddedToken("the", normalized=True),
+    )
+
+    @pytest.fixture
+    def trained(self, trained_with_marks):
+        return trained_with_marks
+
+    @pytest.mark.parametrize("split", [False, True])
+    @pytest.mark.parametrize("scheme", ["always", "first", "never"])
+    def test_metaspace(self, variant, scheme, split):
+        options = {"prepend_scheme": scheme, "split": split}
+        assert_same(variant(self.ADDED, pre_tokenizer=pre.Metaspace(**options)))
+        decoder = decoders.Sequence([decoders.Metaspace(**options), decoders.ByteFallback()])
+        assert_same(variant(self.ADDED, pre_tokenizer=pre.Metaspace(**options), decoder=decoder))
+
+    @pytest.mark.parametrize(
+        "stages",
+        [
+            [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")],
+            [normalizers.Replace("a", ""), normalizers.NFC(), normalizers.Prepend("1 ")],
+            [normalizers.Replace("\r\n", "\n"), normalizers.Replace("e", "1.1")],
+        ],
+        ids=["llama", "removing", "replacing"],
+    )
+    def test_normalizers(self, variant, stages):
+        first_word = pre.Sequence([pre.Digits(), pre.Metaspace(prepend_scheme="first")])
+        for splitter in [None, first_word]:
+            normalizer = normalizers.Sequence(stages)
+            assert_same(variant(self.ADDED, normalizer=normalizer, pre_tokenizer=splitter))
+
+    @pytest.mark.parametrize("fuse_unk", [False, True])
+    def test_missing_fallback_bytes(self, variant, fuse_unk):
+        path = variant(pre_tokenizer=pre.Metaspace()) / "tokenizer.json"
+        document = json.loads(path.read_bytes())
+        document["model"]["fuse_unk"] = fuse_unk
+        for byte in ["<0xE3>", "<0x9F>"]:
+            del document["model"]["vocab"][byte]
+        path.write_text(json.dumps(document))
+        assert_same(path.parent, SAMPLES + random_texts(200), random_count=0)

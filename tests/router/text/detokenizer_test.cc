@@ -34,6 +34,25 @@ TEST(DetokenizerTest, KeepsTheLeadingSpace) {
   EXPECT_EQ(Decode(*LoadSmallTokenizer().value(), {8}, {9}), " a");
 }
 
+TEST(DetokenizerTest, StripsASpaceOnlyWhereTheWholeTextStarts) {
+  const auto tokenizer = LoadSmallTokenizer(kMarkedSpaces).value();
+  EXPECT_EQ(Decode(*tokenizer, {12, 9}, {9, 9}), " a a");
+  EXPECT_EQ(Decode(*tokenizer, {3, 12}, {9}), " a");
+  EXPECT_EQ(Decode(*tokenizer, {12}, {9, 9}), "a a");
+  EXPECT_EQ(Decode(*tokenizer, {}, {12, 3, 9}), " a");
+  EXPECT_EQ(TokenText(*tokenizer, 9), " a");
+  EXPECT_EQ(TokenText(*tokenizer, 12), "<s>");
+}
+
+TEST(DetokenizerTest, HoldsFallbackBytesUntilTheyMakeACharacter) {
+  const auto tokenizer = LoadSmallTokenizer(kMarkedSpaces).value();
+  Detokenizer detokenizer(*tokenizer, {});
+  for (const TokenId id : {5, 6}) EXPECT_EQ(detokenizer.Push(id), "");
+  EXPECT_EQ(detokenizer.Push(7), "€");
+  for (const TokenId id : {5, 6}) EXPECT_EQ(detokenizer.Push(id), "");
+  EXPECT_EQ(detokenizer.Flush(), "\uFFFD\uFFFD");
+}
+
 TEST(DetokenizerTest, SkipsSpecialAndUnknownIdsEvenWithinACharacter) {
   const auto tokenizer = LoadSmallTokenizer().value();
   EXPECT_EQ(Decode(*tokenizer, {}, {5, 12, 99, -1, 6, 13}), "é<tool>");

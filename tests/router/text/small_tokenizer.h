@@ -36,6 +36,28 @@ inline constexpr std::string_view kSmallTokenizer = R"({
   }
 })";
 
+// A patch that makes it like Llama 2's: "▁" spells a space, and "€" falls back to ids 5, 6 and 7.
+inline constexpr std::string_view kMarkedSpaces = R"({
+  "normalizer": {"type": "Sequence", "normalizers": [
+    {"type": "Prepend", "prepend": "▁"},
+    {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+  ]},
+  "added_tokens": [{"id": 12, "content": "<s>", "special": true, "normalized": true}],
+  "pre_tokenizer": null,
+  "decoder": {"type": "Sequence", "decoders": [
+    {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+    {"type": "ByteFallback"},
+    {"type": "Fuse"},
+    {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+  ]},
+  "model": {
+    "byte_fallback": true,
+    "vocab": {"Ġ": null, "Ã": null, "©": null, "bc": null, "Ġa": null,
+              "▁": 3, "<0xE2>": 5, "<0x82>": 6, "<0xAC>": 7, "▁a": 9},
+    "merges": ["a b", "▁ a", "a a"]
+  }
+})";
+
 // Loads a folder whose tokenizer.json holds `contents`.
 absl::StatusOr<std::unique_ptr<Tokenizer>> LoadTokenizerFile(std::string_view contents);
 

@@ -2,6 +2,8 @@
 //
 //   {"text": "...", "add_special_tokens": true} -> {"ids": [...], "spans": [[start, stop], ...]}
 //   {"ids": [...], "context": [...]}            -> {"text": "..."}
+//   {"time": ["...", ...]}                      -> {"seconds": 0.1, "tokens": 7}
+#include <chrono>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -36,6 +38,20 @@ json Decode(const Tokenizer& tokenizer, const json& request) {
   return {{"text", text + detokenizer.Flush()}};
 }
 
+json Time(const Tokenizer& tokenizer, const json& request) {
+  const std::vector<std::string> texts = request.at("time");
+  size_t tokens = 0;
+  const auto start = std::chrono::steady_clock::now();
+  for (const std::string& text : texts) tokens += tokenizer.Encode(text).value().ids.size();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  return {{"seconds", elapsed.count()}, {"tokens", tokens}};
+}
+
+json Answer(const Tokenizer& tokenizer, const json& request) {
+  if (request.contains("time")) return Time(tokenizer, request);
+  return request.contains("text") ? Encode(tokenizer, request) : Decode(tokenizer, request);
+}
+
 }  // namespace
 }  // namespace nybble
 
@@ -51,9 +67,7 @@ int main(int argc, char** argv) {
   }
   std::ios::sync_with_stdio(false);
   for (std::string line; std::getline(std::cin, line);) {
-    const auto request = nlohmann::json::parse(line);
-    const auto answer = request.contains("text") ? nybble::Encode : nybble::Decode;
-    std::cout << answer(**tokenizer, request).dump() << "\n";
+    std::cout << nybble::Answer(**tokenizer, nlohmann::json::parse(line)).dump() << "\n";
   }
   return 0;
 }

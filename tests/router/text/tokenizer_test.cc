@@ -117,6 +117,15 @@ TEST(TokenizerTest, EncodesAMegabyteOfOneThing) {
   EXPECT_EQ(Encode(*backtracking, Repeated(" ", kSize) + "b").size(), kSize + 1);
 }
 
+TEST(TokenizerTest, EncodesAMegabyteWithoutAPreTokenizer) {
+  constexpr size_t kSize = 1 << 20;
+  const auto tokenizer = LoadSmallTokenizer(kMarkedSpaces).value();
+  EXPECT_EQ(Encode(*tokenizer, "a" + Repeated(" a", kSize / 2)), Ids(kSize / 2 + 1, 9));
+  EXPECT_EQ(Encode(*tokenizer, Repeated("a", kSize + 1)).size(), kSize / 2 + 1);
+  EXPECT_EQ(Encode(*tokenizer, Repeated(" ", kSize)), Ids(kSize + 1, 3));
+  EXPECT_EQ(Encode(*tokenizer, Repeated("€", kSize / 4)).size(), (3 * kSize / 4) + 1);
+}
+
 TEST(TokenizerTest, GivesUpOnAnExponentialPattern) {
   const auto tokenizer = LoadSmallTokenizer(SplitPatch("(a|aa)+$")).value();
   EXPECT_THAT(tokenizer->Encode(Repeated("a", 100) + "b").status(),
@@ -156,18 +165,25 @@ void ExpectRefusals(StatusCode code, const std::vector<Refusal>& refusals) {
 }
 
 TEST(TokenizerFileTest, NamesWhatIsNotSupported) {
-  ExpectRefusals(StatusCode::kUnimplemented,
-                 {{R"({"model": {"type": "Unigram"}})", "Unigram"},
-                  {R"({"model": {"type": null, "vocab": [["a", 0]]}})", "Unigram"},
-                  {R"({"model": {"byte_fallback": true}})", "byte_fallback"},
-                  {R"({"model": {"dropout": 0.1}})", "dropout"},
-                  {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
-                  {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
-                  {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
-                  {R"({"pre_tokenizer": null})", "pre_tokenizer uses 0 ByteLevel"},
-                  {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
-                  {R"({"decoder": {"type": "Fuse"}})", "Fuse"},
-                  {R"({"decoder": null})", "decoder uses 0 ByteLevel"}});
+  ExpectRefusals(
+      StatusCode::kUnimplemented,
+      {{R"({"model": {"type": "Unigram"}})", "Unigram"},
+       {R"({"model": {"type": null, "vocab": [["a", 0]]}})", "Unigram"},
+       {R"({"model": {"dropout": 0.1}})", "dropout"},
+       {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
+       {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
+       {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": " +"}}})", "Regex"},
+       {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
+       {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "_", "prepend_scheme": "last"}})",
+        "last"},
+       {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
+       {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
+       {R"({"decoder": {"type": "Strip", "content": " ", "start": 1}})", "Strip"},
+       {R"({"decoder": {"type": "Sequence", "decoders": [{"type": "Fuse"}, {"type": "ByteFallback"}]}})",
+        R"("ByteFallback" after "Fuse")"},
+       {R"({"decoder": {"type": "Sequence", "decoders": [{"type": "Fuse"}, {"type": "Strip", "stop": 1}]}})",
+        "at the end"},
+       {R"({"decoder": null})", "decoder uses no stage"}});
 }
 
 TEST(TokenizerFileTest, RefusesPatternsThatPcre2WouldReadDifferently) {
@@ -184,16 +200,20 @@ TEST(TokenizerFileTest, RefusesPatternsThatPcre2WouldReadDifferently) {
 }
 
 TEST(TokenizerFileTest, NamesWhatIsMalformed) {
-  ExpectRefusals(StatusCode::kInvalidArgument,
-                 {{R"({"model": null})", "model.vocab must be an object"},
-                  {R"({"model": {"vocab": {"a": -1}}})", R"(vocab["a"] must be a token id)"},
-                  {R"({"model": {"vocab": {"a": 4000000000}}})", "must be a token id"},
-                  {R"({"model": {"vocab": {"z": 0}}})", R"(has the same id as "a")"},
-                  {R"({"model": {"merges": ["a c"]}})", R"(merges[0] needs "ac")"},
-                  {R"({"model": {"merges": ["ab"]}})", "merges[0] must be two tokens"},
-                  {R"({"model": {"unk_token": "?"}})", "unk_token is not in the vocabulary"},
-                  {R"({"added_tokens": [{"content": 1}]})", "[0].content must be a string"},
-                  {R"({"added_tokens": []})", "ids[0] is not in the vocabulary"}});
+  ExpectRefusals(
+      StatusCode::kInvalidArgument,
+      {{R"({"model": null})", "model.vocab must be an object"},
+       {R"({"model": {"vocab": {"a": -1}}})", R"(vocab["a"] must be a token id)"},
+       {R"({"model": {"vocab": {"a": 4000000000}}})", "must be a token id"},
+       {R"({"model": {"vocab": {"z": 0}}})", R"(has the same id as "a")"},
+       {R"({"model": {"merges": ["a c"]}})", R"(merges[0] needs "ac")"},
+       {R"({"model": {"merges": ["ab"]}})", "merges[0] must be two tokens"},
+       {R"({"model": {"unk_token": "?"}})", "unk_token is not in the vocabulary"},
+       {R"({"normalizer": {"type": "Replace", "pattern": {"String": "a"}, "content": "aaaaa"}})",
+        "limit of 4 times"},
+       {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": ""}})", "one character"},
+       {R"({"added_tokens": [{"content": 1}]})", "[0].content must be a string"},
+       {R"({"added_tokens": []})", "ids[0] is not in the vocabulary"}});
 }
 
 TEST(TokenizerFileTest, RefusesEveryTruncation) {
@@ -203,9 +223,10 @@ TEST(TokenizerFileTest, RefusesEveryTruncation) {
   }
 }
 
-TEST(TokenizerFileTest, AnyValueAnywhereLoadsOrGivesAnError) {
+void ExpectAnyValueAnywhereToLoadOrGiveAnError(std::string_view patch) {
   using nlohmann::json;
-  const json original = json::parse(kSmallTokenizer);
+  json original = json::parse(kSmallTokenizer);
+  original.merge_patch(json::parse(patch));
   const json leaves = original.flatten();
   for (const auto& leaf : leaves.items()) {
     for (json::json_pointer at(leaf.key()); !at.empty(); at.pop_back()) {
@@ -226,6 +247,11 @@ TEST(TokenizerFileTest, AnyValueAnywhereLoadsOrGivesAnError) {
       }
     }
   }
+}
+
+TEST(TokenizerFileTest, AnyValueAnywhereLoadsOrGivesAnError) {
+  ExpectAnyValueAnywhereToLoadOrGiveAnError("{}");
+  ExpectAnyValueAnywhereToLoadOrGiveAnError(kMarkedSpaces);
 }
 
 }  // namespace

@@ -19,6 +19,8 @@ dependencies:
   - pcre2=10.47
   - libutf8proc=2.11.3
   - libsentencepiece=0.2.1
+  - minizip=4.2
+  - openblas=0.3.34
   - nlohmann_json=3.12
   - cli11=2.7
   - gtest=1.18

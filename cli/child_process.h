@@ -55,6 +55,11 @@ class ChildProcess {
   int error_pipe_;
 };
 
+// Where this program is, and so the others.
+inline std::filesystem::path ProgramFolder() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path();
+}
+
 }  // namespace nybble
 
 #endif  // NYBBLE_CLI_CHILD_PROCESS_H_

@@ -24,6 +24,7 @@ struct Subcommand {
 constexpr std::array kSubcommands = {
     Subcommand{"serve", "Serve a model over gRPC", RunServe},
     Subcommand{"generate", "Stream a running server's answer to a prompt", RunGenerate},
+    Subcommand{"quantize", "Make a GPTQ checkpoint of a model", RunQuantize},
     Subcommand{"download", "Fetch a model into the cache, or update it", RunDownload},
 };
 

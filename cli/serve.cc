@@ -49,8 +49,6 @@ absl::StatusOr<fs::path> MakeSocketFolder(ServeOptions& options) {
                    "; set TMPDIR to a writable folder with a short path"));
 }
 
-fs::path ProgramFolder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
-
 // 0 on any failure, which a shard will then meet again and explain.
 int CountGpus() {
   std::array<int, 2> pipe{};

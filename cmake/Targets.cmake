@@ -5,7 +5,7 @@ set(NYBBLE_MAY_USE_common "")
 set(NYBBLE_MAY_USE_kernels common)
 set(NYBBLE_MAY_USE_shard kernels common proto)
 set(NYBBLE_MAY_USE_router common proto)
-set(NYBBLE_MAY_USE_cli common proto router shard)
+set(NYBBLE_MAY_USE_cli common kernels proto router shard)
 
 # Each top-level folder gets an include root with links to itself and to the folders it may use, so
 # an #include that crosses the layers does not compile. Tests see the whole tree.

@@ -1,8 +1,8 @@
 nybble_library(nybble_common
   SOURCES byte_size.cc config/architectures.cc config/fields.cc config/positions.cc
-    json_file.cc model_config.cc
+    config/quantization.cc json_file.cc model_config.cc progress.cc weight_files.cc
   DEPS absl::status absl::statusor absl::status_macros absl::strings absl::str_format absl::log
-    absl::check absl::crc32c nlohmann_json::nlohmann_json Threads::Threads)
+    absl::check absl::crc32c absl::time nlohmann_json::nlohmann_json Threads::Threads)
 
 nybble_library(nybble_host
   SOURCES host_resources.cc shard_places.cc thread_pool.cc wait_word.cc

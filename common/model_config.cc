@@ -36,6 +36,18 @@ absl::Status InFile(const std::filesystem::path& path, const absl::Status& statu
   return {status.code(), absl::StrCat(path.string(), ": ", status.message())};
 }
 
+absl::Status ReadQuantizationFile(const std::filesystem::path& folder, ModelConfig& config) {
+  for (const auto& [name, method] : kQuantizationFiles) {
+    const absl::StatusOr<Json> json = ReadJsonObject(folder / name);
+    if (absl::IsNotFound(json.status())) continue;
+    ABSL_RETURN_IF_ERROR(json.status());
+    absl::Status status;
+    config.quantization = ParseQuantization(Fields(*json, status), method);
+    return InFile(folder / name, status);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 int ModelConfig::WidestWindow() const {
@@ -53,7 +65,12 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
   }
   config.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(json.dump()));
   AddEosTokens(Fields(json, status), config);
+  const std::optional<Fields> quantization = Fields(json, status).Object("quantization_config");
+  if (quantization) config.quantization = ParseQuantization(*quantization, "");
   if (!status.ok()) return InFile(config_path, status);
+  if (!quantization) {
+    ABSL_RETURN_IF_ERROR(ReadQuantizationFile(folder, config));
+  }
 
   const std::filesystem::path generation_path = folder / "generation_config.json";
   const absl::StatusOr<Json> generation = ReadJsonObject(generation_path);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/config/quantization.h"
 #include "common/layer_kinds.h"
 #include "common/step.h"
 
@@ -63,10 +64,12 @@ struct ModelConfig {
   bool tied_embeddings = false;
   bool bfloat16_weights = false;  // What the config declares. Only random weights rely on it.
 
+  Quantization quantization;
+
   std::vector<TokenId> eos_token_ids;  // From config.json and generation_config.json together.
 };
 
-// Reads config.json, and generation_config.json if it exists. Refuses by name whatever would change
+// Reads config.json and the files that add to it. Refuses by name whatever would change
 // the arithmetic and is not implemented. Only LongRoPE depends on `max_total_tokens`.
 absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
                                             std::optional<int> max_total_tokens = std::nullopt);

@@ -11,10 +11,13 @@
 namespace nybble {
 
 enum class Device { kAuto, kCpu, kCuda };
-enum class LoadFormat { kSafetensors, kDummy };
+enum class LoadFormat { kAuto, kDummy };
 
 // kFloat16 keeps a bf16 checkpoint in bf16, and holds any other in fp16.
-enum class WeightPrecision { kFloat16, kInt8, kInt4, kNf4, kFp4 };
+enum class WeightPrecision { kFloat16, kInt8, kInt4, kNf4, kFp4, kFp8 };
+
+// The values of --quantize. The last four only say what a checkpoint already is.
+enum class Quantize { kInt8, kInt4, kNf4, kFp4, kFp8, kGptq, kAwq, kMarlin, kCompressedTensors };
 
 enum class KvFormat { kFp16, kInt8, kInt4 };
 
@@ -34,7 +37,7 @@ constexpr std::string_view KvFormatName(KvFormat format) {
 struct ModelOptions {
   std::string model_id = "HuggingFaceTB/SmolLM2-135M-Instruct";  // A Hub id or a folder.
   std::string revision = "main";
-  LoadFormat load_format = LoadFormat::kSafetensors;
+  LoadFormat load_format = LoadFormat::kAuto;
 };
 
 struct ServeOptions {
@@ -46,8 +49,8 @@ struct ServeOptions {
   std::optional<int> threads;  // Over a host's shards. Default: the cores this process may use.
   int step_timeout = 120;      // Seconds that a GPU may take for a step, or to reach the others.
 
-  std::optional<WeightPrecision> quantize;       // Default: as the checkpoint is.
-  std::optional<WeightPrecision> quantize_head;  // Default: int8 with `quantize`, else unchanged.
+  std::optional<Quantize> quantize;     // Default: as the checkpoint is.
+  std::optional<WeightPrecision> quantize_head;  // Default: int8 if quantizing, else unchanged.
   KvFormat kv_cache_dtype = KvFormat::kInt8;
   std::optional<int64_t> kv_cache_memory;  // Bytes per shard.
 

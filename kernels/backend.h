@@ -96,6 +96,7 @@ class Backend {
 
   virtual void Run(const EmbedOp& op) = 0;
   virtual void Run(const NormOp& op) = 0;
+  virtual void Run(const GatherOp& op) = 0;
   virtual void Run(const LinearOp& op) = 0;
   virtual void Run(const ActivateOp& op) = 0;
   virtual void Run(const AddOp& op) = 0;

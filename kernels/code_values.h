@@ -27,7 +27,11 @@ constexpr const CodeTable& TableOf(WeightFormat format) {
 // The code of a weight of 0 in a format without zero points.
 constexpr uint8_t CodeOfZero(WeightFormat format) { return format == WeightFormat::kNf4 ? 7 : 0; }
 
-// E4M3's value over 256, which keeps the scales of real checkpoints within fp16's normal range.
+inline constexpr float kFp8Divisor = 256;
+
+constexpr bool IsFp8Nan(uint8_t code) { return (code & 0x7F) == 0x7F; }
+
+// E4M3's value over kFp8Divisor, which keeps the scales of real checkpoints within fp16's normal range.
 // The two codes that mean NaN must not occur.
 constexpr float Fp8Value(uint8_t code) {
   const int exponent = code >> 3 & 15;

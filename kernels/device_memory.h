@@ -57,6 +57,11 @@ struct Tensor {
         row_scales == nullptr ? nullptr : row_scales + first};
   }
   Tensor FirstRows(int count) const { return Rows(0, count); }
+  // The columns that follow count as its padding.
+  Tensor Cols(int first, int count) const {
+    return {static_cast<std::byte*>(data) + first * SizeOf(type), type, rows, count, stride,
+            row_scales};
+  }
 
   // For back ends whose tensors are fp32 in host memory.
   float* FloatRow(int row) const { return static_cast<float*>(data) + row * stride; }

@@ -7,6 +7,7 @@
 #include <span>
 #include <string_view>
 
+#include "common/options.h"
 #include "common/rounding.h"
 #include "kernels/float_types.h"
 
@@ -15,6 +16,12 @@ namespace nybble {
 // A quantized weight is scale * CodeValue(code), with a scale for each group of consecutive inputs
 // of one output. In the integer formats that is scale * (code - zero), with a zero for each group.
 enum class WeightFormat { kFp16, kBf16, kInt8, kInt4, kFp8, kNf4, kFp4 };
+
+constexpr WeightFormat FormatOf(WeightPrecision precision) {
+  using enum WeightFormat;
+  constexpr std::array kFormats = {kFp16, kInt8, kInt4, kNf4, kFp4, kFp8};
+  return kFormats[static_cast<int>(precision)];
+}
 
 constexpr bool IsQuantized(WeightFormat format) {
   return format != WeightFormat::kFp16 && format != WeightFormat::kBf16;

@@ -71,6 +71,16 @@ struct LinearOp {
   Tensor out;
 };
 
+inline constexpr int32_t kPadding = -1;
+
+// out[i] = in[columns[i]] / divisors[columns[i]], or 0 for kPadding. Both are inputs of linears.
+struct GatherOp {
+  Tensor in;
+  DeviceSpan<const int32_t> columns;
+  DeviceSpan<const float> divisors;  // Optional.
+  Tensor out;
+};
+
 // out = activation(in), or if `in` is twice as wide, activation(left half) * right half.
 struct ActivateOp {
   Tensor in;

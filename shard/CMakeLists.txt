@@ -3,14 +3,21 @@ nybble_library(nybble_comm
   DEPS nybble_common nybble_host)
 target_compile_options(nybble_comm PRIVATE -O3) # Vectorizes the all-reduce.
 
+nybble_library(nybble_checkpoint
+  SOURCES checkpoint/checkpoint.cc checkpoint/mapped_file.cc checkpoint/pickle.cc
+    checkpoint/random_checkpoint.cc checkpoint/safetensors.cc checkpoint/safetensors_writer.cc
+    checkpoint/stored_tensor.cc checkpoint/tensor_finder.cc checkpoint/torch_file.cc
+    checkpoint/zip_archive.cc
+    formats/awq.cc formats/bitsandbytes.cc formats/compressed_tensors.cc formats/gptq.cc
+    formats/random_codes.cc formats/readers.cc
+  DEPS nybble_kernels absl::cleanup PkgConfig::MINIZIP)
+
 nybble_library(nybble_shard
   SOURCES cache/cache_plan.cc cache/kv_cache.cc
-    checkpoint/checkpoint.cc checkpoint/mapped_file.cc checkpoint/random_checkpoint.cc
-    checkpoint/safetensors.cc
-    model/decoder.cc model/load_weights.cc model/locate_weights.cc model/partition.cc
-    model/tensor_names.cc model/weights.cc
+    model/decoder.cc model/load_weights.cc model/locate_weights.cc model/matrix_layout.cc
+    model/partition.cc model/row_converter.cc model/tensor_names.cc model/weights.cc
     shard.cc slots.cc step_loop.cc step_runner.cc
-  DEPS nybble_comm nybble_cpu_backend absl::cleanup)
+  DEPS nybble_checkpoint nybble_comm nybble_cpu_backend absl::cleanup)
 
 if(NYBBLE_CUDA)
   nybble_library(nybble_devices

@@ -17,8 +17,7 @@ absl::StatusOr<OpenedDevice> OpenCpu(const ServeOptions& options, int rank) {
   if (PlaceOnHost(options, rank).shards < options.num_shard) {
     return absl::InvalidArgumentError(
         "CPU shards exchange data through memory, but --shard-addresses names several hosts; use "
-        "one "
-        "host, or GPUs");
+        "one host, or GPUs");
   }
   return OpenedDevice{CreateCpuBackend({.threads = ThreadsOfShard(options, rank),
                                         .shards_on_host = options.num_shard}),

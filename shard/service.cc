@@ -93,6 +93,13 @@ Step FromWire(const wire::Step& message) {
   return step;
 }
 
+// Ahead of the stream's own status, which waits for clean-ups that a hung device can block.
+void ReportFailure(Stream& stream, const absl::Status& error) {
+  wire::RunResponse response;
+  response.set_failure(error.message());
+  stream.Write(response);
+}
+
 // The synchronous API makes the handler's thread a compute worker. With the callback API, spinning
 // workers starve gRPC's own threads.
 class ShardService final : public wire::Shard::Service {
@@ -113,6 +120,7 @@ class ShardService final : public wire::Shard::Service {
     wire::RunResponse response;
     ToWire(report, *response.mutable_hello());
     response.mutable_hello()->set_model_identity(model_identity_);
+    response.mutable_hello()->set_on_accelerator(shard_.on_accelerator());
     if (report.rank == 0 && report.shard_count > 1) {
       ABSL_ASSIGN_OR_RETURN(*response.mutable_hello()->mutable_rendezvous(), rendezvous_.Invite());
     }
@@ -125,10 +133,14 @@ class ShardService final : public wire::Shard::Service {
       ABSL_ASSIGN_OR_RETURN(shards,
                             rendezvous_.Join(request.join().rendezvous(), shard_.membership()));
     }
-    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<StepRunner> runner, shard_.Start(*shards));
+    const absl::StatusOr<std::unique_ptr<StepRunner>> runner = shard_.Start(*shards);
+    if (!runner.ok()) {
+      ReportFailure(stream, runner.status());
+      return runner.status();
+    }
     ToWire(report, *response.mutable_ready());
     if (!stream.Write(response)) return absl::OkStatus();
-    return RunSteps(stream, *runner, request.join().epoch());
+    return RunSteps(stream, **runner, request.join().epoch());
   }
 
   absl::Status RunSteps(Stream& stream, StepRunner& runner, uint64_t epoch) const {
@@ -149,12 +161,7 @@ class ShardService final : public wire::Shard::Service {
               ToWire(result, *response.mutable_result());
               stream.Write(response);  // If the stream has ended, the next read says so.
             },
-        .fail =
-            [&](const absl::Status& error) {
-              wire::RunResponse response;
-              response.set_failure(error.message());
-              stream.Write(response);
-            }};
+        .fail = [&](const absl::Status& error) { ReportFailure(stream, error); }};
     (shard_.on_accelerator() ? RunStepsAhead : RunStepsInTurn)(runner, channel);
     return status;
   }

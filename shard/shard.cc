@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/byte_size.h"
@@ -20,19 +21,12 @@ constexpr int kMaxSlots = 256;
 // Over all CPU shards. Pages cost nothing until used, but a laptop should survive their being used.
 constexpr int64_t kDefaultCacheBytes = 4 * kGiB;
 
-Precisions PrecisionsOf(const ServeOptions& options, const Backend& backend) {
-  const WeightPrecision layers = options.quantize.value_or(WeightPrecision::kFloat16);
-  // The head is the most sensitive matrix, so it follows 4-bit layers only as far as int8.
-  return {layers,
-          options.quantize_head.value_or(
-              layers == WeightPrecision::kFloat16 ? layers : WeightPrecision::kInt8),
-          backend.traits().holds_bf16};
-}
+constexpr absl::Duration kProgressInterval = absl::Seconds(3);
 
-absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const ModelOptions& options,
-                                                           const ModelConfig& config,
-                                                           const std::filesystem::path& folder) {
-  if (options.load_format == LoadFormat::kSafetensors) return OpenSafetensors(folder);
+absl::StatusOr<std::unique_ptr<Checkpoint>> CheckpointFor(const ModelOptions& options,
+                                                          const ModelConfig& config,
+                                                          const std::filesystem::path& folder) {
+  if (options.load_format == LoadFormat::kAuto) return OpenCheckpoint(folder, config);
   return CreateRandomCheckpoint(config.bfloat16_weights ? FloatType::kBf16 : FloatType::kFp16);
 }
 
@@ -66,9 +60,9 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
   const ModelConfig& config = shard->config_;
   ABSL_RETURN_IF_ERROR(CheckShardCount(config, options.num_shard));
   shard->slice_ = SliceOf(config, rank, options.num_shard);
-  ABSL_ASSIGN_OR_RETURN(const auto checkpoint, OpenCheckpoint(options.model, config, model_folder));
+  ABSL_ASSIGN_OR_RETURN(const auto checkpoint, CheckpointFor(options.model, config, model_folder));
   ABSL_ASSIGN_OR_RETURN(shard->weights_, LocateWeights(*checkpoint, config, shard->slice_,
-                                                       PrecisionsOf(options, *shard->backend_)));
+                                                       {options.quantize, options.quantize_head, shard->backend_->traits().holds_bf16}));
 
   ShardReport& report = shard->report_;
   report = {.rank = rank,
@@ -76,8 +70,8 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
             .max_prefill_tokens = options.max_batch_prefill_tokens,
             .max_sequences = std::min(options.max_concurrent_requests, kMaxSlots),
             .device = shard->backend_->Description(),
-            .weight_format = shard->weights_.layers.front().qkv.spec.format,
-            .head_format = shard->weights_.head().spec.format,
+            .weight_format = shard->weights_.LayerFormat(),
+            .head_format = shard->weights_.head().matrices.front().spec.format,
             .cache_format = options.kv_cache_dtype,
             .query_heads = shard->slice_.query_heads.size(),
             .kv_heads = shard->slice_.kv_heads.size(),
@@ -90,8 +84,14 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
     ABSL_RETURN_IF_ERROR(shard->ReserveCache());
   }
 
+  LOG_IF(INFO, rank == 0 && options.quantize == Quantize::kFp8 &&
+                   report.weight_format == WeightFormat::kInt8)
+      << "--quantize fp8 gives int8, which is closer to the weights in the same size";
+  Progress progress({.name = "Loading weights",
+                     .size = report.weight_bytes,
+                     .log_interval = kProgressInterval});
   ABSL_RETURN_IF_ERROR(LoadWeights(shard->weights_, *shard->backend_, shard->memory_,
-                                   ThreadsOfShard(options, rank)));
+                                   ThreadsOfShard(options, rank), &progress));
   return shard;
 }
 
@@ -131,7 +131,7 @@ absl::Status Shard::ReserveWorkspace() {
       const int64_t scratch_bytes,
       backend_->Reserve({.rows = rows,
                          .linear_inputs = std::max({config_.hidden_size, slice_.mlp.size(),
-                                                    query_heads * config_.head_size}),
+                                                    query_heads * config_.head_size, weights_.WidestGather()}),
                          .query_heads = query_heads,
                          .head_size = config_.head_size,
                          .context_length = max_tokens(),
@@ -177,10 +177,12 @@ absl::Status Shard::ReserveCache() {
 // Padding needs only the spare slot and its page, so this cache has no others.
 absl::Status Shard::WarmUp(Communicator& shards) {
   const Capacity capacity{.slots = report_.max_sequences, .max_total_tokens = kPageTokens};
-  Allocations memory(*backend_);
+  Allocations& memory = warm_up_memory_.emplace(*backend_);
   KvCache cache(cache_shape(), capacity, *backend_, memory);
   ABSL_RETURN_IF_ERROR(memory.status());
-  return NewRunner(cache, capacity, shards)->WarmUp();
+  ABSL_RETURN_IF_ERROR(NewRunner(cache, capacity, shards)->WarmUp());
+  warm_up_memory_.reset();
+  return absl::OkStatus();
 }
 
 std::unique_ptr<StepRunner> Shard::NewRunner(KvCache& cache, const Capacity& capacity,

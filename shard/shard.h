@@ -55,7 +55,7 @@ class Shard {
 
   // An executor that runs steps together with the other ranks of `shards`. One may exist at a time.
   // The first time, an accelerator warms up and gives what memory is then left to the cache.
-  // Nothing is allocated afterwards.
+  // We allocate nothing afterwards.
   absl::StatusOr<std::unique_ptr<StepRunner>> Start(Communicator& shards);
 
  private:
@@ -74,6 +74,8 @@ class Shard {
   ServeOptions options_;
   std::unique_ptr<Backend> backend_;
   Allocations memory_;
+  // Outlives a failed warm-up: freeing waits for the device, which may be stuck in a collective.
+  std::optional<Allocations> warm_up_memory_;
   ModelConfig config_;
   ShardSlice slice_;
   ModelWeights weights_;

@@ -55,7 +55,12 @@ absl::Status StepRunner::WarmUp() {
   };
   ABSL_RETURN_IF_ERROR(run_padding(parts_.buffers.rows.size));
   parts_.decoder.Calibrate();
-  for (const int bucket : Buckets()) ABSL_RETURN_IF_ERROR(run_padding(bucket));
+  const std::vector<int> buckets = Buckets();
+  for (const int bucket : buckets) ABSL_RETURN_IF_ERROR(run_padding(bucket));
+  // NCCL connects each algorithm when a size first calls for it.
+  for (size_t rows = 2 * buckets.back(); rows < parts_.buffers.rows.size; rows *= 2) {
+    ABSL_RETURN_IF_ERROR(run_padding(rows));
+  }
   return absl::OkStatus();
 }
 

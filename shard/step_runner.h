@@ -68,7 +68,7 @@ class StepRunner final : public Executor {
 
   // Every rank calls these two together, before any step.
   //
-  // Runs the largest step and each batch bucket, on padding. The libraries make their connections
+  // Runs steps of every order of size, on padding. The libraries make their connections
   // and take their memory now, and the back end times its linears.
   absl::Status WarmUp();
   absl::Status RecordGraphs();

@@ -15,3 +15,30 @@ dependencies:
   - tokenizers=0.23
   - sentencepiece=0.2.1
   - gguf=0.17
+  # GPTQModel needs these and does not say so, or would have pip replace or compile them.
+  - numpy=2.2.6
+  - requests=2
+  - gcc=14.4
+  - pkg-config=0.29
+  - pcre2=10.47
+  - pip
+  # The packages that write quantized checkpoints. conda-forge has no CPU builds that fit.
+  - pip:
+      - autoawq==0.2.9
+      - bitsandbytes==0.51.0
+      - compressed-tensors==0.18.0 # The last that writes weight_g_idx.
+      - gptqmodel==7.5.0
+      # What those bring with them, held at versions that work together.
+      - accelerate==1.16.0
+      - datasets==5.2.0
+      - defuser==0.0.28
+      - device-smi==0.5.7
+      - logbar==0.4.15
+      - protobuf==7.37.1
+      - pypcre==0.6.4
+      - tokenicer==0.0.14
+      - torchao==0.18.0
+      - triton==3.6.0
+      # With these, pip fails rather than replace conda's.
+      - torch==2.10.*
+      - transformers==5.17.*

@@ -230,11 +230,6 @@ ModelConfig ParseArchitecture(const Fields& fields) {
                                              absl::StrJoin(kParsers, ", ", append_type)));
     return {};
   }
-  if (const std::optional<Fields> quantization = fields.Object("quantization_config")) {
-    fields.Fail(absl::StrCat("checkpoints quantized with \"",
-                             quantization->Name("quant_method", "unknown"),
-                             "\" are not supported; use the 16-bit model with --quantize"));
-  }
   ModelConfig config = parser->parse(fields);
   config.windows.resize(config.layer_count);
   config.model_type = type;

@@ -18,7 +18,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "common/byte_size.h"
-#include "common/hub/download_progress.h"
+#include "common/progress.h"
 
 namespace nybble {
 namespace {
@@ -74,7 +74,10 @@ absl::Status CompleteFile(HubClient& hub, const RemoteFile& file, const fs::path
   const int64_t offset = std::min(FileSize(path), file.size);
   ABSL_RETURN_IF_ERROR(CheckRoom(path.parent_path(), file, offset));
 
-  DownloadProgress progress(file.name, file.size, offset, progress_bar);
+  LOG(INFO) << "Downloading " << file.name << " (" << FormatByteSize(file.size)
+            << (offset > 0 ? ", resuming at " + FormatByteSize(offset) : "") << ")";
+  Progress progress(
+      {.name = file.name, .size = file.size, .resumed_at = offset, .on_terminal = progress_bar});
   ABSL_RETURN_IF_ERROR(hub.Read(file, offset, [&](int64_t position, std::string_view bytes) {
     while (!bytes.empty()) {
       const ssize_t count = pwrite(fd, bytes.data(), bytes.size(), position);

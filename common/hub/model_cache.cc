@@ -11,7 +11,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 
 namespace nybble {
 namespace {
@@ -35,13 +34,6 @@ absl::Status WriteFile(const fs::path& path, std::string_view text) {
 
 bool IsCommitHash(std::string_view text) {
   return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
-
-bool IsSafeRelativePath(std::string_view name) {
-  for (const std::string_view part : absl::StrSplit(name, '/')) {
-    if (part.empty() || part == "." || part == "..") return false;
-  }
-  return std::ranges::none_of(name, [](char c) { return absl::ascii_iscntrl(c) || c == '\\'; });
 }
 
 absl::Status CacheWriteError(const fs::path& path, int error_number) {

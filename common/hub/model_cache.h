@@ -20,9 +20,6 @@ namespace nybble {
 // 40 hexadecimal digits in lower case.
 bool IsCommitHash(std::string_view text);
 
-// Whether `name` is printable and stays inside the folder that it is appended to.
-bool IsSafeRelativePath(std::string_view name);
-
 // Callers check every name that they pass.
 class ModelCache {
  public:

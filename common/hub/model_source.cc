@@ -17,7 +17,7 @@
 #include "common/hub/file_download.h"
 #include "common/hub/hub_client.h"
 #include "common/hub/model_cache.h"
-#include "common/json_file.h"
+#include "common/weight_files.h"
 
 namespace nybble {
 namespace {
@@ -26,8 +26,6 @@ namespace fs = std::filesystem;
 
 constexpr char kConfig[] = "config.json";
 constexpr char kTokenizer[] = "tokenizer.json";
-constexpr char kWeights[] = "model.safetensors";
-constexpr char kWeightIndex[] = "model.safetensors.index.json";
 constexpr int kAttempts = 5;
 
 // "name" or "owner/name", by the Hub's rules.
@@ -44,27 +42,10 @@ bool IsHubId(std::string_view id) {
          !absl::StrContains(id, "--") && !absl::StrContains(id, "..");
 }
 
-absl::Status CheckConfig(const ModelRequest& request, const fs::path& folder) {
-  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder));
-  return request.check(config);
-}
-
-absl::StatusOr<std::set<std::string>> ListWeightFiles(const fs::path& index_path) {
-  ABSL_ASSIGN_OR_RETURN(const nlohmann::json index, ReadJsonObject(index_path));
-  const auto map = index.find("weight_map");
-  if (map == index.end() || !map->is_object() || map->empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(index_path.string(), " has no weight_map"));
-  }
-  std::set<std::string> names;
-  for (const nlohmann::json& name : *map) {
-    if (!name.is_string() || !IsSafeRelativePath(name.get_ref<const std::string&>())) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(index_path.string(), " names ", name.dump().substr(0, 80),
-                       ", which is not a file inside the model's folder"));
-    }
-    names.insert(name.get<std::string>());
-  }
-  return names;
+absl::StatusOr<ModelConfig> CheckedConfig(const ModelRequest& request, const fs::path& folder) {
+  ABSL_ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
+  ABSL_RETURN_IF_ERROR(request.check(config));
+  return config;
 }
 
 // Makes a file of the snapshot present if it can, and tells whether it is.
@@ -79,6 +60,30 @@ absl::StatusOr<bool> ObtainSentencePiece(Obtain obtain) {
   return true;
 }
 
+// Returns the name of a file of the weights that is lacking, or nothing.
+absl::StatusOr<std::string> ObtainWeights(const ModelConfig& config, const fs::path& snapshot,
+                                          Obtain obtain) {
+  std::vector<std::string> candidates = WeightFileCandidates(config);
+  const std::string usual = candidates.front();
+  // Weights that the cache has in one form are not fetched in another.
+  std::ranges::stable_partition(candidates, [&](const std::string& name) {
+    std::error_code ignored;
+    return fs::exists(snapshot / name, ignored);
+  });
+  for (const std::string& candidate : candidates) {
+    ABSL_ASSIGN_OR_RETURN(bool present, obtain(candidate));
+    if (!present) continue;
+    if (!IsWeightIndex(candidate)) return "";
+    ABSL_ASSIGN_OR_RETURN(const std::set<std::string> names, ReadWeightIndex(snapshot / candidate));
+    for (const std::string& name : names) {
+      ABSL_ASSIGN_OR_RETURN(present, obtain(name));
+      if (!present) return name;
+    }
+    return "";
+  }
+  return usual;
+}
+
 // Obtains the files of one snapshot, the small ones first. Returns the name of the first that the
 // model needs and lacks, or nothing if it is complete.
 absl::StatusOr<std::string> Gather(const ModelRequest& request, const fs::path& snapshot,
@@ -86,7 +91,10 @@ absl::StatusOr<std::string> Gather(const ModelRequest& request, const fs::path& 
   ABSL_ASSIGN_OR_RETURN(bool present, obtain(kConfig));
   if (!present) return kConfig;
   ABSL_RETURN_IF_ERROR(obtain("generation_config.json").status());
-  ABSL_RETURN_IF_ERROR(CheckConfig(request, snapshot));
+  for (const QuantizationFile& file : kQuantizationFiles) {
+    ABSL_RETURN_IF_ERROR(obtain(file.name).status());
+  }
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, CheckedConfig(request, snapshot));
 
   ABSL_ASSIGN_OR_RETURN(present, obtain(kTokenizer));
   if (!present) {
@@ -94,22 +102,11 @@ absl::StatusOr<std::string> Gather(const ModelRequest& request, const fs::path& 
   }
   if (!present && request.needs_tokenizer) return kTokenizer;
   ABSL_RETURN_IF_ERROR(obtain("tokenizer_config.json").status());
+  for (const std::string& name : request.optional_files) {
+    ABSL_RETURN_IF_ERROR(obtain(name).status());
+  }
   if (!request.needs_weights) return "";
-
-  if (std::error_code error;
-      !fs::exists(snapshot / kWeightIndex, error) || fs::exists(snapshot / kWeights, error)) {
-    ABSL_ASSIGN_OR_RETURN(present, obtain(kWeights));
-    if (present) return "";
-  }
-  ABSL_ASSIGN_OR_RETURN(present, obtain(kWeightIndex));
-  if (!present) return kWeights;
-  ABSL_ASSIGN_OR_RETURN(const std::set<std::string> names,
-                        ListWeightFiles(snapshot / kWeightIndex));
-  for (const std::string& name : names) {
-    ABSL_ASSIGN_OR_RETURN(present, obtain(name));
-    if (!present) return name;
-  }
-  return "";
+  return ObtainWeights(config, snapshot, obtain);
 }
 
 struct CacheState {
@@ -173,7 +170,7 @@ absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings
   if (!missing.empty()) {
     return absl::NotFoundError(absl::StrCat(
         request.model_id, " has no ", missing, " at revision \"", request.revision,
-        "\"; choose a model with safetensors weights and a tokenizer.json or tokenizer.model"));
+        "\"; choose a model with safetensors or PyTorch weights and a tokenizer.json or tokenizer.model"));
   }
   ABSL_RETURN_IF_ERROR(cache.SetCommit(request.revision, *commit));
   return *commit;
@@ -211,7 +208,7 @@ absl::StatusOr<ResolvedModel> ResolveFolder(const ModelRequest& request, const f
         absl::StrCat("the folder ", folder.string(),
                      " has no config.json; give --model-id the folder that holds the model"));
   }
-  ABSL_RETURN_IF_ERROR(CheckConfig(request, folder));
+  ABSL_RETURN_IF_ERROR(CheckedConfig(request, folder).status());
   return ResolvedModel{.folder = fs::absolute(folder)};
 }
 

@@ -81,18 +81,37 @@ FlagValue ShardAddressesValue(ServeOptions& options) {
           }};
 }
 
+FlagValue QuantizeValue(std::optional<Quantize>& target) {
+  using enum Quantize;
+  FlagValue value = ChoiceValue<Quantize>(target, {{"int8", kInt8},
+                                                   {"int4", kInt4},
+                                                   {"nf4", kNf4},
+                                                   {"fp4", kFp4},
+                                                   {"bitsandbytes", kInt8},
+                                                   {"bitsandbytes-nf4", kNf4},
+                                                   {"bitsandbytes-fp4", kFp4},
+                                                   {"eetq", kInt8},
+                                                   {"fp8", kFp8},
+                                                   {"gptq", kGptq},
+                                                   {"awq", kAwq},
+                                                   {"marlin", kMarlin},
+                                                   {"compressed-tensors", kCompressedTensors}});
+  value.placeholder = "int8|int4|nf4|fp4";
+  return value;
+}
+
 std::vector<Flag> FormatFlags(ServeOptions& options) {
   using enum WeightPrecision;
   return {
       {"--quantize",
-       ChoiceValue<WeightPrecision>(
-           options.quantize, {{"int8", kInt8}, {"int4", kInt4}, {"nf4", kNf4}, {"fp4", kFp4}}),
-       WithDefault("Quantize the weights while loading", "as the checkpoint is")},
+ QuantizeValue(options.quantize),
+       WithDefault("Quantize the weights while loading; TGI's names work too",
+                   "as the checkpoint is")},
       {"--quantize-head",
        ChoiceValue<WeightPrecision>(options.quantize_head,
                                     {{"fp16", kFloat16}, {"int8", kInt8}, {"int4", kInt4}}),
        WithDefault("The embedding and the output head",
-                   "int8 with --quantize, else as the checkpoint is")},
+                   "int8 if the layers are quantized while loading, else as the checkpoint is")},
       {"--kv-cache-dtype",
        ChoiceValue<KvFormat>(
            options.kv_cache_dtype,
@@ -101,8 +120,8 @@ std::vector<Flag> FormatFlags(ServeOptions& options) {
       {"--load-format",
        ChoiceValue<LoadFormat>(
            options.model.load_format,
-           {{"safetensors", LoadFormat::kSafetensors}, {"dummy", LoadFormat::kDummy}}),
-       WithDefault("dummy makes random weights from config.json, for benchmarks", "safetensors")},
+           {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}}),
+       WithDefault("dummy makes random weights from config.json, for benchmarks", "auto")},
   };
 }
 
@@ -170,7 +189,9 @@ absl::Status CheckAgainstModel(const ServeOptions& options, const ModelConfig& c
         "--max-input-tokens is %d, which leaves no room in the model's context; use at most %d",
         *options.max_input_tokens, config.context_length - 1));
   }
-  return absl::OkStatus();
+  // A checkpoint that TGI quantized shows it only in its tensors.
+  if (config.quantization.method == Quantization::Method::kNone) return absl::OkStatus();
+  return PrecisionAtLoad(options.quantize, config.quantization).status();
 }
 
 }  // namespace

@@ -51,6 +51,7 @@ class CpuBackend final : public Backend {
   int64_t FreeMemory() const override { return AvailableMemory() / shards_on_host_; }
 
   int64_t MatrixBytes(const MatrixSpec& spec) const override {
+    if (spec.format == WeightFormat::kFp8) return static_cast<int64_t>(cpu::Fp8Matrix::Bytes(spec));
     return static_cast<int64_t>(IsQuantized(spec.format) ? cpu::IntegerMatrix::Bytes(spec)
                                                          : cpu::HalfMatrix::Bytes(spec));
   }
@@ -60,10 +61,10 @@ class CpuBackend final : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Matrix>> CreateMatrix(const MatrixSpec& spec) override {
-    if (spec.format == WeightFormat::kFp8) {
-      return absl::UnimplementedError("the CPU back end has no kernel for FP8 weights");
-    }
     ABSL_ASSIGN_OR_RETURN(Buffer storage, weights_.Allocate(MatrixBytes(spec)));
+    if (spec.format == WeightFormat::kFp8) {
+      return std::make_unique<cpu::Fp8Matrix>(spec, std::move(storage));
+    }
     if (IsQuantized(spec.format)) {
       return std::make_unique<cpu::IntegerMatrix>(spec, std::move(storage));
     }
@@ -89,6 +90,7 @@ class CpuBackend final : public Backend {
 
   void Run(const EmbedOp& op) override { cpu::Embed(op, context()); }
   void Run(const NormOp& op) override { cpu::Norm(op, context()); }
+  void Run(const GatherOp& op) override { cpu::Gather(op, context()); }
   void Run(const ActivateOp& op) override { cpu::Activate(op, context()); }
   void Run(const AddOp& op) override { cpu::Add(op, context()); }
   void Run(const RotationsOp& op) override { cpu::Rotations(op, context()); }
@@ -98,7 +100,9 @@ class CpuBackend final : public Backend {
   void Run(const SampleOp& op) override { cpu::Sample(op, context()); }
 
   void Run(const LinearOp& op) override {
-    if (IsQuantized(op.matrix->spec().format)) {
+    if (op.matrix->spec().format == WeightFormat::kFp8) {
+ cpu::Fp8Linear(op, context());
+ } else if (IsQuantized(op.matrix->spec().format)) {
       cpu::IntegerLinear(op, context());
     } else {
       cpu::HalfLinear(op, context());

@@ -14,19 +14,14 @@ namespace nybble::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kTileOutputs = 2 * kLanes;
-constexpr int kPanelRows = 8 * kStripRows;  // The activations that stay in L2 while weights stream.
+constexpr int kPanelRows = 8 * kStripRows;
 constexpr int kTaskBytes = 64 << 10;
 constexpr int kPrefetchWeights = 1024;
 
 template <FloatType kType>
 void MultiplyTile(const LinearOp& op, const HalfMatrix& matrix, int tile, int first_row, int rows) {
   const int first_output = tile * kTileOutputs;
-  const int outputs = std::min(kTileOutputs, op.out.cols - first_output);
-  for (int row = first_row; row < first_row + rows; ++row) {
-    float* out = op.out.FloatRow(row) + first_output;
-    std::fill_n(out, kTileOutputs, 0.0F);
-    if (op.bias.data != nullptr) std::copy_n(op.bias.data + first_output, outputs, out);
-  }
+  StartSums(op, first_output, kTileOutputs, first_row, rows);
   const Half* weights = matrix.Tile(tile);
   Multiply({.left = op.in.FloatRow(first_row),
             .left_stride = op.in.stride,
@@ -41,17 +36,10 @@ void HalfLinearSimd(const LinearOp& op, const Context& context) {
   const auto multiply = matrix.spec().format == WeightFormat::kBf16
                             ? MultiplyTile<FloatType::kBf16>
                             : MultiplyTile<FloatType::kFp16>;
-  const int tiles = DivideUp(op.out.cols, kTileOutputs);
-  const int tiles_per_task = DivideUp(kTaskBytes, 2 * kTileOutputs * op.in.cols);
-  const int tasks_per_panel = DivideUp(tiles, tiles_per_task);
-  const int panels = DivideUp(op.in.rows, kPanelRows);
-  context.pool.ParallelFor(panels * tasks_per_panel, [&](int task, int /*thread*/) {
-    const int first_row = task / tasks_per_panel * kPanelRows;
-    const int first_tile = task % tasks_per_panel * tiles_per_task;
-    for (int tile = first_tile; tile < std::min(first_tile + tiles_per_task, tiles); ++tile) {
-      multiply(op, matrix, tile, first_row, std::min(kPanelRows, op.in.rows - first_row));
-    }
-  });
+  context.ForEachTile(
+      {op.in.rows, kPanelRows, DivideUp(op.out.cols, kTileOutputs),
+       DivideUp(kTaskBytes, 2 * kTileOutputs * op.in.cols)},
+      [&](int tile, int first_row, int rows) { multiply(op, matrix, tile, first_row, rows); });
 }
 
 int HalfTileOutputsSimd() { return kTileOutputs; }

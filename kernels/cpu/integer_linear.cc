@@ -20,7 +20,7 @@ namespace {
 
 constexpr int kTileOutputs = IntegerMatrix::kTileOutputs;
 constexpr int kBlockInputs = IntegerMatrix::kBlockInputs;
-constexpr int kPanelTokens = 32;  // The activations that stay in L2 while weights stream.
+constexpr int kPanelTokens = 32;
 constexpr int kTaskBlocks = 128;
 constexpr int kPrefetchBytes = 4096;
 constexpr int kPrefetchGroups = 12;
@@ -158,18 +158,12 @@ void MultiplyTile(const LinearOp& op, const IntegerMatrix& matrix, int tile, con
 
 template <int kBits, bool kTable = false>
 void MultiplyPanels(const LinearOp& op, const IntegerMatrix& matrix, const Context& context) {
-  const int tiles = DivideUp(op.out.cols, kTileOutputs);
-  const int tiles_per_task = DivideUp(kTaskBlocks, matrix.block_count());
-  const int tasks_per_panel = DivideUp(tiles, tiles_per_task);
-  const int panels = DivideUp(op.in.rows, kPanelTokens);
-  context.pool.ParallelFor(panels * tasks_per_panel, [&](int task, int /*thread*/) {
-    const Panel panel = PanelAt(task / tasks_per_panel, op, matrix, context);
+  const Context::Tiling tiling = {op.in.rows, kPanelTokens, DivideUp(op.out.cols, kTileOutputs),
+                                  DivideUp(kTaskBlocks, matrix.block_count())};
+  context.ForEachTile(tiling, [&](int tile, int first_row, int rows) {
     const auto multiply =
-        panel.tokens == 1 ? MultiplyTile<kBits, kTable, true> : MultiplyTile<kBits, kTable, false>;
-    const int first_tile = task % tasks_per_panel * tiles_per_task;
-    for (int tile = first_tile; tile < std::min(first_tile + tiles_per_task, tiles); ++tile) {
-      multiply(op, matrix, tile, panel);
-    }
+        rows == 1 ? MultiplyTile<kBits, kTable, true> : MultiplyTile<kBits, kTable, false>;
+    multiply(op, matrix, tile, PanelAt(first_row / kPanelTokens, op, matrix, context));
   });
 }
 

@@ -30,6 +30,28 @@ struct Context {
       for (int row = task * rows_per_task; row < end; ++row) body(row);
     });
   }
+
+  struct Tiling {
+    int rows = 0;
+    int panel_rows = 0;  // The activations that stay in L2 while weights stream.
+    int tiles = 0;
+    int tiles_per_task = 0;
+  };
+
+  // Calls `body` for each tile of a linear's outputs and each panel of its rows.
+  void ForEachTile(const Tiling& tiling,
+                   absl::FunctionRef<void(int tile, int first_row, int rows)> body) const {
+    const int tasks_per_panel = DivideUp(tiling.tiles, tiling.tiles_per_task);
+    const int panels = DivideUp(tiling.rows, tiling.panel_rows);
+    pool.ParallelFor(panels * tasks_per_panel, [&](int task, int /*thread*/) {
+      const int first_row = task / tasks_per_panel * tiling.panel_rows;
+      const int first_tile = task % tasks_per_panel * tiling.tiles_per_task;
+      const int end_tile = std::min(first_tile + tiling.tiles_per_task, tiling.tiles);
+      for (int tile = first_tile; tile < end_tile; ++tile) {
+        body(tile, first_row, std::min(tiling.panel_rows, tiling.rows - first_row));
+      }
+    });
+  }
 };
 
 void Embed(const EmbedOp& op, const Context& context);
@@ -42,6 +64,19 @@ void Add(const AddOp& op, const Context& context);
 void Rotations(const RotationsOp& op, const Context& context);
 void WriteKv(const WriteKvOp& op, const Context& context);
 
+void Gather(const GatherOp& op, const Context& context);
+
+// For linears that sum in `op.out`: fills a tile of it with the bias.
+inline void StartSums(const LinearOp& op, int first_output, int outputs, int first_row, int rows) {
+  for (int row = first_row; row < first_row + rows; ++row) {
+    float* out = op.out.FloatRow(row) + first_output;
+    std::fill_n(out, outputs, 0.0F);
+    if (op.bias.data == nullptr) continue;
+    std::copy_n(op.bias.data + first_output, std::min(outputs, op.out.cols - first_output), out);
+  }
+}
+
+void Fp8Linear(const LinearOp& op, const Context& context);
 void HalfLinear(const LinearOp& op, const Context& context);
 int HalfTileOutputs();  // For the instruction set chosen at run time.
 

@@ -57,6 +57,34 @@ void HalfMatrix::ReadRow(int output, float* weights) const {
   }
 }
 
+size_t Fp8Matrix::Bytes(const MatrixSpec& spec) {
+  return RoundUp(spec.outputs, kTileOutputs) * (spec.inputs + sizeof(Half) * spec.GroupCount());
+}
+
+Fp8Matrix::Fp8Matrix(const MatrixSpec& spec, Buffer storage)
+    : PackedMatrix(spec),
+      storage_(std::move(storage)),
+      scales_(reinterpret_cast<Half*>(TileCodes(DivideUp(spec.outputs, kTileOutputs), 0))) {}
+
+void Fp8Matrix::WriteRows(int first_output, std::span<const MatrixRow> rows) {
+  for (int output = first_output; const MatrixRow& row : rows) {
+    uint8_t* codes = TileCodes(output / kTileOutputs, 0) + output % kTileOutputs;
+    Half* scales = TileScales(output / kTileOutputs, 0) + output % kTileOutputs;
+    for (size_t i = 0; i < row.codes.size(); ++i) codes[i * kTileOutputs] = row.codes[i];
+    for (size_t i = 0; i < row.scales.size(); ++i) scales[i * kTileOutputs] = row.scales[i];
+    ++output;
+  }
+}
+
+void Fp8Matrix::ReadRow(int output, float* weights) const {
+  const int tile = output / kTileOutputs;
+  const int lane = output % kTileOutputs;
+  for (int input = 0; input < spec().inputs; ++input) {
+    weights[input] = Fp16ToFloat(TileScales(tile, spec().GroupOf(input))[lane]) *
+                     Fp8Value(TileCodes(tile, input)[lane]);
+  }
+}
+
 size_t IntegerMatrix::Bytes(const MatrixSpec& spec) {
   return TileCount(spec) * (TileBytes(spec) + spec.GroupCount() * sizeof(Group));
 }

@@ -43,6 +43,30 @@ class HalfMatrix final : public PackedMatrix {
   Buffer storage_;
 };
 
+// FP8 codes as [tile][input][output in tile], then their scales as [tile][group][output in tile].
+class Fp8Matrix final : public PackedMatrix {
+ public:
+  static constexpr int kTileOutputs = kTensorAlignment;
+
+  static size_t Bytes(const MatrixSpec& spec);
+
+  Fp8Matrix(const MatrixSpec& spec, Buffer storage);
+
+  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+  void ReadRow(int output, float* weights) const override;
+
+  uint8_t* TileCodes(size_t tile, int input) const {
+    return static_cast<uint8_t*>(storage_.get()) + (tile * spec().inputs + input) * kTileOutputs;
+  }
+  Half* TileScales(size_t tile, int group) const {
+    return scales_ + (tile * spec().GroupCount() + group) * kTileOutputs;
+  }
+
+ private:
+  Buffer storage_;
+  Half* scales_;
+};
+
 // Integer weights as [tile][block][line][output in tile][4 bytes], where a line is a cache line.
 //
 // The four bytes of an int8 line are four consecutive inputs. An int4 line holds eight: the first

@@ -1,4 +1,4 @@
-// The operations that treat each row alone: embedding, norm, activation and rotation angles.
+// The operations that treat each row alone: embedding, norm, gather, activation and rotation angles.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -163,6 +163,21 @@ void Embed(const EmbedOp& op, const Context& context) {
 
 size_t EmbedScratchBytes(const WorkLimits& limits, int threads) {
   return sizeof(float) * limits.linear_inputs * threads;
+}
+
+void Gather(const GatherOp& op, const Context& context) {
+  context.ForEachRow(op.out.rows, op.out.cols, [&](int row) {
+    const float* in = op.in.FloatRow(row);
+    const float* divisors = op.divisors.data;
+    float* out = op.out.FloatRow(row);
+    for (const int32_t source : std::span(op.columns.data, op.columns.size)) {
+      if (source == kPadding) {
+        *out++ = 0;
+      } else {
+        *out++ = divisors == nullptr ? in[source] : in[source] / divisors[source];
+      }
+    }
+  });
 }
 
 void Rotations(const RotationsOp& op, const Context& context) {

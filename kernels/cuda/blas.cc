@@ -52,7 +52,7 @@ void Blas::Multiply(const Tensor& in, const Tensor& weights, const Tensor& out) 
   auto in_layout = LayoutOf(in);
   auto out_layout = LayoutOf(out);
 
-  // The library remembers its answers. It assumes addresses aligned to 256 bytes, as ours are.
+  // The library remembers its answers.
   cublasLtMatmulPreferenceOpaque_t preference = {};
   cublasLtMatmulHeuristicResult_t best = {};
   int found = 0;

@@ -3,6 +3,7 @@
 #define NYBBLE_KERNELS_CUDA_BLAS_H_
 
 #include <cstddef>
+#include <cstdint>
 
 #include "kernels/allocations.h"
 #include "kernels/cuda/libraries.h"
@@ -19,6 +20,11 @@ class Blas {
 
   // out = in * transpose(weights), with `out` in fp32 or fp16. Row scales are not applied.
   void Multiply(const Tensor& in, const Tensor& weights, const Tensor& out);
+
+  // The library's choice of algorithm assumes this alignment, which part of a tensor may lack.
+  static bool CanWrite(const Tensor& out) {
+    return reinterpret_cast<uintptr_t>(out.data) % 256 == 0;
+  }
 
  private:
   void Check(cublasStatus_t result);

@@ -105,6 +105,7 @@ class CudaBackend final : public Backend, private GraphRecorder {
                    {op.rows.data, op.history, table(op.tokens), table(op.positions), op.out});
   }
   void Run(const NormOp& op) override { RunOnRows(norm_, op.out, op); }
+  void Run(const GatherOp& op) override { RunOnRows(gather_, op.out, op); }
   void Run(const LinearOp& op) override { linears_->Run(op); }
   void Run(const ActivateOp& op) override { RunOnRows(activate_, op.out, op); }
   void Run(const AddOp& op) override { RunOnRows(add_, op.sum, op); }
@@ -150,6 +151,7 @@ class CudaBackend final : public Backend, private GraphRecorder {
 
   Kernel<EmbedArgs> embed_ = stream_.Prepare(EmbedKernel());
   Kernel<NormOp> norm_ = stream_.Prepare(NormKernel());
+  Kernel<GatherOp> gather_ = stream_.Prepare(GatherKernel());
   Kernel<ActivateOp> activate_ = stream_.Prepare(ActivateKernel());
   Kernel<AddOp> add_ = stream_.Prepare(AddKernel());
   Kernel<RotationsOp> rotations_ = stream_.Prepare(RotationsKernel());

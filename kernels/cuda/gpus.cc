@@ -21,8 +21,7 @@ absl::Status DriverTooOld(int version) {
   const bool rebuilding_helps = version >= 12000;
   return absl::FailedPreconditionError(absl::StrFormat(
       "the NVIDIA driver runs CUDA %d.%d, and this build needs CUDA %d; install driver %d or "
-      "newer, "
-      "%sor use --device cpu",
+      "newer, %sor use --device cpu",
       version / 1000, version % 1000 / 10, kBuiltMajor, kBuiltMajor == 12 ? 525 : 580,
       rebuilding_helps ? "build with NYBBLE_CUDA=12, " : ""));
 }
@@ -46,6 +45,14 @@ absl::StatusOr<int> CountGpus() {
   }
   if (error != cudaSuccess) return DriverFailure(error);
   return count;
+}
+
+absl::Status DriverCannotCompile(const Gpu& gpu) {
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "the NVIDIA driver runs CUDA %d.%d, and to compile this build's kernels for GPU %d (%s) it "
+      "needs CUDA %d.%d; install a newer driver, or build with its toolkit",
+      gpu.driver_version / 1000, gpu.driver_version % 1000 / 10, gpu.ordinal, gpu.name, kBuiltMajor,
+      CUDART_VERSION % 1000 / 10));
 }
 
 absl::StatusOr<Gpu> DescribeGpu(int ordinal) {

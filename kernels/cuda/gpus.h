@@ -23,6 +23,9 @@ struct Gpu {
 // Fails for a GPU older than Turing.
 absl::StatusOr<Gpu> DescribeGpu(int ordinal);
 
+// For a GPU that has no machine code in this build, under a driver older than the toolkit.
+absl::Status DriverCannotCompile(const Gpu& gpu);
+
 }  // namespace nybble::cuda
 
 #endif  // NYBBLE_KERNELS_CUDA_GPUS_H_

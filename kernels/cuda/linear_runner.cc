@@ -51,7 +51,8 @@ LinearRunner::Shape LinearRunner::ShapeOf(const LinearOp& op) {
 
 void LinearRunner::Run(const LinearOp& op) {
   const auto timed = library_is_faster_.find(ShapeOf(op));
-  if (timed == library_is_faster_.end() ? op.in.rows > kMostFusedRows : timed->second) {
+  if (Blas::CanWrite(op.out) &&
+ (timed == library_is_faster_.end() ? op.in.rows > kMostFusedRows : timed->second)) {
     RunLibrary(op);
   } else {
     RunFused(op);
@@ -59,6 +60,7 @@ void LinearRunner::Run(const LinearOp& op) {
 }
 
 void LinearRunner::Calibrate(const LinearOp& op) {
+  if (!Blas::CanWrite(op.out)) return;
   // Writing out quantized weights cannot pay while one unpacking serves all the rows.
   const bool quantized = IsQuantized(op.matrix->spec().format);
   int wins = 0;

@@ -10,6 +10,7 @@ namespace nybble::cuda {
 // One block per row, of any whole number of warps up to the kernel's threads.
 Kernel<NormOp> NormKernel();
 Kernel<HeadNormOp> HeadNormKernel();
+Kernel<GatherOp> GatherKernel();
 Kernel<ActivateOp> ActivateKernel();
 Kernel<AddOp> AddKernel();
 Kernel<RotationsOp> RotationsKernel();

@@ -75,6 +75,18 @@ __global__ void __launch_bounds__(kMaxThreads, 1) HeadNorm(const __grid_constant
   }
 }
 
+__global__ void __launch_bounds__(kMaxThreads, 1) Gather(const __grid_constant__ GatherOp op) {
+  WaitForPriorKernel();
+  const Half* in = RowOf<Half>(op.in, Row());
+  const float scale = op.in.row_scales[Row()];
+  WriteScaledRow<4>(op.out, [&](int col) {
+    const int source = op.columns.data[col];
+    if (source == kPadding) return 0.0F;
+    const float value = ToFloat(in[source]) * scale;
+    return op.divisors.data == nullptr ? value : __fdividef(value, op.divisors.data[source]);
+  });
+}
+
 // SiLU and the tanh GELU are x * sigmoid(something), because (1 + tanh(y)) / 2 = sigmoid(2y).
 NYBBLE_DEVICE float Activated(float x, Activation activation) {
   constexpr float kRootOfAHalf = 0.707106781F;
@@ -143,6 +155,7 @@ __global__ void Append(const __grid_constant__ AppendOp op) {
 }  // namespace
 
 Kernel<NormOp> NormKernel() { return {KernelAddress<Norm>(), kMaxThreads, kReduceBytes}; }
+Kernel<GatherOp> GatherKernel() { return {KernelAddress<Gather>(), kMaxThreads, kReduceBytes}; }
 Kernel<ActivateOp> ActivateKernel() {
   return {KernelAddress<Activate>(), kMaxThreads, kReduceBytes};
 }

@@ -37,7 +37,9 @@ Stream::Stream(Gpu gpu, absl::Duration deadline) : gpu_(std::move(gpu)), deadlin
     Check(cudaEventCreateWithFlags(&timer, cudaEventDefault), "starting");
   }
   cudaFuncAttributes attributes = {};
-  Check(cudaFuncGetAttributes(&attributes, AppendKernel().address), "loading the kernels");
+  const cudaError_t loaded = cudaFuncGetAttributes(&attributes, AppendKernel().address);
+  if (loaded == cudaErrorUnsupportedPtxVersion) Fail(DriverCannotCompile(gpu_));
+  Check(loaded, "loading the kernels");
   generation_ = attributes.ptxVersion;
 }
 

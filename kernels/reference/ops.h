@@ -26,6 +26,7 @@ class PlainMatrix final : public Matrix {
 
 void Run(const EmbedOp& op);
 void Run(const NormOp& op);
+void Run(const GatherOp& op);
 void Run(const LinearOp& op);
 void Run(const ActivateOp& op);
 void Run(const AddOp& op);

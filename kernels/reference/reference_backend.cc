@@ -48,6 +48,7 @@ class ReferenceBackend final : public Backend, private GraphRecorder {
 
   void Run(const EmbedOp& op) override { Enqueue(op); }
   void Run(const NormOp& op) override { Enqueue(op); }
+  void Run(const GatherOp& op) override { Enqueue(op); }
   void Run(const LinearOp& op) override { Enqueue(op); }
   void Run(const ActivateOp& op) override { Enqueue(op); }
   void Run(const AddOp& op) override { Enqueue(op); }

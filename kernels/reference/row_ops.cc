@@ -81,6 +81,17 @@ void Run(const HeadNormOp& op) {
   }
 }
 
+void Run(const GatherOp& op) {
+  for (int row = 0; row < op.out.rows; ++row) {
+    for (int col = 0; col < op.out.cols; ++col) {
+      const int source = op.columns.data[col];
+      float& out = op.out.FloatRow(row)[col];
+      out = source == kPadding ? 0 : op.in.FloatRow(row)[source];
+      if (source != kPadding && op.divisors.data != nullptr) out /= op.divisors.data[source];
+    }
+  }
+}
+
 void Run(const LinearOp& op) {
   for (int row = 0; row < op.in.rows; ++row) {
     for (int output = 0; output < op.out.cols; ++output) {

@@ -32,6 +32,10 @@ using Clock = std::chrono::system_clock;  // The one that gRPC's deadlines take.
 constexpr auto kConnectRetry = std::chrono::milliseconds(20);
 constexpr auto kWaitingNotice = std::chrono::seconds(15);
 
+// A GPU shard keeps --step-timeout itself, and knows the cause, unless it is stuck in a launch.
+constexpr auto kReportingTime = std::chrono::seconds(5);
+constexpr int kWarmUpTimeouts = 5;
+
 // A shard answers pings even during a step, so only a frozen one misses them.
 constexpr int kPingIntervalMs = 5'000;
 constexpr int kPingTimeoutMs = 15'000;
@@ -147,7 +151,7 @@ class Stream {
 class GrpcShardClient final : public ShardClient {
  public:
   GrpcShardClient(const ServeOptions& options, std::string model_identity)
-      : model_identity_(std::move(model_identity)) {
+      : model_identity_(std::move(model_identity)), step_timeout_(options.step_timeout) {
     for (int rank = 0; rank < options.num_shard; ++rank) {
       streams_.emplace_back(rank, ShardAddress(options, rank), queue_);
     }
@@ -164,12 +168,14 @@ class GrpcShardClient final : public ShardClient {
     ABSL_ASSIGN_OR_RETURN(const std::vector<wire::Hello> hellos, ReceiveHellos(give_up));
     ABSL_RETURN_IF_ERROR(CheckShardsAgree(hellos));
 
+    on_accelerators_ = hellos.front().on_accelerator();
+    const Clock::time_point deadline = DeadlineAfter(kWarmUpTimeouts * step_timeout_);
     wire::RunRequest join;
     join.mutable_join()->set_rendezvous(hellos.front().rendezvous());
     Broadcast(std::move(join));
     std::vector<wire::Ready> readies;
     for (size_t rank = 0; rank < streams_.size(); ++rank) {
-      ABSL_RETURN_IF_ERROR(AwaitMessage(streams_[rank], give_up));
+      ABSL_RETURN_IF_ERROR(AwaitMessage(streams_[rank], give_up, deadline));
       ABSL_ASSIGN_OR_RETURN(const wire::RunResponse message,
                             streams_[rank].Take(wire::RunResponse::kReady));
       readies.push_back(message.ready());
@@ -192,7 +198,10 @@ class GrpcShardClient final : public ShardClient {
   absl::StatusOr<StepResult> Collect() override {
     const std::scoped_lock lock(mutex_);
     Stream& first = streams_.front();
-    while (failure_.ok() && !first.has_message()) HandleEvent(Clock::time_point::max());
+    const Clock::time_point deadline = DeadlineAfter(step_timeout_);
+    while (failure_.ok() && !first.has_message()) {
+      if (!HandleEvent(deadline)) failure_ = Hung("a step");
+    }
     ABSL_RETURN_IF_ERROR(failure_);
     ABSL_ASSIGN_OR_RETURN(const wire::RunResponse message, first.Take(wire::RunResponse::kResult));
     return ReadResultMessage(message.result());
@@ -211,6 +220,17 @@ class GrpcShardClient final : public ShardClient {
   }
 
  private:
+  // A step on the CPU may take any time, and only a dead or frozen process can hold it up.
+  Clock::time_point DeadlineAfter(std::chrono::seconds time) const {
+    return on_accelerators_ ? Clock::now() + time + kReportingTime : Clock::time_point::max();
+  }
+
+  static absl::Status Hung(std::string_view work) {
+    return absl::UnavailableError(absl::StrCat(
+        "The shards have not finished ", work,
+        " in the time that --step-timeout allows; a GPU or a link between them hangs"));
+  }
+
   // Returns false if nothing has happened by `deadline`.
   bool HandleEvent(Clock::time_point deadline) {
     void* tag = nullptr;
@@ -244,10 +264,12 @@ class GrpcShardClient final : public ShardClient {
   }
 
   // For the handshake, when the shard may not be listening yet.
-  absl::Status AwaitMessage(Stream& stream, absl::FunctionRef<bool()> give_up) {
+  absl::Status AwaitMessage(Stream& stream, absl::FunctionRef<bool()> give_up,
+ Clock::time_point deadline = Clock::time_point::max()) {
     Clock::time_point next_notice = Clock::now() + kWaitingNotice;
     while (failure_.ok() && !stream.has_message()) {
       if (give_up()) return absl::CancelledError("Stopped while waiting for the shards");
+      if (Clock::now() > deadline) return Hung("warming up");
       stream.RetryNow();
       HandleEvent(Clock::now() + kConnectRetry);
       if (Clock::now() < next_notice) continue;
@@ -258,6 +280,8 @@ class GrpcShardClient final : public ShardClient {
   }
 
   const std::string model_identity_;
+  const std::chrono::seconds step_timeout_;
+  bool on_accelerators_ = false;
   Capacity capacity_;
   std::vector<ShardDescription> shards_;
 

@@ -1,35 +1,120 @@
 #include "shard/checkpoint/checkpoint.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/weight_files.h"
+#include "shard/checkpoint/file_formats.h"
+#include "shard/checkpoint/mapped_file.h"
 
 namespace nybble {
 namespace {
 
-template <typename Element>
-void ReadStrided(FloatType type, const std::byte* first, size_t stride, std::span<float> out) {
-  std::array<Element, 256> piece;
-  for (size_t done = 0; done < out.size(); done += piece.size()) {
-    const size_t count = std::min(piece.size(), out.size() - done);
-    for (size_t i = 0; i < count; ++i) {
-      std::memcpy(&piece[i], first + (done + i) * stride * sizeof(Element), sizeof(Element));
-    }
-    ToFloats(type, piece.data(), out.subspan(done, count));
+namespace fs = std::filesystem;
+
+// The bytes from a tensor's first element to its last. A double is exact up to any file's size, and
+// does not wrap around beyond it.
+double ExtentOf(const TensorRecord& record) {
+  double elements = 1;
+  for (size_t axis = 0; axis < record.shape.size(); ++axis) {
+    const auto size = static_cast<double>(record.shape[axis]);
+    if (size == 0) return 0;
+    elements = record.strides.empty() ? elements * size
+                                      : elements + (size - 1) * record.strides[axis];
   }
+  return elements * BytesOfDtype(record.dtype);
 }
+
+class StoredCheckpoint final : public Checkpoint {
+ public:
+  explicit StoredCheckpoint(fs::path folder) : folder_(std::move(folder)) {}
+
+  absl::Status AddFile(const std::string& name) {
+    const std::string file = (folder_ / name).string();
+    ABSL_ASSIGN_OR_RETURN(files_.emplace_back(), MappedFile::Open(file));
+    const std::string_view bytes = files_.back().bytes;
+    if (bytes.starts_with("version https://git-lfs")) {
+      return absl::DataLossError(absl::StrCat(
+          file, " is a Git LFS pointer and not the weights; run `git lfs pull` there"));
+    }
+    const auto read = name.ends_with(".bin") ? ReadTorchFile : ReadSafetensors;
+    ABSL_ASSIGN_OR_RETURN(const std::vector<NamedRecord> tensors, read(file, bytes));
+    for (const auto& [tensor, record] : tensors) {
+      if (const auto [earlier, added] = records_.emplace(tensor, record); !added) {
+        return absl::DataLossError(absl::StrCat("the tensor ", tensor, " is in both ", file, " and ",
+                                                earlier->second.file, "; use files of one model"));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<StoredTensor> Find(const std::string& name, const Shape& shape,
+                                    std::span<const std::string_view> dtypes) const override {
+    const auto found = records_.find(name);
+    if (found == records_.end()) {
+      return absl::NotFoundError(absl::StrCat("the checkpoint in ", folder_.string(),
+                                              " has no tensor ", name,
+                                              "; check that config.json belongs to these weights"));
+    }
+    const TensorRecord& record = found->second;
+    const std::string subject = absl::StrCat("the tensor ", name, " in ", record.file);
+    if (std::ranges::count(dtypes, record.dtype) == 0) {
+      return absl::UnimplementedError(absl::StrCat(subject, " has the type ", record.dtype,
+                                                   ", but config.json calls for ",
+                                                   absl::StrJoin(dtypes, " or ")));
+    }
+    if (record.shape != shape) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(subject, " has the shape [", absl::StrJoin(record.shape, ", "),
+                       "], but config.json gives [", absl::StrJoin(shape, ", "),
+                       "]; check that config.json belongs to these weights"));
+    }
+    const double extent = ExtentOf(record);
+    const auto stored = static_cast<double>(record.bytes.size());
+    if (record.strides.empty() ? extent != stored : extent > stored) {
+      return Damaged(record.file, absl::StrCat("gives the tensor ", name, " ", record.bytes.size(),
+                                               " bytes where its shape needs ", extent));
+    }
+    StoredTensor tensor{name, FloatTypeOf(record.dtype).value_or(FloatType::kFp32),
+                        reinterpret_cast<const std::byte*>(record.bytes.data())};
+    if (shape.empty()) return tensor;
+    tensor.row_stride = record.strides.empty() ? shape.back() : record.strides.front();
+    tensor.col_stride = record.strides.empty() ? 1 : record.strides.back();
+    return tensor;
+  }
+
+ private:
+  fs::path folder_;
+  std::vector<MappedFile> files_;
+};
 
 }  // namespace
 
-void StoredTensor::Read(int row, int first_col, std::span<float> out) const {
-  const std::byte* first = data + (row * row_stride + first_col * col_stride) * SizeOf(type);
-  if (col_stride == 1) {
-    ToFloats(type, first, out);
-  } else if (type == FloatType::kFp32) {
-    ReadStrided<float>(type, first, col_stride, out);
-  } else {
-    ReadStrided<Half>(type, first, col_stride, out);
+absl::StatusOr<std::unique_ptr<Checkpoint>> OpenWeightFiles(const fs::path& folder,
+                                                            std::span<const std::string> names) {
+  auto checkpoint = std::make_unique<StoredCheckpoint>(folder);
+  for (const std::string& name : names) ABSL_RETURN_IF_ERROR(checkpoint->AddFile(name));
+  if (checkpoint->records().empty()) return Damaged((folder / names[0]).string(), "has no tensors");
+  return checkpoint;
+}
+
+absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const fs::path& folder,
+                                                           const ModelConfig& config) {
+  for (const std::string& name : WeightFileCandidates(config)) {
+    if (std::error_code ignored; !fs::exists(folder / name, ignored)) continue;
+    if (!IsWeightIndex(name)) return OpenWeightFiles(folder, {&name, 1});
+    ABSL_ASSIGN_OR_RETURN(const std::set<std::string> listed, ReadWeightIndex(folder / name));
+    return OpenWeightFiles(folder, std::vector(listed.begin(), listed.end()));
   }
+  return absl::NotFoundError(
+      absl::StrCat(folder.string(),
+                   " has no model.safetensors or pytorch_model.bin, and no index of either; add the "
+                   "weights, or use --load-format dummy for random ones"));
 }
 
 }  // namespace nybble

@@ -21,9 +21,7 @@ class RandomCheckpoint final : public Checkpoint {
     ToHalves(type, values, pool_.data());
   }
 
-  std::vector<std::string> TensorNames() const override { return {}; }
-
-  absl::StatusOr<StoredTensor> Find(const std::string& name, const Shape& shape) const override {
+  absl::StatusOr<StoredTensor> Find(const std::string& name, const Shape& shape, std::span<const std::string_view> /*dtypes*/) const override {
     if (shape.size() == 1 && name.ends_with("weight")) {  // Of a norm.
       static constexpr float kOne = 1;
       return StoredTensor{name, FloatType::kFp32, reinterpret_cast<const std::byte*>(&kOne), 0, 0};

@@ -3,6 +3,33 @@
 #include <algorithm>
 
 namespace nybble {
+namespace {
+
+// The last of several matrices may start anywhere, and writes its padding from there.
+Tensor NewOutput(const LinearWeights& linear, int rows, Allocations& memory) {
+  return memory.NewTensor(rows, linear.outputs() + kTensorAlignment).Cols(0, linear.outputs());
+}
+
+// Calls visit(matrix, op) for each matrix in order, so that each overwrites the padding of the last.
+template <typename Visit>
+void ForEachProduct(const LinearWeights& linear, const Tensor& in, const Tensor& gathered,
+                    const Tensor& out, Visit visit) {
+  for (int first = 0; const MatrixWeights& weights : linear.matrices) {
+    const MatrixSpec& spec = weights.spec;
+    const DeviceSpan<const float> bias = linear.bias.values;
+    visit(weights,
+          LinearOp{weights.gather.empty() ? in : gathered.FirstRows(in.rows).Cols(0, spec.inputs),
+                   weights.matrix.get(), bias.size == 0 ? bias : bias.Subspan(first, spec.outputs),
+                   out.Cols(first, spec.outputs)});
+    first += spec.outputs;
+  }
+}
+
+TableSlice TableOf(const LinearWeights& embedding, Range ids) {
+  return {embedding.matrices.front().matrix.get(), ids.begin};
+}
+
+}  // namespace
 
 Decoder::Decoder(const Model& model, int max_rows, Backend& backend, Allocations& memory)
     : model_(model),
@@ -24,10 +51,13 @@ Decoder::Decoder(const Model& model, int max_rows, Backend& backend, Allocations
     parallel_branch_ = memory.NewTensor(max_rows, hidden);
   residual_ = memory.NewTensor(max_rows, hidden);
   normed_ = memory.NewLinearInput(max_rows, hidden);
-  qkv_ = memory.NewTensor(max_rows, layer.qkv.spec.outputs);
-  attended_ = memory.NewLinearInput(max_rows, layer.attention_out.spec.inputs);
-  up_ = memory.NewTensor(max_rows, layer.up.spec.outputs);
-  activated_ = memory.NewLinearInput(max_rows, layer.down.spec.inputs);
+  qkv_ = NewOutput(layer.qkv, max_rows, memory);
+  attended_ = memory.NewLinearInput(max_rows, layer.attention_out.inputs());
+  up_ = NewOutput(layer.up, max_rows, memory);
+  activated_ = memory.NewLinearInput(max_rows, layer.down.inputs());
+  if (const int cols = model.weights.WidestGather(); cols > 0) {
+ gathered_ = memory.NewLinearInput(max_rows, cols);
+}
   branch_ = memory.NewTensor(max_rows, hidden);
   scored_residual_ = memory.NewTensor(max_rows, hidden);
   scored_attended_ = memory.NewLinearInput(max_rows, attended_.cols);
@@ -41,6 +71,22 @@ void Decoder::Plan(std::span<const TokenRef> rows) {
 
 Tensor Decoder::Forward(const Batch& batch, const KvCache& cache, Communicator& shards) {
   Tensor residual = Embed(batch, shards);
+  const Tensor branch = Layers(batch, cache, shards, residual);
+  return branch.rows == 0 ? Tensor() : Norm(model_.weights.final_norm, residual, branch);
+}
+
+void Decoder::ForwardLayers(const Batch& batch, const KvCache& cache, Tensor states) {
+  LoneCommunicator alone;
+  const Tensor branch = Layers(batch, cache, alone, states);
+  backend_.Run(AddOp{states, branch});
+}
+
+Tensor Decoder::Layers(const Batch& batch, const KvCache& cache, Communicator& shards,
+                       Tensor& residual) {
+  if (rotations_.data != nullptr) {
+    backend_.Run(RotationsOp{batch.rows, frequencies_, rotations_.FirstRows(residual.rows),
+                             model_.config.rope_scale});
+  }
   Tensor branch;
   const BlockKind block = model_.config.block;
   const int layer_count = model_.config.layer_count;
@@ -65,7 +111,7 @@ Tensor Decoder::Forward(const Batch& batch, const KvCache& cache, Communicator& 
     }
     shards.AllReduce(branch);
   }
-  return Norm(model_.weights.final_norm, residual, branch);
+  return branch;
 }
 
 Tensor Decoder::Logits(const Tensor& hidden) {
@@ -75,8 +121,8 @@ Tensor Decoder::Logits(const Tensor& hidden) {
 void Decoder::Calibrate() {
   const auto calibrate = [&](const LinearWeights& linear, const Tensor& in, const Tensor& out) {
     const int rows = std::min(in.rows, out.rows);
-    backend_.Calibrate(
-        {in.FirstRows(rows), linear.matrix.get(), linear.bias.values, out.FirstRows(rows)});
+    ForEachProduct(linear, in.FirstRows(rows), gathered_, out.FirstRows(rows),
+                   [&](const MatrixWeights&, const LinearOp& op) { backend_.Calibrate(op); });
   };
   const LayerWeights& layer = model_.weights.layers.front();
   calibrate(layer.qkv, normed_, qkv_);
@@ -91,17 +137,13 @@ Tensor Decoder::Embed(const Batch& batch, Communicator& shards) {
   const ModelWeights& weights = model_.weights;
   EmbedOp op{.rows = batch.rows,
              .history = batch.history,
-             .tokens = {weights.token_embedding.matrix.get(), model_.slice.vocabulary.begin},
+             .tokens = TableOf(weights.token_embedding, model_.slice.vocabulary),
              .out = residual_.FirstRows(rows)};
   if (weights.position_embedding) {
-    op.positions = {weights.position_embedding->matrix.get(), model_.slice.positions.begin};
+    op.positions = TableOf(*weights.position_embedding, model_.slice.positions);
   }
   backend_.Run(op);
   shards.AllReduce(op.out);
-  if (rotations_.data != nullptr) {
-    backend_.Run(RotationsOp{batch.rows, frequencies_, rotations_.FirstRows(rows),
-                             model_.config.rope_scale});
-  }
   return op.out;
 }
 
@@ -141,7 +183,13 @@ Tensor Decoder::Norm(const NormWeights& norm, const Tensor& residual, const Tens
 
 Tensor Decoder::Linear(const LinearWeights& linear, const Tensor& in, const Tensor& buffer) {
   const Tensor out = buffer.FirstRows(in.rows);
-  backend_.Run(LinearOp{in, linear.matrix.get(), linear.bias.values, out});
+  if (observer_) observer_(linear, in);
+  ForEachProduct(linear, in, gathered_, out, [&](const MatrixWeights& weights, const LinearOp& op) {
+    if (!weights.gather.empty()) {
+      backend_.Run(GatherOp{in, weights.loaded_gather, linear.input_divisors.values, op.in});
+    }
+    backend_.Run(op);
+  });
   return out;
 }
 

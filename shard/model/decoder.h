@@ -2,6 +2,9 @@
 #ifndef NYBBLE_SHARD_MODEL_DECODER_H_
 #define NYBBLE_SHARD_MODEL_DECODER_H_
 
+#include <functional>
+#include <utility>
+
 #include "common/model_config.h"
 #include "kernels/allocations.h"
 #include "kernels/backend.h"
@@ -35,6 +38,14 @@ class Decoder {
   // Writes every row to the cache, and returns the final hidden states of the scored rows.
   Tensor Forward(const Batch& batch, const KvCache& cache, Communicator& shards);
 
+  // Takes the hidden states of a model that is not split through its layers, in place. Every row
+  // counts as scored.
+  void ForwardLayers(const Batch& batch, const KvCache& cache, Tensor states);
+
+  // Is shown each linear's input, when the linear is enqueued.
+  using LinearObserver = std::function<void(const LinearWeights& linear, const Tensor& in)>;
+  void ObserveLinears(LinearObserver observer) { observer_ = std::move(observer); }
+
   // Returns this shard's slice of the logits, for at most logit_rows() hidden states.
   Tensor Logits(const Tensor& hidden);
   int logit_rows() const { return logits_.rows; }
@@ -44,6 +55,8 @@ class Decoder {
 
  private:
   Tensor Embed(const Batch& batch, Communicator& shards);
+  // Narrows `residual` to the scored rows, and returns what is still to be added to it.
+  Tensor Layers(const Batch& batch, const KvCache& cache, Communicator& shards, Tensor& residual);
   Tensor Attention(int index, const Tensor& normed, const Batch& batch, const KvCache& cache);
   Tensor Mlp(const LayerWeights& layer, const Tensor& normed, const Tensor& buffer);
   Tensor Norm(const NormWeights& norm, const Tensor& residual, const Tensor& addend);
@@ -52,6 +65,7 @@ class Decoder {
 
   Model model_;
   Backend& backend_;
+  LinearObserver observer_;
   HeadSlice heads_;
   DeviceSpan<const float> frequencies_;
   DeviceSpan<const float> slopes_;
@@ -59,6 +73,7 @@ class Decoder {
   Tensor rotations_;
   Tensor residual_;
   Tensor normed_;
+  Tensor gathered_;
   Tensor qkv_;
   Tensor attended_;
   Tensor up_;

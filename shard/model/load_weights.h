@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "common/progress.h"
 #include "kernels/allocations.h"
 #include "kernels/backend.h"
 #include "shard/model/weights.h"
@@ -16,7 +17,7 @@ int64_t WeightBytes(ModelWeights& weights, const Backend& backend);
 
 // Works a block of rows at a time, so the only large allocation is the packed result. Afterwards
 // the weights no longer refer to their checkpoint. The vectors live in `memory`.
-absl::Status LoadWeights(ModelWeights& weights, Backend& backend, Allocations& memory, int threads);
+absl::Status LoadWeights(ModelWeights& weights, Backend& backend, Allocations& memory, int threads, Progress* progress = nullptr);
 
 }  // namespace nybble
 

@@ -1,96 +1,115 @@
 #include "shard/model/locate_weights.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 #include <string>
-#include <string_view>
 #include <utility>
+#include <vector>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "kernels/quantize_weights.h"
+#include "shard/checkpoint/tensor_finder.h"
+#include "shard/formats/readers.h"
+#include "shard/model/matrix_layout.h"
 #include "shard/model/tensor_names.h"
 
 namespace nybble {
 namespace {
 
+// How other engines round activations and the cache, which we keep at our own precision.
+constexpr std::string_view kActivationScales[] = {
+    ".input_scale",  ".input_zero_point", ".activation_scale", ".output_scale",
+    ".output_zero_point", ".k_scale", ".v_scale", ".kv_scale", ".q_scale",
+    ".k_zero_point", ".v_zero_point"};
+
 // Some of the outputs of one stored linear.
 struct Source {
   std::string module;
   int outputs = 0;
-  Range rows;
+  Selection rows;
 };
 
 struct LinearRequest {
   std::vector<Source> sources;
   int inputs = 0;
-  Range cols;
-  WeightPrecision precision = WeightPrecision::kFloat16;
-  bool transposed = false;
+  Selection cols;
   bool has_bias = false;
+  VectorWeights input_divisors;
 };
 
-WeightFormat FormatOf(WeightPrecision precision, bool bf16) {
-  if (precision == WeightPrecision::kInt4) return WeightFormat::kInt4;
-  if (precision == WeightPrecision::kNf4) return WeightFormat::kNf4;
-  if (precision == WeightPrecision::kFp4) return WeightFormat::kFp4;
-  if (precision == WeightPrecision::kInt8) return WeightFormat::kInt8;
-  return bf16 ? WeightFormat::kBf16 : WeightFormat::kFp16;
-}
-
-// Walks the model once. The first failure is kept, and reported at the end.
+// Walks the model once. The finder keeps the first failure, which is reported at the end.
 class Locator {
  public:
-  Locator(const Checkpoint& checkpoint, const ModelConfig& config, const ShardSlice& slice,
-          Precisions precisions)
-      : checkpoint_(checkpoint),
+  Locator(const Checkpoint& checkpoint, const ModelConfig& config, ShardSlice slice)
+      : finder_(checkpoint),
         config_(config),
-        slice_(slice),
-        precisions_(precisions),
+        quantization_(WithStoredSettings(config.quantization, finder_)),
+        slice_(std::move(slice)),
         names_(NamesOf(config)) {
-    for (std::string& name : checkpoint.TensorNames()) unused_.insert(std::move(name));
-    if (!unused_.contains(absl::StrCat(names_.token_embedding, ".weight"))) body_ = names_.body;
+    const auto in_body = [&](const auto& record) { return record.first.starts_with(names_.body); };
+    if (finder_.is_random() || std::ranges::any_of(checkpoint.records(), in_body)) {
+      body_ = names_.body;
+    }
   }
 
-  absl::StatusOr<ModelWeights> Locate() {
+  absl::StatusOr<ModelWeights> Model(const WeightChoices& choices) {
+    ABSL_ASSIGN_OR_RETURN(precision_, PrecisionAtLoad(choices.quantize, quantization_));
+    keeps_bf16_ = choices.keeps_bf16;
     ModelWeights weights;
-    const std::string head(names_.head);
-    std::string embedding = InBody(names_.token_embedding);
-    // Of two tied tensors, a checkpoint may hold either or both.
-    if (config_.tied_embeddings && unused_.erase(head + ".weight") > 0 &&
-        !unused_.contains(embedding + ".weight")) {
-      embedding = head;
-    }
-    weights.token_embedding =
-        Table({embedding, config_.vocab_size, slice_.vocabulary}, precisions_.head);
-    if (config_.position_encoding == PositionEncoding::kLearned) {
-      weights.position_embedding =
-          Table({InBody(names_.position_embedding), config_.context_length, slice_.positions},
-                WeightPrecision::kFloat16);
-    }
-    for (int layer = 0; layer < config_.layer_count && status_.ok(); ++layer) {
-      weights.layers.push_back(Layer(absl::StrCat(body_, names_.layers, ".", layer, ".")));
+    LocateTables(choices.quantize_head, weights);
+    for (int layer = 0; layer < config_.layer_count && finder_.ok(); ++layer) {
+      weights.layers.push_back(Layer(layer));
     }
     weights.final_norm = Norm(InBody(names_.final_norm));
-    if (!config_.tied_embeddings) {
-      weights.untied_head = Table({head, config_.vocab_size, slice_.vocabulary}, precisions_.head);
+
+    std::vector<std::string_view> unneeded = names_.derived;
+    if (quantization_.method != Quantization::Method::kNone) {
+      std::ranges::copy(kActivationScales, std::back_inserter(unneeded));
     }
-    RefuseUnused();
-    if (!status_.ok()) return status_;
+    finder_.RefuseUnused(unneeded);
+    ABSL_RETURN_IF_ERROR(finder_.status());
     return weights;
   }
 
- private:
-  std::string InBody(std::string_view name) const { return absl::StrCat(body_, name); }
-
-  StoredTensor Find(const std::string& name, const Checkpoint::Shape& shape) {
-    unused_.erase(name);
-    absl::StatusOr<StoredTensor> tensor = checkpoint_.Find(name, shape);
-    status_.Update(tensor.status());
-    return std::move(tensor).value_or(StoredTensor{});
+  LayerWeights Layer(int index) {
+    const std::string layer = absl::StrCat(body_, names_.layers, ".", index, ".");
+    const auto name = [&](std::string_view module) { return absl::StrCat(layer, module); };
+    const auto head_norm = [&](std::string_view module) {
+      return config_.head_norms ? Vector(name(module) + ".weight", config_.head_size)
+                                : VectorWeights{};
+    };
+    const int hidden = config_.hidden_size;
+    const Source attention_out = {name(names_.attention_out), hidden, Hidden()};
+    const Source down = {name(names_.down), hidden, Hidden()};
+    // The MLP's channels may take any order. In that of an act-order projection's groups, it needs
+    // no gather, and splits over shards like any other.
+    const Selection mlp = {slice_.mlp, InputsByGroup(*LayerMatrix(down, config_.mlp_size))};
+    VectorWeights divisors;
+    if (const std::string scales = name(names_.activation_divisors); finder_.Has(scales)) {
+      divisors.parts = {{finder_.Floats(scales, {config_.mlp_size}), mlp}};
+    }
+    return {.attention_norm = Norm(name(names_.attention_norm)),
+            .qkv = Linear({QkvSources(layer), hidden, Hidden(), config_.qkv_bias}),
+            .query_norm = head_norm(names_.query_norm),
+            .key_norm = head_norm(names_.key_norm),
+            .attention_out = Linear({{attention_out},
+                                     config_.query_heads * config_.head_size,
+                                     {slice_.query_heads.Times(config_.head_size)},
+                                     config_.attention_out_bias}),
+            .mlp_norm = config_.block == BlockKind::kParallelOneNorm ? NormWeights{}
+                                                                     : Norm(name(names_.mlp_norm)),
+            .up = Linear({UpSources(layer, mlp), hidden, Hidden(), config_.mlp_bias}),
+            .down = Linear({{down}, config_.mlp_size, mlp, config_.mlp_bias, divisors})};
   }
 
+  const absl::Status& status() const { return finder_.status(); }
+
+ private:
+  std::string InBody(std::string_view name) const { return absl::StrCat(body_, name); }
+  Selection Hidden() const { return {{0, config_.hidden_size}}; }
+
   VectorWeights Vector(const std::string& name, int size) {
-    return {{{Find(name, {size}), {0, size}}}};
+    return {{{finder_.Floats(name, {size}), {{0, size}}}}};
   }
 
   NormWeights Norm(const std::string& module) {
@@ -99,31 +118,108 @@ class Locator {
             config_.norm == NormKind::kLayer ? Vector(module + ".bias", size) : VectorWeights{}};
   }
 
-  LinearWeights Linear(const LinearRequest& request) {
-    LinearWeights linear{.inputs = request.cols, .unsplit_inputs = request.inputs};
-    for (const auto& [module, outputs, rows] : request.sources) {
-      const std::string name = module + ".weight";
-      linear.parts.push_back({request.transposed
-                                  ? Find(name, {request.inputs, outputs}).Transposed()
-                                  : Find(name, {outputs, request.inputs}),
-                              rows});
-      linear.spec.outputs += rows.size();
-      if (!request.has_bias) continue;
-      const StoredTensor bias = Find(module + ".bias", {outputs});
-      // Where the inputs are split, the shards' outputs are summed, so only the first adds the
-      // bias.
-      if (request.cols.begin == 0) linear.bias.parts.push_back({bias, rows});
-    }
-    const bool bf16 = linear.parts.front().tensor.type == FloatType::kBf16;
-    linear.spec.format = FormatOf(request.precision, bf16 && precisions_.keeps_bf16);
-    linear.spec.inputs = request.cols.size();
-    linear.spec.group_size = DefaultGroupSize(linear.spec.format);
-    linear.spec.group_offset = request.cols.begin % linear.spec.group_size;
-    return linear;
+  std::optional<CodedMatrix> Coded(const Module& module) {
+    return ReadCodedMatrix(module, quantization_, finder_);
   }
 
-  LinearWeights Table(const Source& source, WeightPrecision precision) {
-    return Linear({{source}, config_.hidden_size, Hidden(), precision});
+  StoredTensor Floats(const Module& module, bool transposed) {
+    const std::string name = module.Tensor("weight");
+    for (const char* codes : {"qweight", "weight_packed"}) {
+      if (!finder_.Has(module.Tensor(codes))) continue;
+      finder_.Fail(module.Tensor(codes),
+                   "is quantized in a way that config.json does not describe; check that its "
+                   "quantization_config belongs to these weights");
+    }
+    return transposed ? finder_.Floats(name, {module.inputs, module.outputs}).Transposed()
+                      : finder_.Floats(name, {module.outputs, module.inputs});
+  }
+
+  std::shared_ptr<const StoredMatrix> LayerMatrix(const Source& source, int inputs) {
+    std::shared_ptr<const StoredMatrix>& known = matrices_[source.module];
+    if (known) return known;
+    StoredMatrix matrix{{source.module, source.outputs, inputs}};
+    matrix.coded = Coded(matrix.module);
+    if (!matrix.coded) matrix.floats = Floats(matrix.module, names_.transposed_linears);
+    return known = std::make_shared<const StoredMatrix>(std::move(matrix));
+  }
+
+  LinearWeights Linear(const LinearRequest& request) {
+    LayoutRequest layout{.inputs = request.cols,
+                         .precision = precision_,
+                         .keeps_bf16 = keeps_bf16_,
+                         .always_gathers = !request.input_divisors.parts.empty()};
+    for (const Source& source : request.sources) {
+      layout.parts.push_back({LayerMatrix(source, request.inputs), source.rows});
+    }
+    return {LayOutMatrices(layout), Bias(layout, request.has_bias), request.input_divisors};
+  }
+
+  // Some quantizers give a bias to linears that had none.
+  VectorWeights Bias(const LayoutRequest& layout, bool required) {
+    static constexpr float kZero = 0;
+    VectorWeights bias;
+    bool found = false;
+    for (const auto& [stored, rows] : layout.parts) {
+      const std::string name = stored->module.Tensor("bias");
+      StoredTensor tensor{.data = reinterpret_cast<const std::byte*>(&kZero), .col_stride = 0};
+      if (required || (stored->coded && finder_.Has(name))) {
+        tensor = finder_.Floats(name, {stored->module.outputs});
+        found = true;
+      }
+      bias.parts.push_back({tensor, rows});
+    }
+    // Where the inputs are split, the shards' outputs are summed, so only the first adds the bias.
+    return found && layout.inputs.range.begin == 0 ? bias : VectorWeights{};
+  }
+
+  StoredMatrix TableMatrix(const std::string& name, int rows) {
+    StoredMatrix table{{name, rows, config_.hidden_size}};
+    if (!finder_.is_random()) table.coded = Coded(table.module);
+    return table;
+  }
+
+  LinearWeights Table(StoredMatrix table, Range rows, WeightPrecision precision) {
+    if (!table.coded) table.floats = Floats(table.module, /*transposed=*/false);
+    const LayoutRequest layout{{{std::make_shared<const StoredMatrix>(std::move(table)), {rows}}},
+                               Hidden(),
+                               precision,
+                               keeps_bf16_};
+    return {LayOutMatrices(layout), Bias(layout, /*required=*/false)};
+  }
+
+  LinearWeights Embedding(StoredMatrix table, Range rows, WeightPrecision precision) {
+    const std::string name = table.module.name;
+    LinearWeights embedding = Table(std::move(table), rows, precision);
+    if (!embedding.matrices.front().gather.empty()) {
+      finder_.Fail(name, "is an embedding with act-order or groups below 32, which is not read");
+    }
+    return embedding;
+  }
+
+  void LocateTables(std::optional<WeightPrecision> chosen, ModelWeights& weights) {
+    // The head is the most sensitive matrix, so it follows 4-bit layers only as far as int8.
+    const WeightPrecision precision = chosen.value_or(
+        precision_ == WeightPrecision::kFloat16 ? precision_ : WeightPrecision::kInt8);
+    StoredMatrix embedding = TableMatrix(InBody(names_.token_embedding), config_.vocab_size);
+    StoredMatrix head = TableMatrix(std::string(names_.head), config_.vocab_size);
+    if (chosen && head.coded && head.coded->format != FormatOf(*chosen)) {
+      finder_.Fail(head.module.name, absl::StrCat("is already ", WeightFormatName(head.coded->format),
+                                                  "; leave out --quantize-head"));
+    }
+
+    // Of two tied tensors, a checkpoint may hold either or both. Quantizing one unties them.
+    if (!config_.tied_embeddings || head.coded) {
+      weights.untied_head = Table(std::move(head), slice_.vocabulary, precision);
+    } else if (const std::string copy = head.module.Tensor("weight"); finder_.Has(copy)) {
+      finder_.Skip(copy);
+      if (!embedding.coded && !finder_.Has(embedding.module.Tensor("weight"))) embedding = head;
+    }
+    weights.token_embedding = Embedding(std::move(embedding), slice_.vocabulary, precision);
+    if (config_.position_encoding == PositionEncoding::kLearned) {
+      weights.position_embedding =
+          Embedding(TableMatrix(InBody(names_.position_embedding), config_.context_length),
+                    slice_.positions, WeightPrecision::kFloat16);
+    }
   }
 
   std::vector<Source> QkvSources(const std::string& layer) const {
@@ -132,99 +228,70 @@ class Locator {
     const Range query_rows = slice_.query_heads.Times(config_.head_size);
     const Range key_rows = slice_.kv_heads.Times(config_.head_size);
     if (names_.fused_qkv.empty()) {
-      return {{absl::StrCat(layer, names_.query), queries, query_rows},
-              {absl::StrCat(layer, names_.key), keys, key_rows},
-              {absl::StrCat(layer, names_.value), keys, key_rows}};
+      return {{absl::StrCat(layer, names_.query), queries, {query_rows}},
+              {absl::StrCat(layer, names_.key), keys, {key_rows}},
+              {absl::StrCat(layer, names_.value), keys, {key_rows}}};
     }
     const std::string module = absl::StrCat(layer, names_.fused_qkv);
     const int outputs = queries + 2 * keys;
     if (!names_.fused_by_kv_head) {
-      return {{module, outputs, query_rows},
-              {module, outputs, key_rows.Plus(queries)},
-              {module, outputs, key_rows.Plus(queries + keys)}};
+      return {{module, outputs, {query_rows}},
+              {module, outputs, {key_rows.Plus(queries)}},
+              {module, outputs, {key_rows.Plus(queries + keys)}}};
     }
+
     const int group = config_.query_heads / config_.kv_heads;
     std::vector<Source> sources;
     const auto add_head = [&](int kv_head, int place) {
       const Range head = Range{place, place + 1}.Plus(kv_head * (group + 2));
-      sources.push_back({module, outputs, head.Times(config_.head_size)});
+      sources.push_back({module, outputs, {head.Times(config_.head_size)}});
     };
     for (int head = slice_.query_heads.begin; head < slice_.query_heads.end; ++head) {
       add_head(head / group, head % group);
     }
     for (const int place : {group, group + 1}) {
-      for (int head = slice_.kv_heads.begin; head < slice_.kv_heads.end; ++head)
+      for (int head = slice_.kv_heads.begin; head < slice_.kv_heads.end; ++head) {
         add_head(head, place);
+      }
     }
     return sources;
   }
 
-  std::vector<Source> UpSources(const std::string& layer) const {
+  std::vector<Source> UpSources(const std::string& layer, const Selection& mlp) const {
     const int size = config_.mlp_size;
     if (!names_.fused_gate_up.empty()) {
       const std::string module = absl::StrCat(layer, names_.fused_gate_up);
-      return {{module, 2 * size, slice_.mlp}, {module, 2 * size, slice_.mlp.Plus(size)}};
+      return {{module, 2 * size, mlp}, {module, 2 * size, {mlp.range, mlp.order, size}}};
     }
-    const Source up = {absl::StrCat(layer, names_.up), size, slice_.mlp};
+    const Source up = {absl::StrCat(layer, names_.up), size, mlp};
     if (!config_.gated_mlp) return {up};
-    return {{absl::StrCat(layer, names_.gate), size, slice_.mlp}, up};
+    return {{absl::StrCat(layer, names_.gate), size, mlp}, up};
   }
 
-  LayerWeights Layer(const std::string& layer) {
-    const auto name = [&](std::string_view module) { return absl::StrCat(layer, module); };
-    const auto linear = [&](std::vector<Source> sources, int inputs, Range cols, bool has_bias) {
-      return Linear({std::move(sources), inputs, cols, precisions_.layers,
-                     names_.transposed_linears, has_bias});
-    };
-    const auto head_norm = [&](std::string_view module) {
-      return config_.head_norms ? Vector(name(module) + ".weight", config_.head_size)
-                                : VectorWeights{};
-    };
-    const int hidden = config_.hidden_size;
-    return {.attention_norm = Norm(name(names_.attention_norm)),
-            .qkv = linear(QkvSources(layer), hidden, Hidden(), config_.qkv_bias),
-            .query_norm = head_norm(names_.query_norm),
-            .key_norm = head_norm(names_.key_norm),
-            .attention_out =
-                linear({{name(names_.attention_out), hidden, Hidden()}},
-                       config_.query_heads * config_.head_size,
-                       slice_.query_heads.Times(config_.head_size), config_.attention_out_bias),
-            .mlp_norm = config_.block == BlockKind::kParallelOneNorm ? NormWeights{}
-                                                                     : Norm(name(names_.mlp_norm)),
-            .up = linear(UpSources(layer), hidden, Hidden(), config_.mlp_bias),
-            .down = linear({{name(names_.down), hidden, Hidden()}}, config_.mlp_size, slice_.mlp,
-                           config_.mlp_bias)};
-  }
-
-  void RefuseUnused() {
-    for (const std::string& name : unused_) {
-      const auto is_ending = [&](std::string_view ending) { return name.ends_with(ending); };
-      if (std::ranges::any_of(names_.derived, is_ending)) continue;
-      status_.Update(absl::InvalidArgumentError(
-          absl::StrCat("the checkpoint has a tensor ", name,
-                       " that the model of config.json does not use; check that config.json "
-                       "belongs to these weights")));
-      return;
-    }
-  }
-
-  Range Hidden() const { return {0, config_.hidden_size}; }
-
-  const Checkpoint& checkpoint_;
+  TensorFinder finder_;
   const ModelConfig& config_;
-  const ShardSlice& slice_;
-  Precisions precisions_;
+  Quantization quantization_;
+  ShardSlice slice_;
   TensorNames names_;
   std::string_view body_;
-  std::set<std::string> unused_;
-  absl::Status status_;
+  WeightPrecision precision_ = WeightPrecision::kFloat16;
+  bool keeps_bf16_ = true;
+  std::map<std::string, std::shared_ptr<const StoredMatrix>> matrices_;
 };
 
 }  // namespace
 
 absl::StatusOr<ModelWeights> LocateWeights(const Checkpoint& checkpoint, const ModelConfig& config,
-                                           const ShardSlice& slice, Precisions precisions) {
-  return Locator(checkpoint, config, slice, precisions).Locate();
+                                           const ShardSlice& slice, const WeightChoices& choices) {
+  return Locator(checkpoint, config, slice).Model(choices);
+}
+
+absl::StatusOr<LayerWeights> LocateLayer(const Checkpoint& checkpoint, const ModelConfig& config,
+                                         int index) {
+  Locator locator(checkpoint, config, SliceOf(config, 0, 1));
+  LayerWeights layer = locator.Layer(index);
+  ABSL_RETURN_IF_ERROR(locator.status());
+  return layer;
 }
 
 }  // namespace nybble

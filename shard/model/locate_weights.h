@@ -2,6 +2,8 @@
 #ifndef NYBBLE_SHARD_MODEL_LOCATE_WEIGHTS_H_
 #define NYBBLE_SHARD_MODEL_LOCATE_WEIGHTS_H_
 
+#include <optional>
+
 #include "absl/status/statusor.h"
 #include "common/model_config.h"
 #include "common/options.h"
@@ -11,16 +13,20 @@
 
 namespace nybble {
 
-struct Precisions {
-  WeightPrecision layers = WeightPrecision::kFloat16;
-  WeightPrecision head = WeightPrecision::kFloat16;  // And the token embedding.
-  bool keeps_bf16 = true;                            // If not, 16 bits always means fp16.
+struct WeightChoices {
+  std::optional<Quantize> quantize;
+  std::optional<WeightPrecision> quantize_head;  // And the token embedding.
+  bool keeps_bf16 = true;                        // If not, 16 bits always means fp16.
 };
 
-// Fails if a tensor is missing or has the wrong shape, or if the checkpoint has one that the model
-// would not use.
+// Fails if a tensor is missing or has the wrong shape, if the checkpoint has one that the model
+// would not use, or if the choices contradict how it is quantized.
 absl::StatusOr<ModelWeights> LocateWeights(const Checkpoint& checkpoint, const ModelConfig& config,
-                                           const ShardSlice& slice, Precisions precisions);
+                                           const ShardSlice& slice, const WeightChoices& choices);
+
+// One whole layer as it is stored, from a checkpoint that need hold no other.
+absl::StatusOr<LayerWeights> LocateLayer(const Checkpoint& checkpoint, const ModelConfig& config,
+                                         int index);
 
 }  // namespace nybble
 

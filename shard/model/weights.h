@@ -2,25 +2,39 @@
 #ifndef NYBBLE_SHARD_MODEL_WEIGHTS_H_
 #define NYBBLE_SHARD_MODEL_WEIGHTS_H_
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "kernels/device_memory.h"
 #include "kernels/matrix.h"
-#include "shard/checkpoint/checkpoint.h"
+#include "kernels/ops.h"
+#include "shard/checkpoint/stored_tensor.h"
+#include "shard/formats/coded_matrix.h"
 #include "shard/model/partition.h"
 
 namespace nybble {
 
-// Rows of a matrix, or elements of a vector.
-struct TensorPart {
-  StoredTensor tensor;
+// Indices along one axis of a stored tensor.
+struct Selection {
+  int size() const { return range.size(); }
+  int operator[](int i) const {
+    return offset + (order ? (*order)[range.begin + i] : range.begin + i);
+  }
+
   Range range;
+  std::shared_ptr<const std::vector<int32_t>> order;  // If set, `range` is a part of this.
+  int offset = 0;
+};
+
+struct VectorPart {
+  StoredTensor tensor;
+  Selection elements;
 };
 
 struct VectorWeights {
-  std::vector<TensorPart> parts;  // Joined end to end. None if the model has no such vector.
+  std::vector<VectorPart> parts;  // Joined end to end. None if the model has no such vector.
   DeviceSpan<const float> values;
 };
 
@@ -29,13 +43,41 @@ struct NormWeights {
   VectorWeights bias;
 };
 
-struct LinearWeights {
-  std::vector<TensorPart> parts;  // Stacked, so that Q, K and V are one product.
-  Range inputs;                   // This shard's columns,
-  int unsplit_inputs = 0;         // out of these.
+struct StoredMatrix {
+  Module module;
+  std::optional<CodedMatrix> coded;
+  StoredTensor floats;  // [outputs][inputs], unless it is coded.
+};
+
+struct MatrixPart {
+  std::shared_ptr<const StoredMatrix> stored;
+  Selection outputs;
+};
+
+struct MatrixWeights {
+  // The stored input that a column holds, or kPadding.
+  int InputOf(int column) const {
+    if (gather.empty()) return inputs[column];
+    return gather[column] == kPadding ? kPadding : inputs[gather[column]];
+  }
+
+  std::vector<MatrixPart> parts;  // Stacked, so that Q, K and V are one product.
+  Selection inputs;               // This shard's, in the order of its activations.
+  std::vector<int32_t> gather;    // As GatherOp::columns, if the matrix needs another order.
   MatrixSpec spec;
+
   std::unique_ptr<Matrix> matrix;
+  DeviceSpan<const int32_t> loaded_gather;
+};
+
+struct LinearWeights {
+  int inputs() const { return matrices.front().inputs.size(); }
+  int outputs() const;
+
+  // Their outputs lie side by side. There is one, unless parts differ in format or groups.
+  std::vector<MatrixWeights> matrices;
   VectorWeights bias;
+  VectorWeights input_divisors;
 };
 
 struct LayerWeights {
@@ -60,7 +102,13 @@ struct ModelWeights {
 
   // In the order that a step reads them.
   std::vector<LinearWeights*> Linears();
+  std::vector<MatrixWeights*> Matrices();
   std::vector<VectorWeights*> Vectors();
+
+  // The most columns that any matrix gathers its inputs into.
+  int WidestGather() const;
+  // The format of most of the layers' weights.
+  WeightFormat LayerFormat() const;
 };
 
 }  // namespace nybble

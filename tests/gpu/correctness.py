@@ -1,17 +1,21 @@
 """The kernel harness, compute-sanitizer, and small models against the CPU back end."""
 
 import contextlib
+import math
 import re
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from host import BUNDLE, Host, Row, free_port, shape
 
 PROMPT = "".join(chr(32 + i * i % 89) for i in range(300))  # A byte is a token.
 
 # Between them, these run every kernel, and are quick even under a sanitizer.
-SANITIZED_TESTS = "*Awkward*:*Embedding*:*EarlierSequence*:*Windows*:RowOps*:*LargeVocabulary*"
+SANITIZED_TESTS = (
+    "*Awkward*:*Embedding*:*PrefillAndDecode*:*EarlierSequence*:*Windows*:RowOps*:*LargeVocabulary*"
+)
 
 
 def kernels(host: Host) -> Iterator[Row]:
@@ -28,15 +32,17 @@ def kernels(host: Host) -> Iterator[Row]:
             yield Row(f"compute-sanitizer {tool}", "not installed", "no error", "not run")
             continue
         test = str(BUNDLE / "bin/gpu_kernels_test")
-        flags = ("--tool", tool, "--error-exitcode", "1", test, f"--gtest_filter={SANITIZED_TESTS}")
-        commands[f"compute-sanitizer {tool}"] = (sanitizer, *flags)
+        flags = ("--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=nybble")
+        only_quick = f"--gtest_filter={SANITIZED_TESTS}"
+        commands[f"compute-sanitizer {tool}"] = (sanitizer, *flags, test, only_quick)
 
     with ThreadPoolExecutor() as pool:
         runs = {name: pool.submit(host.run, *command) for name, command in commands.items()}
     for name, run in runs.items():
         if error := run.exception():
             print(error)
-            yield Row(name, type(error).__name__, "all pass", "FAILED")
+            verdict = "not run" if "Device not supported" in str(error) else "FAILED"
+            yield Row(name, type(error).__name__, "all pass", verdict)
             continue
         passed = re.search(r"PASSED  \] ([1-9]\d*) test", run.result())
         yield Row(
@@ -46,28 +52,41 @@ def kernels(host: Host) -> Iterator[Row]:
 
 def model_flags(host: Host) -> tuple[object, ...]:
     folder = shape("tiny" if host.rehearsing else "small")
-    limits = ("--max-batch-prefill-tokens", 130, "--max-concurrent-requests", 2)
+    limits = ("--max-batch-prefill-tokens", 130, "--max-concurrent-requests", 4)
     return ("--model-id", folder, "--load-format", "dummy", "--kv-cache-memory", "64MiB", *limits)
+
+
+def errors_of(actual: Any, expected: Any) -> Iterator[float]:
+    """In the log-probabilities of the prompt, and of the output until a near tie parts the two."""
+    for ours, theirs in list(zip(actual["prefill"], expected["prefill"], strict=True))[1:]:
+        yield abs(ours["logprob"] - theirs["logprob"])
+    steps = zip(actual["tokens"], expected["tokens"], expected["top_tokens"], strict=True)
+    for ours, theirs, alternatives in steps:
+        same = [token["logprob"] for token in alternatives if token["id"] == ours["id"]]
+        yield abs(ours["logprob"] - same[0]) if same else math.inf
+        if ours["id"] != theirs["id"]:
+            return
 
 
 def against_the_cpu(
     host: Host, check: str, address: str, flags: tuple[object, ...], note: str = ""
 ) -> Row:
-    """Compares the prompt's log-probabilities, and the output's until a near tie parts the two."""
-    actual = host.generate(address, PROMPT, 30, "--decoder-input-details")
+    """Three requests at once, so that their batch is padded."""
+    prompts = (PROMPT, PROMPT[100:], PROMPT[170:])
+    tokens = 8 if host.rehearsing else 30
+
+    def answers(server: str) -> list[Any]:
+        details = ("--decoder-input-details", "--top-n-tokens", 5)
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(lambda p: host.generate(server, p, tokens, *details), prompts))
+
+    actual = answers(address)
     with host.serve("nybble", "serve", *flags, "--device", "cpu") as cpu:
-        expected = host.generate(cpu, PROMPT, 30, "--decoder-input-details")
-    errors = []
-    pairs = zip(
-        actual["prefill"] + actual["tokens"], expected["prefill"] + expected["tokens"], strict=True
-    )
-    for ours, theirs in list(pairs)[1:]:
-        errors.append(abs(ours["logprob"] - theirs["logprob"]))
-        if ours["id"] != theirs["id"]:
-            break
+        errors = [e for pair in zip(actual, answers(cpu), strict=True) for e in errors_of(*pair)]
+    decoded = len(errors) - sum(map(len, prompts))
     # The CPU rounds activations to int8. Unrelated logits would differ by about 0.5.
-    verdict = "ok" if max(errors) <= 0.05 else "FAILED"
-    return Row(check, f"{max(errors):.4f} over {len(errors)} tokens{note}", "<= 0.05", verdict)
+    verdict = "ok" if max(errors) <= 0.05 and decoded >= 5 else "FAILED"
+    return Row(check, f"{max(errors):.4f}, {decoded} decode steps{note}", "<= 0.05", verdict)
 
 
 def model(host: Host) -> Iterator[Row]:

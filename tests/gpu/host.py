@@ -65,7 +65,8 @@ class Host:
             )
         text = log.read_text(errors="replace")
         if done.returncode != 0:
-            raise RuntimeError(f"{program.name} failed; {log} ends:\n{text[-1500:]}")
+            excerpt = text if len(text) < 2000 else f"{text[:500]}\n...\n{text[-1500:]}"
+            raise RuntimeError(f"{program.name} failed; {log} has:\n{excerpt}")
         return text
 
     def bench(self, command: str, prefix: str = "", **request: object) -> Any:

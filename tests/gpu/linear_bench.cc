@@ -26,6 +26,12 @@ std::unique_ptr<Matrix> NewMatrix(Backend& backend, WeightFormat format, int out
   return matrix;
 }
 
+// Without our padding between rows, which the peer's users would not have.
+Tensor Dense(Tensor tensor) {
+  tensor.stride = tensor.cols;
+  return tensor;
+}
+
 struct Operands {
   Operands(Backend& backend, Allocations& memory, int rows, int outputs, int inputs)
       : in(memory.NewLinearInput(rows, inputs)),
@@ -88,10 +94,10 @@ Json BenchLinears(const Json& request) {
     graphs.push_back(Recorded(device, [&] {
       for (const Operands& linear : linears) {
         const cuda::WeightView view = cuda::DeviceMatrix::ViewOf(linear.matrices[0].get());
-        blas.Multiply(linear.in.FirstRows(rows),
+        blas.Multiply(Dense(linear.in.FirstRows(rows)),
                       {const_cast<std::byte*>(view.data), FloatType::kFp16, view.outputs,
                        view.inputs, view.PaddedInputs()},
-                      linear.half_out.FirstRows(rows));
+                      Dense(linear.half_out.FirstRows(rows)));
       }
     }));
     const std::vector<double> times = TimeInTurn(device, graphs, request.at("rounds"));

@@ -126,21 +126,30 @@ def serving(host: Host) -> Iterator[Row]:
 
 def shards(host: Host) -> Iterator[Row]:
     """With an eighth of each model's layers, so that loading takes seconds."""
-    for name, weights in (("falcon-40b", "int8"), ("llama-33b", "nf4"), ("llama-2-70b", "int4")):
+    models: tuple[tuple[str, str, dict[str, object]], ...] = (
+        ("falcon-40b", "int8", {"load_in_8bit": True}),
+        ("llama-33b", "nf4", {"load_in_8bit": False, "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}),
+        ("llama-2-70b", "act-order GPTQ", {"quant_method": "gptq", "group_size": 128, "desc_act": True}),
+    )
+    for name, weights, quantization in models:
         config = json.loads(
             (shape("tiny" if host.rehearsing else name) / "config.json").read_text()
         )
         config["num_hidden_layers"] = max(config["num_hidden_layers"] // 8, 1)
-        folder = host.output / name
-        folder.mkdir(exist_ok=True)
-        (folder / "config.json").write_text(json.dumps(config))
+        folders = {}
+        for kind, settings in (("plain", None), ("quantized", quantization)):
+            folder = host.output / f"{name}-{kind}"
+            folder.mkdir(exist_ok=True)
+            (folder / "config.json").write_text(
+                json.dumps(config | {"quantization_config": settings})
+            )
+            folders[kind] = str(folder)
         count = 2 if host.rehearsing else 4
         for prefix, path in (("", ""), ("turing_", ", Turing's path")):
             speedups = host.bench(
                 "steps",
                 prefix,
-                folder=str(folder),
-                quantize=weights,
+                folders=folders,
                 batches=(1, 2, 8),
                 shards=count,
                 threads=count * len(os.sched_getaffinity(0)),

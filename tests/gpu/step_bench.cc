@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <map>
 
 #include "absl/log/check.h"
 #include "absl/time/clock.h"
@@ -14,15 +13,14 @@ constexpr int kSteps = 32;  // They stay within a sequence's first page.
 
 class LoneShard {
  public:
-  LoneShard(const Json& request, std::optional<WeightPrecision> quantize, int most_sequences) {
+  LoneShard(const Json& request, const char* kind, int most_sequences) {
     const ServeOptions options{.model = {.load_format = LoadFormat::kDummy},
                                .num_shard = request.at("shards"),
                                .threads = request.at("threads"),
-                               .quantize = quantize,
                                .kv_cache_memory = 128 * kMiB,
                                .max_batch_prefill_tokens = 1,
                                .max_concurrent_requests = most_sequences};
-    shard_ = Shard::Load(options, request.at("folder").get<std::string>(), 0,
+    shard_ = Shard::Load(options, request.at("folders").at(kind).get<std::string>(), 0,
                          OpenCudaDevice({}).value().backend)
                  .value();
     runner_ = shard_->Start(alone_).value();
@@ -55,14 +53,11 @@ class LoneShard {
 }  // namespace
 
 Json BenchSteps(const Json& request) {
-  using enum WeightPrecision;
-  const std::map<std::string, WeightPrecision> precisions = {
-      {"int8", kInt8}, {"int4", kInt4}, {"nf4", kNf4}};
   const std::vector<int> batches = request.at("batches");
   const int rounds = request.at("rounds");
   const int steps = std::min(kSteps, 4 * rounds);
-  LoneShard half(request, std::nullopt, batches.back());
-  LoneShard quantized(request, precisions.at(request.at("quantize")), batches.back());
+  LoneShard half(request, "plain", batches.back());
+  LoneShard quantized(request, "quantized", batches.back());
   Json speedups;
   for (const int batch : batches) {
     std::vector<double> ratios(rounds);

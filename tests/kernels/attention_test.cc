@@ -13,7 +13,6 @@ NYBBLE_KERNEL_SUITE(AttentionTest);
 
 constexpr KvFormat kFormats[] = {KvFormat::kFp16, KvFormat::kInt8, KvFormat::kInt4};
 constexpr int kSlots = 3;
-constexpr int kPagesPerSlot = 12;
 
 struct Heads {
   std::vector<int32_t> first_query;
@@ -32,8 +31,9 @@ struct Chunk {
 // One layer's cache, with shuffled pages. A row's inputs depend on its slot and position alone.
 class Layer {
  public:
-  Layer(TestDevice& device, const Heads& heads, KvFormat format)
+  Layer(TestDevice& device, const Heads& heads, KvFormat format, size_t pages_per_slot = 12)
       : device_(device),
+ pages_per_slot_(pages_per_slot),
         heads_(heads),
         slice_{heads.queries(), heads.kv(), heads.size, device.memory().NewCopy(heads.first_query)},
         cache_{NewPool(KvFormat::kFp16, 1), NewPool(format, 2)} {}
@@ -69,7 +69,7 @@ class Layer {
 
   std::vector<std::byte> Bytes(const PoolView& pool) {
     return device_.Read(
-        DeviceSpan<std::byte>{pool.data, kSlots * kPagesPerSlot * pool.page_stride});
+        DeviceSpan<std::byte>{pool.data, kSlots * pages_per_slot_ * pool.page_stride});
   }
   const KvView& cache() const { return cache_; }
 
@@ -80,7 +80,7 @@ class Layer {
 
  private:
   PoolView NewPool(KvFormat format, int seed) {
-    std::vector<int32_t> table(kSlots * kPagesPerSlot);
+    std::vector<int32_t> table(kSlots * pages_per_slot_);
     std::iota(table.begin(), table.end(), 0);
     std::ranges::shuffle(table, std::mt19937(seed));
     const HeadLayout layout = LayoutOf(format, heads_.size);
@@ -88,10 +88,11 @@ class Layer {
     return {layout,
             device_.memory().NewSpan<std::byte>(table.size() * stride).data,
             stride,
-            {device_.memory().NewCopy(table).data, kPagesPerSlot}};
+            {device_.memory().NewCopy(table).data, pages_per_slot_}};
   }
 
   TestDevice& device_;
+  size_t pages_per_slot_;
   Heads heads_;
   HeadSlice slice_;
   KvView cache_;
@@ -125,6 +126,22 @@ TEST_P(AttentionTest, MatchesTheReferenceForPrefillAndDecode) {
           Tolerance(Rounding()));
     }
   }
+}
+
+// A GPU splits such a context over all of its multiprocessors.
+TEST_P(AttentionTest, DecodingDeepInALongContextMatchesTheReference) {
+  constexpr int kChunk = 1024;
+  const int depth = GetParam().kind == Target::Kind::kGpu ? kLongestContext - kChunk : 4 * kChunk;
+  ExpectSameValues(
+      [&](TestDevice& device) {
+        Layer layer(device, {{0, 4}, 128}, KvFormat::kInt4, depth / kPageTokens + 1);
+        for (int first = 0; first < depth; first += kChunk) {
+          layer.Step({{0, first, kChunk}}, /*attends=*/false);
+        }
+        return layer.Step({{0, depth, 1}});
+      },
+      // A mean of so many values is small, and so is its error.
+      1e-5F + Rounding());
 }
 
 TEST_P(AttentionTest, WindowsAndAlibiMatchTheReference) {

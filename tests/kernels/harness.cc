@@ -15,7 +15,7 @@ TestDevice::TestDevice(std::unique_ptr<Backend> backend)
                               .linear_inputs = 4096,
                               .query_heads = 71,
                               .head_size = backend_->traits().accelerator ? 128 : kMaxHeadSize,
-                              .context_length = 2048,
+                              .context_length = kLongestContext,
                               .vocab_size = 152'000}));
 }
 

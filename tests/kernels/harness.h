@@ -18,6 +18,8 @@
 
 namespace nybble {
 
+inline constexpr int kLongestContext = 32'768;
+
 // A back end with synchronous copies. It touches device memory only through Upload and Download.
 class TestDevice {
  public:

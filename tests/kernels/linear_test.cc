@@ -12,7 +12,8 @@ NYBBLE_KERNEL_SUITE(LinearTest);
 
 std::vector<WeightFormat> Formats(bool on_gpu) {
   using enum WeightFormat;
-  return {kFp16, kInt8, kInt4, kNf4, kFp4, on_gpu ? kFp8 : kBf16};
+  if (on_gpu) return {kFp16, kInt8, kInt4, kNf4, kFp4, kFp8};
+  return {kFp16, kInt8, kInt4, kNf4, kFp4, kFp8, kBf16};
 }
 
 Values Multiply(TestDevice& device, const RandomMatrix& matrix, const Values& in,

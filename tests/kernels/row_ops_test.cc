@@ -106,6 +106,18 @@ TEST_P(RowOpsTest, RowsBeyondTheRangeOfFp16KeepTheirPrecision) {
   }
 }
 
+TEST_P(RowOpsTest, GatherPadsAndDivides) {
+  TestDevice tuned = Tuned();
+  GatherOp op{.in = tuned.NewLinearInput({1, 2, 3, 4, 5, 6}, 3),
+              .columns = tuned.memory().NewCopy<int32_t>({2, kPadding, 0, 1}),
+              .out = tuned.NewLinearInput(2, 4)};
+  tuned.backend().Run(op);
+  EXPECT_EQ(tuned.Read(op.out), Values({3, 0, 1, 2, 6, 0, 4, 5}));
+  op.divisors = tuned.memory().NewCopy<float>({0x1p-16F, 2, 4});
+  tuned.backend().Run(op);
+  EXPECT_EQ(tuned.Read(op.out), Values({0.75, 0, 65536, 1, 1.5, 0, 262144, 2.5}));
+}
+
 TEST_P(RowOpsTest, Add) {
   for (const int cols : kWidths) {
     ExpectSameValues(

@@ -11,5 +11,8 @@ if(NYBBLE_CUDA)
 endif()
 
 nybble_program(dump_logits SOURCES dump_logits.cc DEPS nybble_shard_group nybble_program)
-set_target_properties(dump_logits PROPERTIES
+nybble_program(dump_weights
+  SOURCES dump_weights.cc
+  DEPS nybble_shard nybble_program nybble_reference_backend)
+set_target_properties(dump_logits dump_weights PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -1,6 +1,7 @@
 // Whole models on emulated GPUs, with graphs, cuBLASLt and NCCL.
 #include <algorithm>
 #include <future>
+#include <future>
 #include <numeric>
 #include <thread>
 
@@ -39,7 +40,7 @@ class GpuShardTest : public EmulatedGpuTest {
 
 TEST_F(GpuShardTest, Nf4OnTwoHoppersMatchesTheReference) {
   options_.num_shard = 2;
-  options_.quantize = WeightPrecision::kNf4;
+  options_.quantize = Quantize::kNf4;
   options_.kv_cache_dtype = KvFormat::kInt4;
   ExpectToMatchTheReference();
 }
@@ -47,7 +48,7 @@ TEST_F(GpuShardTest, Nf4OnTwoHoppersMatchesTheReference) {
 TEST_F(GpuShardTest, Int8OnThreeTuringsMatchesTheReference) {
   machine_.capability = 75;
   machine_.gpus = options_.num_shard = 3;
-  options_.quantize = WeightPrecision::kInt8;
+  options_.quantize = Quantize::kInt8;
   ExpectToMatchTheReference();
 }
 
@@ -55,7 +56,8 @@ TEST_F(GpuShardTest, Gpt2InInt4OnAnAdaMatchesTheReference) {
   folder_.Write("config.json", R"({"model_type": "gpt2", "vocab_size": 301, "n_embd": 192,
     "n_layer": 1, "n_head": 2, "n_positions": 200})");
   machine_.capability = 89;
-  options_.quantize = options_.quantize_head = WeightPrecision::kInt4;
+  options_.quantize = Quantize::kInt4;
+  options_.quantize_head = WeightPrecision::kInt4;
   ExpectToMatchTheReference();
 }
 
@@ -78,7 +80,7 @@ TEST_F(GpuShardTest, TheLibraryIsUsedWhereItTimesFasterAndOnlyThere) {
     Prefill(group);
     EXPECT_EQ(counts_.library_products - before, library_wins * (2 * 4 + 1));
   }
-  options_.quantize = WeightPrecision::kInt4;
+  options_.quantize = Quantize::kInt4;
   ExpectToMatchTheReference();
 }
 
@@ -153,6 +155,20 @@ TEST_F(GpuShardTest, APeerThatNcclSeesLeaveEndsTheStepAtOnce) {
   group.leader().Submit(Decode(group, 5));
   group.Leave(1);
   EXPECT_THAT(group.leader().Collect().status().message(), HasSubstr("a remote process exited"));
+}
+
+TEST_F(GpuShardTest, APeerThatJoinsAndGoesSilentEndsTheWarmUp) {
+  options_.num_shard = 2;
+  options_.max_batch_prefill_tokens = 1;
+  options_.step_timeout = 2;
+  OpenedDevice ours = OpenDevice(options_, 0).value();
+  const OpenedDevice theirs = OpenDevice(options_, 1).value();
+  const auto shard = Shard::Load(options_, folder_.path(), 0, std::move(ours.backend)).value();
+  const std::string invitation = ours.rendezvous->Invite().value();
+  auto joining = std::async([&] { return theirs.rendezvous->Join(invitation, {1, 2, 1}); });
+  const auto group = ours.rendezvous->Join(invitation, shard->membership()).value();
+  const auto silent = joining.get().value();
+  EXPECT_THAT(shard->Start(*group).status().message(), HasSubstr("has not finished a step in 2s"));
 }
 
 TEST_F(GpuShardTest, APeerThatNeverJoinsIsAnErrorAtTheDeadline) {

@@ -41,6 +41,13 @@ TEST_F(GpuStartTest, AnOldDriverIsNotTakenForNoGpu) {
   EXPECT_THAT(Error(), AllOf(HasSubstr("driver runs CUDA 11.8"), HasSubstr("install driver 5")));
 }
 
+TEST_F(GpuStartTest, AGpuThatRunsPtxNeedsADriverAsNewAsTheToolkit) {
+  machine_.capability = 120;
+  EXPECT_THAT(DeviceOf(0), HasSubstr("compute capability 12.0"));
+  machine_.driver -= 10;
+  EXPECT_THAT(Error(), AllOf(HasSubstr("the NVIDIA driver runs CUDA"), HasSubstr("needs CUDA 1")));
+}
+
 TEST_F(GpuStartTest, RefusesAGpuOlderThanTuring) {
   options_.device = Device::kAuto;
   machine_.capability = 70;
@@ -80,7 +87,7 @@ TEST_F(GpuStartTest, RefusesHeadsAndSlicesThatNoKernelTakes) {
   folder_.Write("config.json", R"({"model_type": "gpt2", "vocab_size": 99, "n_embd": 128,
     "n_layer": 1, "n_head": 2, "n_inner": 20})");
   options_.num_shard = 2;
-  options_.quantize = WeightPrecision::kInt4;
+  options_.quantize = Quantize::kInt4;
   EXPECT_EQ(Load().status().code(), absl::StatusCode::kOk) << "a slice within one group is fine";
   const OpenedDevice device = OpenDevice(options_, 0).value();
   EXPECT_THAT(

@@ -67,7 +67,7 @@ class MemoryTest : public testing::Test {
       "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 2,
       "max_position_embeddings": 1024})");
     options.model.load_format = LoadFormat::kDummy;
-    options.quantize = WeightPrecision::kInt4;
+    options.quantize = Quantize::kInt4;
     free_bytes_ = memory;
     return ShardGroup::Load(options, folder.path(),
                             [&] { return std::make_unique<MeteredBackend>(free_bytes_); });

@@ -21,9 +21,9 @@ std::string File(const std::string& header) {
 
 // The error from opening the folder and finding w as [2, 3].
 std::string ErrorOf(const ScratchFolder& folder) {
-  const auto checkpoint = OpenSafetensors(folder.path());
+  const auto checkpoint = OpenCheckpoint(folder.path(), {});
   if (!checkpoint.ok()) return std::string(checkpoint.status().message());
-  return std::string((*checkpoint)->Find("w", {2, 3}).status().message());
+  return std::string((*checkpoint)->Find("w", {2, 3}, kFloatDtypes).status().message());
 }
 
 std::string ErrorOf(const std::string& file) {
@@ -36,8 +36,8 @@ TEST(SafetensorsTest, ReadsRowsAndColumnsAtAnyAlignment) {
   for (const char* padding : {"", " "}) {
     const ScratchFolder folder;
     folder.Write("model.safetensors", File(std::string(kHeader) + padding));
-    const auto checkpoint = OpenSafetensors(folder.path()).value();
-    const StoredTensor tensor = checkpoint->Find("w", {2, 3}).value();
+    const auto checkpoint = OpenCheckpoint(folder.path(), {}).value();
+    const StoredTensor tensor = checkpoint->Find("w", {2, 3}, kFloatDtypes).value();
     std::vector<float> values(2);
     tensor.Read(1, 1, values);
     EXPECT_THAT(values, ElementsAre(5, 6));
@@ -60,7 +60,8 @@ TEST(SafetensorsTest, NamesWhatIsWrongWithAFile) {
       {"{", "is not valid"},
       {"[]", "JSON object"},
       {std::string(1000, '['), "nests deeper"},
-      {"{}", "has no tensor w"},
+      {"{}", "has no tensors"},
+      {R"({"v": {"dtype": "F16", "shape": [6], "data_offsets": [0, 12]}})", "has no tensor w"},
       {R"({"w": 3})", "malformed record"},
       {R"({"w": {"dtype": 1, "shape": [2, 3], "data_offsets": [0, 12]}})", "malformed record"},
       {R"({"w": {"dtype": "F16", "shape": [-2, 3], "data_offsets": [0, 12]}})", "malformed record"},
@@ -76,7 +77,7 @@ TEST(SafetensorsTest, NamesWhatIsWrongWithAFile) {
 
 TEST(SafetensorsTest, FollowsAnIndex) {
   const ScratchFolder folder;
-  EXPECT_THAT(ErrorOf(folder), HasSubstr("has neither model.safetensors nor"));
+  EXPECT_THAT(ErrorOf(folder), HasSubstr("has no model.safetensors or pytorch_model.bin"));
   const auto error_with_map = [&](const std::string& map) {
     folder.Write("model.safetensors.index.json", R"({"weight_map": )" + map + "}");
     return ErrorOf(folder);
@@ -90,7 +91,7 @@ TEST(SafetensorsTest, FollowsAnIndex) {
               HasSubstr("in both"));
   EXPECT_THAT(error_with_map("null"), HasSubstr("has no weight_map"));
   for (const std::string name : {R"("../a")", R"("x/../../a")", R"("/a")", "7"}) {
-    EXPECT_THAT(error_with_map(R"({"w": )" + name + "}"), HasSubstr("not a file in its folder"));
+    EXPECT_THAT(error_with_map(R"({"w": )" + name + "}"), HasSubstr("not a file inside the model's folder"));
   }
 }
 

@@ -138,6 +138,9 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
+  if (TheMachine().capability >= 100 && TheMachine().driver < CUDART_VERSION) {
+    return cudaErrorUnsupportedPtxVersion;
+  }
   attributes->ptxVersion = TheMachine().Generation();
   return cudaSuccess;
 }

@@ -8,6 +8,7 @@
 
 #include "absl/status/status_matchers.h"
 #include "common/hub/model_cache.h"
+#include "common/weight_files.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 

@@ -50,7 +50,7 @@ TEST_F(ServeFlagsTest, FillsEveryOption) {
   EXPECT_EQ(options_.num_shard, 3);
   EXPECT_EQ(options_.device, Device::kCpu);
   EXPECT_EQ(options_.threads, 6);
-  EXPECT_EQ(options_.quantize, WeightPrecision::kInt4);
+  EXPECT_EQ(options_.quantize, Quantize::kInt4);
   EXPECT_EQ(options_.quantize_head, WeightPrecision::kFloat16);
   EXPECT_EQ(options_.kv_cache_dtype, KvFormat::kInt4);
   EXPECT_EQ(options_.kv_cache_memory, 2097152);

@@ -57,7 +57,7 @@ class FakeShard final : public wire::Shard::Service {
     if (!stream->Read(&request)) return grpc::Status::OK;
     EXPECT_EQ(request.join().rendezvous(), "meet here");
     *response.mutable_ready() = ready;
-    stream->Write(response);
+    if (warms_up) stream->Write(response);
     while (stream->Read(&request)) {
       if (fails) return {grpc::StatusCode::INTERNAL, "out of luck"};
       if (hello.rank() == 0 && answers) stream->Write(Answer(request.step()));
@@ -67,6 +67,7 @@ class FakeShard final : public wire::Shard::Service {
 
   wire::Hello hello;
   wire::Ready ready;
+  bool warms_up = true;
   bool answers = true;
   bool fails = false;
 
@@ -169,6 +170,22 @@ TEST_F(ShardClientTest, AFailureOfAnyRankEndsTheWaitForAStep) {
   const std::unique_ptr<ShardClient> client = Connect().value();
   client->Submit({});
   EXPECT_EQ(client->Collect().status(), absl::UnavailableError("Shard 1 has stopped: out of luck"));
+}
+
+TEST_F(ShardClientTest, AGpuThatAnswersPingsButNoStepIsGivenUp) {
+  options_.step_timeout = 0;
+  shards_[0].hello.set_on_accelerator(true);
+  shards_[0].answers = false;
+  const std::unique_ptr<ShardClient> client = Connect().value();
+  client->Submit({});
+  EXPECT_THAT(client->Collect().status().message(), HasSubstr("have not finished a step"));
+}
+
+TEST_F(ShardClientTest, AGpuThatNeverEndsItsWarmUpIsGivenUp) {
+  options_.step_timeout = 0;
+  shards_[0].hello.set_on_accelerator(true);
+  shards_[1].warms_up = false;
+  EXPECT_THAT(Connect().status().message(), HasSubstr("have not finished warming up"));
 }
 
 TEST_F(ShardClientTest, NoticesAFailureWhileIdle) {

@@ -1,0 +1,7 @@
+nybble_library(nybble_quantize
+  SOURCES calibration.cc gptq.cc gptq_files.cc job.cc layer_pass.cc output_folder.cc
+  DEPS nybble_program nybble_shard nybble_text PkgConfig::OPENBLAS)
+# Vectorizes the search for scales.
+set_source_files_properties(gptq.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+
+nybble_program(nybble-quantize SOURCES main.cc DEPS nybble_quantize)

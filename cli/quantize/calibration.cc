@@ -1,0 +1,146 @@
+#include "cli/quantize/calibration.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <span>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/json_file.h"
+#include "router/text/unicode.h"
+
+namespace nybble {
+namespace {
+
+// Tokens average about 4 bytes. The file's share leaves room for escapes and other fields.
+constexpr size_t kTextBytesPerToken = 16;
+constexpr size_t kFileBytesPerToken = 128;
+constexpr size_t kLeastFileBytes = 16 << 20;
+
+struct Excerpt {
+  std::string text;
+  bool is_whole = true;
+};
+
+absl::StatusOr<Excerpt> ReadText(const std::string& path, size_t max_bytes) {
+  Excerpt excerpt;
+  std::string& text = excerpt.text;
+  std::ifstream file(path, std::ios::binary);
+  for (std::string piece(1 << 16, '\0'); file && text.size() < max_bytes;) {
+    file.read(piece.data(), std::ssize(piece));
+    text.append(piece, 0, file.gcount());
+  }
+  if (!file.is_open() || file.bad()) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot read --calibration ", path));
+  }
+  excerpt.is_whole = file.eof();
+
+  const size_t valid = std::min(ValidUtf8Size(text), text.find('\0'));
+  // The excerpt may end inside a character.
+  if (valid + (excerpt.is_whole ? 0 : 3) < text.size()) {
+    const auto line = std::ranges::count(std::string_view(text).substr(0, valid), '\n') + 1;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "line ", line, " of ", path, " is not UTF-8 text; save the file uncompressed, as UTF-8"));
+  }
+  text.resize(valid);
+  text = absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
+  return excerpt;
+}
+
+bool IsJsonLines(const std::string& path, std::string_view text) {
+  const std::string extension = std::filesystem::path(path).extension();
+  for (const char* known : {".jsonl", ".ndjson", ".json"}) {
+    if (absl::EqualsIgnoreCase(extension, known)) return true;
+  }
+  text = absl::StripLeadingAsciiWhitespace(text);
+  return ParseJsonObject(text.substr(0, text.find('\n')), "").ok();
+}
+
+absl::StatusOr<std::string> TextOfRecord(std::string_view line, const std::string& source) {
+  constexpr std::string_view kFix = R"(; each line of JSON Lines must be like {"text": "..."})";
+  const absl::StatusOr<nlohmann::json> record = ParseJsonObject(line, source);
+  if (!record.ok()) return absl::InvalidArgumentError(absl::StrCat(record.status().message(), kFix));
+  auto text = record->find("text");
+  for (auto field = record->begin(); text == record->end() && field != record->end(); ++field) {
+    if (absl::EqualsIgnoreCase(field.key(), "text")) text = field;
+  }
+  if (text != record->end() && text->is_null()) return "";
+  if (text != record->end() && text->is_string()) return text->get<std::string>();
+  return absl::InvalidArgumentError(absl::StrCat(source, " has no text", kFix));
+}
+
+void AddDocument(std::string_view text, size_t& room, std::vector<std::string>& documents) {
+  text = absl::StripAsciiWhitespace(text).substr(0, std::min(room, kMaxEncodeBytes));
+  room -= text.size();
+  if (!text.empty()) documents.emplace_back(text.substr(0, ValidUtf8Size(text)));
+}
+
+// What the tokenizer puts before a text, such as BOS.
+absl::StatusOr<std::vector<TokenId>> OpeningOf(const Tokenizer& tokenizer) {
+  ABSL_ASSIGN_OR_RETURN(Encoding sample, tokenizer.Encode("a", {.with_spans = true}));
+  sample.ids.resize(std::ranges::find_if(sample.spans, &ByteSpan::stop) - sample.spans.begin());
+  return sample.ids;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> ReadDocuments(const std::string& path, int max_tokens) {
+  ABSL_ASSIGN_OR_RETURN(const Excerpt excerpt,
+                        ReadText(path, std::max(kFileBytesPerToken * max_tokens, kLeastFileBytes)));
+  std::string_view text = excerpt.text;
+  std::vector<std::string> documents;
+  size_t room = kTextBytesPerToken * max_tokens;
+  if (IsJsonLines(path, text)) {
+    if (!excerpt.is_whole) text = text.substr(0, text.rfind('\n'));
+    for (int number = 0; const std::string_view line : absl::StrSplit(text, '\n')) {
+      ++number;
+      if (room == 0 || absl::StripAsciiWhitespace(line).empty()) continue;
+      ABSL_ASSIGN_OR_RETURN(const std::string document,
+                            TextOfRecord(line, absl::StrCat("line ", number, " of ", path)));
+      AddDocument(document, room, documents);
+    }
+  } else {
+    AddDocument(text, room, documents);
+  }
+  if (documents.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat("--calibration ", path, " holds no text"));
+  }
+  return documents;
+}
+
+absl::StatusOr<Sequences> CutIntoSequences(const std::vector<std::string>& documents,
+                                           const Tokenizer& tokenizer, int max_tokens,
+                                           int sequence_length) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<TokenId> opening, OpeningOf(tokenizer));
+  Sequences sequences;
+  size_t left = max_tokens;
+  const auto room = [&] { return std::min<size_t>(left, sequence_length); };
+  for (const std::string& document : documents) {
+    if (room() <= opening.size()) break;
+    ABSL_ASSIGN_OR_RETURN(const Encoding encoding,
+                          tokenizer.Encode(document, {.add_special_tokens = false}));
+    for (std::span ids(encoding.ids); !ids.empty() && room() > opening.size();) {
+      const std::span taken = ids.first(std::min(ids.size(), room() - opening.size()));
+      std::vector<TokenId>& sequence = sequences.emplace_back(opening);
+      sequence.insert(sequence.end(), taken.begin(), taken.end());
+      left -= sequence.size();
+      ids = ids.subspan(taken.size());
+    }
+  }
+  return sequences;
+}
+
+int64_t TokenCount(const Sequences& sequences) {
+  int64_t count = 0;
+  for (const std::vector<TokenId>& sequence : sequences) count += std::ssize(sequence);
+  return count;
+}
+
+}  // namespace nybble

@@ -1,0 +1,30 @@
+// Reads the text on which a model is calibrated.
+#ifndef NYBBLE_CLI_QUANTIZE_CALIBRATION_H_
+#define NYBBLE_CLI_QUANTIZE_CALIBRATION_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/step.h"
+#include "router/text/tokenizer.h"
+
+namespace nybble {
+
+using Sequences = std::vector<std::vector<TokenId>>;
+
+// Reads only as far into a text or JSON Lines file as it takes to have `max_tokens`. A text file is
+// one document. In JSON Lines, each line's "text" is one.
+absl::StatusOr<std::vector<std::string>> ReadDocuments(const std::string& path, int max_tokens);
+
+// The first `max_tokens` tokens of the documents, in sequences that each start as a prompt does.
+absl::StatusOr<Sequences> CutIntoSequences(const std::vector<std::string>& documents,
+                                           const Tokenizer& tokenizer, int max_tokens,
+                                           int sequence_length);
+
+int64_t TokenCount(const Sequences& sequences);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_CLI_QUANTIZE_CALIBRATION_H_

@@ -1,0 +1,71 @@
+#include "cli/quantize/gptq_files.h"
+
+#include <utility>
+
+#include "absl/strings/str_replace.h"
+#include "common/program/command_line.h"
+#include "nlohmann/json.hpp"
+#include "shard/checkpoint/safetensors_writer.h"
+
+namespace nybble {
+
+// More engines read version 1, but it cannot hold a zero point of 0.
+nlohmann::json GptqConfig(const GptqSettings& settings) {
+  return {{"quant_method", "gptq"},
+          {"checkpoint_format", settings.asymmetric ? "gptq_v2" : "gptq"},
+          {"bits", settings.bits},
+          {"group_size", settings.group_size},
+          {"desc_act", settings.act_order},
+          {"sym", !settings.asymmetric},
+          {"lm_head", false},
+          {"meta", {{"quantizer", {absl::StrReplaceAll(VersionLine(), {{" ", ":"}})}}}}};
+}
+
+void TensorFile::AddCopy(std::string name, const TensorRecord& record) {
+  if (record.strides.empty()) return tensors_.push_back({std::move(name), record});
+  const size_t size = BytesOfDtype(record.dtype);
+  std::string bytes;
+  for (int64_t row = 0; row < (record.shape.size() == 2 ? record.shape.front() : 1); ++row) {
+    for (int64_t col = 0; col < record.shape.back(); ++col) {
+      bytes += record.bytes.substr(
+          (row * record.strides.front() + col * record.strides.back()) * size, size);
+    }
+  }
+  Add(std::move(name), record.dtype, record.shape, bytes);
+}
+
+void TensorFile::AddRounded(const std::string& module, const RoundedMatrix& matrix,
+                            const GptqSettings& settings) {
+  const int64_t outputs = matrix.outputs;
+  const int64_t inputs = std::ssize(matrix.groups);
+  const int64_t groups = std::ssize(matrix.scales) / outputs;
+  const int fields = 32 / settings.bits;
+
+  std::vector<uint32_t> codes(inputs / fields * outputs);
+  for (int64_t input = 0; input < inputs; ++input) {
+    for (int64_t output = 0; output < outputs; ++output) {
+      codes[input / fields * outputs + output] |= uint32_t{matrix.codes[input * outputs + output]}
+                                                  << input % fields * settings.bits;
+    }
+  }
+  std::vector<uint32_t> zeros(groups * outputs / fields);
+  for (size_t i = 0; i < matrix.zeros.size(); ++i) {
+    const uint32_t stored = matrix.zeros[i] - (settings.asymmetric ? 0 : 1);
+    zeros[i / fields] |= stored << i % fields * settings.bits;
+  }
+  Add(module + ".qweight", "I32", {inputs / fields, outputs}, BytesOf(codes));
+  Add(module + ".qzeros", "I32", {groups, outputs / fields}, BytesOf(zeros));
+  Add(module + ".scales", "F16", {groups, outputs}, BytesOf(matrix.scales));
+  Add(module + ".g_idx", "I32", {inputs}, BytesOf(matrix.groups));
+}
+
+absl::Status TensorFile::Write(const std::filesystem::path& path) const {
+  return WriteSafetensors(path, tensors_);
+}
+
+void TensorFile::Add(std::string name, std::string dtype, Shape shape, std::string_view bytes) {
+  tensors_.push_back(
+      {std::move(name), {"", std::move(dtype), std::move(shape), contents_.emplace_back(bytes)}});
+}
+
+}  // namespace nybble

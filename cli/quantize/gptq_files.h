@@ -1,0 +1,45 @@
+// The contents of a standard GPTQ checkpoint.
+#ifndef NYBBLE_CLI_QUANTIZE_GPTQ_FILES_H_
+#define NYBBLE_CLI_QUANTIZE_GPTQ_FILES_H_
+
+#include <deque>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cli/quantize/gptq.h"
+#include "nlohmann/json_fwd.hpp"
+#include "shard/checkpoint/stored_tensor.h"
+
+namespace nybble {
+
+// Copied from the model, if it has them.
+inline constexpr std::string_view kCompanionFiles[] = {
+    "generation_config.json", "tokenizer.json",    "tokenizer.model",    "tokenizer_config.json",
+    "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"};
+
+// For `quantization_config` and quantize_config.json.
+nlohmann::json GptqConfig(const GptqSettings& settings);
+
+// Collects the tensors of one safetensors file.
+class TensorFile {
+ public:
+  // A tensor of floats, unchanged. Its checkpoint must outlive this.
+  void AddCopy(std::string name, const TensorRecord& record);
+  void AddRounded(const std::string& module, const RoundedMatrix& matrix,
+                  const GptqSettings& settings);
+
+  absl::Status Write(const std::filesystem::path& path) const;
+
+ private:
+  void Add(std::string name, std::string dtype, Shape shape, std::string_view bytes);
+
+  std::deque<std::string> contents_;
+  std::vector<NamedRecord> tensors_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_CLI_QUANTIZE_GPTQ_FILES_H_

@@ -1,0 +1,302 @@
+#include "cli/quantize/job.h"
+
+#include <cblas.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "absl/crc/crc32c.h"
+#include "absl/log/log.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "cli/quantize/gptq_files.h"
+#include "cli/quantize/layer_pass.h"
+#include "cli/quantize/output_folder.h"
+#include "common/byte_size.h"
+#include "common/host_resources.h"
+#include "common/hub/model_source.h"
+#include "common/json_file.h"
+#include "common/progress.h"
+#include "shard/checkpoint/mapped_file.h"
+#include "shard/checkpoint/safetensors_writer.h"
+#include "shard/model/locate_weights.h"
+#include "shard/model/tensor_names.h"
+
+namespace nybble {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr int kLeastTokens = 64;
+constexpr size_t kSampledBytes = 64 << 10;  // Of each tensor, to tell two models apart.
+
+// The shares of a layer's time, for the estimate: its 16-bit pass, and its quantized one.
+constexpr int kObserveCost = 3;
+constexpr int kAdvanceCost = 1;
+
+absl::Status CheckModel(const ModelConfig& config) {
+  if (config.quantization.method != Quantization::Method::kNone) {
+    return absl::InvalidArgumentError(absl::StrCat("the model is already quantized, as ",
+                                                   config.quantization.Description(),
+                                                   "; give --model-id its 16-bit original"));
+  }
+  for (const int width : {config.hidden_size, config.mlp_size, config.kv_heads * config.head_size}) {
+    if (width % 8 == 0) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "GPTQ packs weights by eights, and the model has a linear that is ", width, " wide"));
+  }
+  return absl::OkStatus();
+}
+
+// The Hessians, the factor of the largest, one matrix in floats and codes, and the hidden states.
+absl::Status CheckMemory(const ModelConfig& config, int64_t tokens) {
+  const int64_t hidden = config.hidden_size;
+  const int64_t mlp = config.mlp_size;
+  const int64_t needed = 4 * (3 * hidden * hidden + 2 * mlp * mlp + 3 * mlp * hidden + tokens * hidden);
+  if (needed <= AvailableMemory()) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "quantizing this model needs ", FormatByteSize(needed), " of memory, and there is ",
+      FormatByteSize(AvailableMemory()), "; free some, or lower --calibration-tokens"));
+}
+
+absl::Status CheckCalibration(const Sequences& sequences, const ModelConfig& config) {
+  const int64_t tokens = TokenCount(sequences);
+  if (tokens < kLeastTokens) {
+    return absl::InvalidArgumentError(absl::StrCat("--calibration gives ", tokens,
+                                                   " tokens; it takes at least ", kLeastTokens));
+  }
+  for (const std::vector<TokenId>& sequence : sequences) {
+    if (std::ranges::max(sequence) < config.vocab_size) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("--calibration has the token ", std::ranges::max(sequence),
+                     ", but the model has only ", config.vocab_size, "; check its tokenizer"));
+  }
+  LOG_IF(WARNING, tokens < 4 * config.mlp_size)
+      << "With under " << 4 * config.mlp_size
+      << " calibration tokens, the result fits this text better than others";
+  return CheckMemory(config, tokens);
+}
+
+class Job {
+ public:
+  Job(const QuantizeSettings& settings, fs::path folder, ModelConfig config, Sequences sequences,
+      OutputFolder& output)
+      : settings_(settings),
+        folder_(std::move(folder)),
+        config_(std::move(config)),
+        sequences_(std::move(sequences)),
+        output_(output) {}
+
+  absl::Status Run(bool on_terminal) {
+    ABSL_ASSIGN_OR_RETURN(checkpoint_, OpenCheckpoint(folder_, config_));
+    ABSL_ASSIGN_OR_RETURN(ModelWeights model,
+                          LocateWeights(*checkpoint_, config_, SliceOf(config_, 0, 1), {}));
+    if (IsQuantized(model.LayerFormat())) {
+      config_.quantization = {Quantization::Method::kGptq, WeightPrecision::kInt4};
+      return CheckModel(config_);
+    }
+    ABSL_RETURN_IF_ERROR(output_.Begin(Fingerprint()));
+    ABSL_RETURN_IF_ERROR(QuantizeLayers(model, on_terminal));
+    ABSL_RETURN_IF_ERROR(WriteOtherTensors(std::move(model)));
+    ABSL_RETURN_IF_ERROR(WriteIndex());
+    ABSL_RETURN_IF_ERROR(WriteConfiguration());
+    return output_.Finish();
+  }
+
+ private:
+  // File `layer_count` has the tensors outside the layers.
+  std::string FileName(int index) const {
+    return absl::StrFormat("model-%05d-of-%05d.safetensors", index + 1, config_.layer_count + 1);
+  }
+
+  absl::StatusOr<std::unique_ptr<Checkpoint>> OpenWritten(int index) const {
+    return OpenWeightFiles(output_.partial(), std::array{FileName(index)});
+  }
+
+  // A model that was saved without its head lacks the prefix that other engines expect.
+  std::string FullName(const std::string& name) const {
+    const TensorNames names = NamesOf(config_);
+    return absl::StrCat(name.starts_with(names.body) || name.starts_with(names.head) ? "" : names.body,
+                        name);
+  }
+
+  std::string Fingerprint() const {
+    absl::crc32c_t weights{config_.checksum};
+    for (const auto& [name, record] : checkpoint_->records()) {
+      weights = absl::ExtendCrc32c(weights, record.bytes.substr(0, kSampledBytes));
+    }
+    absl::crc32c_t text{0};
+    for (const std::vector<TokenId>& ids : sequences_) text = absl::ExtendCrc32c(text, BytesOf(ids));
+    return absl::StrFormat("model %08x\ncalibration %08x, in %d sequences of up to %d\n%s\n",
+                           static_cast<uint32_t>(weights), static_cast<uint32_t>(text),
+                           sequences_.size(), settings_.sequence_length,
+                           GptqConfig(settings_.gptq).dump());
+  }
+
+  absl::Status QuantizeLayers(const ModelWeights& model, bool on_terminal) {
+    const int layers = config_.layer_count;
+    int finished = 0;
+    while (finished < layers && output_.Has(FileName(finished))) ++finished;
+    LOG_IF(INFO, finished > 0) << "Resuming: " << finished << " of " << layers << " layers are done";
+    if (finished == layers) return absl::OkStatus();
+
+    const int threads = settings_.threads.value_or(AvailableCores());
+    openblas_set_num_threads(threads);
+    const int64_t tokens = TokenCount(sequences_);
+    LOG(INFO) << "Quantizing " << layers - finished << " layers on " << tokens << " tokens, with "
+              << threads << " threads";
+    Progress progress(
+        {.name = "Quantizing",
+         .size = tokens * (kObserveCost * (layers - finished) + kAdvanceCost * (layers - 1)),
+         .in_bytes = false,
+         .on_terminal = on_terminal});
+    int64_t done = 0;
+    const auto counting = [&](int cost) {
+      return [&, cost](int64_t count) { progress.Update(done += cost * count); };
+    };
+
+    // Each layer is calibrated on what the quantized layers before it put out.
+    ModelConfig written = config_;
+    absl::Status status;
+    written.quantization = ParseQuantization(Fields(GptqConfig(settings_.gptq), status), "");
+    HiddenStates states(config_, model, sequences_, threads);
+    for (int index = 0; index < layers; ++index) {
+      if (index >= finished) {
+        ABSL_RETURN_IF_ERROR(QuantizeLayer(index, model.layers[index], states, counting(kObserveCost)));
+      }
+      if (index + 1 == layers) break;
+      ABSL_ASSIGN_OR_RETURN(const auto file, OpenWritten(index));
+      ABSL_ASSIGN_OR_RETURN(LayerWeights layer, LocateLayer(*file, written, index));
+      ABSL_RETURN_IF_ERROR(states.Advance(index, std::move(layer), counting(kAdvanceCost)));
+    }
+    return status;
+  }
+
+  absl::Status QuantizeLayer(int index, const LayerWeights& layer, HiddenStates& states,
+                             const HiddenStates::OnTokens& on_tokens) {
+    std::vector<Hessian> hessians;
+    for (const auto linear : kLayerLinears) hessians.emplace_back((layer.*linear).inputs());
+    ABSL_ASSIGN_OR_RETURN(LayerWeights loadable, LocateLayer(*checkpoint_, config_, index));
+    ABSL_RETURN_IF_ERROR(states.Observe(
+        index, std::move(loadable), [&](int linear, const Tensor& in) { hessians[linear].Add(in); },
+        on_tokens));
+
+    TensorFile file;
+    for (size_t i = 0; i < hessians.size(); ++i) {
+      ABSL_RETURN_IF_ERROR(AddRounded(layer.*kLayerLinears[i], hessians[i], file));
+    }
+    ModelWeights alone;
+    ABSL_ASSIGN_OR_RETURN(alone.layers.emplace_back(), LocateLayer(*checkpoint_, config_, index));
+    AddCopies(VectorNames(alone), file);
+    return file.Write(output_.partial() / FileName(index));
+  }
+
+  absl::Status AddRounded(const LinearWeights& linear, const Hessian& hessian, TensorFile& file) {
+    const std::vector<MatrixPart>& parts = linear.matrices.front().parts;
+    const absl::StatusOr<Compensation> plan = PlanCompensation(hessian, settings_.gptq.act_order);
+    if (!plan.ok()) {
+      return {plan.status().code(),
+              absl::StrCat(parts.front().stored->module.name, " ", plan.status().message())};
+    }
+    for (std::set<std::string> seen; const MatrixPart& part : parts) {
+      const Module& module = part.stored->module;
+      if (!seen.insert(module.name).second) continue;
+      file.AddRounded(
+          FullName(module.name),
+          RoundWithCompensation(part.stored->floats, module.outputs, *plan, settings_.gptq),
+          settings_.gptq);
+    }
+    return absl::OkStatus();
+  }
+
+  static std::set<std::string> VectorNames(ModelWeights& weights) {
+    std::set<std::string> names;
+    for (const VectorWeights* vector : weights.Vectors()) {
+      for (const VectorPart& part : vector->parts) names.insert(part.tensor.name);
+    }
+    return names;
+  }
+
+  void AddCopies(const std::set<std::string>& names, TensorFile& file) const {
+    for (const std::string& name : names) {
+      file.AddCopy(FullName(name), checkpoint_->records().at(name));
+    }
+  }
+
+  absl::Status WriteOtherTensors(ModelWeights model) const {
+    model.layers.clear();
+    std::set<std::string> names = VectorNames(model);
+    for (const MatrixWeights* table : model.Matrices()) {
+      names.insert(table->parts.front().stored->floats.name);
+    }
+    TensorFile file;
+    AddCopies(names, file);
+    return file.Write(output_.partial() / FileName(config_.layer_count));
+  }
+
+  absl::Status WriteIndex() const {
+    Json files;
+    size_t bytes = 0;
+    for (int index = 0; index <= config_.layer_count; ++index) {
+      ABSL_ASSIGN_OR_RETURN(const auto file, OpenWritten(index));
+      for (const auto& [name, record] : file->records()) {
+        files[name] = FileName(index);
+        bytes += record.bytes.size();
+      }
+    }
+    const Json index = {{"metadata", {{"total_size", bytes}}}, {"weight_map", files}};
+    return output_.Write("model.safetensors.index.json", index.dump(2) + "\n");
+  }
+
+  // config.json comes last: without it, nothing takes the folder for a model.
+  absl::Status WriteConfiguration() const {
+    for (const std::string_view name : kCompanionFiles) {
+      const absl::StatusOr<MappedFile> file = MappedFile::Open(folder_ / name);
+      if (absl::IsNotFound(file.status())) continue;
+      ABSL_RETURN_IF_ERROR(file.status());
+      ABSL_RETURN_IF_ERROR(output_.Write(name, file->bytes));
+    }
+    ABSL_ASSIGN_OR_RETURN(Json config, ReadJsonObject(folder_ / "config.json"));
+    const Json& gptq = config["quantization_config"] = GptqConfig(settings_.gptq);
+    ABSL_RETURN_IF_ERROR(output_.Write("quantize_config.json", gptq.dump(2) + "\n"));
+    return output_.Write("config.json", config.dump(2) + "\n");
+  }
+
+  const QuantizeSettings& settings_;
+  fs::path folder_;
+  ModelConfig config_;
+  Sequences sequences_;
+  OutputFolder& output_;
+  std::unique_ptr<Checkpoint> checkpoint_;
+};
+
+}  // namespace
+
+absl::Status QuantizeModel(const QuantizeSettings& settings) {
+  OutputFolder output(settings.output);
+  ABSL_RETURN_IF_ERROR(output.CheckFree());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> documents,
+                        ReadDocuments(ExpandHome(settings.calibration), settings.calibration_tokens));
+
+  const HubSettings hub = HubSettingsFromEnvironment();
+  const ModelRequest request{.model_id = settings.model.model_id,
+                             .revision = settings.model.revision,
+                             .optional_files = {"special_tokens_map.json", "chat_template.jinja"},
+                             .check = CheckModel};
+  ABSL_ASSIGN_OR_RETURN(const ResolvedModel model, ResolveModel(request, hub));
+  ABSL_ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(model.folder));
+  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, Tokenizer::Load(model.folder));
+  ABSL_ASSIGN_OR_RETURN(Sequences sequences,
+                        CutIntoSequences(documents, *tokenizer, settings.calibration_tokens,
+                                         std::min(settings.sequence_length, config.context_length)));
+  ABSL_RETURN_IF_ERROR(CheckCalibration(sequences, config));
+
+  ABSL_RETURN_IF_ERROR(Job(settings, model.folder, std::move(config), std::move(sequences), output)
+                           .Run(hub.progress_bar));
+  absl::PrintF("%s\n", output.path().string());
+  return absl::OkStatus();
+}
+
+}  // namespace nybble

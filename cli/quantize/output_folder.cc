@@ -1,0 +1,100 @@
+#include "cli/quantize/output_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "common/hub/hub_settings.h"
+#include "shard/checkpoint/mapped_file.h"
+#include "shard/checkpoint/safetensors_writer.h"
+
+namespace nybble {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kJobFile[] = "unfinished-job.txt";
+
+dev_t DeviceOf(const fs::path& path) {
+  struct stat status = {};
+  stat(path.c_str(), &status);
+  return status.st_dev;
+}
+
+bool HoldsWork(const fs::path& folder) {
+  return std::ranges::any_of(fs::directory_iterator(folder), [](const fs::directory_entry& entry) {
+    return !entry.path().filename().string().starts_with(kJobFile);
+  });
+}
+
+}  // namespace
+
+OutputFolder::OutputFolder(const std::string& path)
+    : path_(fs::weakly_canonical(fs::absolute(ExpandHome(path)))) {
+  if (!path_.has_filename()) path_ = path_.parent_path();
+  partial_ = path_.string() + ".partial";
+}
+
+OutputFolder::~OutputFolder() {
+  if (lock_ >= 0) close(lock_);
+}
+
+absl::Status OutputFolder::CheckFree() const {
+  if (!fs::exists(fs::symlink_status(path_))) return absl::OkStatus();
+  if (!fs::is_directory(path_) || !fs::is_empty(path_)) {
+    return absl::AlreadyExistsError(absl::StrCat(
+        "--output ", path_.string(), " exists, and is never overwritten; choose a new folder"));
+  }
+  if (DeviceOf(path_) == DeviceOf(path_.parent_path())) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "--output ", path_.string(), " is a mount point; choose a new folder inside it"));
+}
+
+absl::Status OutputFolder::Begin(const std::string& job) {
+  std::error_code error;
+  fs::create_directories(partial_, error);
+  if (!error) lock_ = open(partial_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (lock_ < 0) {
+    return absl::ErrnoToStatus(error ? error.value() : errno,
+                               absl::StrCat("cannot make ", partial_.string()));
+  }
+  // A file system without locks fails in other ways, and we go on without one.
+  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("another `nybble quantize` is writing ", partial_.string()));
+  }
+  if (!HoldsWork(partial_)) return Write(kJobFile, job);
+  const absl::StatusOr<MappedFile> earlier = MappedFile::Open(partial_ / kJobFile);
+  if (earlier.ok() && earlier->bytes == job) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      partial_.string(),
+      " holds work on another model, calibration text or settings; repeat that command, delete the "
+      "folder, or choose another --output"));
+}
+
+bool OutputFolder::Has(const std::string& name) const { return fs::exists(partial_ / name); }
+
+absl::Status OutputFolder::Write(std::string_view name, std::string_view contents) const {
+  return WriteWholeFile(partial_ / name, {&contents, 1});
+}
+
+absl::Status OutputFolder::Finish() {
+  fsync(lock_);
+  // Renaming replaces an empty folder, and nothing else.
+  if (std::rename(partial_.c_str(), path_.c_str()) != 0) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("cannot make ", path_.string(), ": ", std::strerror(errno),
+                     "; the finished checkpoint is in ", partial_.string()));
+  }
+  fs::remove(path_ / kJobFile);
+  return absl::OkStatus();
+}
+
+}  // namespace nybble

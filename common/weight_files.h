@@ -1,0 +1,29 @@
+// Which files of a model hold its weights.
+#ifndef NYBBLE_COMMON_WEIGHT_FILES_H_
+#define NYBBLE_COMMON_WEIGHT_FILES_H_
+
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/model_config.h"
+
+namespace nybble {
+
+// The files that could hold all the weights or be an index of them, best first.
+std::vector<std::string> WeightFileCandidates(const ModelConfig& config);
+
+inline bool IsWeightIndex(std::string_view name) { return name.ends_with(".index.json"); }
+
+// The files that an index lists.
+absl::StatusOr<std::set<std::string>> ReadWeightIndex(const std::filesystem::path& path);
+
+// Whether `name` is printable and stays inside the folder that it is appended to.
+bool IsSafeRelativePath(std::string_view name);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_COMMON_WEIGHT_FILES_H_

@@ -1,0 +1,76 @@
+#include "shard/checkpoint/tensor_finder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace nybble {
+
+TensorFinder::TensorFinder(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {
+  for (const auto& [name, record] : checkpoint.records()) unused_.insert(name);
+}
+
+const TensorRecord& TensorFinder::RecordOf(const std::string& name) const {
+  static const TensorRecord kNone;
+  const auto found = checkpoint_.records().find(name);
+  return found == checkpoint_.records().end() ? kNone : found->second;
+}
+
+int64_t TensorFinder::SizeAlong(const std::string& name, size_t axis) const {
+  const Shape& shape = RecordOf(name).shape;
+  return axis < shape.size() ? shape[axis] : 0;
+}
+
+StoredTensor TensorFinder::Floats(const std::string& name, const Shape& shape) {
+  return Use(name, shape, kFloatDtypes);
+}
+
+StoredTensor TensorFinder::Find(const std::string& name, const Shape& shape,
+                                std::string_view dtype) {
+  return Use(name, shape, {&dtype, 1});
+}
+
+std::string_view TensorFinder::Bytes(const std::string& name) {
+  const TensorRecord& record = RecordOf(name);
+  const int64_t count = SizeAlong(name, 0);
+  Find(name, record.shape.size() == 2 ? Shape{count, 1} : Shape{count}, record.dtype);
+  if (count > 1 && !record.strides.empty() && record.strides.front() != 1) {
+    Fail(name, "is not contiguous");
+  }
+  return ok() ? record.bytes.substr(0, count * BytesOfDtype(record.dtype)) : std::string_view();
+}
+
+int64_t TensorFinder::Integer(const std::string& name) {
+  const TensorRecord& record = RecordOf(name);
+  const bool wide = record.dtype == "I64";
+  const StoredTensor tensor = Find(name, Shape(record.shape.size(), 1), wide ? "I64" : "I32");
+  if (!ok()) return 0;
+  return wide ? tensor.At<int64_t>(0, 0) : tensor.At<int32_t>(0, 0);
+}
+
+void TensorFinder::Fail(std::string_view name, std::string_view cause) {
+  status_.Update(absl::InvalidArgumentError(absl::StrCat("the tensor ", name, " ", cause)));
+}
+
+void TensorFinder::RefuseUnused(std::span<const std::string_view> endings) {
+  for (const std::string& name : unused_) {
+    const auto is_ending = [&](std::string_view ending) { return name.ends_with(ending); };
+    if (std::ranges::any_of(endings, is_ending)) continue;
+    status_.Update(absl::InvalidArgumentError(
+        absl::StrCat("the checkpoint has a tensor ", name,
+                     " that the model of config.json does not use; check that config.json "
+                     "belongs to these weights")));
+    return;
+  }
+}
+
+StoredTensor TensorFinder::Use(const std::string& name, const Shape& shape,
+                               std::span<const std::string_view> dtypes) {
+  Skip(name);
+  absl::StatusOr<StoredTensor> tensor = checkpoint_.Find(name, shape, dtypes);
+  status_.Update(tensor.status());
+  return std::move(tensor).value_or(StoredTensor{});
+}
+
+}  // namespace nybble

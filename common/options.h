@@ -49,7 +49,7 @@ struct ServeOptions {
   std::optional<int> threads;  // Over a host's shards. Default: the cores this process may use.
   int step_timeout = 120;      // Seconds that a GPU may take for a step, or to reach the others.
 
-  std::optional<Quantize> quantize;     // Default: as the checkpoint is.
+  std::optional<Quantize> quantize;              // Default: as the checkpoint is.
   std::optional<WeightPrecision> quantize_head;  // Default: int8 if quantizing, else unchanged.
   KvFormat kv_cache_dtype = KvFormat::kInt8;
   std::optional<int64_t> kv_cache_memory;  // Bytes per shard.

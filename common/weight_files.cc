@@ -34,7 +34,8 @@ absl::StatusOr<std::set<std::string>> ReadWeightIndex(const std::filesystem::pat
   std::set<std::string> names;
   for (const nlohmann::json& listed : *map) {
     const std::string name =
-        std::filesystem::path(listed.is_string() ? listed.get<std::string>() : "").lexically_normal();
+        std::filesystem::path(listed.is_string() ? listed.get<std::string>() : "")
+            .lexically_normal();
     if (!IsSafeRelativePath(name)) {
       return absl::InvalidArgumentError(
           absl::StrCat(path.string(), " names ", listed.dump().substr(0, 80),

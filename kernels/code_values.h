@@ -31,8 +31,8 @@ inline constexpr float kFp8Divisor = 256;
 
 constexpr bool IsFp8Nan(uint8_t code) { return (code & 0x7F) == 0x7F; }
 
-// E4M3's value over kFp8Divisor, which keeps the scales of real checkpoints within fp16's normal range.
-// The two codes that mean NaN must not occur.
+// E4M3's value over kFp8Divisor, which keeps the scales of real checkpoints within fp16's normal
+// range. The two codes that mean NaN must not occur.
 constexpr float Fp8Value(uint8_t code) {
   const int exponent = code >> 3 & 15;
   const int steps = exponent == 0 ? code & 7 : (8 + (code & 7)) << (exponent - 1);

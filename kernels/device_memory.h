@@ -59,7 +59,11 @@ struct Tensor {
   Tensor FirstRows(int count) const { return Rows(0, count); }
   // The columns that follow count as its padding.
   Tensor Cols(int first, int count) const {
-    return {static_cast<std::byte*>(data) + first * SizeOf(type), type, rows, count, stride,
+    return {static_cast<std::byte*>(data) + first * SizeOf(type),
+            type,
+            rows,
+            count,
+            stride,
             row_scales};
   }
 

@@ -19,9 +19,8 @@ struct QuantizedGroups {
   uint8_t* zeros = nullptr;  // [groups], for integer formats.
 };
 
-// Integer formats spread the codes evenly over each group's range, widened to include 0:
-//   scale = fp16((max - min) / top),  zero = round(-min / scale),
-//   code = clamp(round(weight / scale) + zero, 0, top)
+// Integer formats spread the codes evenly over each group's range, widened to include 0. int4 also
+// tries scales near that one, and keeps the one with the least error; see docs/quantization.md.
 // Table formats take the group's largest magnitude as its scale, and the nearest entry.
 // `weights` starts at a group boundary and lies within fp16's range. The last group may be short.
 void QuantizeWeights(std::span<const float> weights, WeightFormat format, int group_size,

@@ -62,7 +62,8 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
   shard->slice_ = SliceOf(config, rank, options.num_shard);
   ABSL_ASSIGN_OR_RETURN(const auto checkpoint, CheckpointFor(options.model, config, model_folder));
   ABSL_ASSIGN_OR_RETURN(shard->weights_, LocateWeights(*checkpoint, config, shard->slice_,
-                                                       {options.quantize, options.quantize_head, shard->backend_->traits().holds_bf16}));
+                                                       {options.quantize, options.quantize_head,
+                                                        shard->backend_->traits().holds_bf16}));
 
   ShardReport& report = shard->report_;
   report = {.rank = rank,
@@ -87,9 +88,8 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
   LOG_IF(INFO, rank == 0 && options.quantize == Quantize::kFp8 &&
                    report.weight_format == WeightFormat::kInt8)
       << "--quantize fp8 gives int8, which is closer to the weights in the same size";
-  Progress progress({.name = "Loading weights",
-                     .size = report.weight_bytes,
-                     .log_interval = kProgressInterval});
+  Progress progress(
+      {.name = "Loading weights", .size = report.weight_bytes, .log_interval = kProgressInterval});
   ABSL_RETURN_IF_ERROR(LoadWeights(shard->weights_, *shard->backend_, shard->memory_,
                                    ThreadsOfShard(options, rank), &progress));
   return shard;
@@ -129,13 +129,14 @@ absl::Status Shard::ReserveWorkspace() {
   const int query_heads = slice_.query_heads.size();
   ABSL_ASSIGN_OR_RETURN(
       const int64_t scratch_bytes,
-      backend_->Reserve({.rows = rows,
-                         .linear_inputs = std::max({config_.hidden_size, slice_.mlp.size(),
-                                                    query_heads * config_.head_size, weights_.WidestGather()}),
-                         .query_heads = query_heads,
-                         .head_size = config_.head_size,
-                         .context_length = max_tokens(),
-                         .vocab_size = slice_.rank == 0 ? config_.vocab_size : 0}));
+      backend_->Reserve(
+          {.rows = rows,
+           .linear_inputs = std::max({config_.hidden_size, slice_.mlp.size(),
+                                      query_heads * config_.head_size, weights_.WidestGather()}),
+           .query_heads = query_heads,
+           .head_size = config_.head_size,
+           .context_length = max_tokens(),
+           .vocab_size = slice_.rank == 0 ? config_.vocab_size : 0}));
   decoder_.emplace(Decoder::Model{config_, slice_, weights_}, rows, *backend_, memory_);
   slots_.emplace(Slots::Limits{report_.max_sequences, max_tokens(), config_.vocab_size}, *backend_,
                  memory_);

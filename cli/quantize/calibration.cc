@@ -50,7 +50,8 @@ absl::StatusOr<Excerpt> ReadText(const std::string& path, size_t max_bytes) {
         "line ", line, " of ", path, " is not UTF-8 text; save the file uncompressed, as UTF-8"));
   }
   text.resize(valid);
-  text = absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
+  text =
+      absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
   return excerpt;
 }
 
@@ -66,7 +67,8 @@ bool IsJsonLines(const std::string& path, std::string_view text) {
 absl::StatusOr<std::string> TextOfRecord(std::string_view line, const std::string& source) {
   constexpr std::string_view kFix = R"(; each line of JSON Lines must be like {"text": "..."})";
   const absl::StatusOr<nlohmann::json> record = ParseJsonObject(line, source);
-  if (!record.ok()) return absl::InvalidArgumentError(absl::StrCat(record.status().message(), kFix));
+  if (!record.ok())
+    return absl::InvalidArgumentError(absl::StrCat(record.status().message(), kFix));
   auto text = record->find("text");
   for (auto field = record->begin(); text == record->end() && field != record->end(); ++field) {
     if (absl::EqualsIgnoreCase(field.key(), "text")) text = field;

@@ -17,7 +17,8 @@
 namespace nybble {
 namespace {
 
-// Added to the diagonal, as a share of its mean. The next is tried if the Hessian is still singular.
+// Added to the diagonal, as a share of its mean. The next is tried if the Hessian is still
+// singular.
 constexpr std::array kDampings = {0.01, 0.1, 1.0};
 
 // The scales tried for a group run from the one that clips nothing down to 0.7 of it.

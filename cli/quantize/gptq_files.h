@@ -17,7 +17,7 @@ namespace nybble {
 
 // Copied from the model, if it has them.
 inline constexpr std::string_view kCompanionFiles[] = {
-    "generation_config.json", "tokenizer.json",    "tokenizer.model",    "tokenizer_config.json",
+    "generation_config.json",  "tokenizer.json",    "tokenizer.model",    "tokenizer_config.json",
     "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"};
 
 // For `quantization_config` and quantize_config.json.

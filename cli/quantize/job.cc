@@ -42,7 +42,8 @@ absl::Status CheckModel(const ModelConfig& config) {
                                                    config.quantization.Description(),
                                                    "; give --model-id its 16-bit original"));
   }
-  for (const int width : {config.hidden_size, config.mlp_size, config.kv_heads * config.head_size}) {
+  for (const int width :
+       {config.hidden_size, config.mlp_size, config.kv_heads * config.head_size}) {
     if (width % 8 == 0) continue;
     return absl::InvalidArgumentError(absl::StrCat(
         "GPTQ packs weights by eights, and the model has a linear that is ", width, " wide"));
@@ -54,7 +55,8 @@ absl::Status CheckModel(const ModelConfig& config) {
 absl::Status CheckMemory(const ModelConfig& config, int64_t tokens) {
   const int64_t hidden = config.hidden_size;
   const int64_t mlp = config.mlp_size;
-  const int64_t needed = 4 * (3 * hidden * hidden + 2 * mlp * mlp + 3 * mlp * hidden + tokens * hidden);
+  const int64_t needed =
+      4 * (3 * hidden * hidden + 2 * mlp * mlp + 3 * mlp * hidden + tokens * hidden);
   if (needed <= AvailableMemory()) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
       "quantizing this model needs ", FormatByteSize(needed), " of memory, and there is ",
@@ -64,8 +66,8 @@ absl::Status CheckMemory(const ModelConfig& config, int64_t tokens) {
 absl::Status CheckCalibration(const Sequences& sequences, const ModelConfig& config) {
   const int64_t tokens = TokenCount(sequences);
   if (tokens < kLeastTokens) {
-    return absl::InvalidArgumentError(absl::StrCat("--calibration gives ", tokens,
-                                                   " tokens; it takes at least ", kLeastTokens));
+    return absl::InvalidArgumentError(
+        absl::StrCat("--calibration gives ", tokens, " tokens; it takes at least ", kLeastTokens));
   }
   for (const std::vector<TokenId>& sequence : sequences) {
     if (std::ranges::max(sequence) < config.vocab_size) continue;
@@ -118,8 +120,8 @@ class Job {
   // A model that was saved without its head lacks the prefix that other engines expect.
   std::string FullName(const std::string& name) const {
     const TensorNames names = NamesOf(config_);
-    return absl::StrCat(name.starts_with(names.body) || name.starts_with(names.head) ? "" : names.body,
-                        name);
+    return absl::StrCat(
+        name.starts_with(names.body) || name.starts_with(names.head) ? "" : names.body, name);
   }
 
   std::string Fingerprint() const {
@@ -128,7 +130,8 @@ class Job {
       weights = absl::ExtendCrc32c(weights, record.bytes.substr(0, kSampledBytes));
     }
     absl::crc32c_t text{0};
-    for (const std::vector<TokenId>& ids : sequences_) text = absl::ExtendCrc32c(text, BytesOf(ids));
+    for (const std::vector<TokenId>& ids : sequences_)
+      text = absl::ExtendCrc32c(text, BytesOf(ids));
     return absl::StrFormat("model %08x\ncalibration %08x, in %d sequences of up to %d\n%s\n",
                            static_cast<uint32_t>(weights), static_cast<uint32_t>(text),
                            sequences_.size(), settings_.sequence_length,
@@ -139,7 +142,8 @@ class Job {
     const int layers = config_.layer_count;
     int finished = 0;
     while (finished < layers && output_.Has(FileName(finished))) ++finished;
-    LOG_IF(INFO, finished > 0) << "Resuming: " << finished << " of " << layers << " layers are done";
+    LOG_IF(INFO, finished > 0) << "Resuming: " << finished << " of " << layers
+                               << " layers are done";
     if (finished == layers) return absl::OkStatus();
 
     const int threads = settings_.threads.value_or(AvailableCores());
@@ -164,7 +168,8 @@ class Job {
     HiddenStates states(config_, model, sequences_, threads);
     for (int index = 0; index < layers; ++index) {
       if (index >= finished) {
-        ABSL_RETURN_IF_ERROR(QuantizeLayer(index, model.layers[index], states, counting(kObserveCost)));
+        ABSL_RETURN_IF_ERROR(
+            QuantizeLayer(index, model.layers[index], states, counting(kObserveCost)));
       }
       if (index + 1 == layers) break;
       ABSL_ASSIGN_OR_RETURN(const auto file, OpenWritten(index));
@@ -277,8 +282,9 @@ class Job {
 absl::Status QuantizeModel(const QuantizeSettings& settings) {
   OutputFolder output(settings.output);
   ABSL_RETURN_IF_ERROR(output.CheckFree());
-  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> documents,
-                        ReadDocuments(ExpandHome(settings.calibration), settings.calibration_tokens));
+  ABSL_ASSIGN_OR_RETURN(
+      const std::vector<std::string> documents,
+      ReadDocuments(ExpandHome(settings.calibration), settings.calibration_tokens));
 
   const HubSettings hub = HubSettingsFromEnvironment();
   const ModelRequest request{.model_id = settings.model.model_id,
@@ -288,9 +294,10 @@ absl::Status QuantizeModel(const QuantizeSettings& settings) {
   ABSL_ASSIGN_OR_RETURN(const ResolvedModel model, ResolveModel(request, hub));
   ABSL_ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(model.folder));
   ABSL_ASSIGN_OR_RETURN(const auto tokenizer, Tokenizer::Load(model.folder));
-  ABSL_ASSIGN_OR_RETURN(Sequences sequences,
-                        CutIntoSequences(documents, *tokenizer, settings.calibration_tokens,
-                                         std::min(settings.sequence_length, config.context_length)));
+  ABSL_ASSIGN_OR_RETURN(
+      Sequences sequences,
+      CutIntoSequences(documents, *tokenizer, settings.calibration_tokens,
+                       std::min(settings.sequence_length, config.context_length)));
   ABSL_RETURN_IF_ERROR(CheckCalibration(sequences, config));
 
   ABSL_RETURN_IF_ERROR(Job(settings, model.folder, std::move(config), std::move(sequences), output)

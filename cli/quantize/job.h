@@ -7,8 +7,8 @@
 
 namespace nybble {
 
-// Each layer becomes a file as soon as it is done. A repeated command keeps those that it finds, and
-// ends with the same bytes as one that was never interrupted.
+// Each layer becomes a file as soon as it is done. A repeated command keeps those that it finds,
+// and ends with the same bytes as one that was never interrupted.
 absl::Status QuantizeModel(const QuantizeSettings& settings);
 
 }  // namespace nybble

@@ -30,8 +30,8 @@ Command QuantizeCommand(QuantizeSettings& settings) {
        {"--asymmetric", Switch(gptq.asymmetric),
         "Give each group a zero point: closer to the model, but fewer engines load it"},
        {"--calibration-tokens", IntegerValue(settings.calibration_tokens, 64, 1 << 22),
-        absl::StrCat("The most to use, from the file's start (default: ",
-                     settings.calibration_tokens, ")")},
+        absl::StrCat(
+            "The most to use, from the file's start (default: ", settings.calibration_tokens, ")")},
        {"--sequence-length", IntegerValue(settings.sequence_length, 16, 1 << 17),
         absl::StrCat("Longer documents are cut (default: ", settings.sequence_length, ")")},
        {"--threads", IntegerValue(settings.threads, 1, 1024),
@@ -42,7 +42,8 @@ Command QuantizeCommand(QuantizeSettings& settings) {
 absl::Status Run(const std::vector<std::string>& arguments) {
   ABSL_RETURN_IF_ERROR(SetUpLogging("nybble"));
   QuantizeSettings settings;
-  ABSL_ASSIGN_OR_RETURN(const Parsed parsed, ParseCommandLine(QuantizeCommand(settings), arguments));
+  ABSL_ASSIGN_OR_RETURN(const Parsed parsed,
+                        ParseCommandLine(QuantizeCommand(settings), arguments));
   if (parsed == Parsed::kAnswered) return absl::OkStatus();
   if (settings.calibration.empty() || settings.output.empty()) {
     return absl::InvalidArgumentError(

@@ -80,8 +80,7 @@ Quantization ParseGptq(const Fields& fields) {
                     .symmetric = fields.Flag("sym", false)};
   gptq.zeros_less_one =
       OneOf(fields, fields.Either("checkpoint_format", "format"), {"gptq", "gptq_v2"}) == "gptq";
-  gptq.zeros_may_be_lost =
-      gptq.zeros_less_one && !gptq.symmetric && !IsFromGptqModel(fields);
+  gptq.zeros_may_be_lost = gptq.zeros_less_one && !gptq.symmetric && !IsFromGptqModel(fields);
   RefuseAdditions(fields);
   RefuseIfSet(fields, "is_marlin_format", "Marlin's own packing");
   AddGroupSizes(fields, "group_size", gptq);

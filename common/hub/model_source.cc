@@ -168,9 +168,10 @@ absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings
   ABSL_ASSIGN_OR_RETURN(const std::string missing,
                         Gather(request, cache.Snapshot(*commit), download));
   if (!missing.empty()) {
-    return absl::NotFoundError(absl::StrCat(
-        request.model_id, " has no ", missing, " at revision \"", request.revision,
-        "\"; choose a model with safetensors or PyTorch weights and a tokenizer.json or tokenizer.model"));
+    return absl::NotFoundError(absl::StrCat(request.model_id, " has no ", missing,
+                                            " at revision \"", request.revision,
+                                            "\"; choose a model with safetensors or PyTorch "
+                                            "weights and a tokenizer.json or tokenizer.model"));
   }
   ABSL_RETURN_IF_ERROR(cache.SetCommit(request.revision, *commit));
   return *commit;

@@ -103,8 +103,7 @@ FlagValue QuantizeValue(std::optional<Quantize>& target) {
 std::vector<Flag> FormatFlags(ServeOptions& options) {
   using enum WeightPrecision;
   return {
-      {"--quantize",
- QuantizeValue(options.quantize),
+      {"--quantize", QuantizeValue(options.quantize),
        WithDefault("Quantize the weights while loading; TGI's names work too",
                    "as the checkpoint is")},
       {"--quantize-head",
@@ -118,9 +117,8 @@ std::vector<Flag> FormatFlags(ServeOptions& options) {
            {{"fp16", KvFormat::kFp16}, {"int8", KvFormat::kInt8}, {"int4", KvFormat::kInt4}}),
        WithDefault("The format of the KV cache", KvFormatName(options.kv_cache_dtype))},
       {"--load-format",
-       ChoiceValue<LoadFormat>(
-           options.model.load_format,
-           {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}}),
+       ChoiceValue<LoadFormat>(options.model.load_format,
+                               {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}}),
        WithDefault("dummy makes random weights from config.json, for benchmarks", "auto")},
   };
 }

@@ -101,8 +101,8 @@ class CpuBackend final : public Backend {
 
   void Run(const LinearOp& op) override {
     if (op.matrix->spec().format == WeightFormat::kFp8) {
- cpu::Fp8Linear(op, context());
- } else if (IsQuantized(op.matrix->spec().format)) {
+      cpu::Fp8Linear(op, context());
+    } else if (IsQuantized(op.matrix->spec().format)) {
       cpu::IntegerLinear(op, context());
     } else {
       cpu::HalfLinear(op, context());

@@ -1,4 +1,5 @@
-// The operations that treat each row alone: embedding, norm, gather, activation and rotation angles.
+// The operations that treat each row alone: embedding, norm, gather, activation and rotation
+// angles.
 #include <algorithm>
 #include <cmath>
 #include <numbers>

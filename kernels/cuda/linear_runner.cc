@@ -52,7 +52,7 @@ LinearRunner::Shape LinearRunner::ShapeOf(const LinearOp& op) {
 void LinearRunner::Run(const LinearOp& op) {
   const auto timed = library_is_faster_.find(ShapeOf(op));
   if (Blas::CanWrite(op.out) &&
- (timed == library_is_faster_.end() ? op.in.rows > kMostFusedRows : timed->second)) {
+      (timed == library_is_faster_.end() ? op.in.rows > kMostFusedRows : timed->second)) {
     RunLibrary(op);
   } else {
     RunFused(op);

@@ -265,7 +265,7 @@ class GrpcShardClient final : public ShardClient {
 
   // For the handshake, when the shard may not be listening yet.
   absl::Status AwaitMessage(Stream& stream, absl::FunctionRef<bool()> give_up,
- Clock::time_point deadline = Clock::time_point::max()) {
+                            Clock::time_point deadline = Clock::time_point::max()) {
     Clock::time_point next_notice = Clock::now() + kWaitingNotice;
     while (failure_.ok() && !stream.has_message()) {
       if (give_up()) return absl::CancelledError("Stopped while waiting for the shards");

@@ -24,8 +24,8 @@ double ExtentOf(const TensorRecord& record) {
   for (size_t axis = 0; axis < record.shape.size(); ++axis) {
     const auto size = static_cast<double>(record.shape[axis]);
     if (size == 0) return 0;
-    elements = record.strides.empty() ? elements * size
-                                      : elements + (size - 1) * record.strides[axis];
+    elements =
+        record.strides.empty() ? elements * size : elements + (size - 1) * record.strides[axis];
   }
   return elements * BytesOfDtype(record.dtype);
 }
@@ -46,8 +46,9 @@ class StoredCheckpoint final : public Checkpoint {
     ABSL_ASSIGN_OR_RETURN(const std::vector<NamedRecord> tensors, read(file, bytes));
     for (const auto& [tensor, record] : tensors) {
       if (const auto [earlier, added] = records_.emplace(tensor, record); !added) {
-        return absl::DataLossError(absl::StrCat("the tensor ", tensor, " is in both ", file, " and ",
-                                                earlier->second.file, "; use files of one model"));
+        return absl::DataLossError(absl::StrCat("the tensor ", tensor, " is in both ", file,
+                                                " and ", earlier->second.file,
+                                                "; use files of one model"));
       }
     }
     return absl::OkStatus();
@@ -111,10 +112,10 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const fs::path& folde
     ABSL_ASSIGN_OR_RETURN(const std::set<std::string> listed, ReadWeightIndex(folder / name));
     return OpenWeightFiles(folder, std::vector(listed.begin(), listed.end()));
   }
-  return absl::NotFoundError(
-      absl::StrCat(folder.string(),
-                   " has no model.safetensors or pytorch_model.bin, and no index of either; add the "
-                   "weights, or use --load-format dummy for random ones"));
+  return absl::NotFoundError(absl::StrCat(
+      folder.string(),
+      " has no model.safetensors or pytorch_model.bin, and no index of either; add the "
+      "weights, or use --load-format dummy for random ones"));
 }
 
 }  // namespace nybble

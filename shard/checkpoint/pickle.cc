@@ -54,7 +54,9 @@ enum class Opcode : uint8_t {
 class Machine {
  public:
   Machine(std::string_view bytes, std::deque<PickleValue>& values)
-      : rest_(bytes.substr(0, kMaxPickleBytes)), cut_(bytes.size() > rest_.size()), values_(values) {}
+      : rest_(bytes.substr(0, kMaxPickleBytes)),
+        cut_(bytes.size() > rest_.size()),
+        values_(values) {}
 
   absl::StatusOr<const PickleValue*> Run(std::string_view& bytes) {
     while (status_.ok()) {

@@ -21,7 +21,8 @@ class RandomCheckpoint final : public Checkpoint {
     ToHalves(type, values, pool_.data());
   }
 
-  absl::StatusOr<StoredTensor> Find(const std::string& name, const Shape& shape, std::span<const std::string_view> /*dtypes*/) const override {
+  absl::StatusOr<StoredTensor> Find(const std::string& name, const Shape& shape,
+                                    std::span<const std::string_view> /*dtypes*/) const override {
     if (shape.size() == 1 && name.ends_with("weight")) {  // Of a norm.
       static constexpr float kOne = 1;
       return StoredTensor{name, FloatType::kFp32, reinterpret_cast<const std::byte*>(&kOne), 0, 0};

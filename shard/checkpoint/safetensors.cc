@@ -27,7 +27,7 @@ std::optional<Shape> ReadSizes(const Json& record, const char* key) {
 }
 
 absl::StatusOr<TensorRecord> ParseRecord(const std::string& file, const std::string& name,
-                                 const Json& record, std::string_view data) {
+                                         const Json& record, std::string_view data) {
   const std::optional<Shape> shape = ReadSizes(record, "shape");
   const std::optional<Shape> offsets = ReadSizes(record, "data_offsets");
   if (!shape || !offsets || offsets->size() != 2 || offsets->front() > offsets->back() ||
@@ -39,7 +39,7 @@ absl::StatusOr<TensorRecord> ParseRecord(const std::string& file, const std::str
                                       offsets->back() - data.size(), " bytes past its end"));
   }
   return TensorRecord{file, record["dtype"].get<std::string>(), *shape,
-               data.substr(offsets->front(), offsets->back() - offsets->front())};
+                      data.substr(offsets->front(), offsets->back() - offsets->front())};
 }
 
 // Splits a file into its header and its data.

@@ -58,7 +58,8 @@ struct StoredTensor {
   template <typename Element>
   Element At(size_t row, size_t col) const {
     Element value;
-    std::memcpy(&value, data + (row * row_stride + col * col_stride) * sizeof(value), sizeof(value));
+    std::memcpy(&value, data + (row * row_stride + col * col_stride) * sizeof(value),
+                sizeof(value));
     return value;
   }
 };

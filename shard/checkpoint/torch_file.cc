@@ -27,9 +27,9 @@ struct StorageType {
 };
 
 constexpr StorageType kStorageTypes[] = {
-    {"FloatStorage", "F32", 4},  {"HalfStorage", "F16", 2},  {"BFloat16Storage", "BF16", 2},
-    {"DoubleStorage", "F64", 8}, {"LongStorage", "I64", 8},  {"IntStorage", "I32", 4},
-    {"ShortStorage", "I16", 2},  {"CharStorage", "I8", 1},   {"ByteStorage", "U8", 1},
+    {"FloatStorage", "F32", 4},  {"HalfStorage", "F16", 2}, {"BFloat16Storage", "BF16", 2},
+    {"DoubleStorage", "F64", 8}, {"LongStorage", "I64", 8}, {"IntStorage", "I32", 4},
+    {"ShortStorage", "I16", 2},  {"CharStorage", "I8", 1},  {"ByteStorage", "U8", 1},
     {"BoolStorage", "BOOL", 1}};
 
 struct View {
@@ -48,7 +48,9 @@ bool IsCallOf(const PickleValue& value, std::string_view module, std::string_vie
          value.items[0]->module == module && value.items[0]->text == name;
 }
 
-bool IsSize(const PickleValue* value) { return value->kind == Kind::kInteger && value->integer >= 0; }
+bool IsSize(const PickleValue* value) {
+  return value->kind == Kind::kInteger && value->integer >= 0;
+}
 
 std::optional<Shape> SizesOf(const PickleValue& sequence) {
   if (sequence.items.size() > kMaxDimensions || !std::ranges::all_of(sequence.items, IsSize)) {
@@ -71,7 +73,8 @@ std::optional<View> ViewOf(const PickleValue& name, const PickleValue* value) {
   const StorageType* type = std::ranges::find(kStorageTypes, storage[1]->text, &StorageType::name);
   const std::optional<Shape> shape = SizesOf(*arguments[2]);
   const std::optional<Shape> strides = SizesOf(*arguments[3]);
-  if (name.kind != Kind::kText || std::max(name.text.size(), storage[2]->text.size()) > kMaxNameBytes ||
+  if (name.kind != Kind::kText ||
+      std::max(name.text.size(), storage[2]->text.size()) > kMaxNameBytes ||
       type == std::end(kStorageTypes) || !IsSize(arguments[1]) || !shape || !strides ||
       shape->size() != strides->size()) {
     return std::nullopt;

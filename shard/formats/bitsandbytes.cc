@@ -77,8 +77,8 @@ std::optional<CodedMatrix> ReadFourBits(const Module& module, WeightFormat forma
   const size_t weights = inputs * module.outputs;
   const std::string_view bytes = finder.Bytes(module.Tensor("weight"));
   if (bytes.size() != DivideUp(weights, 2)) {
-    finder.Fail(module.Tensor("weight"), absl::StrCat("has ", bytes.size(), " bytes for ", weights,
-                                                      " weights of 4 bits"));
+    finder.Fail(module.Tensor("weight"),
+                absl::StrCat("has ", bytes.size(), " bytes for ", weights, " weights of 4 bits"));
   }
   const BlockScales scales = FindBlockScales(
       module, state, static_cast<int64_t>(DivideUp(weights, state.block_size)), finder);
@@ -125,8 +125,8 @@ std::optional<CodedMatrix> ReadBitsandbytes(const Module& module,
                                             const Quantization& /*quantization*/,
                                             TensorFinder& finder) {
   for (const WeightFormat format : {WeightFormat::kNf4, WeightFormat::kFp4}) {
-    const std::string state = module.Tensor(
-        absl::StrCat("weight.quant_state.bitsandbytes__", WeightFormatName(format)));
+    const std::string state =
+        module.Tensor(absl::StrCat("weight.quant_state.bitsandbytes__", WeightFormatName(format)));
     if (finder.Has(state)) return ReadFourBits(module, format, state, finder);
   }
   return finder.Has(module.Tensor("SCB")) ? ReadEightBits(module, finder) : std::nullopt;

@@ -37,10 +37,10 @@ ScaleGrid FindScales(const std::string& name, const Module& module,
   grid.shape.resize(std::min<size_t>(grid.shape.size(), 2));
   if (!grid.shape.empty()) grid.rows = grid.shape[0];
   if (grid.shape.size() == 2) grid.groups = grid.shape[1];
-  grid.values = AsGrid(grid.exponents
-                           ? finder.Find(name, grid.shape, record.dtype == "U8" ? "U8" : "F8_E8M0")
-                           : finder.Floats(name, grid.shape),
-                       grid.shape);
+  grid.values =
+      AsGrid(grid.exponents ? finder.Find(name, grid.shape, record.dtype == "U8" ? "U8" : "F8_E8M0")
+                            : finder.Floats(name, grid.shape),
+             grid.shape);
   grid.block_outputs = PieceLength(module.outputs, grid.rows, quantization, name, finder);
   if (const std::string index = module.Tensor("weight_g_idx"); finder.Has(index)) {
     ReadGroupIndex(index, module.inputs, grid.groups, finder, matrix);

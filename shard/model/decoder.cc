@@ -10,7 +10,8 @@ Tensor NewOutput(const LinearWeights& linear, int rows, Allocations& memory) {
   return memory.NewTensor(rows, linear.outputs() + kTensorAlignment).Cols(0, linear.outputs());
 }
 
-// Calls visit(matrix, op) for each matrix in order, so that each overwrites the padding of the last.
+// Calls visit(matrix, op) for each matrix in order, so that each overwrites the padding of the
+// last.
 template <typename Visit>
 void ForEachProduct(const LinearWeights& linear, const Tensor& in, const Tensor& gathered,
                     const Tensor& out, Visit visit) {
@@ -56,8 +57,8 @@ Decoder::Decoder(const Model& model, int max_rows, Backend& backend, Allocations
   up_ = NewOutput(layer.up, max_rows, memory);
   activated_ = memory.NewLinearInput(max_rows, layer.down.inputs());
   if (const int cols = model.weights.WidestGather(); cols > 0) {
- gathered_ = memory.NewLinearInput(max_rows, cols);
-}
+    gathered_ = memory.NewLinearInput(max_rows, cols);
+  }
   branch_ = memory.NewTensor(max_rows, hidden);
   scored_residual_ = memory.NewTensor(max_rows, hidden);
   scored_attended_ = memory.NewLinearInput(max_rows, attended_.cols);

@@ -17,7 +17,8 @@ int64_t WeightBytes(ModelWeights& weights, const Backend& backend);
 
 // Works a block of rows at a time, so the only large allocation is the packed result. Afterwards
 // the weights no longer refer to their checkpoint. The vectors live in `memory`.
-absl::Status LoadWeights(ModelWeights& weights, Backend& backend, Allocations& memory, int threads, Progress* progress = nullptr);
+absl::Status LoadWeights(ModelWeights& weights, Backend& backend, Allocations& memory, int threads,
+                         Progress* progress = nullptr);
 
 }  // namespace nybble
 

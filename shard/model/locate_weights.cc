@@ -18,9 +18,9 @@ namespace {
 
 // How other engines round activations and the cache, which we keep at our own precision.
 constexpr std::string_view kActivationScales[] = {
-    ".input_scale",  ".input_zero_point", ".activation_scale", ".output_scale",
-    ".output_zero_point", ".k_scale", ".v_scale", ".kv_scale", ".q_scale",
-    ".k_zero_point", ".v_zero_point"};
+    ".input_scale",       ".input_zero_point", ".activation_scale", ".output_scale",
+    ".output_zero_point", ".k_scale",          ".v_scale",          ".kv_scale",
+    ".q_scale",           ".k_zero_point",     ".v_zero_point"};
 
 // Some of the outputs of one stored linear.
 struct Source {
@@ -203,8 +203,9 @@ class Locator {
     StoredMatrix embedding = TableMatrix(InBody(names_.token_embedding), config_.vocab_size);
     StoredMatrix head = TableMatrix(std::string(names_.head), config_.vocab_size);
     if (chosen && head.coded && head.coded->format != FormatOf(*chosen)) {
-      finder_.Fail(head.module.name, absl::StrCat("is already ", WeightFormatName(head.coded->format),
-                                                  "; leave out --quantize-head"));
+      finder_.Fail(head.module.name,
+                   absl::StrCat("is already ", WeightFormatName(head.coded->format),
+                                "; leave out --quantize-head"));
     }
 
     // Of two tied tensors, a checkpoint may hold either or both. Quantizing one unties them.

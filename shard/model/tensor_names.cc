@@ -35,7 +35,7 @@ TensorNames FalconNames(BlockKind block) {
           .mlp_norm = two_norms ? "ln_mlp" : "post_attention_layernorm",
           .up = "mlp.dense_h_to_4h",
           .down = "mlp.dense_4h_to_h",
-.activation_divisors = "mlp.act.scales",
+          .activation_divisors = "mlp.act.scales",
           .derived = {".inv_freq", ".cos_cached", ".sin_cached"}};
 }
 

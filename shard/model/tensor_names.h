@@ -35,7 +35,7 @@ struct TensorNames {
   std::string_view down;
 
   std::string_view activation_divisors;  // A whole name. AWQ adds it where an MLP has no gate.
-  bool transposed_linears = false;  // A layer's matrices are stored [inputs][outputs].
+  bool transposed_linears = false;       // A layer's matrices are stored [inputs][outputs].
 
   // Endings of tensors that some checkpoints carry and that follow from the config.
   std::vector<std::string_view> derived;

@@ -11,14 +11,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from engines import LlamaCpp, Work, time_nybble
-from footprint import peak_memory, seconds_until_ready
+from footprint import peak_memory, quantizing_cost, seconds_until_ready
 from harness import BUILD_DIR, SMOLLM2, Server, model_folder
 from shapes import SHAPE_NAMES, Shape
 from tokenizing import texts_to_time, time_our_tokenizer, time_reference, tokenizer_folders
 
 INT4 = ("--quantize", "int4", "--quantize-head", "int4")
 WORKS: tuple[Work, ...] = ("prefill", "decode")
-SECTIONS = ("speed", "formats", "memory", "startup", "tokenizing")
+SECTIONS = ("speed", "formats", "checkpoints", "memory", "startup", "tokenizing", "quantizing")
+CHECKPOINTS: dict[str, dict[str, object]] = {
+    "GPTQ": {"quant_method": "gptq", "group_size": 128},
+    "GPTQ, act-order": {"quant_method": "gptq", "group_size": 128, "desc_act": True},
+    "AWQ": {"quant_method": "awq", "group_size": 128},
+    "NF4": {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"},
+}
 
 type Table = Iterator[Sequence[str]]  # The first row is the header.
 
@@ -29,6 +35,13 @@ def spread(values: Sequence[float], unit: str = "") -> str:
 
 def ratios(ours: Sequence[float], theirs: Sequence[float]) -> str:
     return spread([a / b for a, b in zip(ours, theirs, strict=True)], "×")
+
+
+def test_data() -> Path | None:
+    if folder := os.environ.get("NYBBLE_TEST_DATA"):
+        return Path(folder)
+    print("This section needs NYBBLE_TEST_DATA.", file=sys.stderr)
+    return None
 
 
 class Benchmarks:
@@ -46,8 +59,8 @@ class Benchmarks:
             device = server.info().shards[0].device
         return f"{name[1] if name else 'Unnamed CPU'}: {device}, reading {self.bandwidth} GB/s"
 
-    def serve(self, shape: Shape, *flags: object) -> Server:
-        folder = shape.write_config(self.scratch / shape.name)
+    def serve(self, shape: Shape, *flags: object, **config: object) -> Server:
+        folder = shape.write_config(Path(tempfile.mkdtemp(dir=self.scratch)), **config)
         return Server("--model-id", folder, "--load-format", "dummy", "--device", "cpu", *flags)
 
     def speed(self) -> Table:
@@ -94,6 +107,20 @@ class Benchmarks:
                     against = [ratios(speeds, base) for speeds in others]
                     yield shape.name, work, f"{statistics.median(base):.1f}", *against
 
+    def checkpoints(self) -> Table:
+        yield "shape", "checkpoint", "decoding against int4"
+        for shape in self.shapes:
+            with self.serve(shape, *INT4) as int4:
+                for name, config in CHECKPOINTS.items():
+                    with self.serve(
+                        shape, "--quantize-head", "int4", quantization_config=config
+                    ) as server:
+                        pairs = [
+                            (time_nybble(server, "decode"), time_nybble(int4, "decode"))
+                            for _ in range(1 + self.rounds)
+                        ]
+                    yield shape.name, name, ratios(*zip(*pairs[1:], strict=True))
+
     def memory(self) -> Table:
         yield "shape", "shards", "weights", "peak above the weights"
         shape = self.shapes[-1]
@@ -118,13 +145,11 @@ class Benchmarks:
             yield f"`{flags}`", spread(seconds[1:])
 
     def tokenizing(self) -> Table:
-        data = os.environ.get("NYBBLE_TEST_DATA")
-        if not data:
-            print("No timing of the tokenizers: set NYBBLE_TEST_DATA.", file=sys.stderr)
+        if not (data := test_data()):
             return
         yield "tokenizer", "text", "Nybble", "`tokenizers`", "ratio"
-        for name, (ours_folder, file) in tokenizer_folders(Path(data), self.scratch).items():
-            for kind, texts in texts_to_time(Path(data)).items():
+        for name, (ours_folder, file) in tokenizer_folders(data, self.scratch).items():
+            for kind, texts in texts_to_time(data).items():
                 pairs = [
                     (time_reference(file, texts), time_our_tokenizer(ours_folder, texts))
                     for _ in range(self.rounds)
@@ -132,6 +157,15 @@ class Benchmarks:
                 theirs, ours = zip(*pairs, strict=True)
                 medians = (f"{statistics.median(speeds):.1f}" for speeds in (ours, theirs))
                 yield name, kind, *medians, ratios(ours, theirs)
+
+    def quantizing(self) -> Table:
+        if not (data := test_data()):
+            return
+        yield "calibration tokens", "seconds", "peak resident memory"
+        flags = ["--model-id", model_folder(SMOLLM2), "--output", self.scratch / "gptq"]
+        flags += ["--calibration", data / "wikitext2-test.txt", "--calibration-tokens", 32768]
+        seconds, peak = quantizing_cost(*flags)
+        yield "32,768", f"{seconds:.0f}", f"{peak / 1e6:.0f} MB"
 
 
 def main() -> None:

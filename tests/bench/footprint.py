@@ -1,7 +1,9 @@
-"""Measures a server's start-up time and its peak memory."""
+"""Measures the time and peak memory of starting a server, and of quantizing a model."""
 
 import contextlib
+import os
 import re
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from harness import Server
+from harness import BIN_DIR, Server
 
 
 def seconds_until_ready(*flags: object) -> float:
@@ -18,6 +20,16 @@ def seconds_until_ready(*flags: object) -> float:
     with Server(*flags) as server:
         server.generate("Hello", max_new_tokens=1)
         return time.perf_counter() - start
+
+
+def quantizing_cost(*flags: object) -> tuple[float, int]:
+    """The seconds and the peak resident bytes of `nybble quantize`, mapped files included."""
+    start = time.perf_counter()
+    command = [str(part) for part in (BIN_DIR / "nybble", "quantize", *flags)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - start, usage.ru_maxrss * 1024
 
 
 def _children_memory() -> int:

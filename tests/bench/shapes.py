@@ -51,9 +51,9 @@ class Shape:
             for ours, theirs, size in layer:
                 yield Weight(f"layers.{index}.{ours}", f"blk.{index}.{theirs}", size)
 
-    def write_config(self, folder: Path) -> Path:
+    def write_config(self, folder: Path, **changes: object) -> Path:
         folder.mkdir(exist_ok=True)
-        (folder / "config.json").write_text(json.dumps(self.config))
+        (folder / "config.json").write_text(json.dumps(self.config | changes))
         return folder
 
     def write_checkpoint(self, folder: Path, tokenizer: Path) -> Path:

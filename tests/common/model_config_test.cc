@@ -92,11 +92,37 @@ TEST(ModelConfigTest, NamesWhatItRefuses) {
        "layer_types"},
       {R"("rope_scaling": {"rope_type": "llama3"})", "low_freq_factor is missing"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
-      {R"("quantization_config": {"quant_method": "gptq"})", R"(quantized with "gptq")"},
       {R"("eos_token_id": "</s>")", "eos_token_id"},
       {R"("x": )", "line 2"}};
   for (const auto& [change, cause] : cases) {
     EXPECT_THAT(Read(Llama(change)).status().message(),
+                testing::AllOf(HasSubstr("config.json"), HasSubstr(cause)));
+  }
+}
+
+TEST(ModelConfigTest, NamesTheQuantizationThatItRefuses) {
+  const std::string gptq = R"("quant_method": "gptq", )";
+  const std::string compressed = R"("quant_method": "compressed-tensors", )";
+  const auto weights = [&](const std::string& keys) {
+    return compressed + R"("config_groups": {"a": {"weights": {)" + keys + "}}}";
+  };
+  const std::pair<std::string, const char*> cases[] = {
+      {R"("quant_method": "hqq")", R"(quant_method is "hqq")"},
+      {R"("bits": 4)", "quant_method is missing"},
+      {gptq + R"("bits": 3)", "bits is 3"},
+      {gptq + R"("dynamic": {"+:.*": {"bits": 2}})", "bits is 2"},
+      {gptq + R"("checkpoint_format": "marlin")", R"(checkpoint_format is "marlin")"},
+      {gptq + R"("rotation": "hadamard")", "rotated weights"},
+      {gptq + R"("pack_dtype": "int16")", "pack_dtype"},
+      {R"("quant_method": "awq", "version": "GEMV")", R"(version is "GEMV")"},
+      {compressed + R"("format": "nvfp4-pack-quantized")", "nvfp4"},
+      {compressed + R"("transform_config": {"config_groups": {"R1": {}}})", "rotated weights"},
+      {compressed + R"("sparsity_config": {"format": "sparse-24-bitmask"})", "sparse-24"},
+      {weights(R"("num_bits": 6)"), "num_bits is 6"},
+      {weights(R"("num_bits": 4, "type": "float")"), "8 for floats"},
+      {R"("quant_method": "fp8", "fmt": "e5m2")", "e5m2"}};
+  for (const auto& [keys, cause] : cases) {
+    EXPECT_THAT(Read(Llama(R"("quantization_config": {)" + keys + "}")).status().message(),
                 testing::AllOf(HasSubstr("config.json"), HasSubstr(cause)));
   }
 }

@@ -86,7 +86,7 @@ MODELS = {
 
 @pytest.fixture(scope="module", autouse=True)
 def exact_alibi():
-    """transformers rounds slope × position to bf16 even for an fp32 model, and drifts with length."""
+    """transformers rounds the bias to bf16 even for an fp32 model, and drifts with length."""
     falcon = transformers.models.falcon.modeling_falcon
     bloom = transformers.models.bloom.modeling_bloom
     with pytest.MonkeyPatch.context() as patch:

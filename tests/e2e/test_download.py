@@ -103,6 +103,22 @@ def test_fetches_the_files_that_an_index_lists(hub, env):
     assert download(env) == sharded(*parts) | parts
 
 
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"pytorch_model.bin": b"all"},
+        {"pytorch_model.bin.index.json": b'{"weight_map": {"a": "a.bin"}}', "a.bin": b"part"},
+        {"quantize_config.json": b'{"group_size": 32}', "gptq_model-4bit-32g.safetensors": b"all"},
+    ],
+    ids=["PyTorch", "PyTorch in parts", "AutoGPTQ"],
+)
+def test_fetches_weights_under_older_names(hub, env, weights):
+    files = without(NEEDED, "model.safetensors") | weights
+    hub.publish(files | {"training_args.bin": b"unused"})
+    assert download(env) == files
+    assert download(env | {"HF_HUB_OFFLINE": 1}) == files
+
+
 @pytest.mark.parametrize("name", ["../out.safetensors", "a/../../b", "/abs.safetensors", "", 7])
 def test_an_index_cannot_name_a_file_outside_the_folder(hub, env, name):
     hub.publish(sharded(name))
@@ -122,9 +138,10 @@ def test_an_etag_cannot_name_a_file_outside_the_cache(hub, env, repo):
     ("files", "cause"),
     [
         (FILES | {"config.json": b'{"model_type": "mamba"}'}, '"mamba"'),
+        (FILES | {"quantize_config.json": b'{"bits": 3}'}, "bits is 3"),
         (without(FILES, "config.json"), "no config.json"),
         (without(FILES, "tokenizer.json"), "has no tokenizer.json"),
-        (without(FILES, "model.safetensors"), "has no model.safetensors"),
+        (without(NEEDED, "model.safetensors"), "has no model.safetensors"),
         (sharded("gone.safetensors"), "has no gone.safetensors"),
     ],
 )
@@ -296,6 +313,9 @@ def test_serve_goes_on_if_only_optional_files_are_in_doubt(hub, env, repo):
 
 def test_serve_checks_its_options_before_it_fetches_weights(hub, env):
     assert "at most 4" in serve_error("--model-id", MODEL, "--num-shard", 5, env=env)
+    hub.publish(FILES | {"quantize_config.json": b'{"bits": 8}'}, "gptq")
+    flags = ("--model-id", MODEL, "--revision", "gptq", "--quantize", "awq")
+    assert "already GPTQ int8" in serve_error(*flags, env=env)
     assert "model.safetensors" not in hub.downloads()
 
 

@@ -128,8 +128,16 @@ def shards(host: Host) -> Iterator[Row]:
     """With an eighth of each model's layers, so that loading takes seconds."""
     models: tuple[tuple[str, str, dict[str, object]], ...] = (
         ("falcon-40b", "int8", {"load_in_8bit": True}),
-        ("llama-33b", "nf4", {"load_in_8bit": False, "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}),
-        ("llama-2-70b", "act-order GPTQ", {"quant_method": "gptq", "group_size": 128, "desc_act": True}),
+        (
+            "llama-33b",
+            "nf4",
+            {"load_in_8bit": False, "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"},
+        ),
+        (
+            "llama-2-70b",
+            "act-order GPTQ",
+            {"quant_method": "gptq", "group_size": 128, "desc_act": True},
+        ),
     )
     for name, weights, quantization in models:
         config = json.loads(

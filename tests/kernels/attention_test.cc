@@ -33,7 +33,7 @@ class Layer {
  public:
   Layer(TestDevice& device, const Heads& heads, KvFormat format, size_t pages_per_slot = 12)
       : device_(device),
- pages_per_slot_(pages_per_slot),
+        pages_per_slot_(pages_per_slot),
         heads_(heads),
         slice_{heads.queries(), heads.kv(), heads.size, device.memory().NewCopy(heads.first_query)},
         cache_{NewPool(KvFormat::kFp16, 1), NewPool(format, 2)} {}

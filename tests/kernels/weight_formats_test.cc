@@ -54,20 +54,30 @@ struct Quantized {
   std::vector<uint8_t> zeros;
 };
 
-TEST_P(WeightFormatsTest, QuantizesAWorkedExample) {
-  const Quantized result({-2.5, 0, 0.7, 0.8, 5}, WeightFormat::kInt4, 32);
+TEST_P(WeightFormatsTest, WeightsThatLieOnAGridStayExact) {
+  const Quantized result({-2.5, 0, 0.5, 1, 5}, WeightFormat::kInt4, 32);
   EXPECT_EQ(Fp16ToFloat(result.scales[0]), 0.5);
   EXPECT_EQ(result.zeros[0], 5);
   EXPECT_EQ(result.codes, std::vector<uint8_t>({0, 5, 6, 7, 15}));
 }
 
-TEST_P(WeightFormatsTest, EveryWeightIsWithinHalfAStepOfItsGroup) {
+TEST_P(WeightFormatsTest, Int4ClipsOneWeightToFitManyOthers) {
+  Values weights(64, 9.6);
+  weights[0] = 15;
+  const Quantized result(weights, WeightFormat::kInt4, 64);
+  EXPECT_EQ(result.scales[0], FloatToFp16(0.96));
+  EXPECT_EQ(result.codes[0] - result.zeros[0], 15);
+  EXPECT_EQ(result.codes[1] - result.zeros[0], 10);
+}
+
+TEST_P(WeightFormatsTest, EveryWeightIsNearItsValue) {
   Values weights = RandomValues(64 * 5 + 13, 1, 0.02);
   std::fill_n(weights.begin(), 64, 0.0F);
   for (int i = 64; i < 128; ++i) weights[i] = 1 + std::abs(weights[i]);
   for (int i = 128; i < 192; ++i) weights[i] = -std::abs(weights[i]);
-  for (const auto& [format, top] :
-       {std::pair(WeightFormat::kInt4, 15), {WeightFormat::kInt8, 255}}) {
+  // As shares of the range: half a step of int8, and the most that int4's search clips.
+  for (const auto& [format, share] :
+       {std::pair(WeightFormat::kInt8, 0.5 / 255), {WeightFormat::kInt4, 0.1}}) {
     const Quantized result(weights, format, 64);
     for (size_t i = 0; i < weights.size(); ++i) {
       const std::span group = std::span(weights).subspan(i / 64 * 64);
@@ -76,7 +86,7 @@ TEST_P(WeightFormatsTest, EveryWeightIsWithinHalfAStepOfItsGroup) {
       const float restored =
           Fp16ToFloat(result.scales[i / 64]) * (result.codes[i] - result.zeros[i / 64]);
       // Rounding the scale to fp16 can shorten the range by one part in 2048.
-      ASSERT_NEAR(restored, weights[i], range / top / 2 + range / 2048) << i;
+      ASSERT_NEAR(restored, weights[i], range * share + range / 2048) << i;
     }
   }
 }

@@ -6,7 +6,7 @@ nybble_test(shard_test
 
 if(NYBBLE_CUDA)
   nybble_test(emulated_shard_test
-    SOURCES gpu_shard_test.cc gpu_start_test.cc
+    SOURCES gpu_shard_test.cc gpu_start_test.cc large_model_plan_test.cc
     DEPS nybble_shard_group nybble_devices nybble_reference_backend nybble_emulated_kernels)
 endif()
 

@@ -1,7 +1,6 @@
 // Whole models on emulated GPUs, with graphs, cuBLASLt and NCCL.
 #include <algorithm>
 #include <future>
-#include <future>
 #include <numeric>
 #include <thread>
 

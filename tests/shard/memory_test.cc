@@ -40,6 +40,7 @@ class MeteredBackend final : public Backend {
     cpu_->Run(op);
   }
   void Run(const EmbedOp& op) override { cpu_->Run(op); }
+  void Run(const GatherOp& op) override { cpu_->Run(op); }
   void Run(const NormOp& op) override { cpu_->Run(op); }
   void Run(const ActivateOp& op) override { cpu_->Run(op); }
   void Run(const AddOp& op) override { cpu_->Run(op); }

@@ -91,7 +91,8 @@ TEST(SafetensorsTest, FollowsAnIndex) {
               HasSubstr("in both"));
   EXPECT_THAT(error_with_map("null"), HasSubstr("has no weight_map"));
   for (const std::string name : {R"("../a")", R"("x/../../a")", R"("/a")", "7"}) {
-    EXPECT_THAT(error_with_map(R"({"w": )" + name + "}"), HasSubstr("not a file inside the model's folder"));
+    EXPECT_THAT(error_with_map(R"({"w": )" + name + "}"),
+                HasSubstr("not a file inside the model's folder"));
   }
 }
 

@@ -1,6 +1,7 @@
 """Expected values, from transformers computing in fp32."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 from harness.models import SMOLLM2, model_folder
 
 GROUP_SIZES = {4: 64, 8: 128}
+INT4_SHARES = (1, 0.98, 1.02, 0.96, 1.04, 0.94, 0.92, 0.9)
 
 
 def load(folder: Path, **config_changes: object) -> Any:
@@ -24,17 +26,36 @@ def load(folder: Path, **config_changes: object) -> Any:
     return model.float()
 
 
+def _rounded(weight: Any, bits: int, shares: Sequence[float]) -> Any:
+    top, size = 2**bits - 1, GROUP_SIZES[bits]
+    outputs, inputs = weight.shape
+    # Every grid holds 0, so the padding changes nothing.
+    padded = torch.nn.functional.pad(weight, (0, -inputs % size))
+    results = []
+    for groups in padded.reshape(-1, size).split(2048):  # Pieces that stay in the cache.
+        low = groups.amin(1, keepdim=True).clamp(max=0)
+        high = groups.amax(1, keepdim=True).clamp(min=0)
+        step = ((high - low) / top).clamp(min=2**-24)
+        importance = groups**2 + 10 * step**2
+        best, least = groups, torch.full_like(step, torch.inf)
+        for share in shares:
+            scale = (step * share).half().float()
+            zero = ((top - (high + low) / scale) / 2).round().clamp(0, top)
+            trial = (groups / scale).round_().clamp_(-zero, top - zero).mul_(scale)
+            cost = (trial - groups).square_().mul_(importance).sum(1, keepdim=True)
+            best, least = trial.where(cost < least, best), cost.minimum(least)
+        results.append(best)
+    return torch.cat(results).view(outputs, -1)[:, :inputs]
+
+
+def min_max(weight: Any, bits: int) -> Any:
+    """[outputs][inputs] with the codes spread over each group's whole range."""
+    return _rounded(weight, bits, [1])
+
+
 def dequantized(weight: Any, bits: int) -> Any:
     """[outputs][inputs] after the rounding that docs/quantization.md defines."""
-    top = 2**bits - 1
-    groups = []
-    for group in weight.split(GROUP_SIZES[bits], dim=1):
-        low = group.amin(1, keepdim=True).clamp(max=0)
-        high = group.amax(1, keepdim=True).clamp(min=0)
-        scale = ((high - low) / top).clamp(min=2**-24).half().float()
-        zero = (-low / scale).round().clamp(max=top)
-        groups.append((((group / scale).round() + zero).clamp(0, top) - zero) * scale)
-    return torch.cat(groups, dim=1)
+    return _rounded(weight, bits, INT4_SHARES) if bits == 4 else min_max(weight, bits)
 
 
 def load_quantized(folder: Path, bits: int, head_bits: int) -> Any:

@@ -1,0 +1,224 @@
+"""Quantized checkpoints, against the packages that wrote them."""
+
+import dataclasses
+import functools
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+from harness import BUILD_DIR, EMULATED_BIN_DIR, Server, reference, serve_error
+from harness.programs import TIMEOUT_SECONDS, environment
+from harness.upstream import bnb, checkpoint, sources
+from harness.upstream.formats import FORMATS
+
+IDS = random.Random(0).choices(range(sources.VOCAB_SIZE), k=150)
+
+
+def of_the_text(model):
+    return reference.logprobs(model, IDS)[range(len(IDS) - 1), IDS[1:]]
+
+
+@dataclasses.dataclass
+class Written:
+    folder: Path
+    matrices: dict
+    logprobs: torch.Tensor
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return functools.cache(lambda name: sources.save_source(name, tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(scope="module")
+def written(source, tmp_path_factory):
+    @functools.cache
+    def write(name):
+        folder = tmp_path_factory.mktemp(name)
+        model = FORMATS[name].write(source(FORMATS[name].source), folder)
+        return Written(folder, checkpoint.fused_matrices(model), of_the_text(model))
+
+    return write
+
+
+@functools.cache
+def tolerance(source_folder):
+    """Kernels may add a tenth of the KL divergence of int4 rounding, which goes with the square."""
+    rounded = of_the_text(reference.load_quantized(source_folder, 4, 8))
+    return (rounded - of_the_text(reference.load(source_folder))).abs().mean() / 10**0.5
+
+
+def loaded_matrices(folder, scratch, *flags):
+    path = scratch / "dump.safetensors"
+    command = [BUILD_DIR / "tests/bin/dump_weights", folder, path, *flags]
+    subprocess.run(command, env=environment(), timeout=TIMEOUT_SECONDS, check=True)
+    return safetensors.torch.load_file(path)
+
+
+def assert_same_matrices(actual, expected, has_fp32_scales):
+    """Scales are held in fp16, which has 11 bits. Others leave nothing to round."""
+    assert actual.keys() == expected.keys()
+    rtol = 2**-11 + 2**-20 if has_fp32_scales else 0
+    for name, matrix in expected.items():
+        torch.testing.assert_close(actual[name], matrix, rtol=rtol, atol=0, msg=name.__add__)
+
+
+def served(folder, *flags, **options):
+    flags += ("--kv-cache-dtype", "fp16", "--max-batch-prefill-tokens", 64)
+    with Server("--model-id", folder, *flags, **options) as server:
+        details = server.generate(IDS, max_new_tokens=1, decoder_input_details=True).details
+    return torch.tensor([token.logprob for token in details.prefill[1:]])
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_dequantizes_to_the_values_of_its_package(written, tmp_path, name):
+    actual = loaded_matrices(written(name).folder, tmp_path)
+    assert_same_matrices(actual, written(name).matrices, FORMATS[name].has_fp32_scales)
+
+
+@pytest.mark.parametrize("shards", [1, 2, 3])
+@pytest.mark.parametrize("name", FORMATS)
+def test_serves_without_a_flag(source, written, name, shards):
+    errors = served(written(name).folder, "--num-shard", shards) - written(name).logprobs
+    assert errors.abs().mean() <= tolerance(source(FORMATS[name].source))
+
+
+@pytest.mark.skipif(not EMULATED_BIN_DIR.exists(), reason="this build has no CUDA back end")
+@pytest.mark.parametrize(
+    "name",
+    ["gptq-unlike-orders", "gptq-dynamic", "awq-falcon", "nf4-across-rows", "ct-fp8-short-blocks"],
+)
+def test_serves_on_two_emulated_gpus(written, name):
+    flags = ("--device", "cuda", "--max-concurrent-requests", 1)
+    actual = served(written(name).folder, *flags, programs=EMULATED_BIN_DIR)
+    errors = (actual - written(name).logprobs).abs()
+    assert errors.max() <= 0.05 and errors.mean() <= 0.005  # As for 16-bit weights.
+
+
+def test_groups_that_do_not_divide_among_the_shards(source, written):
+    """The MLP has five groups, so each of four shards begins or ends inside one."""
+    for name in ("awq", "gptq-act-order"):
+        errors = served(written(name).folder, "--num-shard", 4) - written(name).logprobs
+        assert errors.abs().mean() <= tolerance(source("llama"))
+
+
+@pytest.mark.parametrize("kind", ["nf4", "fp4"])
+@pytest.mark.parametrize("model", ["llama", "llama-bf16", "gpt2"])
+def test_quantizing_at_load_gives_the_codes_of_bitsandbytes(source, tmp_path, model, kind):
+    floats = checkpoint.fused_matrices(checkpoint.load_model(source(model)))
+    actual = loaded_matrices(source(model), tmp_path, "--quantize", kind)
+    del floats["head"], actual["head"]
+    expected = {name: bnb.round_trip(matrix, kind) for name, matrix in floats.items()}
+    assert_same_matrices(actual, expected, has_fp32_scales=True)
+
+
+def test_int4_has_less_error_than_min_max_rounding(source, tmp_path):
+    floats = checkpoint.fused_matrices(checkpoint.load_model(source("llama"), torch.float32))
+    actual = loaded_matrices(source("llama"), tmp_path, "--quantize", "int4")
+    del floats["head"]
+    for name, matrix in floats.items():
+        assert (actual[name] - matrix).norm() < (reference.min_max(matrix, 4) - matrix).norm()
+        # Sums in another order may break a near tie between two scales the other way.
+        assert (actual[name] != reference.dequantized(matrix, 4)).float().mean() < 0.001
+
+
+def weight_format(folder, *flags):
+    with Server("--model-id", folder, *flags) as server:
+        return server.info().weight_format
+
+
+@pytest.mark.parametrize(
+    ("flag", "held"),
+    [
+        ("bitsandbytes", "int8"),
+        ("bitsandbytes-nf4", "nf4"),
+        ("bitsandbytes-fp4", "fp4"),
+        ("eetq", "int8"),
+        ("fp8", "int8"),
+    ],
+)
+def test_tgi_names_quantize_at_load(source, flag, held):
+    assert weight_format(source("llama"), "--quantize", flag) == held
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "held"),
+    [
+        ("gptq", "gptq", "int4"),
+        ("gptq", "marlin", "int4"),
+        ("gptq-tgi", "gptq", "int4"),
+        ("awq", "awq", "int4"),
+        ("nf4", "bitsandbytes-nf4", "nf4"),
+        ("llm-int8", "bitsandbytes", "int8"),
+        ("ct-8bit", "compressed-tensors", "int8"),
+        ("fp8-block", "fp8", "fp8"),
+    ],
+)
+def test_a_flag_may_repeat_what_the_checkpoint_is(written, name, flag, held):
+    assert weight_format(written(name).folder, "--quantize", flag) == held
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "described"),
+    [
+        ("gptq", "awq", "GPTQ int4"),
+        ("gptq-tgi", "nf4", "GPTQ int4"),
+        ("awq", "int8", "AWQ int4"),
+        ("nf4", "fp4", "bitsandbytes nf4"),
+        ("ct-fp8-tensor", "gptq", "compressed-tensors fp8"),
+    ],
+)
+def test_a_flag_that_contradicts_the_checkpoint(written, name, flag, described):
+    line = serve_error("--model-id", written(name).folder, "--quantize", flag)
+    assert f"already {described}; leave out --quantize" in line
+
+
+def test_a_flag_that_names_a_checkpoint_but_gets_floats(source):
+    assert "nybble quantize" in serve_error("--model-id", source("llama"), "--quantize", "gptq")
+
+
+@pytest.fixture
+def copy_of(written, tmp_path):
+    return lambda name: shutil.copytree(written(name).folder, tmp_path / "copy")
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "cause"),
+    [
+        ("gptq", {"checkpoint_format": "gptq_v2"}, "set checkpoint_format to gptq"),
+        ("gptq-no-g-idx", {"desc_act": True}, "g_idx"),
+        ("gptq", {"quant_method": "awq", "checkpoint_format": None, "format": None}, "qweight"),
+        ("awq", {"group_size": 32}, "the configured group size does not give"),
+        ("awq", {"quant_method": "fp8"}, "quantized in a way that config.json does not describe"),
+    ],
+)
+def test_settings_that_contradict_the_tensors(copy_of, name, changes, cause):
+    folder = copy_of(name)
+    with checkpoint.edited_config(folder) as config:
+        config["quantization_config"] |= changes
+    assert cause in serve_error("--model-id", folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "value", "cause"),
+    [
+        ("gptq-act-order", "g_idx", 5, "names group 5, but there are 5"),
+        ("gptq-act-order", "g_idx", -1, "names group -1"),
+        ("gptq", "scales", float("nan"), "is NaN or beyond fp16"),
+        ("nf4", "weight.quant_map", 0.5, "is not the table of nf4"),
+        ("llm-int8", "weight_format", 2, "tiled layout"),
+        ("ct-fp8-channel", "weight", float("nan"), "holds NaN"),
+    ],
+)
+def test_a_tensor_that_would_give_garbage(copy_of, name, tensor, value, cause):
+    folder = copy_of(name)
+    tensors = checkpoint.read_tensors(folder)
+    tensors[f"model.layers.1.mlp.down_proj.{tensor}"].view(-1)[-1] = value
+    checkpoint.write_tensors(folder, tensors)
+    line = serve_error("--model-id", folder, "--num-shard", 2)
+    assert "model.layers.1.mlp.down_proj" in line and cause in line

@@ -1,0 +1,219 @@
+"""`nybble quantize`."""
+
+import fcntl
+import json
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+import tokenizers
+import torch
+
+from harness import BIN_DIR, SMOLLM2, Server, error_line, model_folder, reference, run_nybble
+from harness.programs import environment
+from harness.server import serve_error, wait_until
+from harness.upstream import checkpoint, gptq, sources
+
+WORDS = ["the", "a", "river", "stone", "über", "東京", "runs", "holds", "slowly", ",", ".", "of"]
+LINES = [" ".join(random.Random(seed).choices(WORDS, k=60)) for seed in range(12)]
+TEXT = "\n".join(LINES)
+RECORDS = "".join(json.dumps({"id": 7, "text": line}) + "\n" for line in LINES)
+
+
+def save_model(name, folder, **changes):
+    """A random model in which each byte is a token."""
+    sources.save_source(name, folder, **changes)
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    tokenizer["model"]["vocab"] = {c: i for i, c in enumerate(["t0", "t1", "t2", *alphabet])}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_model("llama-96x160", tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def text(tmp_path):
+    (tmp_path / "text.txt").write_text(TEXT, "utf-8")
+    return tmp_path / "text.txt"
+
+
+def arguments(model, calibration, output, *flags):
+    return [
+        "quantize",
+        "--model-id",
+        model,
+        "--calibration",
+        calibration,
+        "--output",
+        output,
+        *flags,
+    ]
+
+
+def quantize(model, calibration, output, *flags):
+    result = run_nybble(*arguments(model, calibration, output, *flags))
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == f"{output}\n"
+    return result
+
+
+def quantize_error(*values):
+    return error_line(run_nybble(*arguments(*values)))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def served(folder, ids):
+    with Server("--model-id", folder, "--kv-cache-dtype", "fp16", "--num-shard", 2) as server:
+        details = server.generate(ids, max_new_tokens=1, decoder_input_details=True).details
+    return torch.tensor([token.logprob for token in details.prefill[1:]])
+
+
+def test_beats_min_max_rounding_on_held_out_text(test_data, tmp_path):
+    text = (test_data / "wikitext2-test.txt").read_text("utf-8").replace("<unk>", "thing")
+    (tmp_path / "text.txt").write_text(text[100_000:], "utf-8")
+    folder, output = model_folder(SMOLLM2), tmp_path / "out"
+    flags = ("--calibration-tokens", 8192, "--sequence-length", 512)
+    assert "left" in quantize(SMOLLM2, tmp_path / "text.txt", output, *flags).stderr
+
+    ids = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text[:9000]).ids
+    ids = ids[:1000]
+    floats = reference.load(folder)
+    expected = reference.logprobs(floats, ids)
+    ours = gptq.dequantized(output)
+    min_max = {name: reference.min_max(floats.get_submodule(name).weight, 4) for name in ours}
+    kl, baseline = (
+        reference.mean_kl(expected, reference.logprobs(checkpoint.with_matrices(folder, m), ids))
+        for m in (ours, min_max)
+    )
+    print(f"KL from GPTQ {kl:.4f}, from min-max rounding {baseline:.4f}")
+    assert kl <= 0.75 * baseline
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("llama-bf16", ()),
+        ("qwen2", ("--act-order", "--group-size", 128)),
+        ("phi3", ("--asymmetric", "--group-size", 32)),
+        ("falcon-7b", ("--act-order", "--asymmetric", "--group-size", 128)),
+        ("gpt2", ("--bits", 8)),
+    ],
+)
+def test_gptqmodel_loads_the_result_and_agrees_with_the_server(tmp_path, text, name, flags):
+    source, output = save_model(name, tmp_path / "model"), tmp_path / "out"
+    quantize(source, text, output, "--sequence-length", 256, *flags)
+    tokenizer = tokenizers.Tokenizer.from_file(str(source / "tokenizer.json"))
+    ids = tokenizer.encode(" ".join(random.Random(99).choices(WORDS, k=40))).ids
+
+    def of_the_text(logprobs):
+        return logprobs[range(len(ids) - 1), ids[1:]]
+
+    floats = reference.logprobs(reference.load(source), ids)
+    rounded = reference.logprobs(reference.load_quantized(source, 4, 8), ids)
+    theirs = gptq.logits(output, ids).log_softmax(-1)
+    assert reference.mean_kl(floats, theirs) < reference.mean_kl(floats, rounded) / 2
+    # The kernels may add a tenth of int4's KL divergence, which goes with the square of this.
+    tolerance = of_the_text(rounded - floats).abs().mean() / 10**0.5
+    assert (served(output, ids) - of_the_text(theirs)).abs().mean() <= tolerance
+
+
+@pytest.fixture(scope="module")
+def clean(model, tmp_path_factory):
+    """The results for the plain text and for its lines as records."""
+    folder = tmp_path_factory.mktemp("clean")
+    for name, data in (("a.txt", TEXT), ("a.jsonl", RECORDS)):
+        (folder / name).write_text(data, "utf-8")
+        quantize(model, folder / name, folder / name[2:])
+    assert contents(folder / "txt") != contents(folder / "jsonl")
+    return {kind: contents(folder / kind) for kind in ("txt", "jsonl")}
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "kind"),
+    [
+        ("a.TXT", "\ufeff" + TEXT.replace("\n", "\r\n") + "\r\n\r\n", "txt"),
+        ("a.JSONL", "\ufeff\r\n" + RECORDS.replace("\n", "\r\n\r\n"), "jsonl"),
+        ("no extension", RECORDS.replace('"text"', '"Text"').rstrip(), "jsonl"),
+        ("a.jsonl", '{"text": ""}\n{"text": null}\n' + RECORDS, "jsonl"),
+    ],
+    ids=["Windows text", "Windows records", "another spelling", "empty records"],
+)
+def test_calibration_files_as_people_save_them(model, clean, tmp_path, name, data, kind):
+    (tmp_path / name).write_bytes(data.encode())
+    quantize(model, tmp_path / name, tmp_path / "out")
+    assert contents(tmp_path / "out") == clean[kind]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.txt", b" \n", "holds no text"),
+        ("a.txt", b"Too short.", "gives 10 tokens"),
+        ("a.txt", TEXT.encode("utf-16"), "line 1 of"),
+        ("a.txt", b"one\ntwo\ncaf\xe9 " * 50, "line 3 of"),
+        ("a.jsonl", RECORDS.encode() + b'{"text": "cut', "line 13 of"),
+        ("a.jsonl", b'{"prompt": "Hello"}', "has no text"),
+    ],
+    ids=["empty", "short", "UTF-16", "Latin-1", "cut", "no text"],
+)
+def test_calibration_files_that_cannot_be_used(model, tmp_path, name, data, cause):
+    (tmp_path / name).write_bytes(data)
+    assert cause in quantize_error(model, tmp_path / name, tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_calibration_file_that_is_not_there(model, tmp_path):
+    assert "No such file" in quantize_error(model, tmp_path / "none.txt", tmp_path / "out")
+    assert "Is a directory" in quantize_error(model, tmp_path, tmp_path / "out")
+
+
+def test_never_overwrites_but_fills_an_empty_folder(model, clean, text, tmp_path):
+    output = tmp_path / "out"
+    output.mkdir()
+    quantize(model, text, output)
+    for taken in (output, text, model):
+        assert "never overwritten" in quantize_error(model, text, taken, "--bits", 8)
+    assert contents(output) == clean["txt"]
+    assert "already quantized, as GPTQ int4" in quantize_error(output, text, tmp_path / "again")
+
+
+def test_a_weight_that_is_nan(model, text, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "model")
+    tensors = checkpoint.read_tensors(folder)
+    tensors["model.layers.1.mlp.down_proj.weight"][3, 4] = float("nan")
+    checkpoint.write_tensors(folder, tensors)
+    assert "down_proj.weight holds NaN" in quantize_error(folder, text, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_killed_run_resumes_to_the_same_bytes(text, tmp_path):
+    model = save_model("llama", tmp_path / "model", num_hidden_layers=8)
+    output, partial = tmp_path / "out", tmp_path / "out.partial"
+    command = [BIN_DIR / "nybble", *arguments(model, text, output)]
+    with subprocess.Popen(command, env=environment(), stderr=subprocess.DEVNULL) as process:
+        wait_until((partial / "model-00002-of-00009.safetensors").exists, "two layers are done")
+        process.kill()
+    assert not output.exists()
+    assert "has no config.json" in serve_error("--model-id", partial)
+
+    before = contents(partial)
+    assert "holds work on another" in quantize_error(model, text, output, "--act-order")
+    held = os.open(partial, os.O_RDONLY)
+    fcntl.flock(held, fcntl.LOCK_EX)
+    assert "another `nybble quantize`" in quantize_error(model, text, output)
+    os.close(held)
+    assert contents(partial) == before
+
+    assert "Resuming" in quantize(model, text, output).stderr
+    assert not partial.exists()
+    quantize(model, text, tmp_path / "at once")
+    assert contents(output) == contents(tmp_path / "at once")

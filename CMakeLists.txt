@@ -7,6 +7,7 @@ set(NYBBLE_SANITIZER "" CACHE STRING "Value for -fsanitize, such as address,unde
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Precompiled.cmake)
 include(cmake/Targets.cmake)
 if(NYBBLE_CUDA)
   include(cmake/Cuda.cmake)

@@ -2,7 +2,6 @@ nybble_library(nybble_cli
   SOURCES child_process.cc download.cc generate.cc generate_flags.cc prompt.cc quantize.cc
     serve.cc supervisor.cc tgi_json.cc
   DEPS nybble_program nybble_api_proto nybble_router_setup)
-target_compile_options(nybble_cli PRIVATE -O1) # Nothing here is hot, and it compiles sooner.
 
 nybble_program(nybble SOURCES main.cc DEPS nybble_cli)
 

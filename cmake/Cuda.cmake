@@ -31,6 +31,7 @@ function(nybble_cuda_kernels name)
   nybble_library(${name} SOURCES ${ARGN} DEPS nybble_cuda_libraries)
   # 554 warns that a view of const has no use for its conversion to const.
   target_compile_options(${name} PRIVATE --expt-relaxed-constexpr --resource-usage -diag-suppress=554)
-  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX CUDA_COMPILER_LAUNCHER
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX DISABLE_PRECOMPILE_HEADERS ON
+    CUDA_COMPILER_LAUNCHER
     "${PROJECT_SOURCE_DIR}/tools/kernel_resources.sh;compile;${CMAKE_CXX_COMPILER_LAUNCHER}")
 endfunction()

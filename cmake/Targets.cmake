@@ -29,6 +29,7 @@ function(nybble_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
   add_library(${name} STATIC ${ARG_SOURCES})
   target_link_libraries(${name} PUBLIC ${ARG_DEPS})
+  target_precompile_headers(${name} REUSE_FROM nybble_headers)
   _nybble_set_include_root(${name})
 endfunction()
 
@@ -37,7 +38,14 @@ function(nybble_program name)
   cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE ${ARG_DEPS})
+  target_precompile_headers(${name} REUSE_FROM nybble_headers)
   _nybble_set_include_root(${name})
+endfunction()
+
+# Test bodies compile much faster with -O1.
+function(nybble_compile_as_test target)
+  target_compile_options(${target} PRIVATE -O1)
+  target_precompile_headers(${target} REUSE_FROM nybble_test_headers)
 endfunction()
 
 # nybble_test(NAME SOURCES file... DEPS target...) builds tests/bin/NAME and registers its cases.
@@ -46,6 +54,6 @@ function(nybble_test name)
   nybble_program(${name} SOURCES ${ARG_SOURCES}
     DEPS ${ARG_DEPS} GTest::gmock GTest::gtest_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-  target_compile_options(${name} PRIVATE -O1) # Test bodies compile much faster this way.
+  nybble_compile_as_test(${name})
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endfunction()

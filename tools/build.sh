@@ -54,8 +54,10 @@ configure() {
 build_targets() {
   local jobs compiler=("$env_dir"/build/conda-meta/gxx_impl*.json)
   export PATH=$env_dir/build/bin:$PATH
-  # With these, ccache finds the objects of another checkout.
+  # With these, ccache finds its objects after the environment has been made again.
   export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 CCACHE_COMPILERCHECK=string:${compiler[0]##*/}
+  # And with these, it works beside precompiled headers, and never preprocesses.
+  export CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_DEPEND=1
   configure
   cd "$build_dir" || exit
   if [[ $(ninja -n "$@" 2>&1) == *'no work to do'* ]]; then return; fi

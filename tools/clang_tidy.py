@@ -9,15 +9,20 @@ import argparse
 import functools
 import hashlib
 import json
+import os
 import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 ENV_DIR = (ROOT / ".env").resolve()
+PRECOMPILED = ROOT / "cmake/precompiled.h"
+GCC_PRECOMPILED = re.compile(r" -Winvalid-pch -include (.*?cmake_pch\.hxx\"?)")
 
 # Conditions are ignored, which can only add files. Highway includes a file through a macro.
 INCLUDE = re.compile(rb'^\s*#\s*(?:include|define\s+\w*INCLUDE)\s*"([^"]+)"', re.MULTILINE)
@@ -47,7 +52,7 @@ def with_includes(source: Path, build_dir: Path) -> list[Path]:
 def toolchain() -> list[str]:
     packages = [path.name for path in ENV_DIR.glob("build/conda-meta/*.json")]
     packages += [path.name for path in ENV_DIR.glob("lint/conda-meta/clang*.json")]
-    return [*sorted(packages), digest(Path(__file__))]
+    return [*sorted(packages), digest(Path(__file__)), digest(PRECOMPILED)]
 
 
 def pass_key(source: Path, commands: list[str], build_dir: Path) -> str:
@@ -61,15 +66,29 @@ def pass_key(source: Path, commands: list[str], build_dir: Path) -> str:
 def implicit_flags(compiler: str) -> list[str]:
     """Conda's GCC knows where its C library's headers and its environment's are. Clang does not."""
     sysroot = subprocess.check_output([compiler, "-print-sysroot"], text=True).strip()
-    return [f"--sysroot={sysroot}", f"-isystem{Path(compiler).parent.parent / 'include'}"]
+    prefix = Path(compiler).parent.parent
+    return [f"--gcc-toolchain={prefix}", f"--sysroot={sysroot}", f"-isystem{prefix / 'include'}"]
+
+
+def clang_flags(command: str) -> list[str]:
+    compiler, *flags = shlex.split(command)
+    return flags[: flags.index("-o")] + implicit_flags(compiler)
+
+
+def precompile(command: str, folder: Path) -> str:
+    """Does for Clang what `command` does for GCC. Returns the flags that use the result."""
+    header = shlex.split(command)[-1].removesuffix(".cxx")
+    output = folder / f"{Path(header).parent.stem}.pch"
+    flags = clang_flags(command.replace(" -Winvalid-pch", " -o"))  # GCC's own flags follow it.
+    flags += ["-fpch-instantiate-templates", "-x", "c++-header", "-c", header, "-o", str(output)]
+    subprocess.run(["clang", "--no-default-config", *flags], check=True)
+    return f" -include-pch {shlex.quote(str(output))}"
 
 
 def passes(source: Path, command: str) -> bool:
-    compiler, *flags = shlex.split(command)
-    flags = flags[: flags.index("-o")] + implicit_flags(compiler)
-    toolchain_flag = f"--gcc-toolchain={Path(compiler).parent.parent}"
-    arguments = ["clang-tidy", "--quiet", source, "--", toolchain_flag, *flags]
-    result = subprocess.run(arguments, capture_output=True, text=True)
+    arguments = ["clang-tidy", "--quiet", str(source), "--", *clang_flags(command)]
+    huge_pages = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # A fifth faster.
+    result = subprocess.run(arguments, capture_output=True, text=True, env=huge_pages)
     if result.returncode != 0:
         print(result.stdout or result.stderr, end="", flush=True)
     return result.returncode == 0
@@ -92,14 +111,20 @@ def main() -> int:
     pending = [source for source in sources if not marks[source].exists()]
     print(f"{len(pending)} of {len(sources)} files to check; the rest passed before", flush=True)
 
-    def check(source: Path) -> bool:
-        passed = passes(source, commands[source][0])
-        if passed:
-            marks[source].touch()
-        return passed
-
     args.passed_dir.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(args.jobs) as pool:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
+        # A command names the precompiled headers that it uses by the file that they are made of.
+        used = {match[1] for s in pending if (match := GCC_PRECOMPILED.search(commands[s][0]))}
+        makers = [commands[Path(f"{shlex.split(header)[0]}.cxx").resolve()][0] for header in used]
+        flags = dict(zip(used, pool.map(precompile, makers, repeat(Path(scratch))), strict=True))
+
+        def check(source: Path) -> bool:
+            command = GCC_PRECOMPILED.sub(lambda match: flags[match[1]], commands[source][0])
+            passed = passes(source, command)
+            if passed:
+                marks[source].touch()
+            return passed
+
         results = list(pool.map(check, pending))
     return 0 if all(results) else 1
 

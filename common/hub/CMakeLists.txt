@@ -2,4 +2,3 @@ nybble_library(nybble_hub
   SOURCES file_download.cc http_client.cc hub_client.cc hub_settings.cc
     model_cache.cc model_source.cc
   DEPS nybble_common absl::cleanup absl::time CURL::libcurl OpenSSL::Crypto)
-target_compile_options(nybble_hub PRIVATE -O1) # Nothing here is hot, and it compiles sooner.

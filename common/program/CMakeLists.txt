@@ -2,6 +2,8 @@ nybble_library(nybble_program
   SOURCES command_line.cc launcher_link.cc logging.cc printable.cc serve_flags.cc server_program.cc
   DEPS nybble_common nybble_host nybble_hub absl::log_globals absl::log_initialize absl::log_sink_registry
     CLI11::CLI11 PkgConfig::UTF8PROC)
-target_compile_options(nybble_program PRIVATE -O1) # Nothing here is hot, and it compiles sooner.
 set_source_files_properties(command_line.cc PROPERTIES
   COMPILE_DEFINITIONS NYBBLE_VERSION="${PROJECT_VERSION}")
+# CLI11 takes long to optimize, and is not hot.
+set_source_files_properties(command_line.cc PROPERTIES
+  COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)

@@ -54,9 +54,10 @@ struct CodedMatrix {
 
 // These make a read_codes from code_at(output, input), for a file that has a row for each output,
 template <typename CodeAt>
-auto ReaderByOutput(CodeAt code_at) {
+auto ReaderByOutput(const CodeAt& code_at) {
   return [code_at](const CodeBlock block) {
-    const CodeAt local = code_at;  // Which the stores cannot alias.
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): stores cannot alias a copy.
+    const CodeAt local = code_at;
     for (uint8_t* row = block.codes; const int32_t output : block.outputs) {
       for (const auto [input, place] : block.columns) row[place] = local(output, input);
       row += block.stride;
@@ -66,9 +67,9 @@ auto ReaderByOutput(CodeAt code_at) {
 
 // and for one that has a row for each input or few.
 template <typename CodeAt>
-auto ReaderByInput(CodeAt code_at) {
+auto ReaderByInput(const CodeAt& code_at) {
   return [code_at](const CodeBlock block) {
-    const CodeAt local = code_at;
+    const CodeAt local = code_at;  // NOLINT(performance-unnecessary-copy-initialization)
     for (const auto [input, place] : block.columns) {
       for (uint8_t* code = block.codes + place; const int32_t output : block.outputs) {
         *code = local(output, input);

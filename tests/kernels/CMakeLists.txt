@@ -6,7 +6,7 @@ add_library(kernel_tests OBJECT
 target_link_libraries(kernel_tests PUBLIC
   nybble_cpu_backend nybble_random_data nybble_reference_backend GTest::gmock)
 target_include_directories(kernel_tests PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_options(kernel_tests PRIVATE -O1)
+nybble_compile_as_test(kernel_tests)
 
 nybble_test(kernels_test SOURCES cpu_targets.cc weight_formats_test.cc DEPS kernel_tests)
 

@@ -14,6 +14,7 @@ function(emulated_kernels name)
   target_include_directories(${name} BEFORE PRIVATE include)
   target_compile_options(${name} PRIVATE -fno-strict-aliasing -fsanitize=thread,alignment
     --param=tsan-instrument-func-entry-exit=0)
+  set_target_properties(${name} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 endfunction()
 
 emulated_kernels(nybble_emulated_kernels ${NYBBLE_CUDA_KERNEL_SOURCES})

@@ -19,7 +19,7 @@ dependencies:
   - pcre2=10.47
   - libutf8proc=2.11.3
   - libsentencepiece=0.2.1
-  - minizip=4.2
+  - minizip=4.0.10 # The builds of 4.2 overwrite GoogleTest with a copy of their own.
   - openblas=0.3.34
   - nlohmann_json=3.12
   - cli11=2.7

@@ -9,10 +9,13 @@
 #include <functional>
 #include <numeric>
 #include <span>
+#include <tuple>
 
 #define LAPACK_COMPLEX_CPP
 #define HAVE_LAPACK_CONFIG_H
 #include <lapacke.h>
+
+#include "common/rounding.h"
 
 namespace nybble {
 namespace {
@@ -58,18 +61,21 @@ class Rounder {
   }
 
   RoundedMatrix Run() {
+    const size_t scale_count = size_t{1} * DivideUp(inputs_, settings_.group_size) * outputs_;
     RoundedMatrix result{outputs_, std::vector<int32_t>(inputs_),
-                         std::vector<uint8_t>(weights_.size())};
+                         std::vector<uint8_t>(weights_.size()), std::vector<Half>(scale_count),
+                         std::vector<uint8_t>(scale_count)};
     for (int first = 0; first < inputs_; first += settings_.group_size) {
       const int end = std::min(first + settings_.group_size, inputs_);
       for (int output = 0; output < outputs_; output += kStrip) FitScales(first, end, output);
-      result.scales.resize(result.scales.size() + outputs_);
-      ToHalves(FloatType::kFp16, scales_, std::span(result.scales).last(outputs_).data());
-      result.zeros.insert(result.zeros.end(), zeros_.begin(), zeros_.end());
+      const int group =
+          (settings_.act_order ? first : compensation_.order[first]) / settings_.group_size;
+      ToHalves(FloatType::kFp16, scales_, &result.scales[size_t{1} * group * outputs_]);
+      std::ranges::copy(zeros_, &result.zeros[size_t{1} * group * outputs_]);
 
       for (int i = first; i < end; ++i) {
         const size_t input = compensation_.order[i];
-        result.groups[input] = first / settings_.group_size;
+        result.groups[input] = group;
         RoundLine(i, end, &result.codes[input * outputs_]);
       }
       // The group's lines now hold its errors.
@@ -160,6 +166,23 @@ class Rounder {
   std::vector<float> zeros_;
 };
 
+// Inputs with large activations go first, while many others are left to make up for them. Without
+// act-order a group stays together, and goes by its largest input; a short one stays last.
+std::vector<int32_t> RoundingOrder(const Hessian& hessian, const GptqSettings& settings) {
+  const int size = hessian.inputs();
+  const int group_size = settings.act_order ? size : settings.group_size;
+  std::vector<float> peaks(DivideUp(size, group_size));
+  for (int i = 0; i < size - size % group_size; ++i) {
+    peaks[i / group_size] = std::max(peaks[i / group_size], hessian.At(i, i));
+  }
+  std::vector<int32_t> order(size);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int i) {
+    return std::tuple(peaks[i / group_size], -(i / group_size), hessian.At(i, i));
+  });
+  return order;
+}
+
 }  // namespace
 
 void Hessian::Add(const Tensor& rows) {
@@ -169,18 +192,14 @@ void Hessian::Add(const Tensor& rows) {
 
 // With both axes reversed, the inverse of the Hessian's lower Cholesky factor is U. That takes one
 // factorization where inverting first would take two.
-absl::StatusOr<Compensation> PlanCompensation(const Hessian& hessian, bool act_order) {
+absl::StatusOr<Compensation> PlanCompensation(const Hessian& hessian, const GptqSettings& settings) {
   const int size = hessian.inputs();
   double mean = 0;
   for (int i = 0; i < size; ++i) mean += hessian.At(i, i) / size;
   if (!std::isfinite(mean)) return absl::InvalidArgumentError("has inputs that are not finite");
   const auto inverse_mean = static_cast<float>(mean > 0 ? 1 / mean : 1);
 
-  Compensation plan{std::vector<int32_t>(size), std::vector<float>(size_t{1} * size * size)};
-  std::iota(plan.order.begin(), plan.order.end(), 0);
-  if (act_order) {
-    std::ranges::stable_sort(plan.order, std::greater(), [&](int i) { return hessian.At(i, i); });
-  }
+  Compensation plan{RoundingOrder(hessian, settings), std::vector<float>(size_t{1} * size * size)};
   const std::vector<int32_t> reversed(plan.order.rbegin(), plan.order.rend());
   for (const double damping : kDampings) {
     for (size_t row = 0; row < reversed.size(); ++row) {

@@ -37,7 +37,7 @@ struct Compensation {
   std::vector<float> factor;
 };
 
-absl::StatusOr<Compensation> PlanCompensation(const Hessian& hessian, bool act_order);
+absl::StatusOr<Compensation> PlanCompensation(const Hessian& hessian, const GptqSettings& settings);
 
 // weight[output][input] = scales[group][output] * (codes[input][output] - zeros[group][output])
 struct RoundedMatrix {

@@ -200,7 +200,7 @@ class Job {
 
   absl::Status AddRounded(const LinearWeights& linear, const Hessian& hessian, TensorFile& file) {
     const std::vector<MatrixPart>& parts = linear.matrices.front().parts;
-    const absl::StatusOr<Compensation> plan = PlanCompensation(hessian, settings_.gptq.act_order);
+    const absl::StatusOr<Compensation> plan = PlanCompensation(hessian, settings_.gptq);
     if (!plan.ok()) {
       return {plan.status().code(),
               absl::StrCat(parts.front().stored->module.name, " ", plan.status().message())};

@@ -26,7 +26,7 @@ Command QuantizeCommand(QuantizeSettings& settings) {
        {"--bits", ChoiceValue<int>(gptq.bits, {{"4", 4}, {"8", 8}}), "Of a weight (default: 4)"},
        {"--group-size", ChoiceValue<int>(gptq.group_size, {{"32", 32}, {"64", 64}, {"128", 128}}),
         "Weights that share a scale (default: 64)"},
-       {"--act-order", Switch(gptq.act_order), "Round the inputs that matter most first"},
+       {"--act-order", Switch(gptq.act_order), "Group the inputs by the size of their activations"},
        {"--asymmetric", Switch(gptq.asymmetric),
         "Give each group a zero point: closer to the model, but fewer engines load it"},
        {"--calibration-tokens", IntegerValue(settings.calibration_tokens, 64, 1 << 22),

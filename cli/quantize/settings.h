@@ -12,7 +12,7 @@ namespace nybble {
 struct GptqSettings {
   int bits = 4;
   int group_size = 64;
-  bool act_order = false;   // Inputs are rounded, and grouped, from the largest activations down.
+  bool act_order = false;   // Inputs are grouped by the size of their activations.
   bool asymmetric = false;  // Otherwise every zero point is the middle code.
 };
 

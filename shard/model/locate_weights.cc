@@ -260,7 +260,9 @@ class Locator {
 
   std::vector<Source> UpSources(const std::string& layer, const Selection& mlp) const {
     const int size = config_.mlp_size;
-    if (!names_.fused_gate_up.empty()) {
+    // GPTQModel saves the two halves of a fused projection apart.
+    const bool apart = finder_.Has(absl::StrCat(layer, names_.gate, ".qweight"));
+    if (!names_.fused_gate_up.empty() && !apart) {
       const std::string module = absl::StrCat(layer, names_.fused_gate_up);
       return {{module, 2 * size, mlp}, {module, 2 * size, {mlp.range, mlp.order, size}}};
     }

@@ -71,6 +71,15 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+def held_out_ids(folder):
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return tokenizer.encode(" ".join(random.Random(99).choices(WORDS, k=40))).ids
+
+
+def of_the_text(logprobs, ids):
+    return logprobs[range(len(ids) - 1), ids[1:]]
+
+
 def served(folder, ids):
     with Server("--model-id", folder, "--kv-cache-dtype", "fp16", "--num-shard", 2) as server:
         details = server.generate(ids, max_new_tokens=1, decoder_input_details=True).details
@@ -103,7 +112,7 @@ def test_beats_min_max_rounding_on_held_out_text(test_data, tmp_path):
     [
         ("llama-bf16", ()),
         ("qwen2", ("--act-order", "--group-size", 128)),
-        ("phi3", ("--asymmetric", "--group-size", 32)),
+        ("falcon-40b", ("--asymmetric", "--group-size", 32)),
         ("falcon-7b", ("--act-order", "--asymmetric", "--group-size", 128)),
         ("gpt2", ("--bits", 8)),
     ],
@@ -111,19 +120,28 @@ def test_beats_min_max_rounding_on_held_out_text(test_data, tmp_path):
 def test_gptqmodel_loads_the_result_and_agrees_with_the_server(tmp_path, text, name, flags):
     source, output = save_model(name, tmp_path / "model"), tmp_path / "out"
     quantize(source, text, output, "--sequence-length", 256, *flags)
-    tokenizer = tokenizers.Tokenizer.from_file(str(source / "tokenizer.json"))
-    ids = tokenizer.encode(" ".join(random.Random(99).choices(WORDS, k=40))).ids
-
-    def of_the_text(logprobs):
-        return logprobs[range(len(ids) - 1), ids[1:]]
-
+    ids = held_out_ids(source)
     floats = reference.logprobs(reference.load(source), ids)
     rounded = reference.logprobs(reference.load_quantized(source, 4, 8), ids)
     theirs = gptq.logits(output, ids).log_softmax(-1)
     assert reference.mean_kl(floats, theirs) < reference.mean_kl(floats, rounded) / 2
     # The kernels may add a tenth of int4's KL divergence, which goes with the square of this.
-    tolerance = of_the_text(rounded - floats).abs().mean() / 10**0.5
-    assert (served(output, ids) - of_the_text(theirs)).abs().mean() <= tolerance
+    tolerance = of_the_text(rounded - floats, ids).abs().mean() / 10**0.5
+    assert (served(output, ids) - of_the_text(theirs, ids)).abs().mean() <= tolerance
+
+
+def test_fused_projections_stay_fused(tmp_path, text):
+    """GPTQModel cannot load these: it expects Phi-3's gate and up apart."""
+    source, output = save_model("phi3", tmp_path / "model"), tmp_path / "out"
+    quantize(source, text, output)
+    index = json.loads((output / "model.safetensors.index.json").read_text())
+    assert "model.layers.0.mlp.gate_up_proj.qweight" in index["weight_map"]
+    ids = held_out_ids(source)
+    floats, rounded = (
+        of_the_text(reference.logprobs(model, ids), ids)
+        for model in (reference.load(source), reference.load_quantized(source, 4, 8))
+    )
+    assert (served(output, ids) - floats).norm() < (rounded - floats).norm() / 2**0.5
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,8 @@ struct Deployment {
   const char* config;
   int64_t parameters;  // In matrices, from the published shapes.
   std::optional<Quantize> quantize;
-  double bits;  // Of a weight, with its share of the scales.
+  double bits;  // Of a weight in the layers, with its share of the scales.
+  double table_bits;  // Of one in the embedding or the head.
   int gpus;
   int64_t gpu_bytes;
 };
@@ -39,11 +40,11 @@ constexpr int64_t kLlama70bSize = 8192LL * (80 * (10240 + 8192 + 3 * 28672) + 2 
 
 constexpr int64_t kGB = 1'000'000'000;
 constexpr Deployment kDeployments[] = {
-    {"Falcon40bOn4", kFalcon40b, kFalcon40bSize, Quantize::kInt8, 8.25, 4, 16 * kGB},
-    {"Llama33bOn4", kLlama33b, kLlama33bSize, Quantize::kNf4, 4.25, 4, 24 * kGB},
-    {"Llama70bOn3", kLlama70bGptq, kLlama70bSize, std::nullopt, 4.25, 3, 16 * kGB},
-    {"Llama70bOn4", kLlama70bGptq, kLlama70bSize, std::nullopt, 4.25, 4, 16 * kGB},
-    {"Falcon7bOn4", kFalcon7b, kFalcon7bSize, std::nullopt, 16, 4, 16 * kGB}};
+    {"Falcon40bOn4", kFalcon40b, kFalcon40bSize, Quantize::kInt8, 8.25, 8.25, 4, 16 * kGB},
+    {"Llama33bOn4", kLlama33b, kLlama33bSize, Quantize::kNf4, 4.25, 8.25, 4, 24 * kGB},
+    {"Llama70bOn3", kLlama70bGptq, kLlama70bSize, std::nullopt, 4.25, 16, 3, 24 * kGB},
+    {"Llama70bOn4", kLlama70bGptq, kLlama70bSize, std::nullopt, 4.25, 16, 4, 16 * kGB},
+    {"Falcon7bOn4", kFalcon7b, kFalcon7bSize, std::nullopt, 16, 16, 4, 16 * kGB}};
 
 // For each row of each stored matrix: how many shards hold it, and the columns that they hold.
 struct Ownership {
@@ -123,10 +124,14 @@ TEST_P(LargeModelPlanTest, ShardsDifferByAtMostOneHeadOrGroup) {
 TEST_P(LargeModelPlanTest, AShardHoldsItsShareAndLeavesRoomForTheCache) {
   const Deployment& deployment = GetParam();
   const OpenedDevice gpu = OpenDevice(options_, 0).value();
-  const double share = deployment.parameters * deployment.bits / 8 / deployment.gpus;
+  const int64_t tables =
+      int64_t{config_.vocab_size} * config_.hidden_size * (config_.tied_embeddings ? 1 : 2);
+  const double share =
+      ((deployment.parameters - tables) * deployment.bits + tables * deployment.table_bits) / 8 /
+      deployment.gpus;
   for (int rank = 0; rank < deployment.gpus; ++rank) {
     const int64_t bytes = WeightBytes(shards_[rank], *gpu.backend);
-    // The embedding and the head have more bits, and some KV heads are copies.
+    // Heads split unevenly, and some KV heads are copies.
     EXPECT_NEAR(bytes / share, 1, 0.05);
     const CacheShape cache{KvFormat::kInt8, config_.layer_count, slices_[rank].kv_heads.size(),
                            config_.head_size};

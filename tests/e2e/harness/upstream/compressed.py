@@ -10,6 +10,7 @@ from compressed_tensors.quantization import (
     QuantizationScheme,
     apply_quantization_config,
 )
+from compressed_tensors.quantization.lifecycle.forward import dequantize
 from compressed_tensors.quantization.utils import calculate_qparams
 
 from harness.upstream import checkpoint
@@ -67,5 +68,8 @@ def write(
     matrices = {}
     for name, t in checkpoint.layers_with(checkpoint.read_tensors(folder), "weight_scale").items():
         in_fp32 = t | {"weight_scale": t["weight_scale"].float()}
-        matrices[name] = reader.decompress(in_fp32, scheme)["weight"]
+        if scheme.weights.strategy == "block":  # `decompress` guesses the size of short blocks.
+            matrices[name] = dequantize(t["weight"], in_fp32["weight_scale"], args=scheme.weights)
+        else:
+            matrices[name] = reader.decompress(in_fp32, scheme)["weight"]
     return checkpoint.with_matrices(source, matrices)

@@ -54,7 +54,7 @@ FORMATS = {
     "gptq-act-order-falcon-40b": _act_order("falcon-40b"),
     "gptq-act-order-phi3": _act_order("phi3"),
     "gptq-unlike-orders": _family(gptq.write_with_unlike_orders)(),
-    "gptq-one-group": _gptq(group_size=-1),
+    "gptq-one-group": _gptq(group_size=-1, act_group_aware=False),
     "gptq-group-32": _gptq("qwen2", group_size=32),
     "gptq-head": _gptq(lm_head=True),
     "gptq-dynamic": _gptq(dynamic=_MIXED),

@@ -37,10 +37,15 @@ def logits(folder: Path, ids: list[int]) -> Any:
 def dequantized(folder: Path) -> dict[str, Any]:
     """Each quantized layer's [outputs][inputs], as GPTQModel reads it but multiplied in fp32."""
     matrices = {}
-    for name, layer in _load(folder).named_modules():
+    model = _load(folder)
+    for name, layer in model.named_modules():
         if isinstance(layer, TorchLinear):
             layer.scales = layer.scales.float()
             matrices[name] = layer.dequantize_weight().T
+    if model.config.model_type == "phi3":  # GPTQModel splits what transformers has fused.
+        for mlp in [name.removesuffix(".up_proj") for name in matrices if "up_proj" in name]:
+            halves = [matrices.pop(f"{mlp}.{half}_proj") for half in ("gate", "up")]
+            matrices[f"{mlp}.gate_up_proj"] = torch.cat(halves)
     return matrices
 
 

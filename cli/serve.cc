@@ -22,6 +22,7 @@
 #include "common/program/launcher_link.h"
 #include "common/program/serve_flags.h"
 #include "router/listen_address.h"
+#include "router/text/tokenizer.h"
 
 namespace nybble {
 namespace {
@@ -106,8 +107,10 @@ absl::Status RunServe(const std::vector<std::string>& arguments) {
 
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
   ExitOnStopSignals();
+  ModelRequest request = ModelRequestFor(options);
+  request.check_files = [](const fs::path& folder) { return Tokenizer::Load(folder).status(); };
   ABSL_ASSIGN_OR_RETURN(const ResolvedModel model,
-                        ResolveModel(ModelRequestFor(options), HubSettingsFromEnvironment()));
+                        ResolveModel(request, HubSettingsFromEnvironment()));
   ABSL_RETURN_IF_ERROR(UseEveryGpu(model, options));
 
   fs::path socket_folder;

@@ -59,13 +59,15 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
   absl::Status status;
   const std::filesystem::path config_path = folder / "config.json";
   ABSL_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(config_path));
-  ModelConfig config = ParseArchitecture(Fields(json, status));
+  const Fields fields(json, status);
+  ModelConfig config = ParseArchitecture(fields);
   if (status.ok() && config.position_encoding == PositionEncoding::kRotary) {
-    ParseRope(Fields(json, status), max_total_tokens, config);
+    ParseRope(fields, max_total_tokens, config);
   }
   config.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(json.dump()));
-  AddEosTokens(Fields(json, status), config);
-  const std::optional<Fields> quantization = Fields(json, status).Object("quantization_config");
+  AddEosTokens(fields, config);
+  const std::optional<Fields> quantization =
+      fields.Object(fields.Either("quantization_config", "compression_config"));
   if (quantization) config.quantization = ParseQuantization(*quantization, "");
   if (!status.ok()) return InFile(config_path, status);
   if (!quantization) {

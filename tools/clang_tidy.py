@@ -72,7 +72,8 @@ def implicit_flags(compiler: str) -> list[str]:
 
 def clang_flags(command: str) -> list[str]:
     compiler, *flags = shlex.split(command)
-    return flags[: flags.index("-o")] + implicit_flags(compiler)
+    # Precompiled headers work only at the level that they were made with.
+    return [*flags[: flags.index("-o")], *implicit_flags(compiler), "-O2"]
 
 
 def precompile(command: str, folder: Path) -> str:
@@ -81,7 +82,7 @@ def precompile(command: str, folder: Path) -> str:
     output = folder / f"{Path(header).parent.stem}.pch"
     flags = clang_flags(command.replace(" -Winvalid-pch", " -o"))  # GCC's own flags follow it.
     flags += ["-fpch-instantiate-templates", "-x", "c++-header", "-c", header, "-o", str(output)]
-    subprocess.run(["clang", "--no-default-config", *flags], check=True)
+    subprocess.run(["clang", "--no-default-config", "-w", *flags], check=True)
     return f" -include-pch {shlex.quote(str(output))}"
 
 

@@ -17,7 +17,7 @@ pack_gpu_bundle() {
   # The libraries of our environment travel. The C library and NVIDIA's are the host's.
   ldd "$stage"/bin/* | awk -v ours="$env_dir/build/" 'index($3, ours) == 1 { print $3 }' | sort -u |
     xargs -d '\n' cp --dereference --target-directory "$stage/lib"
-  "$env_dir"/build/bin/*-linux-gnu-strip --strip-unneeded "$stage"/bin/* "$stage"/lib/*
+  "$env_dir/build/bin/$(uname -m)-conda-linux-gnu-strip" --strip-unneeded "$stage"/bin/* "$stage"/lib/*
 
   say "compressing ${archive#"$root"/}"
   # The dictionary spans the programs, which each hold the same kernels.

@@ -24,6 +24,9 @@ constexpr size_t kTextBytesPerToken = 16;
 constexpr size_t kFileBytesPerToken = 128;
 constexpr size_t kLeastFileBytes = 16 << 20;
 
+constexpr std::string_view kRecordForm =
+    R"(; each line of JSON Lines must be like {"text": "..."})";
+
 struct Excerpt {
   std::string text;
   bool is_whole = true;
@@ -65,17 +68,16 @@ bool IsJsonLines(const std::string& path, std::string_view text) {
 }
 
 absl::StatusOr<std::string> TextOfRecord(std::string_view line, const std::string& source) {
-  constexpr std::string_view kFix = R"(; each line of JSON Lines must be like {"text": "..."})";
   const absl::StatusOr<nlohmann::json> record = ParseJsonObject(line, source);
   if (!record.ok())
-    return absl::InvalidArgumentError(absl::StrCat(record.status().message(), kFix));
+    return absl::InvalidArgumentError(absl::StrCat(record.status().message(), kRecordForm));
   auto text = record->find("text");
   for (auto field = record->begin(); text == record->end() && field != record->end(); ++field) {
     if (absl::EqualsIgnoreCase(field.key(), "text")) text = field;
   }
   if (text != record->end() && text->is_null()) return "";
   if (text != record->end() && text->is_string()) return text->get<std::string>();
-  return absl::InvalidArgumentError(absl::StrCat(source, " has no text", kFix));
+  return absl::InvalidArgumentError(absl::StrCat(source, " has no text", kRecordForm));
 }
 
 void AddDocument(std::string_view text, size_t& room, std::vector<std::string>& documents) {
@@ -100,6 +102,9 @@ absl::StatusOr<std::vector<std::string>> ReadDocuments(const std::string& path, 
   std::vector<std::string> documents;
   size_t room = kTextBytesPerToken * max_tokens;
   if (IsJsonLines(path, text)) {
+    if (absl::StripLeadingAsciiWhitespace(text).starts_with('[')) {
+      return absl::InvalidArgumentError(absl::StrCat(path, " holds a JSON array", kRecordForm));
+    }
     if (!excerpt.is_whole) text = text.substr(0, text.rfind('\n'));
     for (int number = 0; const std::string_view line : absl::StrSplit(text, '\n')) {
       ++number;

@@ -192,7 +192,8 @@ void Hessian::Add(const Tensor& rows) {
 
 // With both axes reversed, the inverse of the Hessian's lower Cholesky factor is U. That takes one
 // factorization where inverting first would take two.
-absl::StatusOr<Compensation> PlanCompensation(const Hessian& hessian, const GptqSettings& settings) {
+absl::StatusOr<Compensation> PlanCompensation(const Hessian& hessian,
+                                              const GptqSettings& settings) {
   const int size = hessian.inputs();
   double mean = 0;
   for (int i = 0; i < size; ++i) mean += hessian.At(i, i) / size;

@@ -37,10 +37,10 @@ constexpr int kObserveCost = 3;
 constexpr int kAdvanceCost = 1;
 
 absl::Status CheckModel(const ModelConfig& config) {
-  if (config.quantization.method != Quantization::Method::kNone) {
-    return absl::InvalidArgumentError(absl::StrCat("the model is already quantized, as ",
-                                                   config.quantization.Description(),
-                                                   "; give --model-id its 16-bit original"));
+  if (config.quantization.precision != WeightPrecision::kFloat16) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the model's configuration says that it is already quantized, as ",
+                     config.quantization.Description(), "; give --model-id its 16-bit original"));
   }
   for (const int width :
        {config.hidden_size, config.mlp_size, config.kv_heads * config.head_size}) {
@@ -264,6 +264,7 @@ class Job {
       ABSL_RETURN_IF_ERROR(output_.Write(name, file->bytes));
     }
     ABSL_ASSIGN_OR_RETURN(Json config, ReadJsonObject(folder_ / "config.json"));
+    config.erase("auto_map");  // It names Python files, which we do not copy.
     const Json& gptq = config["quantization_config"] = GptqConfig(settings_.gptq);
     ABSL_RETURN_IF_ERROR(output_.Write("quantize_config.json", gptq.dump(2) + "\n"));
     return output_.Write("config.json", config.dump(2) + "\n");
@@ -287,10 +288,12 @@ absl::Status QuantizeModel(const QuantizeSettings& settings) {
       ReadDocuments(ExpandHome(settings.calibration), settings.calibration_tokens));
 
   const HubSettings hub = HubSettingsFromEnvironment();
-  const ModelRequest request{.model_id = settings.model.model_id,
-                             .revision = settings.model.revision,
-                             .optional_files = {"special_tokens_map.json", "chat_template.jinja"},
-                             .check = CheckModel};
+  const ModelRequest request{
+      .model_id = settings.model.model_id,
+      .revision = settings.model.revision,
+      .optional_files = {"special_tokens_map.json", "chat_template.jinja"},
+      .check = CheckModel,
+      .check_files = [](const fs::path& folder) { return Tokenizer::Load(folder).status(); }};
   ABSL_ASSIGN_OR_RETURN(const ResolvedModel model, ResolveModel(request, hub));
   ABSL_ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(model.folder));
   ABSL_ASSIGN_OR_RETURN(const auto tokenizer, Tokenizer::Load(model.folder));

@@ -52,9 +52,12 @@ absl::Status OutputFolder::CheckFree() const {
     return absl::AlreadyExistsError(absl::StrCat(
         "--output ", path_.string(), " exists, and is never overwritten; choose a new folder"));
   }
-  if (DeviceOf(path_) == DeviceOf(path_.parent_path())) return absl::OkStatus();
+  // The finished folder takes this one's place.
+  const bool is_current = fs::equivalent(path_, ".");
+  if (!is_current && DeviceOf(path_) == DeviceOf(path_.parent_path())) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
-      "--output ", path_.string(), " is a mount point; choose a new folder inside it"));
+      "--output ", path_.string(), is_current ? " is the current folder" : " is a mount point",
+      "; choose a new folder inside it"));
 }
 
 absl::Status OutputFolder::Begin(const std::string& job) {

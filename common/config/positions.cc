@@ -115,6 +115,9 @@ void ParseRope(const Fields& fields, std::optional<int> max_total_tokens, ModelC
     type = "longrope";
   if (type == "linear") {
     for (double& frequency : rope.frequencies) frequency /= scaling.Positive("factor");
+    // Some configs keep the original length under the usual key.
+    config.context_length =
+        std::max(config.context_length, fields.Count("max_sequence_length", kMaxContext, 1));
   } else if (type == "llama3") {
     ScaleAsLlama3(rope);
   } else if (type == "yarn") {

@@ -118,7 +118,7 @@ Quantization ParseBitsandbytes(const Fields& fields) {
 // A scheme for activations or the cache is ignored: we keep those at our own precision.
 Quantization ParseCompressedTensors(const Fields& fields) {
   const std::vector<std::string> formats = {"pack-quantized", "int-quantized", "float-quantized",
-                                            "naive-quantized"};
+                                            "naive-quantized", "dense"};
   if (fields.Name("format", "") != "mixed-precision") OneOf(fields, "format", formats);
   RefuseIfSet(fields, "transform_config", "rotated weights");
   if (const std::optional<Fields> sparsity = fields.Object("sparsity_config")) {
@@ -197,7 +197,7 @@ Quantization ParseQuantization(const Fields& fields, const std::string& default_
 absl::StatusOr<WeightPrecision> PrecisionAtLoad(std::optional<Quantize> flag,
                                                 const Quantization& checkpoint) {
   if (!flag) return WeightPrecision::kFloat16;
-  if (checkpoint.method != Method::kNone) {
+  if (checkpoint.precision != WeightPrecision::kFloat16) {
     if (Describes(*flag, checkpoint)) return WeightPrecision::kFloat16;
     return absl::InvalidArgumentError(
         absl::StrCat("--quantize contradicts the checkpoint, which is already ",

@@ -64,7 +64,7 @@ absl::StatusOr<bool> ObtainSentencePiece(Obtain obtain) {
 absl::StatusOr<std::string> ObtainWeights(const ModelConfig& config, const fs::path& snapshot,
                                           Obtain obtain) {
   std::vector<std::string> candidates = WeightFileCandidates(config);
-  const std::string usual = candidates.front();
+  std::string usual = candidates.front();
   // Weights that the cache has in one form are not fetched in another.
   std::ranges::stable_partition(candidates, [&](const std::string& name) {
     std::error_code ignored;
@@ -87,7 +87,7 @@ absl::StatusOr<std::string> ObtainWeights(const ModelConfig& config, const fs::p
 // Obtains the files of one snapshot, the small ones first. Returns the name of the first that the
 // model needs and lacks, or nothing if it is complete.
 absl::StatusOr<std::string> Gather(const ModelRequest& request, const fs::path& snapshot,
-                                   Obtain obtain) {
+                                   Obtain obtain, bool downloads) {
   ABSL_ASSIGN_OR_RETURN(bool present, obtain(kConfig));
   if (!present) return kConfig;
   ABSL_RETURN_IF_ERROR(obtain("generation_config.json").status());
@@ -106,6 +106,9 @@ absl::StatusOr<std::string> Gather(const ModelRequest& request, const fs::path& 
     ABSL_RETURN_IF_ERROR(obtain(name).status());
   }
   if (!request.needs_weights) return "";
+  if (downloads && request.check_files) {
+    ABSL_RETURN_IF_ERROR(request.check_files(snapshot));
+  }
   return ObtainWeights(config, snapshot, obtain);
 }
 
@@ -122,7 +125,8 @@ absl::StatusOr<CacheState> Inspect(const ModelRequest& request, const ModelCache
     if (!cache.IsKnownAbsent(commit, name)) state.unknown.push_back(name);
     return false;
   };
-  ABSL_ASSIGN_OR_RETURN(state.missing, Gather(request, cache.Snapshot(commit), look));
+  ABSL_ASSIGN_OR_RETURN(state.missing,
+                        Gather(request, cache.Snapshot(commit), look, /*downloads=*/false));
   return state;
 }
 
@@ -166,7 +170,7 @@ absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings
     return file.has_value();
   };
   ABSL_ASSIGN_OR_RETURN(const std::string missing,
-                        Gather(request, cache.Snapshot(*commit), download));
+                        Gather(request, cache.Snapshot(*commit), download, /*downloads=*/true));
   if (!missing.empty()) {
     return absl::NotFoundError(absl::StrCat(request.model_id, " has no ", missing,
                                             " at revision \"", request.revision,

@@ -25,6 +25,9 @@ struct ModelRequest {
   std::function<absl::Status(const ModelConfig&)> check = [](const ModelConfig&) {
     return absl::OkStatus();
   };
+  // Likewise, given the folder of the small files. It is called only if the Hub is asked for
+  // weights.
+  std::function<absl::Status(const std::filesystem::path&)> check_files;
 };
 
 struct ResolvedModel {

@@ -62,8 +62,8 @@ absl::StatusOr<Gpu> DescribeGpu(int ordinal) {
        {cudaGetDeviceProperties(&properties, ordinal), cudaDriverGetVersion(&version)}) {
     if (error != cudaSuccess) return DriverFailure(error);
   }
-  const Gpu gpu{ordinal, properties.name, properties.major * 10 + properties.minor,
-                properties.multiProcessorCount, version};
+  Gpu gpu{ordinal, properties.name, properties.major * 10 + properties.minor,
+          properties.multiProcessorCount, version};
   if (gpu.capability >= kTuring) return gpu;
   return absl::FailedPreconditionError(absl::StrFormat(
       "GPU %d (%s) has compute capability %d.%d, and Nybble needs 7.5 (Turing) or newer; choose "

@@ -112,6 +112,13 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const fs::path& folde
     ABSL_ASSIGN_OR_RETURN(const std::set<std::string> listed, ReadWeightIndex(folder / name));
     return OpenWeightFiles(folder, std::vector(listed.begin(), listed.end()));
   }
+  std::error_code ignored;
+  for (const fs::path& other : fs::directory_iterator(folder, ignored)) {
+    if (other.extension() != ".safetensors") continue;
+    return absl::NotFoundError(absl::StrCat(
+        folder.string(), " has no model.safetensors; if it is the whole model, rename ",
+        other.filename().string(), " to that, or else add model.safetensors.index.json"));
+  }
   return absl::NotFoundError(absl::StrCat(
       folder.string(),
       " has no model.safetensors or pytorch_model.bin, and no index of either; add the "

@@ -42,4 +42,15 @@ void StoredTensor::Read(int row, int first_col, std::span<float> out) const {
   }
 }
 
+bool HaveSameValues(const StoredTensor& a, const StoredTensor& b, int rows, int cols) {
+  std::vector<float> of_a(cols);
+  std::vector<float> of_b(cols);
+  for (int row = 0; row < rows; ++row) {
+    a.Read(row, 0, of_a);
+    b.Read(row, 0, of_b);
+    if (std::memcmp(of_a.data(), of_b.data(), cols * sizeof(float)) != 0) return false;
+  }
+  return true;
+}
+
 }  // namespace nybble

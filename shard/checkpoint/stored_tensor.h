@@ -64,6 +64,9 @@ struct StoredTensor {
   }
 };
 
+// For two matrices of floats, both [rows][cols].
+bool HaveSameValues(const StoredTensor& a, const StoredTensor& b, int rows, int cols);
+
 }  // namespace nybble
 
 #endif  // NYBBLE_SHARD_CHECKPOINT_STORED_TENSOR_H_

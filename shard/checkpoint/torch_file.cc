@@ -144,7 +144,7 @@ class TorchFile {
   }
 
   absl::StatusOr<const PickleValue*> Parse(std::string_view& bytes) {
-    const absl::StatusOr<const PickleValue*> value = pickle_.Parse(bytes);
+    absl::StatusOr<const PickleValue*> value = pickle_.Parse(bytes);
     if (value.ok()) return value;
     const std::string_view cause = value.status().message();
     return absl::IsUnimplemented(value.status()) ? Foreign(cause) : Damaged(file_, cause);

@@ -43,7 +43,7 @@ ScaleGrid FindScales(const std::string& name, const Module& module,
              grid.shape);
   grid.block_outputs = PieceLength(module.outputs, grid.rows, quantization, name, finder);
   if (const std::string index = module.Tensor("weight_g_idx"); finder.Has(index)) {
-    ReadGroupIndex(index, module.inputs, grid.groups, finder, matrix);
+    ReadGroupIndex(index, module.inputs, grid.groups, quantization, finder, matrix);
   } else {
     matrix.group_size = PieceLength(module.inputs, grid.groups, quantization, name, finder);
   }
@@ -104,6 +104,11 @@ std::optional<CodedMatrix> ReadScaled(const Module& module, const std::string& s
   }
 
   if (matrix.format == WeightFormat::kFp8) {
+    // Floats have no zero point, but older exports store one of 0.
+    const std::string zeros = module.Tensor("weight_zero_point");
+    if (finder.RecordOf(zeros).bytes.find_first_not_of('\0') == std::string_view::npos) {
+      finder.Skip(zeros);
+    }
     matrix.read_group = [scales](int output, int group) {
       return CodedMatrix::Group{scales.At(output, group) * kFp8Divisor};
     };

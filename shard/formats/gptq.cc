@@ -74,8 +74,8 @@ std::optional<CodedMatrix> ReadGptq(const Module& module, const Quantization& gp
   const StoredTensor zeros = finder.Find(module.Tensor("qzeros"), zeros_shape, "I32");
 
   CodedMatrix matrix{.format = IntegerFormat(packing.bits)};
-  if (gptq.act_order || finder.Has(module.Tensor("g_idx"))) {
-    ReadGroupIndex(module.Tensor("g_idx"), module.inputs, groups, finder, matrix);
+  if ((gptq.act_order && groups > 1) || finder.Has(module.Tensor("g_idx"))) {
+    ReadGroupIndex(module.Tensor("g_idx"), module.inputs, groups, gptq, finder, matrix);
   } else {
     matrix.group_size = PieceLength(module.inputs, groups, gptq, scales.name, finder);
   }

@@ -27,14 +27,14 @@ int PieceLength(int size, int64_t count, const Quantization& quantization, const
     if (DivideUp(size, length) == count) return length;
   }
   finder.Fail(name, finder.Has(name) ? absl::StrCat("has ", count, " groups for ", size,
-                                                    " weights, which the configured group size "
+                                                    " weights, which the configured group_size "
                                                     "does not give")
                                      : "is missing");
   return size;
 }
 
-void ReadGroupIndex(const std::string& name, int inputs, int64_t count, TensorFinder& finder,
-                    CodedMatrix& matrix) {
+void ReadGroupIndex(const std::string& name, int inputs, int64_t count,
+                    const Quantization& quantization, TensorFinder& finder, CodedMatrix& matrix) {
   const bool wide = finder.RecordOf(name).dtype == "I64";
   const StoredTensor index = finder.Find(name, {inputs}, wide ? "I64" : "I32");
   matrix.group_size = 1;
@@ -47,6 +47,14 @@ void ReadGroupIndex(const std::string& name, int inputs, int64_t count, TensorFi
     }
     matrix.groups.push_back(static_cast<int32_t>(group));
     matrix.group_size = std::max(matrix.group_size, ++sizes[group]);
+  }
+  if (sizes.front() == inputs) {  // Some exports leave an index that they do not need as zeros.
+    matrix.groups = {};
+    matrix.group_size = PieceLength(inputs, count, quantization, name, finder);
+    return;
+  }
+  if (const auto empty = std::ranges::find(sizes, 0); empty != sizes.end()) {
+    return finder.Fail(name, absl::StrCat("leaves group ", empty - sizes.begin(), " unused"));
   }
   // We trust the contents, and not what the configuration says about act-order.
   int input = 0;

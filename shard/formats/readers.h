@@ -29,8 +29,8 @@ int PieceLength(int size, int64_t count, const Quantization& quantization, const
                 TensorFinder& finder);
 
 // Gives `matrix` the `count` groups that the tensor `name` assigns its inputs to.
-void ReadGroupIndex(const std::string& name, int inputs, int64_t count, TensorFinder& finder,
-                    CodedMatrix& matrix);
+void ReadGroupIndex(const std::string& name, int inputs, int64_t count,
+                    const Quantization& quantization, TensorFinder& finder, CodedMatrix& matrix);
 
 // 4 or 8: the width at which `count` codes fill the `words` of the tensor `name`.
 int BitsOfCodes(int count, int64_t words, const std::string& name, TensorFinder& finder);

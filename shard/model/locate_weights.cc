@@ -68,6 +68,11 @@ class Locator {
     }
     finder_.RefuseUnused(unneeded);
     ABSL_RETURN_IF_ERROR(finder_.status());
+    if (choices.quantize && !IsQuantized(weights.LayerFormat())) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the weights are floats, but their configuration says ", quantization_.Description(),
+          "; remove its quantization_config or quantize_config.json, or leave out --quantize"));
+    }
     return weights;
   }
 
@@ -196,6 +201,16 @@ class Locator {
     return embedding;
   }
 
+  bool BothAreStoredAndDiffer(const StoredMatrix& a, const StoredMatrix& b) {
+    const auto is_floats = [&](const StoredMatrix& table) {
+      return !table.coded && finder_.Has(table.module.Tensor("weight"));
+    };
+    if (!is_floats(a) || !is_floats(b)) return false;
+    const StoredTensor of_a = Floats(a.module, /*transposed=*/false);
+    const StoredTensor of_b = Floats(b.module, /*transposed=*/false);
+    return finder_.ok() && !HaveSameValues(of_a, of_b, a.module.outputs, a.module.inputs);
+  }
+
   void LocateTables(std::optional<WeightPrecision> chosen, ModelWeights& weights) {
     // The head is the most sensitive matrix, so it follows 4-bit layers only as far as int8.
     const WeightPrecision precision = chosen.value_or(
@@ -208,8 +223,8 @@ class Locator {
                                 "; leave out --quantize-head"));
     }
 
-    // Of two tied tensors, a checkpoint may hold either or both. Quantizing one unties them.
-    if (!config_.tied_embeddings || head.coded) {
+    // Of two tied tensors, a checkpoint may hold either or both. Changing one unties them.
+    if (!config_.tied_embeddings || head.coded || BothAreStoredAndDiffer(embedding, head)) {
       weights.untied_head = Table(std::move(head), slice_.vocabulary, precision);
     } else if (const std::string copy = head.module.Tensor("weight"); finder_.Has(copy)) {
       finder_.Skip(copy);

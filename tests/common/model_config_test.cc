@@ -43,6 +43,14 @@ TEST(ModelConfigTest, ReadsOldAndNewSpellingsOfRope) {
   }
 }
 
+TEST(ModelConfigTest, LinearScalingMayStateItsContextApart) {
+  const std::string keys = R"("max_position_embeddings": 4096, "max_sequence_length": 16384)";
+  EXPECT_EQ(Read(Llama(keys))->context_length, 4096);
+  EXPECT_EQ(
+      Read(Llama(keys + R"(, "rope_scaling": {"type": "linear", "factor": 4})"))->context_length,
+      16384);
+}
+
 TEST(ModelConfigTest, AMissingWindowIsNotANullOne) {
   const std::string mistral = R"("model_type": "mistral", "num_key_value_heads": 2)";
   EXPECT_THAT(Read(Llama(mistral))->windows, ElementsAre(4096, 4096));

@@ -30,6 +30,7 @@ FALCON = {
     "num_hidden_layers": 2,
     "num_attention_heads": 6,
 }
+LINEAR = {"rope_type": "linear", "rope_theta": 1e4, "factor": 4.0}
 YARN = {
     "rope_type": "yarn",
     "rope_theta": 1e4,
@@ -55,6 +56,11 @@ MODELS = {
         "llama",
         LLAMA | {"rope_parameters": YARN, "max_position_embeddings": 512},
         {"rope_parameters": YARN | {"beta_fast": 8.0}},
+    ),
+    "llama-linear": (
+        "llama",
+        LLAMA | {"rope_parameters": LINEAR},
+        {"rope_parameters": LINEAR | {"factor": 3.9}},
     ),
     "mistral": ("mistral", LLAMA | {"sliding_window": 70}, {"sliding_window": 71}),
     "qwen2": (

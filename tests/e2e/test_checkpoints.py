@@ -66,6 +66,17 @@ def test_either_or_both_of_two_tied_tensors(model, dropped):
     assert_serves_like(model, expected)
 
 
+def test_a_head_that_differs_is_not_tied_whatever_the_config_says(model):
+    expected = reference.load(model)
+    edit_config(model, tie_word_embeddings=True)
+    assert_serves_like(model, expected)
+
+
+def test_weights_under_another_name(model):
+    (model / "model.safetensors").rename(model / "llama-7b.safetensors")
+    assert "rename llama-7b.safetensors" in serve_error("--model-id", model)
+
+
 def test_a_truncated_file_is_one_line_from_three_shards(model):
     os.truncate(model / "model.safetensors", 1_000_000)
     assert "model.safetensors is truncated" in serve_error("--model-id", model, "--num-shard", 3)
@@ -77,7 +88,7 @@ def test_a_truncated_file_is_one_line_from_three_shards(model):
         ({"num_hidden_layers": 4}, "has no tensor model.layers.3."),
         ({"num_hidden_layers": 2}, "has a tensor model.layers.2."),
         ({"attention_bias": False}, "k_proj.bias that the model of config.json does not use"),
-        ({"intermediate_size": 256}, "has the shape [200, 104], but config.json gives [256, 104]"),
+        ({"intermediate_size": 256}, "has the shape [104, 200], but config.json gives [104, 256]"),
     ],
 )
 def test_a_config_that_contradicts_the_weights(model, changes, cause):

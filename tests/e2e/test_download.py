@@ -319,6 +319,14 @@ def test_serve_checks_its_options_before_it_fetches_weights(hub, env):
     assert "model.safetensors" not in hub.downloads()
 
 
+def test_serve_checks_the_tokenizer_before_it_fetches_weights(hub, env):
+    tokenizer = {"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}}
+    tokenizer |= {"normalizer": {"type": "NFKC"}, "decoder": {"type": "ByteLevel"}}
+    hub.publish(FILES | {"tokenizer.json": json.dumps(tokenizer).encode()})
+    assert "NFKC" in serve_error("--model-id", MODEL, env=env)
+    assert "model.safetensors" not in hub.downloads()
+
+
 def run_huggingface_hub(env, code):
     script = f"import huggingface_hub as hf\nMODEL, NAMES = {MODEL!r}, {list(NEEDED)}\n{code}"
     subprocess.run([sys.executable, "-c", script], env=environment(env), check=True)

@@ -187,13 +187,62 @@ def copy_of(written, tmp_path):
     return lambda name: shutil.copytree(written(name).folder, tmp_path / "copy")
 
 
+def zero_the_group_index(_, tensors):
+    for layer in checkpoint.layers_with(tensors, "g_idx").values():
+        layer["g_idx"].zero_()
+
+
+def claim_act_order_without_an_index(config, tensors):
+    config["quantization_config"]["desc_act"] = True
+    for name in checkpoint.layers_with(tensors, "g_idx"):
+        del tensors[f"{name}.g_idx"]
+
+
+def use_the_older_key(config, _):
+    config["compression_config"] = config.pop("quantization_config")
+
+
+def add_zero_points(_, tensors):
+    for name in checkpoint.layers_with(tensors, "weight_scale"):
+        tensors[f"{name}.weight_zero_point"] = torch.zeros(1, dtype=torch.float8_e4m3fn)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("gptq", zero_the_group_index),
+        ("gptq-one-group", claim_act_order_without_an_index),
+        ("ct-int8", use_the_older_key),
+        ("ct-fp8-tensor", add_zero_points),
+    ],
+)
+def test_older_ways_to_say_the_same(written, copy_of, tmp_path, name, edit):
+    folder = copy_of(name)
+    tensors = checkpoint.read_tensors(folder)
+    with checkpoint.edited_config(folder) as config:
+        edit(config, tensors)
+    checkpoint.write_tensors(folder, tensors)
+    assert_same_matrices(loaded_matrices(folder, tmp_path), written(name).matrices, False)
+
+
+def test_floats_whose_config_has_settings_for_quantizing(source, tmp_path):
+    folder = shutil.copytree(source("llama"), tmp_path / "copy")
+    with checkpoint.edited_config(folder) as config:
+        config["quantization_config"] = {"quant_method": "compressed-tensors", "format": "dense"}
+    assert weight_format(folder, "--quantize", "int4") == "int4"
+    with checkpoint.edited_config(folder) as config:
+        config["quantization_config"] = {"quant_method": "bitsandbytes", "load_in_8bit": True}
+    assert weight_format(folder) == "fp16"
+    assert "the weights are floats" in serve_error("--model-id", folder, "--quantize", "int8")
+
+
 @pytest.mark.parametrize(
     ("name", "changes", "cause"),
     [
         ("gptq", {"checkpoint_format": "gptq_v2"}, "set checkpoint_format to gptq"),
         ("gptq-no-g-idx", {"desc_act": True}, "g_idx"),
         ("gptq", {"quant_method": "awq", "checkpoint_format": None, "format": None}, "qweight"),
-        ("awq", {"group_size": 32}, "the configured group size does not give"),
+        ("awq", {"group_size": 32}, "the configured group_size does not give"),
         ("awq", {"quant_method": "fp8"}, "quantized in a way that config.json does not describe"),
     ],
 )

@@ -33,7 +33,7 @@ from harness.programs import LOG_LINE, environment, only_error_line
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--quantize", "int3"], ["--quantize", "int3", "int8 or int4"]),
+        (["--quantize", "int3"], ["--quantize", "int3", "int8, int4, nf4"]),
         (["--kv-cache-memory", "lots"], ["--kv-cache-memory", "512MiB"]),
         (["--shards", 2], ["--shards", "--num-shard"]),
         (["--num-shard", 5], ["--num-shard", "at most 4"]),

@@ -180,8 +180,9 @@ def test_calibration_files_as_people_save_them(model, clean, tmp_path, name, dat
         ("a.txt", b"one\ntwo\ncaf\xe9 " * 50, "line 3 of"),
         ("a.jsonl", RECORDS.encode() + b'{"text": "cut', "line 13 of"),
         ("a.jsonl", b'{"prompt": "Hello"}', "has no text"),
+        ("a.json", b'[\n  {"text": "Hello"}\n]', "holds a JSON array"),
     ],
-    ids=["empty", "short", "UTF-16", "Latin-1", "cut", "no text"],
+    ids=["empty", "short", "UTF-16", "Latin-1", "cut", "no text", "array"],
 )
 def test_calibration_files_that_cannot_be_used(model, tmp_path, name, data, cause):
     (tmp_path / name).write_bytes(data)
@@ -197,6 +198,7 @@ def test_a_calibration_file_that_is_not_there(model, tmp_path):
 def test_never_overwrites_but_fills_an_empty_folder(model, clean, text, tmp_path):
     output = tmp_path / "out"
     output.mkdir()
+    assert "current folder" in error_line(run_nybble(*arguments(model, text, "."), cwd=output))
     quantize(model, text, output)
     for taken in (output, text, model):
         assert "never overwritten" in quantize_error(model, text, taken, "--bits", 8)

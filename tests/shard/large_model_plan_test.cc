@@ -16,7 +16,7 @@ struct Deployment {
   const char* config;
   int64_t parameters;  // In matrices, from the published shapes.
   std::optional<Quantize> quantize;
-  double bits;  // Of a weight in the layers, with its share of the scales.
+  double bits;        // Of a weight in the layers, with its share of the scales.
   double table_bits;  // Of one in the embedding or the head.
   int gpus;
   int64_t gpu_bytes;

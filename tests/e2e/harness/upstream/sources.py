@@ -54,7 +54,7 @@ def _randomize_matrix(weight: Any) -> None:
 def save_source(name: str, folder: Path, **changes: object) -> Path:
     torch.manual_seed(0)
     settings = SOURCES[name] | {"num_hidden_layers": 2, "vocab_size": VOCAB_SIZE} | changes
-    dtype = getattr(torch, settings.pop("dtype", "float16"))
+    dtype = getattr(torch, str(settings.pop("dtype", "float16")))
     config = transformers.AutoConfig.for_model(
         bos_token_id=1, eos_token_id=2, pad_token_id=None, **settings
     )

@@ -10,8 +10,10 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None) # Tests link their own.
 enable_language(CUDA)
 set(CMAKE_CUDA_FLAGS_RELEASE -O2)
 
-find_package(CUDAToolkit 12 REQUIRED)
+# Without this prefix, the libraries of a toolkit on the system win over those beside our nvcc.
 get_filename_component(nvcc_prefix ${CMAKE_CUDA_COMPILER}/../.. ABSOLUTE)
+list(APPEND CMAKE_PREFIX_PATH ${nvcc_prefix})
+find_package(CUDAToolkit 12 REQUIRED)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nvcc_prefix}/include REQUIRED)
 find_library(NCCL_LIBRARY nccl HINTS ${nvcc_prefix}/lib ${nvcc_prefix}/lib64 REQUIRED)
 

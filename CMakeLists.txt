@@ -18,6 +18,7 @@ add_subdirectory(common)
 add_subdirectory(kernels)
 add_subdirectory(shard)
 add_subdirectory(router)
+add_subdirectory(sdk/cpp)
 add_subdirectory(cli)
 
 if(NYBBLE_BUILD_TESTS)

@@ -23,6 +23,7 @@ dependencies:
   - openblas=0.3.34
   - nlohmann_json=3.12
   - cli11=2.7
+  - libedit=3.1
   - gtest=1.18
   - libboost-devel=1.91
   - cutlass=4.3

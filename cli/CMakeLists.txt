@@ -1,7 +1,9 @@
 nybble_library(nybble_cli
-  SOURCES child_process.cc download.cc generate.cc generate_flags.cc prompt.cc quantize.cc
-    serve.cc supervisor.cc tgi_json.cc
-  DEPS nybble_program nybble_api_proto nybble_router_setup nybble_text)
+  SOURCES chat/command.cc chat/conversation.cc chat/interrupts.cc chat/line_editor.cc
+    chat/own_server.cc child_process.cc download.cc generate.cc generate_flags.cc prompt.cc
+    quantize.cc remote.cc serve.cc supervisor.cc tgi_json.cc
+  DEPS nybble::client nybble_program nybble_request_json nybble_router_setup nybble_text
+    PkgConfig::EDITLINE)
 
 nybble_program(nybble SOURCES main.cc DEPS nybble_cli)
 

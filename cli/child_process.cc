@@ -18,8 +18,9 @@ namespace nybble {
 namespace {
 
 // Runs between fork and exec, where only system calls are safe.
-[[noreturn]] void BecomeChild(char* const* argv, int output, int error_pipe, pid_t parent) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+[[noreturn]] void BecomeChild(const ChildSpec& spec, char* const* argv, int error_pipe,
+                              pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, spec.orphan_signal);
   if (getppid() != parent) _exit(1);
   setpgid(0, 0);
   std::signal(SIGTTOU, SIG_IGN);  // It logs to the terminal from outside the foreground group.
@@ -28,7 +29,7 @@ namespace {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
-  dup2(output, STDOUT_FILENO);
+  dup2(spec.output, STDOUT_FILENO);
   dup2(error_pipe, kChildErrorPipe);
   fcntl(kChildErrorPipe, F_SETFD, 0);
   execv(argv[0], argv);
@@ -53,7 +54,7 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(const ChildSpe
   if (pipe2(pipe.data(), O_CLOEXEC | O_NONBLOCK) != 0) return absl::ErrnoToStatus(errno, failure);
   const pid_t parent = getpid();
   const pid_t pid = fork();
-  if (pid == 0) BecomeChild(argv.data(), spec.output, pipe[1], parent);
+  if (pid == 0) BecomeChild(spec, argv.data(), pipe[1], parent);
   const int fork_error = errno;
   close(pipe[1]);
   auto child = std::make_unique<ChildProcess>(spec.name, pid, pipe[0]);

@@ -5,6 +5,8 @@
 #include <sys/types.h>
 #include <unistd.h>
 
+#include <csignal>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,6 +24,7 @@ struct ChildSpec {
   std::string program;
   std::vector<std::string> arguments;
   int output = STDOUT_FILENO;
+  int orphan_signal = SIGKILL;
 };
 
 struct ChildEnd {
@@ -33,7 +36,7 @@ struct ChildEnd {
 class ChildProcess {
  public:
   // The child gets a process group of its own, so that Ctrl-C reaches only its parent. The kernel
-  // kills it when the calling thread ends.
+  // sends it `orphan_signal` when the calling thread ends.
   static absl::StatusOr<std::unique_ptr<ChildProcess>> Start(const ChildSpec& spec);
 
   ChildProcess(std::string name, pid_t pid, int error_pipe);

@@ -25,8 +25,7 @@ absl::Status RunDownload(const std::vector<std::string>& arguments) {
 
   const ModelRequest request{
       .model_id = options.model_id, .revision = options.revision, .update = true};
-  ABSL_ASSIGN_OR_RETURN(const ResolvedModel model,
-                        ResolveModel(request, HubSettingsFromEnvironment()));
+  ABSL_ASSIGN_OR_RETURN(const ResolvedModel model, ResolveModel(request, HubSettingsFor(options)));
   absl::PrintF("%s\n", model.folder.string());
   return absl::OkStatus();
 }

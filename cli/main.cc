@@ -22,8 +22,9 @@ struct Subcommand {
 };
 
 constexpr std::array kSubcommands = {
-    Subcommand{"serve", "Serve a model over gRPC", RunServe},
+    Subcommand{"serve", "Serve a model over gRPC and HTTP", RunServe},
     Subcommand{"generate", "Stream a running server's answer to a prompt", RunGenerate},
+    Subcommand{"chat", "Talk with a model in the terminal", RunChat},
     Subcommand{"quantize", "Make a GPTQ checkpoint of a model", RunQuantize},
     Subcommand{"download", "Fetch a model into the cache, or update it", RunDownload},
 };

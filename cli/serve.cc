@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -19,6 +20,7 @@
 #include "cli/supervisor.h"
 #include "common/hub/model_source.h"
 #include "common/model_config.h"
+#include "common/program/flag_values.h"
 #include "common/program/launcher_link.h"
 #include "common/program/serve_flags.h"
 #include "router/listen_address.h"
@@ -94,23 +96,16 @@ GroupSpec DescribeGroup(const ServeOptions& options, const ResolvedModel& model,
   return group;
 }
 
-}  // namespace
-
-absl::Status RunServe(const std::vector<std::string>& arguments) {
-  ServeOptions options;
-  const Command command = ServeCommand(
-      "nybble serve", "Fetches a model and serves it over gRPC, until Ctrl-C.", options);
-  ABSL_ASSIGN_OR_RETURN(const Parsed parsed, ParseCommandLine(command, arguments));
-  if (parsed == Parsed::kAnswered) return absl::OkStatus();
+absl::Status Serve(ServeOptions options, const std::vector<std::string>& arguments) {
   ABSL_RETURN_IF_ERROR(CheckServeOptions(options));
-  ABSL_RETURN_IF_ERROR(CheckCanListen({options.hostname, options.grpc_port, "--grpc-port"}));
+  ABSL_RETURN_IF_ERROR(CheckCanListen(options));
 
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
   ExitOnStopSignals();
   ModelRequest request = ModelRequestFor(options);
   request.check_files = [](const fs::path& folder) { return Tokenizer::Load(folder).status(); };
   ABSL_ASSIGN_OR_RETURN(const ResolvedModel model,
-                        ResolveModel(request, HubSettingsFromEnvironment()));
+                        ResolveModel(request, HubSettingsFor(options.model)));
   ABSL_RETURN_IF_ERROR(UseEveryGpu(model, options));
 
   fs::path socket_folder;
@@ -121,6 +116,21 @@ absl::Status RunServe(const std::vector<std::string>& arguments) {
     ABSL_ASSIGN_OR_RETURN(socket_folder, MakeSocketFolder(options));
   }
   return Supervise(DescribeGroup(options, model, arguments));
+}
+
+}  // namespace
+
+absl::Status RunServe(const std::vector<std::string>& arguments) {
+  ServeOptions options;
+  std::optional<int> error_pipe;
+  Command command = ServeCommand(
+      "nybble serve", "Fetches a model and serves it over gRPC and HTTP, until Ctrl-C.", options);
+  command.flags.push_back({kErrorPipeFlag, IntegerValue(error_pipe, 0, INT_MAX)});
+  ABSL_ASSIGN_OR_RETURN(const Parsed parsed, ParseCommandLine(command, arguments));
+  if (parsed == Parsed::kAnswered) return absl::OkStatus();
+  absl::Status status = Serve(std::move(options), arguments);
+  if (!status.ok() && error_pipe && SendError(*error_pipe, status)) std::exit(EXIT_FAILURE);
+  return status;
 }
 
 }  // namespace nybble

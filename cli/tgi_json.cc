@@ -1,54 +1,52 @@
 #include "cli/tgi_json.h"
 
-#include <cstdint>
+#include <optional>
+#include <string_view>
 #include <vector>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
-#include "common/program/printable.h"
-#include "nlohmann/json.hpp"
-#include "nybble/v1/generation.pb.h"
+#include "router/json/writer.h"
 
 namespace nybble {
 namespace {
 
-// Keys stay in TGI's order, and log-probabilities get only the digits that a float has.
-using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, int64_t,
-                                  uint64_t, float>;
+std::optional<std::string_view> NameOf(FinishReason reason) {
+  if (reason == FinishReason::kLength) return "length";
+  if (reason == FinishReason::kEosToken) return "eos_token";
+  if (reason == FinishReason::kStopSequence) return "stop_sequence";
+  return std::nullopt;
+}
 
-enum class TokenKind { kPrompt, kGenerated };
-
-Json TokenList(const google::protobuf::RepeatedPtrField<v1::Token>& tokens, TokenKind kind) {
-  Json list = Json::array();
-  for (const v1::Token& token : tokens) {
-    Json& item = list.emplace_back();
-    item["id"] = token.id();
-    item["text"] = token.text();
-    item["logprob"] = token.has_logprob() ? Json(token.logprob()) : Json();
-    if (kind == TokenKind::kGenerated) item["special"] = token.special();
-  }
-  return list;
+void WriteTokens(const std::vector<Token>& tokens, bool generated, JsonWriter& json) {
+  json.List(tokens, [&](const Token& token) {
+    json.Object([&] {
+      json.Member("id", token.id);
+      json.Member("text", token.text);
+      json.Member("logprob", token.logprob);
+      if (generated) json.Member("special", token.special);
+    });
+  });
 }
 
 }  // namespace
 
-std::string ToTgiJson(const v1::GenerateResponse& response) {
-  const v1::Details& details = response.details();
-  Json root;
-  root["generated_text"] = response.generated_text();
-  Json& object = root["details"];
-  object["finish_reason"] = absl::AsciiStrToLower(
-      absl::StripPrefix(v1::FinishReason_Name(details.finish_reason()), "FINISH_REASON_"));
-  object["generated_tokens"] = details.generated_tokens();
-  object["seed"] = details.has_seed() ? Json(details.seed()) : Json();
-  object["prefill"] = TokenList(details.prefill(), TokenKind::kPrompt);
-  object["tokens"] = TokenList(details.tokens(), TokenKind::kGenerated);
-  for (const v1::TopTokens& top : details.top_tokens()) {
-    object["top_tokens"].push_back(TokenList(top.tokens(), TokenKind::kGenerated));
-  }
-  // JSON allows DEL and the C1 controls unescaped, but a terminal may obey them.
-  std::string text = root.dump();
-  return Printable(text) == text ? text : root.dump(-1, ' ', /*ensure_ascii=*/true);
+std::string ToTgiJson(const Response& response) {
+  std::string text;
+  JsonWriter json(text);
+  json.Object([&] {
+    json.Member("generated_text", response.text);
+    json.Key("details").Object([&] {
+      json.Member("finish_reason", NameOf(response.finish_reason));
+      json.Member("generated_tokens", response.generated_tokens);
+      json.Member("seed", response.seed);
+      WriteTokens(response.prefill, /*generated=*/false, json.Key("prefill"));
+      WriteTokens(response.tokens, /*generated=*/true, json.Key("tokens"));
+      if (response.top_tokens.empty()) return;
+      json.Key("top_tokens").List(response.top_tokens, [&](const std::vector<Token>& top) {
+        WriteTokens(top, /*generated=*/true, json);
+      });
+    });
+  });
+  return text;
 }
 
 }  // namespace nybble

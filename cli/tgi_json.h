@@ -4,13 +4,12 @@
 
 #include <string>
 
+#include "nybble/types.h"
+
 namespace nybble {
-namespace v1 {
-class GenerateResponse;
-}  // namespace v1
 
 // One line, without any control character.
-std::string ToTgiJson(const v1::GenerateResponse& response);
+std::string ToTgiJson(const Response& response);
 
 }  // namespace nybble
 

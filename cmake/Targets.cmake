@@ -42,6 +42,12 @@ function(nybble_program name)
   _nybble_set_include_root(${name})
 endfunction()
 
+# The same for one that tests or benchmarks run, in tests/bin.
+function(nybble_test_program name)
+  nybble_program(${name} ${ARGN})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endfunction()
+
 # Test bodies compile much faster with -O1.
 function(nybble_compile_as_test target)
   target_compile_options(${target} PRIVATE -O1)
@@ -51,9 +57,8 @@ endfunction()
 # nybble_test(NAME SOURCES file... DEPS target...) builds tests/bin/NAME and registers its cases.
 function(nybble_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
-  nybble_program(${name} SOURCES ${ARG_SOURCES}
+  nybble_test_program(${name} SOURCES ${ARG_SOURCES}
     DEPS ${ARG_DEPS} GTest::gmock GTest::gtest_main)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   nybble_compile_as_test(${name})
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endfunction()

@@ -1,6 +1,6 @@
 nybble_library(nybble_common
   SOURCES byte_size.cc config/architectures.cc config/fields.cc config/positions.cc
-    config/quantization.cc json_file.cc model_config.cc progress.cc weight_files.cc
+    config/quantization.cc json_file.cc text_file.cc model_config.cc progress.cc weight_files.cc
   DEPS absl::status absl::statusor absl::status_macros absl::strings absl::str_format absl::log
     absl::check absl::crc32c absl::time nlohmann_json::nlohmann_json Threads::Threads)
 

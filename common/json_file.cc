@@ -1,11 +1,11 @@
 #include "common/json_file.h"
 
-#include <cerrno>
-#include <fstream>
+#include <algorithm>
 #include <string>
-#include <system_error>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/text_file.h"
 
 namespace nybble {
 namespace {
@@ -20,6 +20,10 @@ bool NestsTooDeeply(std::string_view text) {
       in_string = !in_string;
     } else if (in_string) {
       if (c == '\\') ++i;
+    } else if (text.substr(i).starts_with("//")) {
+      i = std::min(text.find_first_of("\r\n", i), text.size());
+    } else if (text.substr(i).starts_with("/*")) {
+      i = std::min(text.find("*/", i + 2), text.size()) + 1;
     } else if (c == '[' || c == '{') {
       ++depth;
     } else if (c == ']' || c == '}') {
@@ -50,18 +54,7 @@ absl::StatusOr<nlohmann::json> ParseJsonObject(std::string_view text, std::strin
 }
 
 absl::StatusOr<nlohmann::json> ReadJsonObject(const std::filesystem::path& path) {
-  std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(path, error);
-  if (error) return absl::ErrnoToStatus(error.value(), absl::StrCat("cannot read ", path.string()));
-  if (size > kMaxJsonBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(path.string(), " is larger than the limit of ", kMaxJsonBytes >> 20, " MiB"));
-  }
-  std::string text(size, '\0');
-  std::ifstream file(path, std::ios::binary);
-  if (!file.read(text.data(), static_cast<std::streamsize>(size))) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", path.string()));
-  }
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path, kMaxJsonBytes));
   return ParseJsonObject(text, path.string());
 }
 

@@ -10,10 +10,15 @@
 
 namespace nybble {
 
+inline constexpr int kMaxTokenLimit = 1 << 24;  // Of a prompt plus its output.
+
 enum class Device { kAuto, kCpu, kCuda };
 enum class LoadFormat { kAuto, kDummy };
 
-// kFloat16 keeps a bf16 checkpoint in bf16, and holds any other in fp16.
+// The two 16-bit types, for --dtype.
+enum class Dtype { kFloat16, kBfloat16 };
+
+// kFloat16 is either Dtype.
 enum class WeightPrecision { kFloat16, kInt8, kInt4, kNf4, kFp4, kFp8 };
 
 // The values of --quantize. The last four only say what a checkpoint already is.
@@ -38,17 +43,36 @@ struct ModelOptions {
   std::string model_id = "HuggingFaceTB/SmolLM2-135M-Instruct";  // A Hub id or a folder.
   std::string revision = "main";
   LoadFormat load_format = LoadFormat::kAuto;
+  std::string hub_cache;  // Default: where huggingface_hub keeps its own.
+};
+
+// What one request may ask for.
+struct RequestOptions {
+  int max_best_of = 128;            // Sequences for one prompt.
+  int max_client_batch_size = 128;  // Prompts.
+  int max_stop_sequences = 64;
+  int max_top_n_tokens = 20;
+};
+
+struct HttpOptions {
+  int port = 3000;                            // 0 takes any free port.
+  int64_t payload_limit = int64_t{16} << 20;  // Bytes of a request's body.
+  std::vector<std::string> cors_origins;      // "*" allows all.
 };
 
 struct ServeOptions {
   ModelOptions model;
+  std::string chat_template;          // A file, or the template itself. Default: the model's.
+  std::string tokenizer_config_path;  // Read for chat in place of the model's own.
 
   int num_shard = 1;
   bool num_shard_is_default = true;  // Then `nybble serve` makes it the number of GPUs.
   Device device = Device::kAuto;
   std::optional<int> threads;  // Over a host's shards. Default: the cores this process may use.
   int step_timeout = 120;      // Seconds that a GPU may take for a step, or to reach the others.
+  double cuda_memory_fraction = 1;  // Of each GPU's memory.
 
+  std::optional<Dtype> dtype;                    // Default: bf16 for a bf16 checkpoint, else fp16.
   std::optional<Quantize> quantize;              // Default: as the checkpoint is.
   std::optional<WeightPrecision> quantize_head;  // Default: int8 if quantizing, else unchanged.
   KvFormat kv_cache_dtype = KvFormat::kInt8;
@@ -58,11 +82,18 @@ struct ServeOptions {
   std::optional<int> max_total_tokens;  // Default: the model's context, or what the cache holds.
   int max_batch_prefill_tokens = 512;   // Prompt tokens in one step.
   int max_concurrent_requests = 128;    // Queued plus running.
+  std::optional<int> max_batch_size;    // Running. Default: as many as the shards take.
+  RequestOptions requests;
 
   std::string hostname = "127.0.0.1";
+  HttpOptions http;
+  std::string api_key;         // Empty lets everyone in.
   int grpc_port = 50051;       // 0 takes any free port.
   std::string shard_uds_path;  // Shard r listens on the Unix socket "<shard_uds_path>-<r>",
   std::vector<std::string> shard_addresses;  // or if these are given, on the r-th HOST:PORT.
+
+  bool print_address = false;
+  std::vector<std::string> notices;  // For the log: settings that were ignored or replaced.
 };
 
 }  // namespace nybble

@@ -15,9 +15,15 @@ inline constexpr int kNoPage = -1;
 // Limits that size the shards' buffers.
 inline constexpr int kMaxTopTokens = 20;
 inline constexpr int kMaxStopTokenIds = 128;  // A request's own plus the model's EOS ids.
+inline constexpr int kMaxLogitBiases = 1024;
 
-// Applied in this order: stop-token mask, penalties, temperature, top-k, top-p, typical-p. Every
-// default switches its stage off.
+struct TokenBias {
+  TokenId id = 0;
+  float bias = 0;  // Added to the token's logit.
+};
+
+// Applied in this order: stop-token mask, penalties, biases, temperature, top-k, top-p, typical-p.
+// Every default switches its stage off.
 struct SamplingParams {
   float temperature = 0;  // 0 is greedy.
   int32_t top_k = 0;
@@ -30,7 +36,8 @@ struct SamplingParams {
   uint32_t choice_index = 0;
   int32_t min_new_tokens = 0;  // Until the output is this long, stop tokens cannot be sampled.
   std::vector<TokenId> stop_token_ids;
-  int32_t top_n = 0;  // Alternatives to report with each scored row.
+  int32_t top_n = 0;                  // Alternatives to report with each scored row.
+  std::vector<TokenBias> logit_bias;  // Each id at most once.
 };
 
 // Puts a sequence into a slot, replacing whatever was there. Slots need no release.

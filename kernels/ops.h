@@ -171,6 +171,7 @@ struct SlotSampling {
   int32_t top_n = 0;  // At most the size of the vocabulary.
   int32_t stop_count = 0;
   std::array<TokenId, kMaxStopTokenIds> stop_token_ids = {};
+  int32_t bias_count = 0;  // In the slot's row of SampleOp::biases.
 };
 
 struct RowScore {
@@ -184,6 +185,7 @@ struct SampleOp {
   DeviceSpan<const ScoredRow> scored;
   Tensor logits;  // fp32 [scored][vocabulary]
   DeviceSpan<const SlotSampling> slots;
+  DeviceTable<const TokenBias> biases;
   DeviceTable<const TokenId> history;
   DeviceSpan<TokenId> ids;      // [scored]
   DeviceSpan<RowScore> scores;  // [scored]

@@ -8,7 +8,7 @@ function(nybble_proto_library name file)
       --plugin protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>
     DEPENDS ${file})
   add_library(${name} STATIC ${stem}.pb.cc ${stem}.grpc.pb.cc)
-  target_include_directories(${name} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  target_include_directories(${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
   target_link_libraries(${name} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
   target_compile_options(${name} PRIVATE -O1 -w)
 endfunction()

@@ -1,7 +1,10 @@
 add_subdirectory(text)
+add_subdirectory(json)
+add_subdirectory(chat)
 add_subdirectory(scheduler)
 add_subdirectory(api)
 add_subdirectory(grpc)
+add_subdirectory(http)
 add_subdirectory(shards)
 
 nybble_library(nybble_router_setup
@@ -10,5 +13,5 @@ nybble_library(nybble_router_setup
 
 nybble_program(nybble-router
   SOURCES main.cc
-  DEPS nybble_grpc_server nybble_program nybble_shard_client)
+  DEPS nybble_grpc_server nybble_http_routes nybble_program nybble_shard_client)
 target_compile_definitions(nybble-router PRIVATE NYBBLE_VERSION="${PROJECT_VERSION}")

@@ -4,8 +4,11 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/options.h"
 
 namespace nybble {
 
@@ -18,9 +21,27 @@ struct ListenAddress {
   std::string ToString() const;
 };
 
-// Binds the address and lets it go. A server opens its port only once the model has loaded; this
-// tells the user at once, and with the cause, that it will not be able to.
-absl::Status CheckCanListen(const ListenAddress& address);
+inline ListenAddress GrpcAddress(const ServeOptions& options) {
+  return {.hostname = options.hostname, .port = options.grpc_port, .port_flag = "--grpc-port"};
+}
+
+inline ListenAddress HttpAddress(const ServeOptions& options) {
+  return {.hostname = options.hostname, .port = options.http.port, .port_flag = "--port"};
+}
+
+// A socket that listens. It does not block, and the caller closes it.
+struct Listener {
+  int fd = -1;
+  int family = 0;  // AF_INET or AF_INET6.
+  int port = 0;
+};
+
+// One for each of the name's addresses that this machine has, all on one port.
+absl::StatusOr<std::vector<Listener>> Listen(const ListenAddress& address);
+
+// Binds both addresses and lets them go. A server opens its ports only once the model has loaded;
+// this tells the user at once, and with the cause, that it will not be able to.
+absl::Status CheckCanListen(const ServeOptions& options);
 
 }  // namespace nybble
 

@@ -1,4 +1,7 @@
 // nybble-router: queues requests, plans the shards' steps and streams the answers.
+#include <sys/resource.h>
+
+#include <iostream>
 #include <memory>
 #include <string>
 #include <utility>
@@ -11,7 +14,10 @@
 #include "common/program/server_program.h"
 #include "router/api/engine.h"
 #include "router/api/server_info.h"
+#include "router/chat/template_files.h"
 #include "router/grpc/server.h"
+#include "router/http/routes.h"
+#include "router/http/server.h"
 #include "router/listen_address.h"
 #include "router/scheduler/scheduler.h"
 #include "router/shards/shard_client.h"
@@ -24,6 +30,14 @@ namespace {
 
 // How soon the router exits after losing a shard. Open requests fail without this delay.
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(250);
+
+// Each HTTP client takes a descriptor, and the usual soft limit is 1,024.
+void AllowManyOpenFiles() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> LoadTokenizer(const ServerContext& context) {
   absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer = Tokenizer::Load(context.model_folder);
@@ -59,16 +73,26 @@ absl::Status Watch(ShardClient& shards, const Scheduler& scheduler) {
   return absl::OkStatus();
 }
 
-absl::Status Serve(const ServerInfo& info, ListenAddress address, const Tokenizer& tokenizer,
-                   ShardClient& shards) {
+absl::Status Serve(const ServeOptions& options, const ServerInfo& info, const Tokenizer& tokenizer,
+                   const ChatTemplate& chat_template, ShardClient& shards) {
   Scheduler scheduler(shards, {.max_concurrent_requests = info.max_concurrent_requests,
                                .max_batch_prefill_tokens = info.max_batch_prefill_tokens});
-  Engine engine(tokenizer, scheduler, info.limits);
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> server,
-                        GrpcServer::Start(address, engine, info));
-  address.port = server->port();
+  Engine engine(tokenizer, scheduler, info.limits, chat_template);
+  const ApiKey api_key(options.api_key);
+  Routes routes(engine, info, api_key);
+
+  ListenAddress grpc_address = GrpcAddress(options);
+  ListenAddress http_address = HttpAddress(options);
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> grpc_server,
+                        GrpcServer::Start(grpc_address, engine, info, api_key));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> http_server,
+                        HttpServer::Start(http_address, options.http, routes));
+  grpc_address.port = grpc_server->port();
+  http_address.port = http_server->port();
   for (const std::string& line : StartupReport(info)) LOG(INFO) << line;
-  LOG(INFO) << "Ready: gRPC on " << address.ToString();
+  LOG(INFO) << "Ready: gRPC on " << grpc_address.ToString() << " and HTTP on "
+            << http_address.ToString();
+  if (options.print_address) std::cout << grpc_address.ToString() + "\n" << std::flush;
 
   absl::Status outcome = Watch(shards, scheduler);
   scheduler.Stop(outcome.ok() ? absl::UnavailableError("The server is stopping") : outcome);
@@ -78,15 +102,17 @@ absl::Status Serve(const ServerInfo& info, ListenAddress address, const Tokenize
 
 absl::Status RunRouter(const ServerContext& context) {
   CatchStopSignals();
-  const ListenAddress address{.hostname = context.options.hostname,
-                              .port = context.options.grpc_port,
-                              .port_flag = "--grpc-port"};
-  ABSL_RETURN_IF_ERROR(CheckCanListen(address));
+  AllowManyOpenFiles();
+  ABSL_RETURN_IF_ERROR(CheckCanListen(context.options));
 
   // The shards are loading meanwhile.
   ABSL_ASSIGN_OR_RETURN(const ModelConfig config,
                         ReadModelConfig(context.model_folder, context.options.max_total_tokens));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, LoadTokenizer(context));
+  ABSL_ASSIGN_OR_RETURN(const ChatTemplate chat_template,
+                        LoadChatTemplate(context.options, context.model_folder, *tokenizer));
+  const absl::Status& chat = chat_template.status();
+  LOG_IF(WARNING, !chat.ok() && !absl::IsNotFound(chat)) << "Chat is off: " << chat.message();
 
   const auto stopped = [] { return AwaitStopSignal(absl::ZeroDuration()); };
   const auto shards =
@@ -94,9 +120,10 @@ absl::Status RunRouter(const ServerContext& context) {
   if (stopped()) return absl::OkStatus();
   ABSL_RETURN_IF_ERROR(shards.status());
 
-  ABSL_ASSIGN_OR_RETURN(const ServerInfo info, DescribeServer(context, config, **shards));
+  ABSL_ASSIGN_OR_RETURN(ServerInfo info, DescribeServer(context, config, **shards));
+  info.has_chat_template = chat.ok();
   LOG_IF(INFO, !config.rope_choice.empty()) << "Positions: " << config.rope_choice;
-  return Serve(info, address, *tokenizer, **shards);
+  return Serve(context.options, info, *tokenizer, chat_template, **shards);
 }
 
 }  // namespace

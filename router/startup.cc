@@ -32,7 +32,8 @@ absl::StatusOr<RequestLimits> SettleLimits(const ServeOptions& options, const Mo
   return RequestLimits{.vocab_size = config.vocab_size,
                        .eos_token_ids = config.eos_token_ids,
                        .max_input_tokens = input,
-                       .max_total_tokens = total};
+                       .max_total_tokens = total,
+                       .options = options.requests};
 }
 
 std::vector<std::string> StartupReport(const ServerInfo& info) {

@@ -26,7 +26,8 @@ absl::StatusOr<OpenedDevice> OpenGpu(const ServeOptions& options, int rank) {
   ABSL_RETURN_IF_ERROR(CheckNcclSharedMemory(place.shards, FreeSharedMemory()));
   ABSL_ASSIGN_OR_RETURN(CudaDevice device,
                         OpenCudaDevice({.ordinal = place.index,
-                                        .step_deadline = absl::Seconds(options.step_timeout)}));
+                                        .step_deadline = absl::Seconds(options.step_timeout),
+                                        .memory_fraction = options.cuda_memory_fraction}));
   return OpenedDevice{std::move(device.backend), CreateNcclRendezvous(*device.stream)};
 }
 

@@ -61,6 +61,8 @@ void ToWire(const StepResult& result, wire::StepResult& message) {
 }
 
 SamplingParams FromWire(const wire::Sampling& message) {
+  std::vector<TokenBias> logit_bias;
+  for (const auto& [id, bias] : message.logit_bias()) logit_bias.push_back({id, bias});
   return {.temperature = message.temperature(),
           .top_k = message.top_k(),
           .top_p = message.top_p(),
@@ -72,7 +74,8 @@ SamplingParams FromWire(const wire::Sampling& message) {
           .choice_index = message.choice_index(),
           .min_new_tokens = message.min_new_tokens(),
           .stop_token_ids = {message.stop_token_ids().begin(), message.stop_token_ids().end()},
-          .top_n = message.top_n()};
+          .top_n = message.top_n(),
+          .logit_bias = std::move(logit_bias)};
 }
 
 Step FromWire(const wire::Step& message) {

@@ -61,15 +61,21 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
   ABSL_RETURN_IF_ERROR(CheckShardCount(config, options.num_shard));
   shard->slice_ = SliceOf(config, rank, options.num_shard);
   ABSL_ASSIGN_OR_RETURN(const auto checkpoint, CheckpointFor(options.model, config, model_folder));
-  ABSL_ASSIGN_OR_RETURN(shard->weights_, LocateWeights(*checkpoint, config, shard->slice_,
-                                                       {options.quantize, options.quantize_head,
-                                                        shard->backend_->traits().holds_bf16}));
+  const bool holds_bf16 = shard->backend_->traits().holds_bf16;
+  LOG_IF(WARNING, rank == 0 && options.dtype == Dtype::kBfloat16 && !holds_bf16)
+      << "--dtype bfloat16 gives float16 on a GPU, whose kernels accumulate in 32 bits";
+  const WeightChoices choices{.quantize = options.quantize,
+                              .quantize_head = options.quantize_head,
+                              .dtype = holds_bf16 ? options.dtype : Dtype::kFloat16};
+  ABSL_ASSIGN_OR_RETURN(shard->weights_,
+                        LocateWeights(*checkpoint, config, shard->slice_, choices));
 
   ShardReport& report = shard->report_;
   report = {.rank = rank,
             .shard_count = options.num_shard,
             .max_prefill_tokens = options.max_batch_prefill_tokens,
-            .max_sequences = std::min(options.max_concurrent_requests, kMaxSlots),
+            .max_sequences = std::min({options.max_concurrent_requests,
+                                       options.max_batch_size.value_or(kMaxSlots), kMaxSlots}),
             .device = shard->backend_->Description(),
             .weight_format = shard->weights_.LayerFormat(),
             .head_format = shard->weights_.head().matrices.front().spec.format,

@@ -32,6 +32,7 @@ class Slots {
 
   DeviceTable<TokenId> history() const { return history_; }
   DeviceSpan<const SlotSampling> sampling() const { return sampling_; }
+  DeviceTable<const TokenBias> biases() const { return biases_; }
 
  private:
   struct State {
@@ -46,6 +47,7 @@ class Slots {
   std::vector<State> states_;
   DeviceTable<TokenId> history_;
   DeviceSpan<SlotSampling> sampling_;
+  DeviceTable<TokenBias> biases_;
 };
 
 }  // namespace nybble

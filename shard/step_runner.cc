@@ -187,6 +187,7 @@ void StepRunner::EnqueueModel() {
     parts_.backend.Run(SampleOp{.scored = scored.Subspan(first, count),
                                 .logits = logits,
                                 .slots = parts_.slots.sampling(),
+                                .biases = parts_.slots.biases(),
                                 .history = parts_.slots.history(),
                                 .ids = buffers.ids.Subspan(first, count),
                                 .scores = buffers.scores.Subspan(first, count)});

@@ -22,8 +22,9 @@ dependencies:
   - pkg-config=0.29
   - pcre2=10.47
   - pip
-  # The packages that write quantized checkpoints. conda-forge has no CPU builds that fit.
   - pip:
+      - openai==3.76.1
+      # The packages that write quantized checkpoints. conda-forge has no CPU builds that fit.
       - autoawq==0.2.9
       - bitsandbytes==0.51.0
       - compressed-tensors==0.18.0 # The last that writes weight_g_idx.

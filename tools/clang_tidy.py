@@ -22,6 +22,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 ENV_DIR = (ROOT / ".env").resolve()
 PRECOMPILED = ROOT / "cmake/precompiled.h"
+INCLUDE_ROOTS = ("tests/simt/include", "sdk/cpp/include")
 GCC_PRECOMPILED = re.compile(r" -Winvalid-pch -include (.*?cmake_pch\.hxx\"?)")
 
 # Conditions are ignored, which can only add files. Highway includes a file through a macro.
@@ -36,7 +37,7 @@ def digest(path: Path) -> str:
 @functools.cache
 def direct_includes(path: Path, build_dir: Path) -> list[Path]:
     names = [name.decode() for name in INCLUDE.findall(path.read_bytes())]
-    folders = (path.parent, ROOT, ROOT / "tests/simt/include", build_dir / "proto")
+    folders = (path.parent, ROOT, build_dir / "proto", *map(ROOT.joinpath, INCLUDE_ROOTS))
     candidates = (folder / name for name in names for folder in folders)
     return [candidate.resolve() for candidate in candidates if candidate.is_file()]
 

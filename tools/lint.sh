@@ -15,6 +15,27 @@ lint_with() {
 ruff_check() { ruff check --quiet "$@"; }
 ruff_format() { ruff format --quiet --diff "$@"; }
 buf_lint() { buf lint "${@/#/--path=}"; }
+
+# The Python SDK's copy of the public proto is also what `buf breaking` compares with. Only
+# update_proto writes it, so every version is compatible with all before it.
+descriptor=sdk/python/nybble/generation.binpb
+public_proto=(--path proto/nybble/v1)
+build_descriptor() { buf build "${public_proto[@]}" --as-file-descriptor-set --exclude-source-info -o -; }
+buf_breaking() {
+  buf breaking --against "$descriptor" || return
+  if build_descriptor | cmp --quiet - "$descriptor"; then return; fi
+  say "$descriptor is out of date; run ./run update-proto"
+  return 1
+}
+
+update_proto() {
+  cd "$root" || exit
+  need_environment lint tools/environment.yml
+  PATH=$env_dir/lint/bin:$PATH
+  buf breaking --against "$descriptor" || fail "that change would break existing clients"
+  build_descriptor >"$descriptor"
+}
+
 clang_tidy() {
   python tools/clang_tidy.py --build-dir "$build_dir" --jobs "$(job_count)" \
     --passed-dir "$user_cache/clang-tidy" "$@"
@@ -40,6 +61,7 @@ run_linters() {
   lint_with '^(tools|sdk|deploy|tests/bench|tests/gpu|tests/e2e/harness)/.*\.py$' mypy --no-error-summary
   lint_with '(\.sh|(^|/)run)$' shellcheck --external-sources --source-path=SCRIPTDIR
   lint_with '\.proto$' buf_lint
+  lint_with '\.(proto|binpb)$' buf_breaking
   lint_with '\.(cc|cu)$' clang_tidy
   ((${#failed[@]} == 0)) || fail "these found problems: ${failed[*]}"
   say "the linters found nothing"

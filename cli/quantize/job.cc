@@ -287,11 +287,10 @@ absl::Status QuantizeModel(const QuantizeSettings& settings) {
       const std::vector<std::string> documents,
       ReadDocuments(ExpandHome(settings.calibration), settings.calibration_tokens));
 
-  const HubSettings hub = HubSettingsFromEnvironment();
+  const HubSettings hub = HubSettingsFor(settings.model);
   const ModelRequest request{
       .model_id = settings.model.model_id,
       .revision = settings.model.revision,
-      .optional_files = {"special_tokens_map.json", "chat_template.jinja"},
       .check = CheckModel,
       .check_files = [](const fs::path& folder) { return Tokenizer::Load(folder).status(); }};
   ABSL_ASSIGN_OR_RETURN(const ResolvedModel model, ResolveModel(request, hub));

@@ -30,10 +30,9 @@ Command QuantizeCommand(QuantizeSettings& settings) {
        {"--asymmetric", Switch(gptq.asymmetric),
         "Give each group a zero point: closer to the model, but fewer engines load it"},
        {"--calibration-tokens", IntegerValue(settings.calibration_tokens, 64, 1 << 22),
-        absl::StrCat(
-            "The most to use, from the file's start (default: ", settings.calibration_tokens, ")")},
+        WithDefault("The most to use, from the file's start", settings.calibration_tokens)},
        {"--sequence-length", IntegerValue(settings.sequence_length, 16, 1 << 17),
-        absl::StrCat("Longer documents are cut (default: ", settings.sequence_length, ")")},
+        WithDefault("Longer documents are cut", settings.sequence_length)},
        {"--threads", IntegerValue(settings.threads, 1, 1024),
         "CPU threads (default: the available cores)"}});
   return command;

@@ -46,7 +46,7 @@ std::filesystem::path ExpandHome(std::string_view path) {
   return absl::StrCat(home, path.substr(1));
 }
 
-HubSettings HubSettingsFromEnvironment() {
+HubSettings HubSettingsFor(const ModelOptions& options) {
   const std::string home =
       Variable({"HF_HOME"}, Variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
   HubSettings settings;
@@ -54,6 +54,7 @@ HubSettings HubSettingsFromEnvironment() {
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
   settings.cache_folder =
       ExpandHome(Variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home + "/hub"));
+  if (!options.hub_cache.empty()) settings.cache_folder = ExpandHome(options.hub_cache);
   settings.token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"},
                             ReadToken(ExpandHome(Variable({"HF_TOKEN_PATH"}, home + "/token"))));
   settings.offline = IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});

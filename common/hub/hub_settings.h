@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "common/options.h"
+
 namespace nybble {
 
 struct HubSettings {
@@ -19,7 +21,7 @@ struct HubSettings {
   std::string ca_folder;
 };
 
-HubSettings HubSettingsFromEnvironment();
+HubSettings HubSettingsFor(const ModelOptions& options);
 
 // Replaces a leading "~", which a shell leaves alone after "=" or in quotes.
 std::filesystem::path ExpandHome(std::string_view path);

@@ -51,12 +51,11 @@ absl::StatusOr<ModelConfig> CheckedConfig(const ModelRequest& request, const fs:
 // Makes a file of the snapshot present if it can, and tells whether it is.
 using Obtain = absl::FunctionRef<absl::StatusOr<bool>(const std::string& name)>;
 
-// Obtains tokenizer.model, if there is one, and the files in which older models list added tokens.
+// Obtains tokenizer.model, if there is one, and the file in which older models list added tokens.
 absl::StatusOr<bool> ObtainSentencePiece(Obtain obtain) {
   ABSL_ASSIGN_OR_RETURN(const bool present, obtain("tokenizer.model"));
   if (!present) return false;
   ABSL_RETURN_IF_ERROR(obtain("added_tokens.json").status());
-  ABSL_RETURN_IF_ERROR(obtain("special_tokens_map.json").status());
   return true;
 }
 
@@ -101,8 +100,8 @@ absl::StatusOr<std::string> Gather(const ModelRequest& request, const fs::path& 
     ABSL_ASSIGN_OR_RETURN(present, ObtainSentencePiece(obtain));
   }
   if (!present && request.needs_tokenizer) return kTokenizer;
-  ABSL_RETURN_IF_ERROR(obtain("tokenizer_config.json").status());
-  for (const std::string& name : request.optional_files) {
+  for (const char* name :
+       {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
     ABSL_RETURN_IF_ERROR(obtain(name).status());
   }
   if (!request.needs_weights) return "";

@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/hub/hub_settings.h"
@@ -20,7 +19,6 @@ struct ModelRequest {
   bool needs_tokenizer = true;  // If not, it is still fetched where the model has one.
   bool update = false;          // Ask the Hub for its newest commit even if one is cached.
 
-  std::vector<std::string> optional_files;  // Also fetched where the model has them.
   // May refuse the model before anything large is fetched.
   std::function<absl::Status(const ModelConfig&)> check = [](const ModelConfig&) {
     return absl::OkStatus();

@@ -30,18 +30,23 @@ absl::Status Store(const Flag& flag, std::string_view source, std::string_view t
 }
 
 absl::Status StoreVariable(const Flag& flag) {
-  const char* value = flag.variable.empty() ? nullptr : std::getenv(flag.variable.c_str());
-  const std::string_view text = absl::StripAsciiWhitespace(value == nullptr ? "" : value);
-  // Kubernetes sets NAME_PORT to such a URL for every service in the namespace.
-  const bool service_link = flag.variable.ends_with("_PORT") && text.starts_with("tcp://");
-  if (text.empty() || service_link) return absl::OkStatus();
-  return Store(flag, absl::StrCat("the variable ", flag.variable, " (", flag.name, ")"), text);
+  for (const std::string& variable : flag.variables) {
+    const char* value = std::getenv(variable.c_str());
+    const std::string_view text = absl::StripAsciiWhitespace(value == nullptr ? "" : value);
+    // Kubernetes sets NAME_PORT to such a URL for every service in the namespace.
+    const bool service_link = variable.ends_with("PORT") && text.starts_with("tcp://");
+    if (text.empty() || service_link) continue;
+    return Store(flag, absl::StrCat("the variable ", variable, " (", flag.name, ")"), text);
+  }
+  return absl::OkStatus();
 }
 
 CLI::Option* Declare(CLI::App& app, const Flag& flag) {
+  const std::string names =
+      flag.letter == 0 ? flag.name : std::string{'-', flag.letter, ','} + flag.name;
   CLI::Option* option = flag.value.placeholder.empty()
-                            ? app.add_flag(flag.name)->disable_flag_override()
-                            : app.add_option(flag.name)->type_name(flag.value.placeholder);
+                            ? app.add_flag(names)->disable_flag_override()
+                            : app.add_option(names)->type_name(flag.value.placeholder);
   if (flag.name.starts_with('-')) option->take_all();
   return option->description(flag.help)->group(flag.help.empty() ? "" : flag.group);
 }
@@ -68,7 +73,7 @@ absl::StatusOr<Parsed> ParseCommandLine(const Command& command,
   CLI::App app(command.summary, command.name);
   app.footer(command.footer)->allow_extras();
   app.set_help_flag("-h,--help", "Show this help")->group("Options");
-  app.set_version_flag("--version", std::string(VersionLine()), "Show the version")
+  app.set_version_flag("-V,--version", std::string(VersionLine()), "Show the version")
       ->group("Options");
   app.get_formatter()->column_width(36);
   app.get_formatter()->right_column_width(64);

@@ -20,9 +20,10 @@ struct FlagValue {
 struct Flag {
   std::string name;  // "--num-shard", or "PROMPT" for an argument by position.
   FlagValue value;
-  std::string help;               // Empty hides the flag.
-  std::string group = "Options";  // Its heading in --help.
-  std::string variable;           // The environment variable to read if the flag is not given.
+  std::string help;                    // Empty hides the flag.
+  std::string group = "Options";       // Its heading in --help.
+  std::vector<std::string> variables;  // If the flag is not given, the first that is set counts.
+  char letter = 0;                     // Such as 'p' for -p.
 };
 
 struct Command {
@@ -30,6 +31,8 @@ struct Command {
   std::string summary;
   std::vector<Flag> flags;
   std::string footer;
+
+  void Add(const std::vector<Flag>& more) { flags.insert(flags.end(), more.begin(), more.end()); }
 };
 
 enum class Parsed { kRun, kAnswered };  // --help and --version are answered on standard output.

@@ -16,8 +16,15 @@
 
 namespace nybble {
 
+template <typename Value>
+std::string WithDefault(std::string_view help, const Value& value) {
+  return absl::StrCat(help, " (default: ", value, ")");
+}
+
+// As a flag it takes no value; as a variable it does.
 inline FlagValue Switch(bool& target) {
-  return {.store = [&target](std::string_view) { return target = true; }};
+  return {.expected = "true or false",
+          .store = [&target](std::string_view text) { return absl::SimpleAtob(text, &target); }};
 }
 
 inline FlagValue TextValue(std::string& target, std::string placeholder) {

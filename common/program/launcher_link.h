@@ -12,6 +12,9 @@ inline constexpr char kModelFolderFlag[] = "--model-folder";
 inline constexpr char kModelCommitFlag[] = "--model-commit";
 inline constexpr char kErrorPipeFlag[] = "--error-pipe";
 
+// Makes the router print its gRPC address once it is ready, for `nybble chat`.
+inline constexpr char kPrintAddressFlag[] = "--print-address";
+
 // Alone, it makes nybble-shard print the number of GPUs. The launcher itself stays clear of CUDA.
 inline constexpr char kCountGpusFlag[] = "--count-gpus";
 

@@ -3,47 +3,110 @@
 #include <sys/un.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/byte_size.h"
 #include "common/program/flag_values.h"
+#include "common/program/launcher_link.h"
+#include "common/program/tgi_flags.h"
 #include "common/shard_places.h"
+#include "common/step.h"
 
 namespace nybble {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-constexpr int kMaxTokens = 1 << 24;
 constexpr int kMaxPrefillTokens = 1 << 20;
 constexpr int kMaxRequests = 1 << 16;
+constexpr int kMaxStopSequences = 1024;
 constexpr int kMaxStepSeconds = 86'400;
 constexpr size_t kMaxSocketPathBytes = sizeof(sockaddr_un::sun_path) - 1;
+
+// SageMaker's variables outrank the usual ones, which an image may have set.
+constexpr auto kSageMakerVariables = std::to_array<std::pair<std::string_view, const char*>>({
+    {"--model-id", "HF_MODEL_ID"},
+    {"--revision", "HF_MODEL_REVISION"},
+    {"--num-shard", "SM_NUM_GPUS"},
+    {"--quantize", "HF_MODEL_QUANTIZE"},
+    {"--trust-remote-code", "HF_MODEL_TRUST_REMOTE_CODE"},
+    {"--port", "SAGEMAKER_BIND_TO_PORT"},
+});
 
 // Puts the flags under one heading, and gives each the variable of its name, as TGI does.
 void Append(std::vector<Flag>& all, std::string_view group, std::vector<Flag> flags) {
   for (Flag& flag : flags) {
     flag.group = group;
-    if (flag.name != "--hostname") {  // Containers set HOSTNAME to their own name.
-      flag.variable = absl::AsciiStrToUpper(absl::StrReplaceAll(flag.name.substr(2), {{"-", "_"}}));
+    for (const auto& [name, variable] : kSageMakerVariables) {
+      if (name == flag.name) flag.variables.emplace_back(variable);
+    }
+    // Containers set HOSTNAME to their own name, and shells read ENV.
+    if (flag.name != "--hostname" && flag.name != "--env") {
+      flag.variables.push_back(
+          absl::AsciiStrToUpper(absl::StrReplaceAll(flag.name.substr(2), {{"-", "_"}})));
     }
     all.push_back(std::move(flag));
   }
 }
 
-template <typename Value>
-std::string WithDefault(std::string_view help, const Value& value) {
-  return absl::StrCat(help, " (default: ", value, ")");
-}
-
-FlagValue SizeValue(std::optional<int64_t>& target) {
+// `Target` is an int64_t or an optional one.
+template <typename Target>
+FlagValue SizeValue(Target& target) {
   return {"SIZE", "a size such as 512MiB or 4GiB", [&target](std::string_view text) {
             const absl::StatusOr<int64_t> bytes = ParseByteSize(text);
             if (bytes.ok()) target = *bytes;
             return bytes.ok();
+          }};
+}
+
+FlagValue FractionValue(double& target) {
+  return {"X", "a number above 0 and at most 1", [&target](std::string_view text) {
+            return absl::SimpleAtod(text, &target) && target > 0 && target <= 1;
+          }};
+}
+
+FlagValue KvFormatValue(ServeOptions& options) {
+  FlagValue value = ChoiceValue<KvFormat>(
+      options.kv_cache_dtype,
+      {{"fp16", KvFormat::kFp16}, {"int8", KvFormat::kInt8}, {"int4", KvFormat::kInt4}});
+  value.store = [&options, store = value.store](std::string_view text) {
+    const std::string name = absl::AsciiStrToLower(text);
+    if (name != "fp8" && name != "fp8_e4m3fn" && name != "fp8_e5m2") return store(text);
+    options.notices.push_back(absl::StrCat(
+        "--kv-cache-dtype ", name, " gives int8, which is closer to the values in the same size"));
+    return store("int8");
+  };
+  return value;
+}
+
+FlagValue TopTokensValue(ServeOptions& options) {
+  int& limit = options.requests.max_top_n_tokens;
+  FlagValue value = IntegerValue(limit, 0, INT_MAX);
+  value.store = [&options, &limit, store = value.store](std::string_view text) {
+    if (!store(text)) return false;
+    if (limit <= kMaxTopTokens) return true;
+    limit = kMaxTopTokens;
+    options.notices.push_back(absl::StrCat("--max-top-n-tokens is lowered to ", limit));
+    return true;
+  };
+  return value;
+}
+
+FlagValue OriginsValue(std::vector<std::string>& origins) {
+  return {"ORIGIN", "* or origins such as https://example.com, with commas between",
+          [&origins](std::string_view text) {
+            for (std::string_view origin :
+                 absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+              if (origin != "*" && !absl::StrContains(origin, "://")) return false;
+              origins.push_back(absl::AsciiStrToLower(absl::StripSuffix(origin, "/")));
+            }
+            return true;
           }};
 }
 
@@ -100,6 +163,15 @@ FlagValue QuantizeValue(std::optional<Quantize>& target) {
   return value;
 }
 
+std::vector<Flag> ChatFlags(ServeOptions& options) {
+  return {
+      {"--chat-template", TextValue(options.chat_template, "FILE"),
+       WithDefault("A Jinja chat template, or a file that holds one", "the model's")},
+      {"--tokenizer-config-path", TextValue(options.tokenizer_config_path, "FILE"),
+       "A tokenizer_config.json to take the chat template and its special tokens from"},
+  };
+}
+
 std::vector<Flag> FormatFlags(ServeOptions& options) {
   using enum WeightPrecision;
   return {
@@ -111,10 +183,11 @@ std::vector<Flag> FormatFlags(ServeOptions& options) {
                                     {{"fp16", kFloat16}, {"int8", kInt8}, {"int4", kInt4}}),
        WithDefault("The embedding and the output head",
                    "int8 if the layers are quantized while loading, else as the checkpoint is")},
-      {"--kv-cache-dtype",
-       ChoiceValue<KvFormat>(
-           options.kv_cache_dtype,
-           {{"fp16", KvFormat::kFp16}, {"int8", KvFormat::kInt8}, {"int4", KvFormat::kInt4}}),
+      {"--dtype",
+       ChoiceValue<Dtype>(options.dtype,
+                          {{"float16", Dtype::kFloat16}, {"bfloat16", Dtype::kBfloat16}}),
+       WithDefault("The type of weights that are not quantized", "as the checkpoint is")},
+      {"--kv-cache-dtype", KvFormatValue(options),
        WithDefault("The format of the KV cache", KvFormatName(options.kv_cache_dtype))},
       {"--load-format",
        ChoiceValue<LoadFormat>(options.model.load_format,
@@ -137,16 +210,19 @@ std::vector<Flag> HardwareFlags(ServeOptions& options) {
        WithDefault("CPU threads over a host's shards", "the available cores")},
       {"--kv-cache-memory", SizeValue(options.kv_cache_memory),
        WithDefault("KV cache per shard, such as 512MiB", "chosen at start-up")},
+      {"--cuda-memory-fraction", FractionValue(options.cuda_memory_fraction),
+       WithDefault("The share of each GPU's memory to use", options.cuda_memory_fraction)},
       {"--step-timeout", IntegerValue(options.step_timeout, 1, kMaxStepSeconds),
        WithDefault("Seconds after which a GPU or its peers count as hung", options.step_timeout)},
   };
 }
 
 std::vector<Flag> LimitFlags(ServeOptions& options) {
+  RequestOptions& requests = options.requests;
   return {
-      {"--max-input-tokens", IntegerValue(options.max_input_tokens, 1, kMaxTokens),
+      {"--max-input-tokens", IntegerValue(options.max_input_tokens, 1, kMaxTokenLimit),
        WithDefault("The longest prompt", "one below the total")},
-      {"--max-total-tokens", IntegerValue(options.max_total_tokens, 2, kMaxTokens),
+      {"--max-total-tokens", IntegerValue(options.max_total_tokens, 2, kMaxTokenLimit),
        WithDefault("The longest prompt plus output",
                    "the model's context, or what the cache holds")},
       {"--max-batch-prefill-tokens",
@@ -154,6 +230,18 @@ std::vector<Flag> LimitFlags(ServeOptions& options) {
        WithDefault("Prompt tokens in one step", options.max_batch_prefill_tokens)},
       {"--max-concurrent-requests", IntegerValue(options.max_concurrent_requests, 1, kMaxRequests),
        WithDefault("Requests queued plus running", options.max_concurrent_requests)},
+      {"--max-batch-size", IntegerValue(options.max_batch_size, 1, INT_MAX),
+       WithDefault("Requests running at once", "what the cache holds, up to 256")},
+      {"--max-best-of", IntegerValue(requests.max_best_of, 1, kMaxRequests),
+       WithDefault("Sequences for one prompt: `best_of` and `n`", requests.max_best_of)},
+      {"--max-client-batch-size", IntegerValue(requests.max_client_batch_size, 1, kMaxRequests),
+       WithDefault("Prompts in one request to /v1/completions", requests.max_client_batch_size)},
+      {"--max-stop-sequences", IntegerValue(requests.max_stop_sequences, 0, kMaxStopSequences),
+       WithDefault("Stop strings in one request", requests.max_stop_sequences)},
+      {"--max-top-n-tokens", TopTokensValue(options),
+       WithDefault("Alternatives reported for each token", requests.max_top_n_tokens)},
+      {"--payload-limit", SizeValue(options.http.payload_limit),
+       WithDefault("The largest HTTP body", FormatByteSize(options.http.payload_limit))},
   };
 }
 
@@ -161,8 +249,16 @@ std::vector<Flag> NetworkFlags(ServeOptions& options) {
   return {
       {"--hostname", TextValue(options.hostname, "HOST"),
        WithDefault("The address to listen on; 0.0.0.0 for all", options.hostname)},
+      {.name = "--port",
+       .value = IntegerValue(options.http.port, 0, 65535),
+       .help = WithDefault("The HTTP port; 0 takes any free one", options.http.port),
+       .letter = 'p'},
       {"--grpc-port", IntegerValue(options.grpc_port, 0, 65535),
        WithDefault("The gRPC port; 0 takes any free one", options.grpc_port)},
+      {"--api-key", TextValue(options.api_key, "KEY"),
+       "Clients must send this as a bearer token, except to check health"},
+      {"--cors-allow-origin", OriginsValue(options.http.cors_origins),
+       "Web pages from this origin may call the HTTP routes; can be repeated"},
       {"--shard-uds-path", TextValue(options.shard_uds_path, "PATH"),
        "Shard R listens on the Unix socket PATH-R (default under `nybble serve`: in a private "
        "temporary folder)"},
@@ -201,6 +297,8 @@ std::vector<Flag> ModelFlags(ModelOptions& options) {
            WithDefault("A Hugging Face Hub id or a folder", options.model_id)},
           {"--revision", TextValue(options.revision, "NAME"),
            WithDefault("A branch, tag or commit on the Hub", options.revision)}});
+  flags.push_back({"--huggingface-hub-cache", TextValue(options.hub_cache, "DIR"),
+                   WithDefault("The download cache", "HF_HUB_CACHE, or HF_HOME/hub"), "Model"});
   return flags;
 }
 
@@ -210,11 +308,15 @@ Command ServeCommand(std::string name, std::string summary, ServeOptions& option
                   .flags = ModelFlags(options.model),
                   .footer =
                       "Each flag but --hostname can also be set as a variable: NUM_SHARD for "
-                      "--num-shard, and so on. LOG_LEVEL is debug, info, warn or error."};
+                      "--num-shard, and so on. LOG_LEVEL is debug, info, warn or error. "
+                      "TGI's other flags are taken too; the log names those that are ignored."};
+  Append(command.flags, "Model", ChatFlags(options));
   Append(command.flags, "Formats", FormatFlags(options));
   Append(command.flags, "Hardware", HardwareFlags(options));
   Append(command.flags, "Limits", LimitFlags(options));
   Append(command.flags, "Network", NetworkFlags(options));
+  Append(command.flags, "", TgiFlags(options));
+  command.flags.push_back({kPrintAddressFlag, Switch(options.print_address)});
   return command;
 }
 
@@ -230,6 +332,10 @@ absl::Status CheckServeOptions(const ServeOptions& options) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "--max-input-tokens is %d; it must be below --max-total-tokens, which is %d",
         *options.max_input_tokens, *options.max_total_tokens));
+  }
+  if (options.http.port != 0 && options.http.port == options.grpc_port) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--port and --grpc-port are both ", options.grpc_port, "; change one"));
   }
   const auto& addresses = options.shard_addresses;
   if (!addresses.empty() && std::ssize(addresses) != options.num_shard) {

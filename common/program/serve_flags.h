@@ -14,7 +14,7 @@ namespace nybble {
 
 inline constexpr int kMaxShards = 1024;
 
-// --model-id and --revision.
+// The flags that say which model to take, and from where.
 std::vector<Flag> ModelFlags(ModelOptions& options);
 
 // A command with every flag of a server.

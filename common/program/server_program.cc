@@ -7,6 +7,7 @@
 #include <new>
 #include <optional>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/hub/model_source.h"
@@ -34,8 +35,11 @@ Command Describe(ServerRole role, Invocation& invocation) {
                          context.options);
   command.summary += " `nybble serve` starts it for you.";
   if (role == ServerRole::kShard) {
-    command.flags.push_back({"--rank", IntegerValue(context.rank, 0, kMaxShards - 1),
-                             "Which shard this is (default: 0)", "Hardware", "RANK"});
+    command.flags.push_back({"--rank",
+                             IntegerValue(context.rank, 0, kMaxShards - 1),
+                             "Which shard this is (default: 0)",
+                             "Hardware",
+                             {"RANK"}});
   }
   command.flags.push_back({kErrorPipeFlag, IntegerValue(invocation.error_pipe, 0, INT_MAX)});
   command.flags.push_back({kModelFolderFlag, TextValue(invocation.model_folder, "PATH")});
@@ -62,13 +66,14 @@ absl::Status Prepare(ServerRole role, Invocation& invocation) {
   const bool router = role == ServerRole::kRouter;
   ABSL_RETURN_IF_ERROR(Check(context));
   ABSL_RETURN_IF_ERROR(SetUpLogging(router ? "router" : absl::StrCat("shard ", context.rank)));
+  for (const std::string& notice : context.options.notices) LOG_IF(WARNING, router) << notice;
   context.model_folder = invocation.model_folder;
   if (!context.model_folder.empty()) return absl::OkStatus();
 
   ModelRequest request = ModelRequestFor(context.options);
   (router ? request.needs_weights : request.needs_tokenizer) = false;
   ABSL_ASSIGN_OR_RETURN(const ResolvedModel model,
-                        ResolveModel(request, HubSettingsFromEnvironment()));
+                        ResolveModel(request, HubSettingsFor(context.options.model)));
   context.model_folder = model.folder;
   context.model_commit = model.commit;
   return absl::OkStatus();

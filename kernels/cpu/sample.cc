@@ -118,12 +118,14 @@ Candidates ListCandidates(std::span<const float> logits, float largest, float te
 }
 
 TokenId Choose(std::span<const float> logits, float largest, const SlotSampling& slot,
-               std::span<const TokenId> history, const Workspace& workspace) {
+               const TokenBias* biases, std::span<const TokenId> history,
+               const Workspace& workspace) {
   const auto position = static_cast<int32_t>(history.size());
   const bool holds_off_stops = position - slot.prompt_length < slot.min_new_tokens;
-  if (holds_off_stops || HasPenalties(slot)) {
+  if (holds_off_stops || HasPenalties(slot) || slot.bias_count > 0) {
     std::copy_n(logits.data(), RoundUp(logits.size(), kLanes), workspace.logits);
     if (HasPenalties(slot)) Penalize(slot, history, workspace.counts, workspace.logits);
+    for (int i = 0; i < slot.bias_count; ++i) workspace.logits[biases[i].id] += biases[i].bias;
     for (int i = 0; holds_off_stops && i < slot.stop_count; ++i) {
       workspace.logits[slot.stop_token_ids[i]] = kMasked;
     }
@@ -157,7 +159,8 @@ void SampleRow(const SampleOp& op, int row, const Workspace& workspace) {
     return;
   }
 
-  id = scored.samples != 0 ? Choose(logits, largest, slot, {history, length}, workspace)
+  const TokenBias* biases = op.biases.Row(scored.token.slot);
+  id = scored.samples != 0 ? Choose(logits, largest, slot, biases, {history, length}, workspace)
                            : history[length];
   score.logprob = logits[id] - largest - log_sum;
   const std::span<TokenLogprob> top(score.top.data(), slot.top_n);

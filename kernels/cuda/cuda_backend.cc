@@ -52,7 +52,11 @@ class CudaBackend final : public Backend, private GraphRecorder {
   }
 
   int64_t FreeMemory() const override {
-    return std::max<int64_t>(stream_.FreeMemory() - kHeadroomBytes, 0);
+    // As in TGI, the share left to others is kept free whether or not they have taken it yet.
+    const Stream::Memory memory = stream_.MeasureMemory();
+    const auto left_to_others =
+        static_cast<int64_t>((1 - options_.memory_fraction) * static_cast<double>(memory.total));
+    return std::max<int64_t>(memory.free - left_to_others - kHeadroomBytes, 0);
   }
   int64_t MatrixBytes(const MatrixSpec& spec) const override {
     return static_cast<int64_t>(DeviceMatrix::Bytes(spec));

@@ -187,12 +187,13 @@ NYBBLE_DEVICE int Draw(const Candidates& candidates, double draw) {
   return first;
 }
 
-// Returns the logits after the penalties and the stop mask: in `scratch`, if any of them is on.
+// Returns the logits after the penalties, biases and stop mask: in `scratch`, if any is on.
 NYBBLE_DEVICE Logits Penalize(const Logits& logits, const SlotSampling& slot,
-                              const TokenId* history, int length, float* scratch) {
+                              const TokenBias* biases, const TokenId* history, int length,
+                              float* scratch) {
   const bool masks = length - slot.prompt_length < slot.min_new_tokens;
   if (!masks && slot.repetition_penalty == 1 && slot.frequency_penalty == 0 &&
-      slot.presence_penalty == 0) {
+      slot.presence_penalty == 0 && slot.bias_count == 0) {
     return logits;
   }
   // Until its logit replaces it, a token's word is twice its count in the output, plus 1 if it is
@@ -221,6 +222,10 @@ NYBBLE_DEVICE Logits Penalize(const Logits& logits, const SlotSampling& slot,
         words[id] = __float_as_uint(Saturate(logit, FLT_MAX));
       });
   __syncthreads();
+  for (int i = Thread(); i < slot.bias_count; i += ThreadCount()) {
+    scratch[biases[i].id] += biases[i].bias;
+  }
+  __syncthreads();
   for (int i = Thread(); masks && i < slot.stop_count; i += ThreadCount()) {
     scratch[slot.stop_token_ids[i]] = -INFINITY;
   }
@@ -229,8 +234,9 @@ NYBBLE_DEVICE Logits Penalize(const Logits& logits, const SlotSampling& slot,
 }
 
 NYBBLE_DEVICE int Choose(const Logits& raw, int raw_best, const SlotSampling& slot,
-                         const TokenId* history, int length, float* scratch) {
-  const Logits logits = Penalize(raw, slot, history, length, scratch);
+                         const TokenBias* biases, const TokenId* history, int length,
+                         float* scratch) {
+  const Logits logits = Penalize(raw, slot, biases, history, length, scratch);
   const int best = logits.values == raw.values ? raw_best : IdOf(BestBelow(logits));
   if (slot.temperature == 0 || logits.values[best] == -INFINITY) return best;
   Candidates candidates{logits, logits.values[best], fminf(kLog2E / slot.temperature, FLT_MAX)};
@@ -254,7 +260,8 @@ NYBBLE_DEVICE void SampleRow(const SampleOp& op, int row, float* scratch) {
 
   int id = 0;
   if (!isnan(log_total)) {
-    id = scored.samples != 0 ? Choose(logits, IdOf(rank), slot, history, length, scratch)
+    const TokenBias* biases = op.biases.Row(scored.token.slot);
+    id = scored.samples != 0 ? Choose(logits, IdOf(rank), slot, biases, history, length, scratch)
                              : history[length];
     for (int place = 0; place < slot.top_n; ++place) {
       if (place > 0) rank = BestBelow(logits, rank);

@@ -87,7 +87,7 @@ absl::StatusOr<Buffer> Stream::Allocate(size_t bytes, Backend::Placement placeme
     return absl::ResourceExhaustedError(
         on_host
             ? absl::StrCat("cannot pin ", size, " of host memory; free some, or raise ulimit -l")
-            : absl::StrCat("GPU ", gpu_.ordinal, " has ", FormatByteSize(FreeMemory()),
+            : absl::StrCat("GPU ", gpu_.ordinal, " has ", FormatByteSize(MeasureMemory().free),
                            " free, too little for another ", size,
                            "; stop other programs on it, use more shards, or lower "
                            "--max-batch-prefill-tokens or --kv-cache-memory"));
@@ -104,12 +104,12 @@ absl::StatusOr<Buffer> Stream::Allocate(size_t bytes, Backend::Placement placeme
   return Buffer(data, [](void* memory) { LogFailure(cudaFree(memory)); });
 }
 
-int64_t Stream::FreeMemory() {
+Stream::Memory Stream::MeasureMemory() {
   size_t free_bytes = 0;
   size_t total_bytes = 0;
   handle();
   Check(cudaMemGetInfo(&free_bytes, &total_bytes), "measuring its memory");
-  return static_cast<int64_t>(free_bytes);
+  return {static_cast<int64_t>(free_bytes), static_cast<int64_t>(total_bytes)};
 }
 
 int Stream::Prepare(const void* kernel, int threads, int shared_bytes) {

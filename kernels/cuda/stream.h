@@ -48,7 +48,12 @@ class Stream {
 
   // Zero-filled. Running out of memory does not spoil the stream.
   absl::StatusOr<Buffer> Allocate(size_t bytes, Backend::Placement placement);
-  int64_t FreeMemory();
+
+  struct Memory {  // In bytes.
+    int64_t free = 0;
+    int64_t total = 0;
+  };
+  Memory MeasureMemory();
 
   // Loads a kernel now rather than in mid-step, and fills in its resident_blocks.
   template <typename Args>

@@ -71,8 +71,10 @@ void Penalize(const SlotSampling& slot, std::span<const TokenId> history, Scores
   }
 }
 
-TokenId Choose(Scores logits, const SlotSampling& slot, std::span<const TokenId> history) {
+TokenId Choose(Scores logits, const SlotSampling& slot, const TokenBias* biases,
+               std::span<const TokenId> history) {
   Penalize(slot, history, logits);
+  for (int i = 0; i < slot.bias_count; ++i) logits[biases[i].id] += biases[i].bias;
   if (slot.temperature == 0) return Ranked(logits)[0];
 
   for (double& logit : logits) logit /= slot.temperature;
@@ -109,7 +111,8 @@ void Run(const SampleOp& op) {
       score = {.logprob = std::numeric_limits<float>::quiet_NaN()};
       continue;
     }
-    id = scored.samples != 0 ? Choose(logits, slot, {history, length}) : history[length];
+    const TokenBias* biases = op.biases.Row(scored.token.slot);
+    id = scored.samples != 0 ? Choose(logits, slot, biases, {history, length}) : history[length];
     score.logprob = logprobs[id];
     const std::vector<TokenId> ranked = Ranked(logits);
     for (int rank = 0; rank < slot.top_n; ++rank) {

@@ -1,3 +1,5 @@
 nybble_library(nybble_api
-  SOURCES engine.cc generation.cc output_decoder.cc validation.cc work_queue.cc
-  DEPS nybble_scheduler nybble_text absl::any_invocable)
+  SOURCES api_key.cc engine.cc errors.cc generation.cc output_decoder.cc validation.cc
+    work_queue.cc
+  DEPS nybble_chat nybble_scheduler nybble_text absl::any_invocable
+    OpenSSL::Crypto)

@@ -15,6 +15,7 @@
 #include "router/api/request.h"
 #include "router/api/validation.h"
 #include "router/api/work_queue.h"
+#include "router/chat/chat_template.h"
 #include "router/scheduler/admission_gate.h"
 #include "router/scheduler/scheduler.h"
 #include "router/text/tokenizer.h"
@@ -23,34 +24,44 @@ namespace nybble {
 
 inline constexpr size_t kMaxTokenizeTokens = size_t{1} << 20;
 inline constexpr int kMaxLongTokenizeCalls = 128;
+inline constexpr int kEngineWorkerThreads = 2;  // One huge text leaves a thread for the others.
 
 // Validates, tokenizes and queues requests. Thread-safe, and no method blocks: long texts are
 // tokenized on threads of its own.
 class Engine {
  public:
-  using TokenizeCallback = absl::AnyInvocable<void(absl::StatusOr<std::vector<TextToken>>) &&>;
+  using TokenizeCallback = absl::AnyInvocable<void(absl::StatusOr<Tokenized>) &&>;
 
   // `tokenizer` and `scheduler` must outlive this object.
-  Engine(const Tokenizer& tokenizer, Scheduler& scheduler, RequestLimits limits);
+  Engine(const Tokenizer& tokenizer, Scheduler& scheduler, RequestLimits limits,
+         ChatTemplate chat_template = {});
 
   // Everything, a refusal included, is reported through `generation`, perhaps before this returns.
   void Generate(RawRequest request, const std::shared_ptr<Generation>& generation);
 
+  // For one or more prompts, which run all or none. Each choice takes a place in the queue.
+  void GenerateAll(std::vector<RawRequest> requests, const std::shared_ptr<Generation>& generation);
+
   // Calls `done` once, on any thread, perhaps before this returns.
-  void Tokenize(std::string text, bool add_special_tokens, TokenizeCallback done);
+  void Tokenize(TokenizeRequest request, TokenizeCallback done);
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   SchedulerLoad load() const { return scheduler_.load(); }
 
+  // OK, or why it has stopped.
+  absl::Status status() const { return scheduler_.status(); }
+
  private:
-  absl::Status Submit(RawRequest request, const std::shared_ptr<Generation>& generation,
-                      Ticket ticket);
-  absl::StatusOr<std::vector<TextToken>> TokenizeNow(const std::string& text,
-                                                     bool add_special_tokens) const;
+  absl::StatusOr<Ticket> Admit(const std::vector<RawRequest>& requests);
+  absl::Status Submit(std::vector<RawRequest> requests, Generation& generation, Ticket ticket);
+  absl::StatusOr<ValidRequest> Validate(RawRequest request) const;
+  absl::StatusOr<std::string> Render(Chat chat) const;
+  absl::StatusOr<Tokenized> TokenizeNow(TokenizeRequest request) const;
 
   const Tokenizer& tokenizer_;
   Scheduler& scheduler_;
   const RequestLimits limits_;
+  const ChatTemplate chat_template_;
   AdmissionGate tokenize_gate_{kMaxLongTokenizeCalls};
   WorkQueue workers_;  // Last, because its jobs use the rest.
 };

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/step.h"
+#include "router/text/encoding.h"
 
 namespace nybble {
 
@@ -46,13 +47,27 @@ struct GenerationSummary {
   std::vector<TextToken> prefill;
 };
 
+struct PromptEcho {
+  std::vector<TextToken> tokens;
+  std::vector<std::vector<TokenLogprob>> top;  // For each token, if the prompt was scored.
+};
+
 // One generated token. Events wait in memory for a slow reader, so they are kept small.
 struct TokenEvent {
+  int choice = 0;  // Counts a request's sequences, prompt by prompt.
   int index = 0;
+  bool ends_request = false;  // Every choice has had its summary.
   std::string text;
   TextToken token;
   std::vector<TokenLogprob> top;               // DescribeAlternative gives their text.
-  std::unique_ptr<GenerationSummary> summary;  // With the last token only.
+  std::unique_ptr<PromptEcho> echo;            // With a choice's first token only, if asked for.
+  std::unique_ptr<GenerationSummary> summary;  // With a choice's last token only.
+};
+
+struct Tokenized {
+  std::string text;  // For a chat, what the template made.
+  std::vector<TextToken> tokens;
+  std::vector<ByteSpan> spans;  // In `text`, if asked for.
 };
 
 }  // namespace nybble

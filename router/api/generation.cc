@@ -4,6 +4,8 @@
 
 #include "absl/log/log.h"
 #include "absl/strings/str_format.h"
+#include "router/api/errors.h"
+#include "router/api/output_decoder.h"
 
 namespace nybble {
 namespace {
@@ -16,6 +18,30 @@ uint64_t NextRequestId() {
 double Milliseconds(std::chrono::duration<double, std::milli> duration) { return duration.count(); }
 
 }  // namespace
+
+// One sequence of the request. It belongs to the scheduler's thread.
+class Generation::Choice final : public SequenceListener {
+ public:
+  Choice(std::shared_ptr<Generation> generation, int index, OutputDecoder decoder)
+      : generation_(std::move(generation)), index_(index), decoder_(std::move(decoder)) {}
+
+  bool cancelled() const override { return generation_->cancelled(); }
+  void OnStart() override { generation_->Start(); }
+  void OnPromptToken(ScoredToken token) override { decoder_.PushPromptToken(std::move(token)); }
+  void OnError(absl::Status error) override { generation_->Fail(std::move(error)); }
+  void Flush() override { generation_->Flush(); }
+
+  bool OnToken(ScoredToken token) override {
+    TokenEvent event = decoder_.Push(std::move(token));
+    event.choice = index_;
+    return generation_->Push(std::move(event));
+  }
+
+ private:
+  std::shared_ptr<Generation> generation_;
+  int index_;
+  OutputDecoder decoder_;
+};
 
 Generation::Generation(Delivery delivery, std::function<void()> on_ready)
     : id_(NextRequestId()), delivery_(delivery), on_ready_(std::move(on_ready)) {}
@@ -43,38 +69,55 @@ void Generation::Cancel(absl::Status reason) {
   Flush();
 }
 
-void Generation::Refuse(absl::Status error) {
-  OnError(std::move(error));
+Timings Generation::timings() {
+  const std::scoped_lock lock(mutex_);
+  const Clock::time_point started = started_.value_or(queued_);
+  return {.validation = queued_ - arrived_,
+          .queue = started - queued_,
+          .inference = last_token_ - started};
+}
+
+std::shared_ptr<SequenceListener> Generation::AddChoice(const Tokenizer& tokenizer,
+                                                        const ValidRequest& request) {
+  OutputDecoder decoder(tokenizer, request);
+  const std::scoped_lock lock(mutex_);
+  prompt_tokens_ += std::ssize(request.prompt);
+  return std::make_shared<Choice>(shared_from_this(), choices_++, std::move(decoder));
+}
+
+void Generation::Accept(Ticket ticket) {
+  {
+    const std::scoped_lock lock(mutex_);
+    queued_ = Clock::now();
+    if (!ended()) ticket_ = std::move(ticket);
+    accepted_ = true;
+  }
   Flush();
 }
 
-void Generation::Accept(const Tokenizer& tokenizer, const ValidRequest& request, Ticket ticket) {
-  decoder_.emplace(tokenizer, request);
-  const std::scoped_lock lock(mutex_);
-  prompt_tokens_ = static_cast<int>(request.prompt.size());
-  if (!ended()) ticket_ = std::move(ticket);
+void Generation::Refuse(absl::Status error) {
+  Fail(std::move(error));
+  Flush();
 }
 
-void Generation::OnStart() {
+void Generation::Start() {
   const std::scoped_lock lock(mutex_);
-  started_ = Clock::now();
+  if (!started_) started_ = Clock::now();
 }
 
-void Generation::OnPromptToken(ScoredToken token) { decoder_->PushPromptLogprob(token.logprob); }
-
-bool Generation::OnToken(ScoredToken token) {
-  TokenEvent event = decoder_->Push(std::move(token));
+bool Generation::Push(TokenEvent event) {
   const std::scoped_lock lock(mutex_);
   if (ended()) return false;
   last_token_ = Clock::now();
   if (++generated_tokens_ == 1) first_token_ = last_token_;
-  if (event.summary) finish_reason_ = event.summary->finish_reason;
-  events_.push_back(std::move(event));
-  return !ended();
+  event.ends_request = event.summary && ++finished_choices_ == choices_;
+  if (event.ends_request) finish_reason_ = event.summary->finish_reason;
+  return events_.emplace_back(std::move(event)).summary == nullptr;
 }
 
-void Generation::OnError(absl::Status error) {
+void Generation::Fail(absl::Status error) {
   const std::scoped_lock lock(mutex_);
+  cancelled_ = true;
   error_.Update(std::move(error));
 }
 
@@ -100,12 +143,17 @@ std::string Generation::LogLine() const {
     absl::StrAppendFormat(&line, " time_to_first_token=%.1fms",
                           Milliseconds(first_token_ - arrived_));
   }
-  if (generated_tokens_ > 1) {
-    absl::StrAppendFormat(&line, " time_per_token=%.2fms",
-                          Milliseconds(last_token_ - first_token_) / (generated_tokens_ - 1));
+  if (choices_ > 1) {
+    absl::StrAppendFormat(&line, " choices=%d", choices_);
+  } else if (generated_tokens_ > 1) {
+    absl::StrAppendFormat(
+        &line, " time_per_token=%.2fms",
+        Milliseconds(last_token_ - first_token_) / static_cast<double>(generated_tokens_ - 1));
   }
   absl::StrAppendFormat(&line, " total_time=%.1fms", Milliseconds(now - arrived_));
-  if (!finish_reason_) absl::StrAppendFormat(&line, " (%s)", error_.message());
+  if (finish_reason_) return line;
+  const bool quotes_text = CauseOf(error_) == Cause::kChatTemplate;
+  absl::StrAppendFormat(&line, " (%s)", quotes_text ? "chat template error" : error_.message());
   return line;
 }
 

@@ -25,15 +25,23 @@ OutputDecoder::OutputDecoder(const Tokenizer& tokenizer, const ValidRequest& req
       include_stop_sequence_(request.include_stop_sequence) {
   summary_.input_length = static_cast<int>(request.prompt.size());
   if (request.sampling.temperature > 0) summary_.seed = request.sampling.seed;
-  if (request.score_prompt) summary_.prefill = DescribeTokens(tokenizer, request.prompt);
+  if (request.echo) {
+    echo_ = std::make_unique<PromptEcho>(DescribeTokens(tokenizer, request.prompt));
+    if (request.score_prompt) echo_->top.resize(request.prompt.size());
+  } else if (request.score_prompt) {
+    summary_.prefill = DescribeTokens(tokenizer, request.prompt);
+  }
 }
 
-void OutputDecoder::PushPromptLogprob(float logprob) {
-  summary_.prefill[++scored_prompt_tokens_].logprob = logprob;
+void OutputDecoder::PushPromptToken(ScoredToken token) {
+  const int position = ++scored_prompt_tokens_;
+  (echo_ ? echo_->tokens : summary_.prefill)[position].logprob = token.logprob;
+  if (echo_) echo_->top[position] = std::move(token.top);
 }
 
 TokenEvent OutputDecoder::Push(ScoredToken token) {
-  TokenEvent event{.index = ++summary_.generated_tokens, .top = std::move(token.top)};
+  TokenEvent event{
+      .index = ++summary_.generated_tokens, .top = std::move(token.top), .echo = std::move(echo_)};
   const bool is_stop_token = std::ranges::find(stop_token_ids_, token.id) != stop_token_ids_.end();
   const bool is_last = is_stop_token || event.index == max_new_tokens_;
 
@@ -42,6 +50,10 @@ TokenEvent OutputDecoder::Push(ScoredToken token) {
   const bool matched = MatchStop(text, event.text);
   if (is_last && !matched) event.text += stop_matcher_.Flush();
   summary_.generated_text += event.text;
+  // TGI's clients join the tokens' texts, which must then end with the stop string too.
+  if (matched && include_stop_sequence_)
+    text.resize(summary_.generated_text.size() - decoded_bytes_);
+  decoded_bytes_ += text.size();
 
   event.token = Describe(*tokenizer_, token.id,
                          is_stop_token ? TokenText(*tokenizer_, token.id) : std::move(text));

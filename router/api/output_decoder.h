@@ -2,7 +2,8 @@
 #ifndef NYBBLE_ROUTER_API_OUTPUT_DECODER_H_
 #define NYBBLE_ROUTER_API_OUTPUT_DECODER_H_
 
-#include <optional>
+#include <cstddef>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,8 +23,8 @@ class OutputDecoder {
   // `tokenizer` must outlive this object.
   OutputDecoder(const Tokenizer& tokenizer, const ValidRequest& request);
 
-  // The log-probability of the next prompt token, starting at the second.
-  void PushPromptLogprob(float logprob);
+  // The next prompt token, starting at the second.
+  void PushPromptToken(ScoredToken token);
 
   // The next generated token. An event with a summary is the last.
   TokenEvent Push(ScoredToken token);
@@ -41,7 +42,9 @@ class OutputDecoder {
   bool include_stop_sequence_;
 
   GenerationSummary summary_;  // So far.
+  std::unique_ptr<PromptEcho> echo_;
   int scored_prompt_tokens_ = 0;
+  size_t decoded_bytes_ = 0;
 };
 
 // Consecutive tokens, each with the characters that it completes.

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
 #include "common/step.h"
+#include "router/chat/chat.h"
 
 namespace nybble {
 
@@ -25,6 +27,7 @@ struct RawParameters {
   float repetition_penalty = 1;
   float frequency_penalty = 0;
   float presence_penalty = 0;
+  std::vector<TokenBias> logit_bias;
   std::optional<uint64_t> seed;
 
   std::vector<std::string> stop;
@@ -35,11 +38,37 @@ struct RawParameters {
   std::optional<int> truncate;
   int top_n_tokens = 0;
   bool decoder_input_details = false;
+
+  // Only HTTP has these.
+  int choices = 1;                      // Sequences for the prompt.
+  std::optional<int> usual_new_tokens;  // Without `max_new_tokens`: this many, if they fit.
+  bool echo = false;  // The prompt's tokens come with the first event, in place of the summary.
 };
 
+// How the client spells the fields that protocols name differently, for errors.
+struct FieldNames {
+  std::string_view inputs = "inputs";
+  std::string_view input_ids = "input_ids";
+  std::string_view max_new_tokens = "max_new_tokens";
+  std::string_view min_new_tokens = "min_new_tokens";
+  std::string_view truncate = "truncate";
+  std::string_view top_n_tokens = "top_n_tokens";
+  std::string_view choices = "best_of";
+};
+
+using Prompt = std::variant<std::string, std::vector<TokenId>, Chat>;
+
 struct RawRequest {
-  std::variant<std::string, std::vector<TokenId>> prompt;  // `inputs` or `input_ids`.
+  Prompt prompt;
   RawParameters parameters;
+  FieldNames names;
+  bool add_special_tokens = true;  // To text.
+};
+
+struct TokenizeRequest {
+  Prompt prompt;                           // Text or a chat.
+  std::optional<bool> add_special_tokens;  // Default: unless it is a chat.
+  bool with_spans = false;
 };
 
 // Within every limit, with every default filled in.
@@ -50,6 +79,7 @@ struct ValidRequest {
   std::vector<std::string> stop;
   bool include_stop_sequence = false;
   bool score_prompt = false;
+  bool echo = false;
 };
 
 }  // namespace nybble

@@ -29,6 +29,7 @@ struct ServerInfo {
   std::string model_id;
   std::string model_commit;
   std::string model_type;
+  bool has_chat_template = false;
 
   RequestLimits limits;
   int max_concurrent_requests = 0;

@@ -31,7 +31,19 @@ RawParameters ReadParameters(const v1::Parameters& message) {
   if (message.has_repetition_penalty()) raw.repetition_penalty = message.repetition_penalty();
   if (message.has_seed()) raw.seed = message.seed();
   if (message.has_truncate()) raw.truncate = message.truncate();
+  for (const auto& [id, bias] : message.logit_bias()) raw.logit_bias.push_back({id, bias});
   return raw;
+}
+
+Chat ReadChat(const v1::Chat& message) {
+  Chat chat{.continue_final_message = message.continue_final_message(),
+            .chat_template_kwargs = message.chat_template_kwargs()};
+  if (message.has_add_generation_prompt())
+    chat.add_generation_prompt = message.add_generation_prompt();
+  for (const v1::Message& turn : message.messages()) {
+    chat.messages.push_back({.role = turn.role(), .content = turn.content()});
+  }
+  return chat;
 }
 
 void WriteToken(TextToken token, v1::Token& message) {
@@ -94,9 +106,18 @@ RawRequest ReadRequest(const v1::GenerateRequest& message) {
   if (message.has_input_ids()) {
     const auto& ids = message.input_ids().ids();
     request.prompt = std::vector<TokenId>(ids.begin(), ids.end());
+  } else if (message.has_chat()) {
+    request.prompt = ReadChat(message.chat());
   } else {
     request.prompt = message.inputs();
   }
+  return request;
+}
+
+TokenizeRequest ReadRequest(const v1::TokenizeRequest& message) {
+  TokenizeRequest request{.prompt = message.inputs()};
+  if (message.has_chat()) request.prompt = ReadChat(message.chat());
+  if (message.has_add_special_tokens()) request.add_special_tokens = message.add_special_tokens();
   return request;
 }
 
@@ -129,13 +150,14 @@ void WriteInfo(const ServerInfo& info, const SchedulerLoad& load, v1::InfoRespon
   message.set_vocab_size(info.limits.vocab_size);
   for (const TokenId id : info.limits.eos_token_ids) message.add_eos_token_ids(id);
   message.set_version(info.version);
+  message.set_has_chat_template(info.has_chat_template);
 
   message.set_max_input_tokens(info.limits.max_input_tokens);
   message.set_max_total_tokens(info.limits.max_total_tokens);
   message.set_max_concurrent_requests(info.max_concurrent_requests);
   message.set_max_batch_prefill_tokens(info.max_batch_prefill_tokens);
-  message.set_max_stop_sequences(kMaxStopSequences);
-  message.set_max_top_n_tokens(kMaxTopTokens);
+  message.set_max_stop_sequences(info.limits.options.max_stop_sequences);
+  message.set_max_top_n_tokens(info.limits.options.max_top_n_tokens);
 
   message.set_weight_format(info.shards.front().weight_format);
   message.set_head_format(info.shards.front().head_format);

@@ -14,6 +14,7 @@
 namespace nybble {
 
 RawRequest ReadRequest(const v1::GenerateRequest& message);
+TokenizeRequest ReadRequest(const v1::TokenizeRequest& message);
 
 // Adds one token to a unary response. The last event completes it.
 void AppendEvent(TokenEvent event, const Tokenizer& tokenizer, v1::GenerateResponse& message);

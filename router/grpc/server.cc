@@ -132,19 +132,34 @@ class StreamCall final : public GenerateCall<grpc::ServerWriteReactor<v1::Genera
   v1::GenerateStreamResponse message_;  // Belongs to the thread that set `busy_`.
 };
 
+class RefusedStream final : public grpc::ServerWriteReactor<v1::GenerateStreamResponse> {
+ public:
+  explicit RefusedStream(grpc::Status status) { Finish(std::move(status)); }
+  void OnDone() override { delete this; }
+};
+
+grpc::ServerUnaryReactor* FinishNow(grpc::CallbackServerContext& context, grpc::Status status) {
+  grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+  reactor->Finish(std::move(status));
+  return reactor;
+}
+
 class GenerationService final : public v1::Generation::CallbackService {
  public:
-  GenerationService(Engine& engine, ServerInfo info) : engine_(engine), info_(std::move(info)) {}
+  GenerationService(Engine& engine, ServerInfo info, ApiKey api_key)
+      : engine_(engine), info_(std::move(info)), api_key_(std::move(api_key)) {}
 
   grpc::ServerUnaryReactor* Generate(grpc::CallbackServerContext* context,
                                      const v1::GenerateRequest* request,
                                      v1::GenerateResponse* response) override {
+    if (const auto key = CheckKey(*context); !key.ok()) return FinishNow(*context, key);
     return UnaryCall::Start(std::make_shared<UnaryCall>(*context, engine_, *response),
                             ReadRequest(*request), Delivery::kAtEnd);
   }
 
   grpc::ServerWriteReactor<v1::GenerateStreamResponse>* GenerateStream(
       grpc::CallbackServerContext* context, const v1::GenerateRequest* request) override {
+    if (const auto key = CheckKey(*context); !key.ok()) return new RefusedStream(key);
     return StreamCall::Start(std::make_shared<StreamCall>(*context, engine_), ReadRequest(*request),
                              Delivery::kEachToken);
   }
@@ -152,33 +167,41 @@ class GenerationService final : public v1::Generation::CallbackService {
   grpc::ServerUnaryReactor* Tokenize(grpc::CallbackServerContext* context,
                                      const v1::TokenizeRequest* request,
                                      v1::TokenizeResponse* response) override {
+    if (const auto key = CheckKey(*context); !key.ok()) return FinishNow(*context, key);
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    engine_.Tokenize(request->inputs(),
-                     !request->has_add_special_tokens() || request->add_special_tokens(),
-                     [reactor, response](absl::StatusOr<std::vector<TextToken>> tokens) {
-                       if (tokens.ok()) WriteTokens(std::move(*tokens), *response);
-                       reactor->Finish(ToGrpc(tokens.status()));
-                     });
+    engine_.Tokenize(ReadRequest(*request), [=](absl::StatusOr<Tokenized> result) {
+      if (result.ok()) WriteTokens(std::move(result->tokens), *response);
+      if (result.ok() && request->has_chat()) response->set_templated_text(std::move(result->text));
+      reactor->Finish(ToGrpc(result.status()));
+    });
     return reactor;
   }
 
   grpc::ServerUnaryReactor* Info(grpc::CallbackServerContext* context,
                                  const v1::InfoRequest* /*request*/,
                                  v1::InfoResponse* response) override {
-    WriteInfo(info_, engine_.load(), *response);
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(grpc::Status::OK);
-    return reactor;
+    const grpc::Status key = CheckKey(*context);
+    if (key.ok()) WriteInfo(info_, engine_.load(), *response);
+    return FinishNow(*context, key);
   }
 
  private:
+  grpc::Status CheckKey(const grpc::CallbackServerContext& context) const {
+    const auto& metadata = context.client_metadata();
+    const auto found = metadata.find("authorization");
+    const grpc::string_ref value = found == metadata.end() ? "" : found->second;
+    return ToGrpc(api_key_.Check({value.data(), value.size()}));
+  }
+
   Engine& engine_;
   const ServerInfo info_;
+  const ApiKey api_key_;
 };
 
 class Server final : public GrpcServer {
  public:
-  Server(Engine& engine, ServerInfo info) : service_(engine, std::move(info)) {}
+  Server(Engine& engine, ServerInfo info, ApiKey api_key)
+      : service_(engine, std::move(info), std::move(api_key)) {}
 
   ~Server() override {
     if (server_ == nullptr) return;
@@ -217,8 +240,9 @@ class Server final : public GrpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ListenAddress& address,
-                                                              Engine& engine, ServerInfo info) {
-  auto server = std::make_unique<Server>(engine, std::move(info));
+                                                              Engine& engine, ServerInfo info,
+                                                              ApiKey api_key) {
+  auto server = std::make_unique<Server>(engine, std::move(info), std::move(api_key));
   if (server->Listen(address.ToString())) return server;
   return absl::UnavailableError(absl::StrCat("Cannot listen on ", address.ToString(),
                                              "; change --hostname or ", address.port_flag));

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "router/api/api_key.h"
 #include "router/api/engine.h"
 #include "router/api/server_info.h"
 #include "router/listen_address.h"
@@ -16,7 +17,8 @@ class GrpcServer {
  public:
   // `engine` must outlive the server.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const ListenAddress& address,
-                                                           Engine& engine, ServerInfo info);
+                                                           Engine& engine, ServerInfo info,
+                                                           ApiKey api_key);
 
   // Gives open calls a moment to send their status, then cancels them.
   virtual ~GrpcServer() = default;

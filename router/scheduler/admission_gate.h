@@ -18,12 +18,13 @@ class AdmissionGate {
 
   int places() const { return places_; }
 
-  // Null if every place is taken.
-  Ticket TryEnter() {
+  // Null unless `count` places are free.
+  Ticket TryEnter(int count = 1) {
     int taken = taken_->load();
-    while (taken < places_) {
-      if (taken_->compare_exchange_weak(taken, taken + 1)) {
-        return {taken_.get(), [counter = taken_](const void* /*unused*/) { --*counter; }};
+    while (taken + count <= places_) {
+      if (taken_->compare_exchange_weak(taken, taken + count)) {
+        return {taken_.get(),
+                [counter = taken_, count](const void* /*unused*/) { *counter -= count; }};
       }
     }
     return nullptr;

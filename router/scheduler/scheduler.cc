@@ -19,11 +19,11 @@ Scheduler::~Scheduler() {
   thread_.join();
 }
 
-absl::StatusOr<Ticket> Scheduler::Reserve() {
-  if (Ticket ticket = gate_.TryEnter()) return ticket;
+absl::StatusOr<Ticket> Scheduler::Reserve(int sequences) {
+  if (Ticket ticket = gate_.TryEnter(sequences)) return ticket;
   return absl::ResourceExhaustedError(absl::StrFormat(
-      "Model is overloaded: %d requests are queued or running (--max-concurrent-requests)",
-      gate_.places()));
+      "Model is overloaded: %s%d requests are queued or running (--max-concurrent-requests)",
+      sequences > 1 ? "with this one's sequences, more than " : "", gate_.places()));
 }
 
 absl::Status Scheduler::Submit(SequenceRequest request) {

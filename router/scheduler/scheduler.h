@@ -33,9 +33,11 @@ class Scheduler {
   // Stops, and waits for the step being collected.
   ~Scheduler();
 
-  // A place for one request, or RESOURCE_EXHAUSTED. It is taken before the prompt is tokenized, so
-  // that it bounds that work too.
-  absl::StatusOr<Ticket> Reserve();
+  int places() const { return gate_.places(); }
+
+  // Places for a request's sequences, or RESOURCE_EXHAUSTED. They are taken before the prompt is
+  // tokenized, so that they bound that work too.
+  absl::StatusOr<Ticket> Reserve(int sequences = 1);
 
   // Queues a request that has a ticket. Once stopped, returns the reason and calls no listener.
   absl::Status Submit(SequenceRequest request);

@@ -38,6 +38,7 @@ void WriteSampling(const SamplingParams& sampling, wire::Sampling& message) {
   message.mutable_stop_token_ids()->Add(sampling.stop_token_ids.begin(),
                                         sampling.stop_token_ids.end());
   message.set_top_n(sampling.top_n);
+  for (const auto& [id, bias] : sampling.logit_bias) (*message.mutable_logit_bias())[id] = bias;
 }
 
 void WriteAdmission(const Admission& admission, wire::Admission& message) {

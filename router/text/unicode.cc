@@ -88,6 +88,10 @@ size_t ValidUtf8Size(std::string_view bytes) {
   return offset;
 }
 
+size_t CountCharacters(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
 bool IsWhiteSpace(int32_t code) {
   if (code < 0x80) return absl::ascii_isspace(code);
   const utf8proc_category_t category = utf8proc_category(code);

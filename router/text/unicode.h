@@ -23,6 +23,8 @@ void AppendCharacter(int32_t code, std::string& text);
 // The size of the longest prefix of `bytes` that is valid UTF-8.
 size_t ValidUtf8Size(std::string_view bytes);
 
+size_t CountCharacters(std::string_view text);
+
 bool IsWhiteSpace(int32_t code);
 bool IsNumeric(int32_t code);
 bool IsPunctuation(int32_t code);

@@ -54,7 +54,7 @@ class Locator {
 
   absl::StatusOr<ModelWeights> Model(const WeightChoices& choices) {
     ABSL_ASSIGN_OR_RETURN(precision_, PrecisionAtLoad(choices.quantize, quantization_));
-    keeps_bf16_ = choices.keeps_bf16;
+    dtype_ = choices.dtype;
     ModelWeights weights;
     LocateTables(choices.quantize_head, weights);
     for (int layer = 0; layer < config_.layer_count && finder_.ok(); ++layer) {
@@ -151,7 +151,7 @@ class Locator {
   LinearWeights Linear(const LinearRequest& request) {
     LayoutRequest layout{.inputs = request.cols,
                          .precision = precision_,
-                         .keeps_bf16 = keeps_bf16_,
+                         .dtype = dtype_,
                          .always_gathers = !request.input_divisors.parts.empty()};
     for (const Source& source : request.sources) {
       layout.parts.push_back({LayerMatrix(source, request.inputs), source.rows});
@@ -188,7 +188,7 @@ class Locator {
     const LayoutRequest layout{{{std::make_shared<const StoredMatrix>(std::move(table)), {rows}}},
                                Hidden(),
                                precision,
-                               keeps_bf16_};
+                               dtype_};
     return {LayOutMatrices(layout), Bias(layout, /*required=*/false)};
   }
 
@@ -293,7 +293,7 @@ class Locator {
   TensorNames names_;
   std::string_view body_;
   WeightPrecision precision_ = WeightPrecision::kFloat16;
-  bool keeps_bf16_ = true;
+  std::optional<Dtype> dtype_;
   std::map<std::string, std::shared_ptr<const StoredMatrix>> matrices_;
 };
 

@@ -16,7 +16,7 @@ namespace nybble {
 struct WeightChoices {
   std::optional<Quantize> quantize;
   std::optional<WeightPrecision> quantize_head;  // And the token embedding.
-  bool keeps_bf16 = true;                        // If not, 16 bits always means fp16.
+  std::optional<Dtype> dtype;  // Of 16-bit weights. Default: bf16 only if stored so.
 };
 
 // Fails if a tensor is missing or has the wrong shape, if the checkpoint has one that the model

@@ -58,9 +58,9 @@ MatrixWeights EmptyMatrixLike(const StoredMatrix& stored, const LayoutRequest& r
   MatrixSpec& spec = matrix.spec;
   if (!stored.coded) {
     spec.format = FormatOf(request.precision);
-    if (!IsQuantized(spec.format) && request.keeps_bf16 && stored.floats.type == FloatType::kBf16) {
-      spec.format = WeightFormat::kBf16;
-    }
+    const bool bf16 =
+        request.dtype ? request.dtype == Dtype::kBfloat16 : stored.floats.type == FloatType::kBf16;
+    if (!IsQuantized(spec.format) && bf16) spec.format = WeightFormat::kBf16;
     spec.group_size = DefaultGroupSize(spec.format);
     spec.group_offset = request.inputs.range.begin % spec.group_size;
     if (request.always_gathers) matrix.gather = Identity(spec.inputs);

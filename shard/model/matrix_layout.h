@@ -3,6 +3,7 @@
 #define NYBBLE_SHARD_MODEL_MATRIX_LAYOUT_H_
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "shard/model/weights.h"
@@ -13,7 +14,7 @@ struct LayoutRequest {
   std::vector<MatrixPart> parts;
   Selection inputs;
   WeightPrecision precision = WeightPrecision::kFloat16;  // For parts that are stored as floats.
-  bool keeps_bf16 = true;
+  std::optional<Dtype> dtype;  // If that is 16 bits. Default: bf16 only if stored so.
   bool always_gathers = false;
 };
 

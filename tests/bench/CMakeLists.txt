@@ -1,3 +1,2 @@
-nybble_program(machine_limits SOURCES machine_limits.cc DEPS nybble_cpu_backend)
-set_target_properties(machine_limits PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+nybble_test_program(machine_limits SOURCES machine_limits.cc DEPS nybble_cpu_backend)
+nybble_test_program(bare_grpc_server SOURCES bare_grpc_server.cc DEPS nybble_api_proto)

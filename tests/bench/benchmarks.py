@@ -1,6 +1,7 @@
 """Measures the figures of docs/performance.md, and prints them as Markdown tables."""
 
 import argparse
+import collections
 import os
 import re
 import statistics
@@ -14,11 +15,21 @@ from engines import LlamaCpp, Work, time_nybble
 from footprint import peak_memory, quantizing_cost, seconds_until_ready
 from harness import BUILD_DIR, SMOLLM2, Server, model_folder
 from shapes import SHAPE_NAMES, Shape
+from streams import STREAMS, bare_grpc_cost, router_cost
 from tokenizing import texts_to_time, time_our_tokenizer, time_reference, tokenizer_folders
 
 INT4 = ("--quantize", "int4", "--quantize-head", "int4")
 WORKS: tuple[Work, ...] = ("prefill", "decode")
-SECTIONS = ("speed", "formats", "checkpoints", "memory", "startup", "tokenizing", "quantizing")
+SECTIONS = (
+    "speed",
+    "formats",
+    "checkpoints",
+    "memory",
+    "startup",
+    "streams",
+    "tokenizing",
+    "quantizing",
+)
 CHECKPOINTS: dict[str, dict[str, object]] = {
     "GPTQ": {"quant_method": "gptq", "group_size": 128},
     "GPTQ, act-order": {"quant_method": "gptq", "group_size": 128, "desc_act": True},
@@ -143,6 +154,28 @@ class Benchmarks:
         for flags in ("--device cpu", "--num-shard 2 --quantize int4 --kv-cache-dtype int4"):
             seconds = [seconds_until_ready(*flags.split()) for _ in range(1 + self.rounds)]
             yield f"`{flags}`", spread(seconds[1:])
+
+    def streams(self) -> Table:
+        yield (
+            f"{STREAMS:,} streams over",
+            "threads added",
+            "MB added",
+            "µs of CPU a token",
+            "tokens a second",
+        )
+        costs = collections.defaultdict(list)
+        for _ in range(self.rounds):
+            for route in ("/generate_stream", "/v1/chat/completions", "gRPC"):
+                costs[route].append(router_cost(route, self.scratch))
+            costs["bare gRPC"].append(bare_grpc_cost(costs["gRPC"][-1].tokens_per_second))
+        for name, rounds in costs.items():
+            yield (
+                name,
+                str(max(cost.threads for cost in rounds)),
+                f"{max(cost.megabytes for cost in rounds):.0f}",
+                spread([cost.microseconds for cost in rounds]),
+                f"{statistics.median(cost.tokens_per_second for cost in rounds):.0f}",
+            )
 
     def tokenizing(self) -> Table:
         if not (data := test_data()):

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "common/json_file.h"
 #include "gmock/gmock.h"
 #include "tests/common/scratch_folder.h"
 
@@ -133,6 +134,15 @@ TEST(ModelConfigTest, NamesTheQuantizationThatItRefuses) {
     EXPECT_THAT(Read(Llama(R"("quantization_config": {)" + keys + "}")).status().message(),
                 testing::AllOf(HasSubstr("config.json"), HasSubstr(cause)));
   }
+}
+
+TEST(JsonFileTest, CommentsDoNotHideNesting) {
+  const std::string deep = R"("a":)" + std::string(64, '[') + std::string(64, ']') + "}";
+  for (const std::string comment : {"/* \" */", "// ]]]\n", "/*/ ]] */"}) {
+    EXPECT_THAT(ParseJsonObject("{" + comment + deep, "x").status().message(),
+                testing::HasSubstr("nests deeper"));
+  }
+  EXPECT_TRUE(ParseJsonObject("{/*" + std::string(99, '[') + "*/}", "x").ok());
 }
 
 }  // namespace

@@ -1,13 +1,14 @@
 """Fixtures for every end-to-end test."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import write_tiny_config  # noqa: E402
+from harness import SMOLLM2, Server, write_tiny_config  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +25,17 @@ def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> tuple[str, ...]:
     """The flags that serve a tiny random Llama, for which a byte is a token."""
     folder = write_tiny_config(tmp_path_factory.mktemp("tiny"))
     return ("--model-id", str(folder), "--load-format", "dummy")
+
+
+@pytest.fixture(scope="session")
+def long_model(tmp_path_factory: pytest.TempPathFactory) -> tuple[object, ...]:
+    """The same with so long a context that a request without a length ends only when stopped."""
+    folder = write_tiny_config(tmp_path_factory.mktemp("long"), max_position_embeddings=65536)
+    return ("--model-id", folder, "--load-format", "dummy", "--max-total-tokens", 65536)
+
+
+@pytest.fixture(scope="session")
+def smollm2() -> Iterator[Server]:
+    """A real model that has a chat template."""
+    with Server("--model-id", SMOLLM2, "--quantize", "int8", "--threads", 1) as server:
+        yield server

@@ -135,15 +135,11 @@ def expected(folder):
 
 
 def of_the_text(model, length):
-    return reference.logprobs(model, IDS[:length])[range(length - 1), IDS[1:length]]
+    return reference.of_the_text(reference.logprobs(model, IDS[:length]), IDS[:length])
 
 
 def served(folder, *flags, length=TOKENS, **options):
-    with Server("--model-id", folder, "--kv-cache-dtype", "fp16", *flags, **options) as server:
-        details = server.generate(
-            IDS[:length], max_new_tokens=1, decoder_input_details=True
-        ).details
-    return torch.tensor([token.logprob for token in details.prefill[1:]])
+    return reference.served(folder, IDS[:length], *flags, **options)
 
 
 def agree(actual, wanted):

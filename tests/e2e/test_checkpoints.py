@@ -38,10 +38,7 @@ def edit_tensors(folder, edit):
 
 
 def assert_serves_like(folder, transformers_model):
-    with Server("--model-id", folder, "--kv-cache-dtype", "fp16", "--num-shard", 2) as server:
-        details = server.generate(PROMPT, max_new_tokens=1, decoder_input_details=True).details
-    expected = reference.logprobs(transformers_model, PROMPT)[range(len(PROMPT) - 1), PROMPT[1:]]
-    assert [token.logprob for token in details.prefill[1:]] == pytest.approx(expected, abs=0.02)
+    reference.assert_serves_like(folder, transformers_model, PROMPT)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -49,6 +46,21 @@ def test_a_checkpoint_in_several_files(tmp_path, dtype):
     reference.save_random_llama(tmp_path, dtype, max_shard_size="1MB")
     assert len(list(tmp_path.glob("*.safetensors"))) > 1
     assert_serves_like(tmp_path, reference.load(tmp_path))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_dtype_rounds_the_matrices_to_that_type(tmp_path, dtype):
+    folder = reference.save_random_llama(tmp_path / "full", torch.float32)
+    rounded = {
+        name: weight.to(getattr(torch, dtype)) if weight.dim() == 2 else weight
+        for name, weight in safetensors.torch.load_file(folder / "model.safetensors").items()
+    }
+    actual = reference.served(folder, PROMPT, "--dtype", dtype)
+    (folder / "model.safetensors").unlink()
+    safetensors.torch.save_file(rounded, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"dtype": dtype}))
+    assert torch.equal(actual, reference.served(folder, PROMPT))
 
 
 @pytest.mark.parametrize("dropped", ["lm_head.weight", "model.embed_tokens.weight", None])

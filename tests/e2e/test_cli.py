@@ -33,6 +33,7 @@ class ScriptedServer(pb_grpc.GenerationServicer):
             yield pb.GenerateStreamResponse(text=text)
         if self.error:
             context.abort(*self.error)
+        yield pb.GenerateStreamResponse(details={"finish_reason": "FINISH_REASON_EOS_TOKEN"})
 
     def generate(self, *arguments, **options):
         return run_nybble("generate", "--address", self.address, *arguments, **options)
@@ -58,7 +59,7 @@ def test_version_and_help(program):
 
 def test_unknown_command():
     line = error_line(run_nybble("srve"))
-    assert '"srve"' in line and "serve, generate, quantize, download" in line
+    assert '"srve"' in line and "serve, generate, chat, quantize, download" in line
 
 
 def test_generate_is_greedy_by_default(scripted):
@@ -85,10 +86,11 @@ def test_every_parameter_has_a_flag(scripted):
         "top_n_tokens": 4,
     }
     switches = ["do_sample", "include_stop_sequence", "ignore_eos", "decoder_input_details"]
-    lists = {"stop": ["[INST]", "a,b"], "stop_token_ids": [1, 2, 3]}
+    lists = {"stop": ["[INST]", "a,b"], "stop_token_ids": [1, 2, 3], "logit_bias": {4: -1.5, 5: 2}}
     assert {*numbers, *switches, *lists} == set(pb.Parameters.DESCRIPTOR.fields_by_name)
 
     flags = ["--stop", "[INST]", "--stop=a,b", "--stop-token-ids", "1,2", "--stop-token-ids", 3]
+    flags += ["--logit-bias", "4=-1.5", "--logit-bias=5=2"]
     flags += ["--" + name.replace("_", "-") for name in switches]
     for name, value in numbers.items():
         flags += ["--" + name.replace("_", "-"), value]
@@ -103,6 +105,16 @@ def test_every_parameter_has_a_flag(scripted):
 def test_a_prompt_arrives_as_typed(scripted, prompt):
     assert scripted.generate("--", prompt).returncode == 0
     assert scripted.requests[0].inputs == prompt
+
+
+def test_a_question_goes_as_a_chat(scripted):
+    assert scripted.generate("--chat", "Why?").returncode == 0
+    assert scripted.generate("--system", "Be brief.", "Why?").returncode == 0
+    question = {"role": "user", "content": "Why?"}
+    assert [request.chat for request in scripted.requests] == [
+        pb.Chat(messages=[question]),
+        pb.Chat(messages=[{"role": "system", "content": "Be brief."}, question]),
+    ]
 
 
 @pytest.mark.parametrize("piped", [b"a\nb", b"a\nb\n", b"\xef\xbb\xbfa\r\nb\r\n"])

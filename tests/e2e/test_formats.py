@@ -20,7 +20,7 @@ IDS = random.Random(0).choices(range(sources.VOCAB_SIZE), k=150)
 
 
 def of_the_text(model):
-    return reference.logprobs(model, IDS)[range(len(IDS) - 1), IDS[1:]]
+    return reference.of_the_text(reference.logprobs(model, IDS), IDS)
 
 
 @dataclasses.dataclass
@@ -69,10 +69,7 @@ def assert_same_matrices(actual, expected, has_fp32_scales):
 
 
 def served(folder, *flags, **options):
-    flags += ("--kv-cache-dtype", "fp16", "--max-batch-prefill-tokens", 64)
-    with Server("--model-id", folder, *flags, **options) as server:
-        details = server.generate(IDS, max_new_tokens=1, decoder_input_details=True).details
-    return torch.tensor([token.logprob for token in details.prefill[1:]])
+    return reference.served(folder, IDS, *flags, "--max-batch-prefill-tokens", 64, **options)
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -101,7 +101,7 @@ def test_a_temporary_folder_that_cannot_hold_sockets(tiny_model, tmp_path_factor
 
 def test_a_router_refuses_a_shard_with_another_model(tiny_model, tmp_path_factory):
     other = write_tiny_config(tmp_path_factory.mktemp("t"), vocab_size=300)
-    flags = (*tiny_model, "--shard-uds-path", other / "s", "--grpc-port", "0")
+    flags = (*tiny_model, "--shard-uds-path", other / "s", "--grpc-port=0", "--port=0")
     command = [BIN_DIR / "nybble-shard", *flags, "--model-id", other]
     with subprocess.Popen(command, env=environment()) as shard:
         try:

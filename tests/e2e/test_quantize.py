@@ -9,9 +9,8 @@ import subprocess
 
 import pytest
 import tokenizers
-import torch
 
-from harness import BIN_DIR, SMOLLM2, Server, error_line, model_folder, reference, run_nybble
+from harness import BIN_DIR, SMOLLM2, error_line, model_folder, reference, run_nybble
 from harness.programs import environment
 from harness.server import serve_error, wait_until
 from harness.upstream import checkpoint, gptq, sources
@@ -76,14 +75,8 @@ def held_out_ids(folder):
     return tokenizer.encode(" ".join(random.Random(99).choices(WORDS, k=40))).ids
 
 
-def of_the_text(logprobs, ids):
-    return logprobs[range(len(ids) - 1), ids[1:]]
-
-
 def served(folder, ids):
-    with Server("--model-id", folder, "--kv-cache-dtype", "fp16", "--num-shard", 2) as server:
-        details = server.generate(ids, max_new_tokens=1, decoder_input_details=True).details
-    return torch.tensor([token.logprob for token in details.prefill[1:]])
+    return reference.served(folder, ids, "--num-shard", 2)
 
 
 def test_beats_min_max_rounding_on_held_out_text(test_data, tmp_path):
@@ -126,8 +119,8 @@ def test_gptqmodel_loads_the_result_and_agrees_with_the_server(tmp_path, text, n
     theirs = gptq.logits(output, ids).log_softmax(-1)
     assert reference.mean_kl(floats, theirs) < reference.mean_kl(floats, rounded) / 2
     # The kernels may add a tenth of int4's KL divergence, which goes with the square of this.
-    tolerance = of_the_text(rounded - floats, ids).abs().mean() / 10**0.5
-    assert (served(output, ids) - of_the_text(theirs, ids)).abs().mean() <= tolerance
+    tolerance = reference.of_the_text(rounded - floats, ids).abs().mean() / 10**0.5
+    assert (served(output, ids) - reference.of_the_text(theirs, ids)).abs().mean() <= tolerance
 
 
 def test_fused_projections_stay_fused(tmp_path, text):
@@ -138,7 +131,7 @@ def test_fused_projections_stay_fused(tmp_path, text):
     assert "model.layers.0.mlp.gate_up_proj.qweight" in index["weight_map"]
     ids = held_out_ids(source)
     floats, rounded = (
-        of_the_text(reference.logprobs(model, ids), ids)
+        reference.of_the_text(reference.logprobs(model, ids), ids)
         for model in (reference.load(source), reference.load_quantized(source, 4, 8))
     )
     assert (served(output, ids) - floats).norm() < (rounded - floats).norm() / 2**0.5

@@ -11,18 +11,10 @@ import grpc
 import psutil
 import pytest
 
-from harness import BIN_DIR, Server, pb, pb_grpc, wait_until, write_tiny_config
+from harness import BIN_DIR, Server, pb, pb_grpc, wait_until
 from harness.programs import environment, only_error_line
 
-# No test runs this many steps, so a request without max_new_tokens ends only when it is stopped.
-CONTEXT = 65536
 PLACES = 4
-
-
-@pytest.fixture(scope="module")
-def long_model(tmp_path_factory):
-    folder = write_tiny_config(tmp_path_factory.mktemp("long"), max_position_embeddings=CONTEXT)
-    return ("--model-id", folder, "--load-format", "dummy", "--max-total-tokens", CONTEXT)
 
 
 @pytest.fixture(scope="module")
@@ -33,25 +25,6 @@ def server(long_model):
 
 def start_unary(server):
     return server.stub.Generate.future(pb.GenerateRequest(inputs="a"), timeout=300)
-
-
-def wait_for_requests(server, count):
-    def reached():
-        load = server.info().load
-        return load.queued_requests + load.running_requests == count
-
-    wait_until(reached, f"the server has {count} requests")
-
-
-@contextlib.contextmanager
-def abandoned_work(server):
-    """Checks that what the block started is dropped, not run to its end, and leaves no page."""
-    steps = server.info().load.steps
-    yield
-    wait_for_requests(server, 0)
-    load = server.info().load
-    assert load.kv_pages_used == 0
-    assert load.steps - steps < CONTEXT - 1
 
 
 @contextlib.contextmanager
@@ -70,7 +43,7 @@ def failure(call):
 
 
 def test_cancelling_a_stream_frees_its_pages(server):
-    with abandoned_work(server):
+    with server.abandoned_work():
         stream = server.stream("a")
         next(stream)
         assert server.info().load.kv_pages_used > 0
@@ -79,7 +52,7 @@ def test_cancelling_a_stream_frees_its_pages(server):
 
 
 def test_cancelling_a_unary_call_frees_its_pages(server):
-    with abandoned_work(server):
+    with server.abandoned_work():
         call = start_unary(server)
         wait_until(lambda: server.info().load.kv_pages_used, "the request runs")
         call.cancel()
@@ -87,28 +60,28 @@ def test_cancelling_a_unary_call_frees_its_pages(server):
 
 def test_a_disconnect_frees_the_pages(server):
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-    with abandoned_work(server), grpc.insecure_channel(server.address, options) as channel:
+    with server.abandoned_work(), grpc.insecure_channel(server.address, options) as channel:
         stub = pb_grpc.GenerationStub(channel)
         stream = stub.GenerateStream(pb.GenerateRequest(inputs="a"))
         next(stream)
 
 
 def test_a_deadline_frees_the_pages(server):
-    with abandoned_work(server):
+    with server.abandoned_work():
         error = failure(lambda: server.generate("a", timeout=0.2))
         assert error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
 
 
 def test_a_request_can_be_cancelled_before_its_first_step(server):
-    with abandoned_work(server):
+    with server.abandoned_work():
         running = server.stream("a")
         next(running)
         with frozen(server.shards[0]):
             queued = server.stream("a" * 77)
-            wait_for_requests(server, 2)
+            server.wait_for_requests(2)
             queued.cancel()
             server.wait_for_log("outcome=CANCELLED prompt_tokens=77 generated_tokens=0")
-        wait_for_requests(server, 1)
+        server.wait_for_requests(1)
         running.cancel()
 
 
@@ -116,7 +89,7 @@ def test_a_full_queue_refuses_new_requests_and_spares_the_others(server):
     alone = server.generate("a", max_new_tokens=20).details.tokens
     with frozen(server.shards[0]):
         streams = [server.stream("a", max_new_tokens=20) for _ in range(PLACES)]
-        wait_for_requests(server, PLACES)
+        server.wait_for_requests(PLACES)
         for call in (lambda: server.generate("a"), lambda: next(server.stream("a"))):
             error = failure(call)
             assert error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
@@ -167,7 +140,7 @@ def test_no_page_leaks_through_preemptions_and_early_endings(tiny_model, dtype, 
 
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(client, range(8)))
-        wait_for_requests(server, 0)
+        server.wait_for_requests(0)
         load = server.info().load
         assert load.preemptions > 0
         assert load.kv_pages_used == 0
@@ -177,7 +150,7 @@ def test_no_page_leaks_through_preemptions_and_early_endings(tiny_model, dtype, 
 def open_requests(server):
     """Returns, for a stream and a unary call in progress, functions that wait for their end."""
     stream, unary = server.stream("a", timeout=300), start_unary(server)
-    wait_for_requests(server, 2)
+    server.wait_for_requests(2)
     return [lambda: list(stream), unary.result]
 
 
@@ -207,7 +180,13 @@ def test_an_idle_router_on_its_own_exits_naming_the_shard_it_lost(tiny_model):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as processes:
 
         def start(program):
-            flags = [*tiny_model, "--shard-uds-path", f"{folder}/shard", "--grpc-port", "0"]
+            flags = [
+                *tiny_model,
+                "--shard-uds-path",
+                f"{folder}/shard",
+                "--grpc-port=0",
+                "--port=0",
+            ]
             process = subprocess.Popen(
                 [BIN_DIR / program, *flags], env=environment(), stderr=subprocess.PIPE, text=True
             )

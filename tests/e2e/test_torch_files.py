@@ -9,7 +9,7 @@ import zipfile
 import pytest
 import torch
 
-from harness import Server, reference, serve_error
+from harness import reference, serve_error
 from harness.upstream import checkpoint, sources
 
 PROMPT = list(range(3, 73))
@@ -36,11 +36,7 @@ def tensors(originals, tmp_path):
 
 
 def assert_serves_like(folder, original):
-    with Server("--model-id", folder, "--kv-cache-dtype", "fp16", "--num-shard", 2) as server:
-        details = server.generate(PROMPT, max_new_tokens=1, decoder_input_details=True).details
-    logprobs = reference.logprobs(reference.load(original), PROMPT)
-    expected = logprobs[range(len(PROMPT) - 1), PROMPT[1:]]
-    assert [token.logprob for token in details.prefill[1:]] == pytest.approx(expected, abs=0.02)
+    reference.assert_serves_like(folder, reference.load(original), PROMPT)
 
 
 @pytest.mark.parametrize(

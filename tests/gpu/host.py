@@ -94,9 +94,12 @@ class Host:
     @contextlib.contextmanager
     def serve(self, *command: object) -> Iterator[str]:
         """Starts `nybble serve` or a router, and yields its address."""
-        with self.start(str(command[0]), *command[1:], "--grpc-port", 0) as (process, log):
+        with self.start(str(command[0]), *command[1:], "--grpc-port=0", "--port=0") as (
+            process,
+            log,
+        ):
             give_up = self.seconds_left() - 90
-            while not (ready := re.search(r"Ready: gRPC on (\S+)\n", log.read_text())):
+            while not (ready := re.search(r"Ready: gRPC on (\S+) and", log.read_text())):
                 if process.poll() is not None or self.seconds_left() <= max(give_up, 0):
                     raise RuntimeError(f"no server started; {log} ends:\n{log.read_text()[-1500:]}")
                 time.sleep(0.05)

@@ -16,7 +16,8 @@ struct Samples {
 
 // Samples after `history` once per seed. `logits` has one row for all seeds, or one for each.
 Samples Sample(TestDevice& device, Values logits, int vocab_size, SlotSampling sampling, int seeds,
-               const std::vector<TokenId>& history = {0}) {
+               const std::vector<TokenId>& history = {0},
+               const std::vector<TokenBias>& biases = {{}}) {
   if (sampling.prompt_length == 0) sampling.prompt_length = static_cast<int>(history.size());
   std::vector<SlotSampling> slots;
   std::vector<ScoredRow> scored;
@@ -33,6 +34,7 @@ Samples Sample(TestDevice& device, Values logits, int vocab_size, SlotSampling s
   const SampleOp op{.scored = memory.NewCopy(scored),
                     .logits = device.NewTensor(logits, vocab_size),
                     .slots = memory.NewCopy(slots),
+                    .biases = {memory.NewCopy(biases).data, 0},
                     .history = {memory.NewCopy(history).data, 0},
                     .ids = memory.NewSpan<TokenId>(seeds),
                     .scores = memory.NewSpan<RowScore>(seeds)};
@@ -140,6 +142,21 @@ TEST_P(SampleTest, PenaltiesAndTheStopMask) {
       .prompt_length = 1, .min_new_tokens = 2, .stop_count = 1, .stop_token_ids = {1}};
   EXPECT_EQ(Reachable(tuned, two_tokens, {0, 0}), Ids({3}));
   EXPECT_EQ(Reachable(tuned, two_tokens, {0, 0, 0}), Ids({1}));
+}
+
+TEST_P(SampleTest, BiasesMoveTheChoiceButNotTheLogProbability) {
+  TestDevice tuned = Tuned();
+  const auto biased = [&](SlotSampling sampling, const std::vector<TokenBias>& biases) {
+    sampling.bias_count = static_cast<int32_t>(biases.size());
+    return Sample(tuned, kLogits, 5, sampling, 1, {0}, biases);
+  };
+  // The logit of id 2 is 2.08 below the best, of id 1.
+  EXPECT_EQ(biased({}, {{2, 2.0}}).ids[0], 1);
+  EXPECT_EQ(biased({}, {{2, 2.1}}).ids[0], 2);
+  EXPECT_EQ(biased({}, {{1, -100}, {3, -100}}).ids[0], 4);
+  EXPECT_NEAR(biased({.temperature = 1}, {{2, 100}}).scores[0].logprob, std::log(0.05), 1e-6);
+  const SlotSampling masks_two{.min_new_tokens = 1, .stop_count = 1, .stop_token_ids = {2}};
+  EXPECT_EQ(biased(masks_two, {{2, 100}}).ids[0], 1);
 }
 
 TEST_P(SampleTest, ExtremeSettingsStillGiveAToken) {

@@ -1,5 +1,8 @@
 add_subdirectory(text)
 
+# Driven by tests/e2e/test_chat_templates.py.
+nybble_test_program(render_lines SOURCES chat/render_lines.cc DEPS nybble_jinja)
+
 nybble_library(nybble_fake_executor SOURCES scheduler/fake_executor.cc DEPS nybble_common)
 
 # These two use no gRPC, so they also run under ThreadSanitizer.

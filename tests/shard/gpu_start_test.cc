@@ -114,6 +114,18 @@ TEST_F(GpuStartTest, TheCacheTakesWhatIsFreeAfterTheWarmUp) {
   EXPECT_LT(shard->report().capacity.sealed_pages, planned);
 }
 
+TEST_F(GpuStartTest, TheMemoryFractionBoundsTheCache) {
+  folder_.Write("config.json", R"({"model_type": "llama", "vocab_size": 99, "hidden_size": 64,
+    "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1,
+    "max_position_embeddings": 1000000})");
+  options_.cuda_memory_fraction = 0.75;
+  const auto shard = Load().value();
+  LoneCommunicator alone;
+  ASSERT_TRUE(shard->Start(alone).ok());
+  // Three quarters of 1 GiB, less the headroom of 512 MiB.
+  EXPECT_NEAR(simt::BytesInUse(0), 256 * kMiB, kMiB);
+}
+
 TEST(NcclMemoryTest, NamesTheSizeAndTheFix) {
   unsetenv("NCCL_SHM_DISABLE");
   EXPECT_TRUE(CheckNcclSharedMemory(1, 0).ok());

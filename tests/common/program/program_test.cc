@@ -12,6 +12,7 @@
 namespace nybble {
 namespace {
 
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 class ServeFlagsTest : public testing::Test {
@@ -30,7 +31,9 @@ class ServeFlagsTest : public testing::Test {
   }
 
   void ClearVariables() {
-    for (const Flag& flag : command_.flags) unsetenv(flag.variable.c_str());
+    for (const Flag& flag : command_.flags) {
+      for (const std::string& variable : flag.variables) unsetenv(variable.c_str());
+    }
   }
 
   ServeOptions options_;
@@ -88,9 +91,83 @@ TEST_F(ServeFlagsTest, ErrorsNameTheFlagAndTheValidValues) {
     EXPECT_THAT(Error({"--grpc-port", port}), HasSubstr("from 0 to 65535")) << port;
   }
   EXPECT_THAT(Error({"--threads"}), HasSubstr("--threads"));
-  EXPECT_THAT(Error({"--port=80"}), HasSubstr("unknown flag --port;"));
+  EXPECT_THAT(Error({"--prot=80"}), HasSubstr("unknown flag --prot;"));
   EXPECT_THAT(Error({"gpt2"}), HasSubstr("unexpected argument \"gpt2\""));
   EXPECT_THAT(Error({"--max-input-tokens=8", "--max-total-tokens=8"}), HasSubstr("must be below"));
+}
+
+TEST_F(ServeFlagsTest, TakesATgiCommandLine) {
+  ABSL_ASSERT_OK(Parse({"--max-input-length",
+                        "100",
+                        "-p",
+                        "80",
+                        "--sharded",
+                        "true",
+                        "--num-shard",
+                        "2",
+                        "--dtype",
+                        "bfloat16",
+                        "--cuda-memory-fraction",
+                        "0.5",
+                        "--max-best-of",
+                        "3",
+                        "--max-stop-sequences",
+                        "6",
+                        "--max-top-n-tokens",
+                        "5",
+                        "--payload-limit",
+                        "2000000",
+                        "--cors-allow-origin",
+                        "https://A.example/",
+                        "--api-key",
+                        "k",
+                        "--kv-cache-dtype",
+                        "fp8_e4m3fn",
+                        "--trust-remote-code"}));
+  EXPECT_EQ(options_.max_input_tokens, 100);
+  EXPECT_EQ(options_.http.port, 80);
+  EXPECT_EQ(options_.num_shard, 2);
+  EXPECT_EQ(options_.dtype, Dtype::kBfloat16);
+  EXPECT_EQ(options_.cuda_memory_fraction, 0.5);
+  EXPECT_EQ(options_.requests.max_best_of, 3);
+  EXPECT_EQ(options_.requests.max_stop_sequences, 6);
+  EXPECT_EQ(options_.requests.max_top_n_tokens, 5);
+  EXPECT_EQ(options_.http.payload_limit, 2'000'000);
+  EXPECT_THAT(options_.http.cors_origins, ElementsAre("https://a.example"));
+  EXPECT_EQ(options_.api_key, "k");
+  EXPECT_EQ(options_.kv_cache_dtype, KvFormat::kInt8);
+  EXPECT_THAT(options_.notices, ElementsAre(HasSubstr("fp8_e4m3fn gives int8"),
+                                            HasSubstr("--trust-remote-code is ignored")));
+}
+
+TEST_F(ServeFlagsTest, TakesTheVariablesOfTgiAndSageMaker) {
+  for (const auto& [name, value] : {std::pair{"MODEL_ID", "image/default"},
+                                    {"HF_MODEL_ID", "a/b"},
+                                    {"HF_MODEL_REVISION", "v2"},
+                                    {"SM_NUM_GPUS", "4"},
+                                    {"HF_MODEL_QUANTIZE", "bitsandbytes-nf4"},
+                                    {"PORT", "80"},
+                                    {"SAGEMAKER_BIND_TO_PORT", "8080"},
+                                    {"MAX_INPUT_LENGTH", "9"},
+                                    {"TRUST_REMOTE_CODE", "false"},
+                                    {"LORA_ADAPTERS", ""}}) {
+    setenv(name, value, 1);
+  }
+  ABSL_ASSERT_OK(Parse({}));
+  EXPECT_EQ(options_.model.model_id, "a/b");
+  EXPECT_EQ(options_.model.revision, "v2");
+  EXPECT_EQ(options_.num_shard, 4);
+  EXPECT_EQ(options_.quantize, Quantize::kNf4);
+  EXPECT_EQ(options_.http.port, 8080);
+  EXPECT_EQ(options_.max_input_tokens, 9);
+  EXPECT_THAT(options_.notices, ElementsAre());
+}
+
+TEST_F(ServeFlagsTest, RefusesTgiFlagsThatWouldChangeResultsOrContradictOthers) {
+  EXPECT_THAT(Error({"--lora-adapters=a/b"}), HasSubstr("no LoRA"));
+  EXPECT_THAT(Error({"--max-input-length=8", "--max-input-tokens=9"}), HasSubstr("the same as"));
+  EXPECT_THAT(Error({"--sharded=false", "--num-shard=2"}), HasSubstr("--sharded"));
+  EXPECT_THAT(Error({"--port=50051"}), HasSubstr("are both 50051"));
 }
 
 TEST_F(ServeFlagsTest, SocketPathsEndAt107Bytes) {

@@ -10,6 +10,7 @@ import transformers
 from transformers.pytorch_utils import Conv1D
 
 from harness.models import SMOLLM2, model_folder
+from harness.server import Server
 
 GROUP_SIZES = {4: 64, 8: 128}
 INT4_SHARES = (1, 0.98, 1.02, 0.96, 1.04, 0.94, 0.92, 0.9)
@@ -74,6 +75,22 @@ def load_quantized(folder: Path, bits: int, head_bits: int) -> Any:
 def logprobs(model: Any, ids: list[int]) -> Any:
     """[position][vocabulary], for the token after each of `ids`, from one uncached pass."""
     return model(torch.tensor([ids]), use_cache=False).logits[0].log_softmax(-1)
+
+
+def of_the_text(logprobs: Any, ids: Sequence[int]) -> Any:
+    """Picks from [position][vocabulary] the log-probability of each of `ids` but the first."""
+    return logprobs[range(len(ids) - 1), ids[1:]]
+
+
+def served(folder: Path, ids: Sequence[int], *flags: object, **options: Any) -> Any:
+    """The same from a server, whose cache is 16-bit unless `flags` say otherwise."""
+    with Server("--model-id", folder, "--kv-cache-dtype", "fp16", *flags, **options) as server:
+        return torch.tensor(server.prompt_logprobs(ids))
+
+
+def assert_serves_like(folder: Path, model: Any, ids: list[int]) -> None:
+    expected = of_the_text(logprobs(model, ids), ids)
+    torch.testing.assert_close(served(folder, ids, "--num-shard", 2), expected, atol=0.02, rtol=0)
 
 
 def mean_kl(expected: Any, actual: Any) -> float:

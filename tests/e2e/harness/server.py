@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,13 +36,14 @@ def _request(prompt: Prompt, fields: Mapping[str, object]) -> Any:
 
 
 class Server:
-    """Serves on a free port while the `with` block runs.
+    """Serves on free ports while the `with` block runs.
 
     Leaving the block stops the server and checks that it exits with 0, unless the test has taken
     the exit code itself with `wait` or `stop`.
     """
 
-    address: str  # HOST:PORT
+    address: str  # HOST:PORT, for gRPC.
+    http_address: str
     channel: Any
     stub: Any
 
@@ -50,7 +51,7 @@ class Server:
         self, *flags: object, env: Mapping[str, object] | None = None, programs: Path = BIN_DIR
     ) -> None:
         self._command = [str(programs / "nybble"), "serve", "--grpc-port", "0", *map(str, flags)]
-        self._env = env or {}
+        self._env = {"PORT": 0, **(env or {})}
         self._lines: list[str] = []
         self._log_ended = False
         self._log_changed = threading.Condition()
@@ -59,10 +60,11 @@ class Server:
     def __enter__(self) -> Self:
         self.start()
         try:
-            self.address = self.wait_for_log(r"Ready: gRPC on (\S+)$")[1]
+            ready = self.wait_for_log(r"Ready: gRPC on (\S+) and HTTP on (\S+)$")
         except BaseException:
             self.close()
             raise
+        self.address, self.http_address = ready.groups()
         options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
         self.channel = self._cleanup.enter_context(grpc.insecure_channel(self.address, options))
         self.stub = pb_grpc.GenerationStub(self.channel)
@@ -124,6 +126,10 @@ class Server:
         return match
 
     @property
+    def url(self) -> str:
+        return f"http://{self.http_address}"
+
+    @property
     def children(self) -> list[psutil.Process]:
         """The router and the shards."""
         return list(psutil.Process(self.process.pid).children())
@@ -166,6 +172,28 @@ class Server:
 
     def info(self) -> Any:
         return self.stub.Info(pb.InfoRequest(), timeout=TIMEOUT_SECONDS)
+
+    def prompt_logprobs(self, ids: Sequence[int]) -> list[float]:
+        """Of each token but the first."""
+        details = self.generate(ids, max_new_tokens=1, decoder_input_details=True).details
+        return [token.logprob for token in details.prefill[1:]]
+
+    def wait_for_requests(self, count: int) -> None:
+        def reached() -> bool:
+            load = self.info().load
+            return bool(load.queued_requests + load.running_requests == count)
+
+        wait_until(reached, f"the server has {count} requests")
+
+    @contextlib.contextmanager
+    def abandoned_work(self) -> Iterator[None]:
+        """Checks that what the block started is dropped, not run to its end, and leaves no page."""
+        steps = self.info().load.steps
+        yield
+        self.wait_for_requests(0)
+        info = self.info()
+        assert info.load.kv_pages_used == 0
+        assert info.load.steps - steps < info.max_total_tokens // 2
 
 
 def serve_error(

@@ -121,8 +121,8 @@ TEST_F(EngineTest, TokenizesTextLongerThanTheContextUpToALimit) {
   const auto count = [this](size_t bytes) {
     std::promise<int> tokens;
     std::future<int> result = tokens.get_future();
-    engine_.Tokenize(std::string(bytes, 'x'), true, [tokens = std::move(tokens)](auto got) mutable {
-      tokens.set_value(got.ok() ? static_cast<int>(got->size()) : -1);
+    engine_.Tokenize({std::string(bytes, 'x')}, [tokens = std::move(tokens)](auto got) mutable {
+      tokens.set_value(got.ok() ? static_cast<int>(got->tokens.size()) : -1);
     });
     return result.get();
   };

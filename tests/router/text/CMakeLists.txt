@@ -3,6 +3,4 @@ nybble_test(text_test
   DEPS nybble_text)
 
 # Driven by tests/e2e/test_tokenizer.py.
-nybble_program(tokenize_lines SOURCES tokenize_lines.cc DEPS nybble_text)
-set_target_properties(tokenize_lines PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+nybble_test_program(tokenize_lines SOURCES tokenize_lines.cc DEPS nybble_text)

@@ -1,0 +1,147 @@
+// `nybble chat`.
+#include <unistd.h>
+
+#include <cstdio>
+#include <iostream>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "cli/chat/conversation.h"
+#include "cli/chat/interrupts.h"
+#include "cli/chat/line_editor.h"
+#include "cli/chat/own_server.h"
+#include "cli/commands.h"
+#include "cli/generate_flags.h"
+#include "cli/remote.h"
+#include "common/program/flag_values.h"
+#include "common/program/logging.h"
+#include "common/program/printable.h"
+#include "common/program/serve_flags.h"
+
+namespace nybble {
+namespace {
+
+constexpr const char* kKeys =
+    "Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves. End a line with \\ "
+    "to go on in the next.";
+
+struct ChatOptions {
+  Remote remote;
+  std::string system;
+  Parameters parameters;
+  ServeOptions checked_here;  // The server gets the same flags as text.
+  std::vector<std::string> server_flags;
+};
+
+// Every flag of `nybble serve` but those about addresses. The help shows the usual ones.
+std::vector<Flag> ServerFlags(ChatOptions& options) {
+  std::vector<Flag> flags = ServeCommand("", "", options.checked_here).flags;
+  std::erase_if(flags, [](const Flag& flag) { return flag.group == "Network"; });
+  for (Flag& flag : flags) {
+    if (flag.group == "Limits") flag.help.clear();
+    flag.group = "With any of these, chat starts a server of its own";
+    flag.variables.clear();
+    flag.value.store = [&options, inner = flag](std::string_view text) {
+      const bool is_switch = inner.value.placeholder.empty();
+      options.server_flags.push_back(is_switch ? inner.name : absl::StrCat(inner.name, "=", text));
+      return inner.value.store(text);
+    };
+  }
+  return flags;
+}
+
+Command Describe(ChatOptions& options) {
+  Command command{.name = "nybble chat",
+                  .summary =
+                      "Talks with the model of a running server, or with --model-id, of one "
+                      "that it starts itself.",
+                  .flags = {{"--system", TextValue(options.system, "TEXT"),
+                             "Instructions that come before the conversation"}},
+                  .footer = absl::StrCat(kKeys, " From a pipe, each line is a message.")};
+  command.Add(options.remote.Flags());
+  command.Add(ParameterFlags(options.parameters));
+  command.Add(ServerFlags(options));
+  return command;
+}
+
+std::optional<std::string> ReadPipedLine() {
+  std::string line;
+  if (!std::getline(std::cin, line)) return std::nullopt;
+  return std::string(absl::StripSuffix(absl::StripPrefix(line, "\xEF\xBB\xBF"), "\r"));
+}
+
+// At a terminal, an error is shown and the chat goes on. From a pipe, it ends the chat.
+absl::Status Converse(Conversation& conversation, const Remote& remote, LineEditor* editor,
+                      Interrupts& interrupts) {
+  while (const std::optional<std::string> text = editor ? editor->Read() : ReadPipedLine()) {
+    const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(*text));
+    if (word == "/exit" || word == "/quit") break;
+    if (word == "/clear") conversation.Clear();
+    if (word == "/help") absl::FPrintF(stderr, "%s\n", kKeys);
+    if (word.empty() || word == "/clear" || word == "/help") continue;
+
+    const absl::Status status = remote.Explain(conversation.Ask(*text, interrupts.Arm()));
+    if (editor == nullptr) {
+      ABSL_RETURN_IF_ERROR(status);
+    } else {
+      if (!status.ok() && !absl::IsCancelled(status)) PrintError("nybble", status);
+      ABSL_RETURN_IF_ERROR(Print("\n"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Run(ChatOptions options) {
+  Interrupts interrupts;
+  const std::stop_token stop = interrupts.Arm();
+  const bool terminal = isatty(STDIN_FILENO) == 1 && isatty(STDOUT_FILENO) == 1;
+  std::unique_ptr<OwnServer> server;
+  if (!options.server_flags.empty()) {
+    if (options.remote.address != kDefaultAddress) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--address names a running server, but ", options.server_flags.front(),
+                       " is for one that chat starts; leave one out"));
+    }
+    if (terminal) absl::FPrintF(stderr, "Starting a server...\n");
+    ABSL_ASSIGN_OR_RETURN(server, OwnServer::Start(std::move(options.server_flags), stop));
+    options.remote.address = server->address();
+  }
+
+  const Client client = options.remote.Connect();
+  const absl::StatusOr<Info> info = client.GetInfo({.stop = stop});
+  if (IsUnreachable(info.status())) {
+    return absl::UnavailableError(
+        absl::StrCat(options.remote.Explain(info.status()).message(), " or --model-id"));
+  }
+  ABSL_RETURN_IF_ERROR(options.remote.Explain(info.status()));
+  if (!info->has_chat_template) {  // The server knows why.
+    return client.Tokenize(Chat{.messages = {{"user", "?"}}}).status();
+  }
+
+  std::optional<LineEditor> editor;
+  if (terminal) {
+    absl::FPrintF(stderr, "%s\n%s\n\n", Printable(info->model_id), kKeys);
+    editor.emplace();
+  }
+  Conversation conversation(client, *info, std::move(options.system),
+                            std::move(options.parameters));
+  return Converse(conversation, options.remote, editor ? &*editor : nullptr, interrupts);
+}
+
+}  // namespace
+
+absl::Status RunChat(const std::vector<std::string>& arguments) {
+  ChatOptions options;
+  ABSL_ASSIGN_OR_RETURN(const Parsed parsed, ParseCommandLine(Describe(options), arguments));
+  if (parsed == Parsed::kAnswered) return absl::OkStatus();
+  const absl::Status status = Run(std::move(options));
+  return absl::IsCancelled(status) ? absl::OkStatus() : status;
+}
+
+}  // namespace nybble

@@ -1,0 +1,47 @@
+// The history of a chat, kept within the model's context.
+#ifndef NYBBLE_CLI_CHAT_CONVERSATION_H_
+#define NYBBLE_CLI_CHAT_CONVERSATION_H_
+
+#include <stop_token>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "nybble/client.h"
+
+namespace nybble {
+
+class Conversation {
+ public:
+  Conversation(Client client, Info server, std::string system, Parameters parameters)
+      : client_(std::move(client)),
+        server_(std::move(server)),
+        system_(std::move(system)),
+        parameters_(std::move(parameters)) {}
+
+  // Prints the answer. What there is of it stays in the history, also after `stop`.
+  absl::Status Ask(const std::string& question, const std::stop_token& stop);
+
+  void Clear() { turns_.clear(); }
+
+ private:
+  struct Turn {
+    std::string question;
+    std::string answer;
+  };
+
+  // The system message, the turns from `first_turn` on, and `question`.
+  Chat MakeChat(size_t first_turn, const std::string& question) const;
+
+  Client client_;
+  Info server_;
+  std::string system_;
+  Parameters parameters_;
+  std::vector<Turn> turns_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_CLI_CHAT_CONVERSATION_H_

@@ -1,0 +1,76 @@
+#include "cli/chat/line_editor.h"
+
+#include <langinfo.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <clocale>
+#include <cstdio>
+#include <string_view>
+
+#include "absl/strings/strip.h"
+
+namespace nybble {
+namespace {
+
+constexpr int kRememberedLines = 1000;
+constexpr int kPasteGapMs = 20;  // Nobody types the next key this soon after Enter.
+
+EditLine* StartEditor() {
+  // Under the locale "C", as in containers, libedit drops all but ASCII.
+  std::setlocale(LC_CTYPE, "");
+  if (std::string_view(nl_langinfo(CODESET)) != "UTF-8") std::setlocale(LC_CTYPE, "C.UTF-8");
+  return el_init("nybble", stdin, stdout, stderr);
+}
+
+bool InputIsWaiting() {
+  pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
+  return poll(&input, 1, kPasteGapMs) == 1;
+}
+
+}  // namespace
+
+LineEditor::LineEditor() : history_(history_init(), history_end), editor_(StartEditor(), el_end) {
+  HistEvent event;
+  history(history_.get(), &event, H_SETSIZE, kRememberedLines);
+  el_set(editor_.get(), EL_HIST, history, history_.get());
+  el_set(editor_.get(), EL_EDITOR, "emacs");
+  el_set(editor_.get(), EL_SIGNAL, 1);
+  el_set(editor_.get(), EL_BIND, "^I", "ed-insert", nullptr);
+  el_set(editor_.get(), EL_CLIENTDATA, &prompt_);
+  el_set(
+      editor_.get(), EL_PROMPT, +[](EditLine* editor) {
+        void* prompt = nullptr;
+        el_get(editor, EL_CLIENTDATA, &prompt);
+        return static_cast<std::string*>(prompt)->data();
+      });
+}
+
+std::optional<std::string> LineEditor::Read() {
+  std::string message;
+  for (prompt_ = ">>> ";; prompt_ = "... ") {
+    int count = 0;
+    const char* typed = el_gets(editor_.get(), &count);
+    if (typed == nullptr) {
+      const bool interrupted = count < 0 && errno == EINTR;
+      std::puts("");
+      return interrupted ? std::optional<std::string>("") : std::nullopt;
+    }
+    std::string_view line = absl::StripSuffix(typed, "\n");
+    HistEvent event;
+    if (!line.empty()) history(history_.get(), &event, H_ENTER, std::string(line).c_str());
+
+    el_set(editor_.get(), EL_PREP_TERM, 1);  // Or a last line without a line end would not show.
+    const bool goes_on = InputIsWaiting() || absl::ConsumeSuffix(&line, "\\");
+    message += line;
+    if (goes_on) {
+      message += '\n';
+    } else {
+      el_set(editor_.get(), EL_PREP_TERM, 0);
+      return message;
+    }
+  }
+}
+
+}  // namespace nybble

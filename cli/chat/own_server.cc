@@ -1,0 +1,71 @@
+#include "cli/chat/own_server.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <csignal>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/program/launcher_link.h"
+
+namespace nybble {
+namespace {
+
+constexpr int kPollMs = 20;
+
+ChildEnd AwaitEnd(ChildProcess& process) {
+  while (true) {
+    if (std::optional<ChildEnd> end = process.Reap()) return *std::move(end);
+    absl::SleepFor(absl::Milliseconds(kPollMs));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<OwnServer>> OwnServer::Start(std::vector<std::string> flags,
+                                                            const std::stop_token& stop) {
+  std::array<int, 2> pipe{};
+  if (pipe2(pipe.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot make a pipe");
+  const absl::Cleanup close_pipe = [&pipe] { close(pipe[0]); };
+  setenv("LOG_LEVEL", "warn", /*overwrite=*/0);
+  flags.insert(flags.begin(),
+               {"serve", "--hostname=127.0.0.1", "--port=0", "--grpc-port=0", kPrintAddressFlag,
+                absl::StrCat(kErrorPipeFlag, "=", kChildErrorPipe)});
+  auto process = ChildProcess::Start({.name = "the server",
+                                      .program = ProgramFolder() / "nybble",
+                                      .arguments = std::move(flags),
+                                      .output = pipe[1],
+                                      .orphan_signal = SIGTERM});
+  close(pipe[1]);
+  ABSL_RETURN_IF_ERROR(process.status());
+  auto server = std::make_unique<OwnServer>(*std::move(process));
+
+  pollfd output{.fd = pipe[0], .events = POLLIN};
+  while (poll(&output, 1, kPollMs) != 1) {
+    if (stop.stop_requested()) return absl::CancelledError();
+  }
+  std::array<char, PIPE_BUF> line{};
+  if (const ssize_t size = TEMP_FAILURE_RETRY(read(pipe[0], line.data(), line.size())); size > 0) {
+    server->address_.assign(line.data(), size - 1);
+    return server;
+  }
+  const ChildEnd end = AwaitEnd(*server->process_);
+  return end.error.ok() ? absl::InternalError("the server ended while it was starting") : end.error;
+}
+
+OwnServer::~OwnServer() {
+  if (!process_->running()) return;
+  process_->Signal(SIGTERM);
+  AwaitEnd(*process_);
+}
+
+}  // namespace nybble

@@ -1,0 +1,80 @@
+#include "cli/remote.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "common/program/flag_values.h"
+#include "common/program/printable.h"
+
+namespace nybble {
+namespace {
+
+FlagValue AddressValue(std::string& address) {
+  return {"HOST:PORT", "HOST:PORT, such as " + address, [&address](std::string_view text) {
+            address = text;
+            const size_t colon = text.rfind(':');
+            int port = 0;
+            return colon != 0 && colon != std::string_view::npos && !absl::StrContains(text, '/') &&
+                   absl::SimpleAtoi(text.substr(colon + 1), &port) && port > 0 && port <= 65535;
+          }};
+}
+
+}  // namespace
+
+std::vector<Flag> Remote::Flags() {
+  return {{"--address", AddressValue(address), WithDefault("The server's gRPC port", address)},
+          {.name = "--api-key",
+           .value = TextValue(api_key, "KEY"),
+           .help = WithDefault("The server's API key", "the variable API_KEY"),
+           .variables = {"API_KEY"}}};
+}
+
+absl::Status Remote::Explain(const absl::Status& error) const {
+  if (IsUnreachable(error)) {
+    return {error.code(), absl::StrCat("no server answers at ", address,
+                                       "; start one with `nybble serve` and wait for its Ready "
+                                       "line, or give --address")};
+  }
+  if (absl::IsUnauthenticated(error)) {
+    return {error.code(), absl::StrCat("the server at ", address, " needs the right --api-key")};
+  }
+  if (absl::IsUnavailable(error) || absl::IsUnimplemented(error)) {
+    return {error.code(),
+            absl::StrCat(
+                "the server at ", address,
+                absl::IsUnavailable(error) ? " failed: " : " is not Nybble: ", error.message())};
+  }
+  return error;
+}
+
+absl::Status Print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
+    return absl::OkStatus();
+  }
+  return absl::ErrnoToStatus(errno, "cannot write the output");
+}
+
+absl::StatusOr<Response> PrintStream(Stream stream, std::string& answer) {
+  const bool terminal = isatty(STDOUT_FILENO) == 1;
+  absl::StatusOr<Response> outcome;
+  bool started = false;
+  for (const absl::StatusOr<Chunk>& chunk : stream) {
+    if (!chunk.ok()) {
+      outcome = chunk.status();
+      break;
+    }
+    started = true;
+    answer += chunk->text;
+    if (chunk->response) outcome = *chunk->response;
+    ABSL_RETURN_IF_ERROR(Print(terminal ? Printable(chunk->text, "\n\t") : chunk->text));
+  }
+  ABSL_RETURN_IF_ERROR(Print(started ? "\n" : ""));
+  return outcome;
+}
+
+}  // namespace nybble

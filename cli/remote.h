@@ -1,0 +1,37 @@
+// What `nybble generate` and `nybble chat` share: the way to a server, and printing its answers.
+#ifndef NYBBLE_CLI_REMOTE_H_
+#define NYBBLE_CLI_REMOTE_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/program/command_line.h"
+#include "nybble/client.h"
+
+namespace nybble {
+
+struct Remote {
+  std::string address = kDefaultAddress;
+  std::string api_key;
+
+  std::vector<Flag> Flags();
+
+  // It does not retry: a person at a terminal would rather know.
+  Client Connect() const { return Client(address, {.api_key = api_key, .max_retries = 0}); }
+
+  // Adds what to do about a call's error.
+  absl::Status Explain(const absl::Status& error) const;
+};
+
+absl::Status Print(std::string_view text);
+
+// Prints the chunks as they come, and then a line end. Appends their text to `answer`, also if the
+// stream fails.
+absl::StatusOr<Response> PrintStream(Stream stream, std::string& answer);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_CLI_REMOTE_H_

@@ -1,0 +1,113 @@
+#include "common/program/tgi_flags.h"
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "common/program/flag_values.h"
+
+namespace nybble {
+namespace {
+
+struct IgnoredFlag {
+  std::string_view name;
+  bool takes_value;
+  std::string_view reason;
+};
+
+constexpr std::string_view kBatching = "requests join the batch as soon as the KV cache has room";
+constexpr std::string_view kRendezvous = "the router introduces the shards to each other";
+constexpr std::string_view kGraphs = "GPUs always record graphs for their batch sizes";
+constexpr std::string_view kNoReports = "Nybble sends no reports";
+constexpr std::string_view kNoTraces = "Nybble exports no traces";
+constexpr std::string_view kNoWatermark = "requests for a watermark are refused";
+constexpr std::string_view kNoTunnel = "Nybble opens no tunnel";
+
+constexpr auto kIgnoredFlags = std::to_array<IgnoredFlag>({
+    {"--trust-remote-code", false, "Nybble never runs a model's code"},
+    {"--validation-workers", true, "long prompts are tokenized on two threads"},
+    {"--speculate", true, "Nybble does not speculate"},
+    {"--waiting-served-ratio", true, kBatching},
+    {"--max-waiting-tokens", true, kBatching},
+    {"--max-batch-total-tokens", true, "--kv-cache-memory sizes the KV cache"},
+    {"--cuda-graphs", true, kGraphs},
+    {"--enable-cuda-graphs", false, kGraphs},
+    {"--disable-custom-kernels", false, "Nybble has only its own kernels"},
+    {"--master-addr", true, kRendezvous},
+    {"--master-port", true, kRendezvous},
+    {"--prometheus-port", true, "Nybble exports no metrics"},
+    {"--json-output", false, "the log is plain text"},
+    {"--otlp-endpoint", true, kNoTraces},
+    {"--otlp-service-name", true, kNoTraces},
+    {"--watermark-gamma", true, kNoWatermark},
+    {"--watermark-delta", true, kNoWatermark},
+    {"--disable-grammar-support", false, "requests with a grammar are always refused"},
+    {"--enable-prefill-logprobs", false, "`decoder_input_details` always works"},
+    {"--graceful-termination-timeout", true, "a stop signal ends open requests at once"},
+    {"--usage-stats", true, kNoReports},
+    {"--disable-usage-stats", false, kNoReports},
+    {"--disable-crash-reports", false, kNoReports},
+    {"--env", false, "the log describes the devices"},
+    {"--ngrok", false, kNoTunnel},
+    {"--ngrok-authtoken", true, kNoTunnel},
+    {"--ngrok-edge", true, kNoTunnel},
+});
+
+// The notice leaves out the value, which may be a secret.
+Flag Ignored(const IgnoredFlag& ignored, std::vector<std::string>& notices) {
+  const auto store = [&ignored, &notices](std::string_view text) {
+    bool on = true;
+    if (!ignored.takes_value && !Switch(on).store(text)) return false;
+    if (on) notices.push_back(absl::StrCat(ignored.name, " is ignored: ", ignored.reason));
+    return true;
+  };
+  Flag flag{std::string(ignored.name),
+            {ignored.takes_value ? "VALUE" : "", "true or false", store}};
+  if (flag.name == "--env") flag.letter = 'e';
+  if (flag.name == "--graceful-termination-timeout") flag.letter = 'g';
+  return flag;
+}
+
+// For a flag without which the results would differ from TGI's.
+FlagValue Refused(std::string_view reason) {
+  return {"VALUE", absl::StrCat("left out: ", reason),
+          [](std::string_view text) { return text.empty(); }};
+}
+
+FlagValue OlderInputLimit(std::optional<int>& limit) {
+  return {"N", "a whole number from 1 on, and the same as --max-input-tokens if both are set",
+          [&limit](std::string_view text) {
+            const std::optional<int> newer = limit;
+            return IntegerValue(limit, 1, kMaxTokenLimit).store(text) && (!newer || newer == limit);
+          }};
+}
+
+FlagValue Sharded(ServeOptions& options) {
+  return {"true|false", "true, or false with at most one shard", [&options](std::string_view text) {
+            bool sharded = false;
+            if (!Switch(sharded).store(text)) return false;
+            if (!sharded) options.num_shard_is_default = false;
+            return sharded || options.num_shard == 1;
+          }};
+}
+
+}  // namespace
+
+std::vector<Flag> TgiFlags(ServeOptions& options) {
+  constexpr std::string_view kRope = "Nybble scales positions only as config.json says";
+  std::vector<Flag> flags = {
+      {"--max-input-length", OlderInputLimit(options.max_input_tokens)},
+      {"--sharded", Sharded(options)},
+      {"--lora-adapters", Refused("Nybble has no LoRA adapters; merge them into the weights")},
+      {"--weights-cache-override", Refused("give --model-id the folder that has the weights")},
+      {"--rope-scaling", Refused(kRope)},
+      {"--rope-factor", Refused(kRope)},
+  };
+  for (const IgnoredFlag& ignored : kIgnoredFlags) {
+    flags.push_back(Ignored(ignored, options.notices));
+  }
+  return flags;
+}
+
+}  // namespace nybble

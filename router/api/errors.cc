@@ -1,0 +1,30 @@
+#include "router/api/errors.h"
+
+#include <optional>
+#include <string>
+
+#include "absl/strings/cord.h"
+
+namespace nybble {
+namespace {
+
+constexpr std::string_view kCauseKey = "nybble/cause";
+
+}  // namespace
+
+std::string_view FieldOf(const absl::Status& error) {
+  const std::string_view message = error.message();
+  return message.starts_with('`') ? message.substr(1, message.find('`', 1) - 1) : "";
+}
+
+absl::Status WithCause(Cause cause, absl::Status error) {
+  error.SetPayload(kCauseKey, absl::Cord(std::string(1, static_cast<char>(cause))));
+  return error;
+}
+
+Cause CauseOf(const absl::Status& error) {
+  const std::optional<absl::Cord> payload = error.GetPayload(kCauseKey);
+  return payload ? static_cast<Cause>((*payload)[0]) : Cause::kOther;
+}
+
+}  // namespace nybble

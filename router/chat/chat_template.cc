@@ -1,0 +1,93 @@
+#include "router/chat/chat_template.h"
+
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "router/json/json.h"
+#include "router/text/unicode.h"
+
+namespace nybble {
+namespace {
+
+constexpr size_t kMaxKwargs = 1024;
+constexpr size_t kMaxErrorBytes = 1000;  // gRPC drops a status that is too long.
+
+// transformers puts this after the last message to find its end in the prompt, and to see whether
+// the template trims it.
+constexpr std::string_view kEndMark = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+absl::StatusOr<Json> ReadKwargs(std::string_view text) {
+  if (text.empty()) return Json::object();
+  ABSL_ASSIGN_OR_RETURN(Json kwargs, ParseRequestJson(text, "`chat_template_kwargs`"));
+  if (kwargs.size() > kMaxKwargs || kwargs.contains("messages")) {
+    return absl::InvalidArgumentError(absl::StrCat("`chat_template_kwargs` may set at most ",
+                                                   kMaxKwargs, " variables, and not `messages`"));
+  }
+  return kwargs;
+}
+
+Json ToJson(std::vector<ChatMessage> messages) {
+  Json list = Json::array();
+  for (ChatMessage& message : messages) {
+    Json& object = list.emplace_back();
+    object["role"] = std::move(message.role);
+    object["content"] = std::move(message.content);
+    for (auto& [key, value] : message.extras) object[key] = std::move(value);
+  }
+  return list;
+}
+
+absl::StatusOr<std::string> CutAtEndMark(std::string prompt) {
+  const size_t mark = prompt.rfind(kEndMark.substr(0, kEndMark.size() - 1));
+  if (mark == std::string::npos) {
+    return absl::InvalidArgumentError(
+        "`continue_final_message` is set, but the chat template leaves out the last message");
+  }
+  const bool trimmed = !std::string_view(prompt).substr(mark).starts_with(kEndMark);
+  prompt.resize(mark);
+  while (trimmed && !prompt.empty()) {
+    const Character last = CharacterBefore(prompt, prompt.size());
+    if (!IsWhiteSpace(last.code)) break;
+    prompt.resize(prompt.size() - last.size);
+  }
+  return prompt;
+}
+
+}  // namespace
+
+ChatTemplate::ChatTemplate()
+    : template_(absl::NotFoundError(
+          "The model has no chat template; start the server with --chat-template, or send a "
+          "plain prompt")) {}
+
+ChatTemplate::ChatTemplate(std::string_view source, std::string_view origin,
+                           SpecialTokens special_tokens)
+    : template_(jinja::Template::Parse(source)), special_tokens_(std::move(special_tokens)) {
+  if (template_.ok()) return;
+  template_ = absl::InvalidArgumentError(absl::StrCat("The chat template in ", origin,
+                                                      " cannot be used: ", status().message(),
+                                                      "; give another with --chat-template"));
+}
+
+absl::StatusOr<std::string> ChatTemplate::Render(Chat chat) const {
+  ABSL_RETURN_IF_ERROR(status());
+  ABSL_ASSIGN_OR_RETURN(Json variables, ReadKwargs(chat.chat_template_kwargs));
+  for (const auto& [name, token] : special_tokens_) variables.emplace(name, token);
+  variables.emplace("tools", nullptr);
+  variables.emplace("documents", nullptr);
+  variables.emplace("add_generation_prompt",
+                    chat.add_generation_prompt.value_or(!chat.continue_final_message));
+  if (chat.continue_final_message) chat.messages.back().content += kEndMark;
+  variables["messages"] = ToJson(std::move(chat.messages));
+
+  absl::StatusOr<std::string> prompt = template_->Render(variables);
+  if (!prompt.ok()) {
+    const std::string_view cause = prompt.status().message().substr(0, kMaxErrorBytes);
+    return absl::InvalidArgumentError(absl::StrCat("`messages` fail in the chat template at ",
+                                                   cause.substr(0, ValidUtf8Size(cause))));
+  }
+  return chat.continue_final_message ? CutAtEndMark(*std::move(prompt)) : prompt;
+}
+
+}  // namespace nybble

@@ -1,0 +1,29 @@
+// Values as text, in Python's three ways.
+#ifndef NYBBLE_ROUTER_CHAT_JINJA_PRINTING_H_
+#define NYBBLE_ROUTER_CHAT_JINJA_PRINTING_H_
+
+#include <optional>
+#include <string>
+
+#include "router/chat/jinja/value.h"
+
+namespace nybble::jinja {
+
+// As str() and repr().
+void Print(const Value& value, std::string& out);
+void PrintRepr(const Value& value, std::string& out);
+std::string ToText(const Value& value);
+
+// The options of json.dumps().
+struct JsonStyle {
+  bool ensure_ascii = false;
+  std::optional<std::string> indent;
+  std::string item_separator = ", ";
+  std::string key_separator = ": ";
+  bool sort_keys = false;
+};
+std::string ToJson(const Value& value, const JsonStyle& style);
+
+}  // namespace nybble::jinja
+
+#endif  // NYBBLE_ROUTER_CHAT_JINJA_PRINTING_H_

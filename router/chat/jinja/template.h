@@ -1,0 +1,38 @@
+// The part of Jinja that chat templates use, configured as transformers does it.
+#ifndef NYBBLE_ROUTER_CHAT_JINJA_TEMPLATE_H_
+#define NYBBLE_ROUTER_CHAT_JINJA_TEMPLATE_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "router/json/json.h"
+
+namespace nybble::jinja {
+
+struct Statement;
+
+inline constexpr size_t kMaxTemplateBytes = size_t{1} << 20;
+
+// Immutable, so any number of threads may share one. Errors are INVALID_ARGUMENT, and begin with
+// the line.
+class Template {
+ public:
+  static absl::StatusOr<Template> Parse(std::string_view source);
+
+  // `variables` is an object, whose strings are valid UTF-8. They are only ever data.
+  absl::StatusOr<std::string> Render(const Json& variables) const;
+
+ private:
+  explicit Template(std::shared_ptr<const std::vector<Statement>> body) : body_(std::move(body)) {}
+
+  std::shared_ptr<const std::vector<Statement>> body_;
+};
+
+}  // namespace nybble::jinja
+
+#endif  // NYBBLE_ROUTER_CHAT_JINJA_TEMPLATE_H_

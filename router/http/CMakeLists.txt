@@ -1,0 +1,8 @@
+nybble_library(nybble_http_server
+  SOURCES connection.cc cors.cc request_reader.cc response_head.cc server.cc
+  DEPS nybble_api nybble_router_setup Boost::headers)
+
+nybble_library(nybble_http_routes
+  SOURCES errors.cc generate_call.cc openai_answers.cc openai_logprobs.cc openai_requests.cc
+    routes.cc shared_fields.cc tgi_answers.cc tgi_requests.cc
+  DEPS nybble_http_server nybble_request_json)

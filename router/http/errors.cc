@@ -1,0 +1,74 @@
+#include "router/http/errors.h"
+
+#include <optional>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "router/api/errors.h"
+#include "router/json/writer.h"
+
+namespace nybble {
+namespace {
+
+struct Description {
+  int status;
+  std::string_view tgi_type;  // TGI's clients choose the exception by it, on every route.
+  std::string_view tgi_prefix;
+  std::string_view openai_type = "invalid_request_error";
+  std::optional<std::string_view> openai_code;
+};
+
+Description Describe(Dialect dialect, const absl::Status& error) {
+  constexpr std::string_view kInvalid = "Input validation error: ";
+  constexpr std::string_view kFailed = "Request failed during generation: ";
+  const bool tgi = dialect == Dialect::kTgi;
+  switch (error.code()) {
+    case absl::StatusCode::kInvalidArgument: {
+      Description invalid{tgi ? 422 : 400, "validation", kInvalid};
+      if (CauseOf(error) == Cause::kContextLength) invalid.openai_code = "context_length_exceeded";
+      if (CauseOf(error) == Cause::kChatTemplate) invalid.tgi_type = "template_error";
+      return invalid;
+    }
+    case absl::StatusCode::kUnauthenticated:
+      return {.status = 401, .tgi_type = "unauthorized", .openai_code = "invalid_api_key"};
+    case absl::StatusCode::kResourceExhausted:
+      return {429, "overloaded", "", "rate_limit_error", "rate_limit_exceeded"};
+    case absl::StatusCode::kUnavailable:
+      return {503, "generation", kFailed, "server_error"};
+    default:
+      return {tgi ? 424 : 500, "generation", kFailed, "server_error"};
+  }
+}
+
+HttpResponse Write(Dialect dialect, const Description& description, std::string_view message,
+                   std::string_view field) {
+  HttpResponse response{.status = description.status};
+  if (response.status == 401) response.headers.emplace_back("www-authenticate", "Bearer");
+  JsonWriter json(response.json);
+  json.Object([&] {
+    if (dialect == Dialect::kTgi) {
+      json.Member("error", absl::StrCat(description.tgi_prefix, message));
+    } else {
+      json.Key("error").Object([&] {
+        json.Member("message", message);
+        json.Member("type", description.openai_type);
+        json.Member("param", field.empty() ? std::nullopt : std::optional(field));
+        json.Member("code", description.openai_code);
+      });
+    }
+    json.Member("error_type", description.tgi_type);
+  });
+  return response;
+}
+
+}  // namespace
+
+HttpResponse ErrorResponse(Dialect dialect, const absl::Status& error) {
+  return Write(dialect, Describe(dialect, error), error.message(), FieldOf(error));
+}
+
+HttpResponse ErrorResponse(Dialect dialect, int status, std::string_view message) {
+  return Write(dialect, {status, status == 404 ? "not_found" : "validation"}, message, "");
+}
+
+}  // namespace nybble

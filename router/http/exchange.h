@@ -1,0 +1,72 @@
+// What the HTTP server and the routes know of each other.
+#ifndef NYBBLE_ROUTER_HTTP_EXCHANGE_H_
+#define NYBBLE_ROUTER_HTTP_EXCHANGE_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+
+namespace nybble {
+
+struct HttpRequest {
+  std::string method;
+  std::string path;  // Without the query, doubled slashes or a final one.
+  std::string authorization;
+  std::string origin;
+  std::string preflight_headers;  // Access-Control-Request-Headers.
+  std::string body;
+};
+
+// Values are ours, or come from a header of the request, and so have no line end.
+using HttpHeaders = std::vector<std::pair<std::string_view, std::string>>;
+
+struct HttpResponse {
+  int status = 200;
+  HttpHeaders headers;
+  std::string json;  // The body, if any.
+};
+
+// Appends the server-sent events that are ready, or a good many of them, and returns whether more
+// will follow. Called on the server's thread, and only when the client has taken the earlier ones.
+using EventSource = absl::AnyInvocable<bool(std::string& events)>;
+
+// The way back to the client of one request. Any thread may call it, at any time, and no call
+// blocks. Once the client has left or the server has stopped, calls do nothing.
+class Exchange {
+ public:
+  using Task = absl::AnyInvocable<void() &&>;
+
+  virtual ~Exchange() = default;
+
+  // A route calls one of these two, once.
+  virtual void Respond(HttpResponse response) = 0;
+  virtual void RespondWithEvents(HttpHeaders headers, EventSource source) = 0;
+
+  // The source has more.
+  virtual void Wake() = 0;
+
+  // Runs `task` if the client leaves, or has left, before the response is complete.
+  virtual void OnLeave(Task task) = 0;
+
+  // Runs `task` on a thread that may be slow.
+  virtual void Offload(Task task) = 0;
+};
+
+// Called on several threads at once.
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+
+  virtual void Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange) = 0;
+
+  // The response to a request that the server cannot read. `path` is empty if it is not known.
+  virtual HttpResponse Refuse(std::string_view path, int status, std::string_view message) = 0;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_HTTP_EXCHANGE_H_

@@ -1,0 +1,186 @@
+#include "router/http/openai_answers.h"
+
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "router/http/openai_logprobs.h"
+#include "router/http/ranking.h"
+#include "router/text/unicode.h"
+
+namespace nybble {
+namespace {
+
+std::string RandomId(std::string_view prefix) {
+  thread_local std::mt19937_64 random{uint64_t{std::random_device()()} << 32 |
+                                      std::random_device()()};
+  return absl::StrFormat("%s-%016x%016x", prefix, random(), random());
+}
+
+// What a run of one choice's events adds to it. It views them.
+struct Piece {
+  std::string text;
+  std::vector<ScoredPosition> positions;
+  std::optional<std::string_view> finish_reason;
+};
+
+class OpenAiFormat final : public AnswerFormat {
+ public:
+  OpenAiFormat(OpenAiAnswerOptions options, const ServedModel& model)
+      : options_(std::move(options)),
+        model_(model),
+        id_(RandomId(options_.is_chat ? "chatcmpl" : "cmpl")),
+        fingerprint_("nybble-" + model.info.version) {}
+
+  HttpResponse Whole(std::vector<ChoiceEvents> sequences, const Timings& /*timings*/) override {
+    for (const ChoiceEvents& events : sequences) CountUsage(events.back());
+    HttpResponse response;
+    JsonWriter json(response.json);
+    json.Object([&] {
+      WriteHead(options_.is_chat ? "chat.completion" : "text_completion", json);
+      json.Key("choices").List([&] {
+        int index = 0;
+        for (size_t first = 0; first < sequences.size(); first += options_.sequences) {
+          const auto of_prompt = std::span(sequences).subspan(first, options_.sequences);
+          if (options_.sequences > options_.choices) SortBestFirst(of_prompt);
+          for (const ChoiceEvents& events : of_prompt.first(options_.choices)) {
+            WriteChoice(index++, events, "message", json);
+          }
+        }
+      });
+      WriteUsage(json);
+    });
+    return response;
+  }
+
+  void AppendEvents(TokenEvent event, std::string& events) override {
+    const std::string_view object = options_.is_chat ? "chat.completion.chunk" : "text_completion";
+    AppendJsonEvent(events, [&](JsonWriter& json) {
+      WriteHead(object, json);
+      json.Key("choices").List([&] { WriteChoice(event.choice, {&event, 1}, "delta", json); });
+      if (options_.stream_usage) json.Member("usage", nullptr);
+    });
+    if (event.summary) CountUsage(event);
+    if (!event.ends_request) return;
+    if (options_.stream_usage) {
+      AppendJsonEvent(events, [&](JsonWriter& json) {
+        WriteHead(object, json);
+        json.Key("choices").List([] {});
+        WriteUsage(json);
+      });
+    }
+    events += "data: [DONE]\n\n";
+  }
+
+ private:
+  void WriteHead(std::string_view object, JsonWriter& json) const {
+    json.Member("id", id_);
+    json.Member("object", object);
+    json.Member("created", created_);
+    json.Member("model", model_.info.model_id);
+    json.Member("system_fingerprint", fingerprint_);
+  }
+
+  // A prompt counts once, however many sequences it has.
+  void CountUsage(const TokenEvent& last) {
+    if (last.choice % options_.sequences == 0) prompt_tokens_ += last.summary->input_length;
+    if (!options_.prompt_only) completion_tokens_ += last.summary->generated_tokens;
+  }
+
+  void WriteUsage(JsonWriter& json) const {
+    json.Key("usage").Object([&] {
+      json.Member("prompt_tokens", prompt_tokens_);
+      json.Member("completion_tokens", completion_tokens_);
+      json.Member("total_tokens", prompt_tokens_ + completion_tokens_);
+    });
+  }
+
+  std::string PromptText(const TokenEvent& first) const {
+    std::string text = options_.prompt_texts[first.choice / options_.sequences];
+    if (!text.empty()) return text;
+    for (const TextToken& token : first.echo->tokens) text += token.text;
+    return text;
+  }
+
+  Piece MakePiece(std::span<const TokenEvent> events) {
+    const TokenEvent& first = events.front();
+    if (first.choice >= std::ssize(offsets_)) offsets_.resize(first.choice + 1);
+    size_t& offset = offsets_[first.choice];
+    Piece piece;
+    if (first.echo) {
+      piece.text = PromptText(first);
+      offset = CountCharacters(piece.text);
+      if (options_.logprobs) AppendPositions(*first.echo, piece.text, piece.positions);
+    }
+    if (const auto& summary = events.back().summary) {
+      const bool cut = options_.prompt_only || summary->finish_reason == FinishReason::kLength;
+      piece.finish_reason = cut ? "length" : "stop";
+    }
+    if (options_.prompt_only) return piece;
+    for (const TokenEvent& event : events) {
+      piece.text += event.text;
+      if (!options_.logprobs) continue;
+      piece.positions.push_back({.token = &event.token, .top = event.top, .offset = offset});
+      if (!event.token.special) offset += CountCharacters(event.token.text);
+    }
+    return piece;
+  }
+
+  void WriteChoice(int index, std::span<const TokenEvent> events, std::string_view message_key,
+                   JsonWriter& json) {
+    const Piece piece = MakePiece(events);
+    json.Object([&] {
+      json.Member("index", index);
+      if (options_.is_chat) {
+        json.Key(message_key).Object([&] {
+          if (events.front().index == 1) json.Member("role", "assistant");
+          json.Member("content", piece.text);
+        });
+      } else {
+        json.Member("text", piece.text);
+      }
+      if (options_.logprobs) {
+        const auto write = options_.is_chat ? WriteChatLogprobs : WriteCompletionLogprobs;
+        write(piece.positions, model_.tokenizer, json.Key("logprobs"));
+      } else {
+        json.Member("logprobs", nullptr);
+      }
+      json.Member("finish_reason", piece.finish_reason);
+    });
+  }
+
+  OpenAiAnswerOptions options_;
+  const ServedModel& model_;
+  std::string id_;
+  std::string fingerprint_;
+  int64_t created_ = absl::ToUnixSeconds(absl::Now());
+
+  std::vector<size_t> offsets_;  // The characters of each sequence's tokens so far.
+  int64_t prompt_tokens_ = 0;
+  int64_t completion_tokens_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<AnswerFormat> MakeOpenAiFormat(OpenAiAnswerOptions options,
+                                               const ServedModel& model) {
+  return std::make_unique<OpenAiFormat>(std::move(options), model);
+}
+
+void WriteOpenAiModel(const ServedModel& model, JsonWriter& json) {
+  json.Object([&] {
+    json.Member("id", model.info.model_id);
+    json.Member("object", "model");
+    json.Member("created", model.start_time);
+    json.Member("owned_by", "nybble");
+    json.Member("max_model_len", model.info.limits.max_total_tokens);
+  });
+}
+
+}  // namespace nybble

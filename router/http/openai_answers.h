@@ -1,0 +1,32 @@
+// Writes the responses of OpenAI's routes.
+#ifndef NYBBLE_ROUTER_HTTP_OPENAI_ANSWERS_H_
+#define NYBBLE_ROUTER_HTTP_OPENAI_ANSWERS_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "router/http/generate_call.h"
+#include "router/http/served_model.h"
+#include "router/json/writer.h"
+
+namespace nybble {
+
+struct OpenAiAnswerOptions {
+  bool is_chat = false;
+  int sequences = 1;  // For each prompt, of which
+  int choices = 1;    // this many of the best are returned.
+  bool logprobs = false;
+  bool stream_usage = false;
+  bool prompt_only = false;  // `max_tokens` is 0, so the one token that was generated is dropped.
+  std::vector<std::string> prompt_texts;  // To echo. For an empty one, its tokens are decoded.
+};
+
+std::unique_ptr<AnswerFormat> MakeOpenAiFormat(OpenAiAnswerOptions options,
+                                               const ServedModel& model);
+
+void WriteOpenAiModel(const ServedModel& model, JsonWriter& json);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_HTTP_OPENAI_ANSWERS_H_

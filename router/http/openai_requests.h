@@ -1,0 +1,19 @@
+// Reads the bodies of OpenAI's routes.
+#ifndef NYBBLE_ROUTER_HTTP_OPENAI_REQUESTS_H_
+#define NYBBLE_ROUTER_HTTP_OPENAI_REQUESTS_H_
+
+#include "router/chat/chat.h"
+#include "router/http/generate_call.h"
+#include "router/http/served_model.h"
+#include "router/json/request_field.h"
+
+namespace nybble {
+
+// Errors are recorded in `body`.
+GenerateCall ReadChatCall(const RequestField& body, const ServedModel& model);
+GenerateCall ReadCompletionCall(const RequestField& body, const ServedModel& model);
+Chat ReadChat(const RequestField& body);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_HTTP_OPENAI_REQUESTS_H_

@@ -1,0 +1,213 @@
+#include "router/http/routes.h"
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "router/http/errors.h"
+#include "router/http/generate_call.h"
+#include "router/http/openai_answers.h"
+#include "router/http/openai_requests.h"
+#include "router/http/tgi_answers.h"
+#include "router/http/tgi_requests.h"
+#include "router/json/json.h"
+#include "router/json/request_field.h"
+#include "router/json/writer.h"
+
+namespace nybble {
+namespace {
+
+constexpr size_t kMaxPathBytesShown = 100;
+
+// One request at its route.
+struct Visit {
+  Engine& engine;
+  const ServedModel& model;
+  const std::shared_ptr<Exchange>& exchange;
+  RequestField body;
+};
+
+HttpResponse JsonResponse(auto write) {
+  HttpResponse response;
+  JsonWriter json(response.json);
+  write(json);
+  return response;
+}
+
+void Start(const Visit& visit, GenerateCall call) {
+  if (visit.body.ok()) {
+    StartCall(std::move(call), visit.engine, visit.exchange);
+  } else {
+    visit.exchange->Respond(ErrorResponse(call.dialect, visit.body.status()));
+  }
+}
+
+template <TgiRoute kRoute>
+void Generate(const Visit& visit) {
+  Start(visit, ReadTgiCall(visit.body, kRoute, visit.model));
+}
+
+void ChatCompletions(const Visit& visit) { Start(visit, ReadChatCall(visit.body, visit.model)); }
+void Completions(const Visit& visit) { Start(visit, ReadCompletionCall(visit.body, visit.model)); }
+
+void Invocations(const Visit& visit) {
+  const auto has = [&visit](std::string_view field) { return visit.body[field].is_set(); };
+  if (has("inputs") || (!has("messages") && !has("prompt"))) {
+    Generate<TgiRoute::kRoot>(visit);
+  } else {
+    has("messages") ? ChatCompletions(visit) : Completions(visit);
+  }
+}
+
+// `write(result, json)` makes the response.
+void StartTokenizing(const Visit& visit, TokenizeRequest request, auto write) {
+  auto done = [exchange = visit.exchange, write](absl::StatusOr<Tokenized> result) {
+    exchange->Respond(result.ok() ? JsonResponse([&](JsonWriter& json) { write(*result, json); })
+                                  : ErrorResponse(Dialect::kTgi, result.status()));
+  };
+  request.with_spans = true;
+  visit.body.ok() ? visit.engine.Tokenize(std::move(request), done) : done(visit.body.status());
+}
+
+void Tokenize(const Visit& visit) {
+  TokenizeRequest request{.prompt = visit.body["inputs"].Required().Or(std::string())};
+  visit.body["add_special_tokens"].Read(request.add_special_tokens);
+  const RequestField truncate = visit.body["parameters"]["truncate"];
+  const int keep = truncate.Or(INT_MAX);
+  if (keep < 1) truncate.Fail("must be at least 1");
+  StartTokenizing(visit, std::move(request), [keep](const Tokenized& result, JsonWriter& json) {
+    WriteTgiTokenized(result, keep, json);
+  });
+}
+
+void ChatTokenize(const Visit& visit) {
+  StartTokenizing(visit, {ReadChat(visit.body)}, [](const Tokenized& result, JsonWriter& json) {
+    json.Object([&] {
+      WriteTgiTokenized(result, result.tokens.size(), json.Key("tokenize_response"));
+      json.Member("templated_text", result.text);
+    });
+  });
+}
+
+void Health(const Visit& visit) {
+  visit.exchange->Respond(
+      visit.engine.status().ok()
+          ? HttpResponse()
+          : HttpResponse{.status = 503,
+                         .json = R"({"error":"unhealthy","error_type":"healthcheck"})"});
+}
+
+void Info(const Visit& visit) {
+  visit.exchange->Respond(
+      JsonResponse([&](JsonWriter& json) { WriteTgiInfo(visit.model.info, json); }));
+}
+
+void Model(const Visit& visit) {
+  visit.exchange->Respond(
+      JsonResponse([&](JsonWriter& json) { WriteOpenAiModel(visit.model, json); }));
+}
+
+void Models(const Visit& visit) {
+  visit.exchange->Respond(JsonResponse([&](JsonWriter& json) {
+    json.Object([&] {
+      json.Member("object", "list");
+      json.Key("data").List([&] { WriteOpenAiModel(visit.model, json); });
+    });
+  }));
+}
+
+struct Route {
+  std::string_view method;
+  std::string_view path;  // One that ends in a slash, other than the root, stands for all below it.
+  void (*serve)(const Visit&);
+
+  bool Covers(std::string_view other) const {
+    return path.size() > 1 && path.ends_with('/') ? other.starts_with(path) : other == path;
+  }
+};
+
+constexpr auto kRoutes = std::to_array<Route>({
+    {"POST", "/", Generate<TgiRoute::kRoot>},
+    {"POST", "/generate", Generate<TgiRoute::kGenerate>},
+    {"POST", "/generate_stream", Generate<TgiRoute::kGenerateStream>},
+    {"POST", "/invocations", Invocations},
+    {"POST", "/tokenize", Tokenize},
+    {"POST", "/chat_tokenize", ChatTokenize},
+    {"POST", "/v1/chat/completions", ChatCompletions},
+    {"POST", "/v1/completions", Completions},
+    {"GET", "/", Health},
+    {"GET", "/health", Health},
+    {"GET", "/ping", Health},
+    {"POST", "/ping", Health},
+    {"GET", "/info", Info},
+    {"GET", "/v1/models", Models},
+    {"GET", "/v1/models/", Model},
+});
+
+Dialect DialectOf(std::string_view path) {
+  return path.starts_with("/v1/") ? Dialect::kOpenAi : Dialect::kTgi;
+}
+
+// The response to OPTIONS, or to a request that no route takes.
+HttpResponse DescribePath(const HttpRequest& request) {
+  std::string methods;
+  for (const Route& route : kRoutes) {
+    if (route.Covers(request.path))
+      absl::StrAppend(&methods, methods.empty() ? "" : ", ", route.method);
+  }
+  const std::string path = request.path.substr(0, kMaxPathBytesShown);
+  if (methods.empty()) {
+    const bool lacks_prefix = std::ranges::count(kRoutes, "/v1" + path, &Route::path) > 0;
+    return ErrorResponse(DialectOf(path), 404,
+                         absl::StrCat("There is no route ", path,
+                                      lacks_prefix ? "; end the base URL with /v1" : ""));
+  }
+  HttpResponse response;
+  if (request.method != "OPTIONS") {
+    response = ErrorResponse(DialectOf(path), 405, absl::StrCat(path, " takes only ", methods));
+  }
+  response.headers.emplace_back("allow", methods);
+  return response;
+}
+
+}  // namespace
+
+Routes::Routes(Engine& engine, ServerInfo info, ApiKey api_key)
+    : engine_(engine),
+      model_{std::move(info), engine.tokenizer(), absl::ToUnixSeconds(absl::Now())},
+      api_key_(std::move(api_key)) {}
+
+void Routes::Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange) {
+  if (request.method == "HEAD") request.method = "GET";
+  const auto* route = std::ranges::find_if(kRoutes, [&request](const Route& route) {
+    return route.method == request.method && route.Covers(request.path);
+  });
+  if (route == kRoutes.end()) {
+    exchange->Respond(DescribePath(request));
+    return;
+  }
+  const bool is_health = route->serve == Health;
+  if (const absl::Status key = api_key_.Check(request.authorization); !key.ok() && !is_health) {
+    exchange->Respond(ErrorResponse(DialectOf(request.path), key));
+    return;
+  }
+
+  const absl::StatusOr<Json> body =
+      route->method == "POST" && !is_health ? ParseRequestJson(request.body, "The body") : Json();
+  if (!body.ok()) {
+    exchange->Respond(Refuse(request.path, 400, body.status().message()));
+    return;
+  }
+  absl::Status field_error;
+  route->serve({engine_, model_, exchange, RequestField(*body, field_error)});
+}
+
+HttpResponse Routes::Refuse(std::string_view path, int status, std::string_view message) {
+  return ErrorResponse(DialectOf(path), status, message);
+}
+
+}  // namespace nybble

@@ -1,0 +1,32 @@
+// Maps TGI's, SageMaker's and OpenAI's HTTP routes onto the Engine.
+#ifndef NYBBLE_ROUTER_HTTP_ROUTES_H_
+#define NYBBLE_ROUTER_HTTP_ROUTES_H_
+
+#include <memory>
+#include <string_view>
+
+#include "router/api/api_key.h"
+#include "router/api/engine.h"
+#include "router/api/server_info.h"
+#include "router/http/exchange.h"
+#include "router/http/served_model.h"
+
+namespace nybble {
+
+class Routes final : public HttpHandler {
+ public:
+  // `engine` must outlive this object.
+  Routes(Engine& engine, ServerInfo info, ApiKey api_key);
+
+  void Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange) override;
+  HttpResponse Refuse(std::string_view path, int status, std::string_view message) override;
+
+ private:
+  Engine& engine_;
+  const ServedModel model_;
+  const ApiKey api_key_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_HTTP_ROUTES_H_

@@ -1,0 +1,31 @@
+// Serves HTTP/1.1. Only server.cc includes Asio's sockets.
+#ifndef NYBBLE_ROUTER_HTTP_SERVER_H_
+#define NYBBLE_ROUTER_HTTP_SERVER_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "common/options.h"
+#include "router/http/exchange.h"
+#include "router/listen_address.h"
+
+namespace nybble {
+
+// One thread serves every connection. Two more take large bodies and what the routes offload.
+class HttpServer {
+ public:
+  // `handler` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const ListenAddress& address,
+                                                           HttpOptions options,
+                                                           HttpHandler& handler);
+
+  // Gives open requests a moment to send their response, then drops them.
+  virtual ~HttpServer() = default;
+
+  // The one it listens on, which is news if it was asked for port 0.
+  virtual int port() const = 0;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_HTTP_SERVER_H_

@@ -1,0 +1,57 @@
+#include "router/http/shared_fields.h"
+
+#include <cfloat>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/numbers.h"
+
+namespace nybble {
+namespace {
+
+void ReadStop(const RequestField& field, RawParameters& raw) {
+  if (field.json().is_string()) {
+    field.Read(raw.stop.emplace_back());
+  } else {
+    field.Read(raw.stop);
+  }
+  std::erase(raw.stop, "");  // Forms send an empty string for none.
+}
+
+void ReadBiases(const RequestField& field, RawParameters& raw) {
+  if (field.json().empty()) return;  // text_generation sends a list.
+  field.ForEachMember([&](std::string_view key, const RequestField& bias) {
+    TokenBias& entry = raw.logit_bias.emplace_back();
+    if (!absl::SimpleAtoi(key, &entry.id)) field.Fail("must have token ids as its keys");
+    bias.Read(entry.bias);
+  });
+}
+
+}  // namespace
+
+void ReadSharedFields(const RequestField& fields, RawParameters& raw) {
+  for (const char* name : {"grammar", "guided_json", "guided_regex", "guided_choice",
+                           "guided_grammar", "structured_outputs"}) {
+    fields[name].RefuseUnlessOff("Nybble does not constrain its output");
+  }
+  fields["adapter_id"].RefuseUnlessOff("Nybble has no adapters; merge them into the weights");
+  fields["watermark"].RefuseUnlessOff("Nybble adds no watermark");
+
+  fields["temperature"].Read(raw.temperature);
+  fields["top_k"].Read(raw.top_k);
+  if (raw.top_k == -1) raw.top_k = 0;  // vLLM's spelling of "off".
+  fields["top_p"].Read(raw.top_p);
+  if (raw.top_p == 0) raw.top_p = FLT_MIN;  // The likeliest token alone.
+  fields["typical_p"].Read(raw.typical_p);
+  fields["repetition_penalty"].Read(raw.repetition_penalty);
+  fields["frequency_penalty"].Read(raw.frequency_penalty);
+  fields["presence_penalty"].Read(raw.presence_penalty);
+  ReadBiases(fields["logit_bias"], raw);
+  fields["seed"].Read(raw.seed);
+
+  ReadStop(fields.Either("stop", "stop_sequences"), raw);
+  fields["stop_token_ids"].Read(raw.stop_token_ids);
+  fields["ignore_eos"].Read(raw.ignore_eos);
+}
+
+}  // namespace nybble

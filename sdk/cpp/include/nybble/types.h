@@ -1,0 +1,136 @@
+// What a client sends and receives. proto/nybble/v1/generation.proto gives the meaning and the
+// range of each field. Later versions add fields at the end of a struct.
+#ifndef NYBBLE_TYPES_H_
+#define NYBBLE_TYPES_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace nybble {
+inline namespace sdk {
+
+struct Message {
+  std::string role{};  // "system", "user" or "assistant".
+  std::string content{};
+};
+
+struct Chat {
+  std::vector<Message> messages{};
+  std::optional<bool> add_generation_prompt{};
+  bool continue_final_message = false;
+  std::string chat_template_kwargs{};  // A JSON object.
+};
+
+using TokenIds = std::vector<int32_t>;
+
+// All text is UTF-8.
+using Prompt = std::variant<std::string, TokenIds, Chat>;
+
+// By default, decoding is greedy and runs until the model ends its answer or the context is full.
+struct Parameters {
+  std::optional<int32_t> max_new_tokens{};
+  int32_t min_new_tokens = 0;
+
+  bool do_sample = false;
+  std::optional<float> temperature{};
+  int32_t top_k = 0;
+  std::optional<float> top_p{};
+  std::optional<float> typical_p{};
+  std::optional<float> repetition_penalty{};
+  float frequency_penalty = 0;
+  float presence_penalty = 0;
+  std::map<int32_t, float> logit_bias{};
+  std::optional<uint64_t> seed{};
+
+  std::vector<std::string> stop{};
+  bool include_stop_sequence = false;
+  TokenIds stop_token_ids{};
+  bool ignore_eos = false;
+
+  std::optional<int32_t> truncate{};
+  int32_t top_n_tokens = 0;
+  bool decoder_input_details = false;
+};
+
+struct Token {
+  int32_t id = 0;
+  std::string text;
+  std::optional<float> logprob;
+  bool special = false;
+};
+
+enum class FinishReason { kUnknown, kLength, kEosToken, kStopSequence };
+
+struct Response {
+  std::string text;
+  FinishReason finish_reason = FinishReason::kUnknown;
+  int32_t generated_tokens = 0;
+  int32_t input_length = 0;
+  std::optional<uint64_t> seed;
+  std::vector<Token> prefill;
+  std::vector<Token> tokens;
+  std::vector<std::vector<Token>> top_tokens;
+};
+
+// One generated token.
+struct Chunk {
+  std::string text;  // Joined, these are the answer.
+  int32_t index = 0;
+  Token token;
+  std::vector<Token> top_tokens;
+  std::optional<Response> response;  // In the last chunk, without `tokens` and `top_tokens`.
+};
+
+struct Tokenization {
+  std::vector<Token> tokens;
+  std::string templated_text;  // For a chat.
+};
+
+struct Shard {
+  std::string device;
+  int64_t weight_bytes = 0;
+  int64_t kv_cache_bytes = 0;
+  int64_t workspace_bytes = 0;
+};
+
+struct Load {
+  int32_t queued_requests = 0;
+  int32_t running_requests = 0;
+  int32_t kv_pages_used = 0;
+  int32_t kv_pages_total = 0;
+  int64_t preemptions = 0;
+  int64_t steps = 0;
+};
+
+struct Info {
+  std::string model_id;
+  std::string model_sha;
+  std::string model_type;
+  int32_t vocab_size = 0;
+  TokenIds eos_token_ids;
+  std::string version;
+  bool has_chat_template = false;
+
+  int32_t max_input_tokens = 0;
+  int32_t max_total_tokens = 0;
+  int32_t max_concurrent_requests = 0;
+  int32_t max_batch_prefill_tokens = 0;
+  int32_t max_stop_sequences = 0;
+  int32_t max_top_n_tokens = 0;
+
+  std::string weight_format;
+  std::string head_format;
+  std::string kv_cache_dtype;
+  int64_t kv_cache_tokens = 0;
+  std::vector<Shard> shards;
+  Load load;
+};
+
+}  // namespace sdk
+}  // namespace nybble
+
+#endif  // NYBBLE_TYPES_H_

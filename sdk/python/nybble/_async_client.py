@@ -1,0 +1,154 @@
+"""The asyncio client."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import grpc.aio
+
+from nybble import _messages
+from nybble._attempts import CHANNEL_OPTIONS, Attempts, BaseClient
+from nybble._errors import CancelledError, GenerationError
+from nybble._types import Chunk, Info, Parameters, Prompt, Response, Tokenization
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+T = TypeVar("T")
+
+
+@contextmanager
+def _closing_as_error(owner: AsyncClient | AsyncStream) -> Iterator[None]:
+    """gRPC reports a cancelled call as if the task that waits for it had been cancelled."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if not owner._closed or getattr(task, "cancelling", bool)():
+            raise
+        raise CancelledError("The call was cancelled by closing") from None
+
+
+class AsyncClient(BaseClient):
+    """Calls a Nybble server from one event loop. Cancelling a task cancels its call."""
+
+    async def generate(
+        self, prompt: Prompt, *, timeout: float | None = None, **parameters: Unpack[Parameters]
+    ) -> Response:
+        """Continues a text or token ids, or answers a list of messages. Greedy by default."""
+        return await self._call(_messages.generate(prompt, parameters), timeout)
+
+    def generate_stream(
+        self, prompt: Prompt, *, timeout: float | None = None, **parameters: Unpack[Parameters]
+    ) -> AsyncStream:
+        """The same, token by token. The request is sent when the first is asked for."""
+        request = _messages.generate_stream(prompt, parameters)
+        return AsyncStream(self, request, Attempts(self, timeout))
+
+    async def tokenize(
+        self,
+        prompt: Prompt,
+        *,
+        add_special_tokens: bool | None = None,
+        timeout: float | None = None,
+    ) -> Tokenization:
+        """The tokens that the model would be given for a text or a list of messages."""
+        return await self._call(_messages.tokenize(prompt, add_special_tokens), timeout)
+
+    async def info(self, *, timeout: float | None = None) -> Info:
+        return await self._call(_messages.info(), timeout)
+
+    async def close(self) -> None:
+        """Cancels the calls that are under way."""
+        self._closed = True
+        if self._channel is not None:
+            await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _connect(self) -> Any:
+        if self._closed:
+            raise CancelledError("The client is closed")
+        if self._channel is None:
+            self._channel = grpc.aio.insecure_channel(self.address, CHANNEL_OPTIONS)
+        return self._channel
+
+    async def _call(self, request: _messages.Request[T], timeout: float | None) -> T:
+        attempts = Attempts(self, timeout)
+        while True:
+            method = self._connect().unary_unary(request.path)
+            try:
+                with _closing_as_error(self):
+                    return request.parse(await method(request.payload, **attempts.options()))
+            except grpc.RpcError as failure:
+                await asyncio.sleep(attempts.wait_after(failure))
+
+
+class AsyncStream:
+    """An answer as it is generated.
+
+    Leaving an `async for` loop over it or an `async with` block, closing it or dropping it cancels
+    the rest.
+    """
+
+    def __init__(
+        self, client: AsyncClient, request: _messages.Request[Chunk], attempts: Attempts
+    ) -> None:
+        self._client = client
+        self._request = request
+        self._attempts = attempts
+        self._call: Any = None
+        self._cancelled = False
+        self._complete = False
+
+    @property
+    def _closed(self) -> bool:
+        return self._cancelled or self._client._closed
+
+    async def __anext__(self) -> Chunk:
+        if self._complete:
+            raise StopAsyncIteration
+        while not self._closed:
+            if self._call is None:
+                method = self._client._connect().unary_stream(self._request.path)
+                self._call = method(self._request.payload, **self._attempts.options())
+                weakref.finalize(self, self._call.cancel).atexit = False
+            try:
+                with _closing_as_error(self):
+                    reply = await self._call.read()
+            except grpc.RpcError as failure:
+                await asyncio.sleep(self._attempts.wait_after(failure))
+                self._call = None
+                continue
+            if reply is grpc.aio.EOF:
+                raise GenerationError("The stream ended before its last token")
+            self._attempts.retries_left = 0
+            chunk = self._request.parse(reply)
+            self._complete = chunk.response is not None
+            return chunk
+        raise CancelledError("The stream is closed")
+
+    async def __aiter__(self) -> AsyncIterator[Chunk]:
+        async with self:
+            while not self._complete:
+                yield await anext(self)
+
+    async def aclose(self) -> None:
+        """Cancels the rest of the answer."""
+        self._cancelled = True
+        if self._call is not None:
+            self._call.cancel()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

@@ -1,0 +1,62 @@
+"""The installed C++ SDK, as another project finds and uses it."""
+
+import re
+import subprocess
+
+import pytest
+
+from harness import BUILD_DIR, ROOT, pb
+
+
+def cached(name):
+    """A setting of Nybble's own build."""
+    return re.search(f"^{name}:\\w+=(.*)$", (BUILD_DIR / "CMakeCache.txt").read_text(), re.M)[1]
+
+
+def cmake(*arguments):
+    subprocess.run([cached("CMAKE_COMMAND"), *map(str, arguments)], check=True)
+
+
+def configure(source, build, *prefixes):
+    tools = ("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER", "CMAKE_MAKE_PROGRAM")
+    flags = "-Wall -Wextra -Werror"
+    if sanitizer := cached("NYBBLE_SANITIZER"):
+        flags += f" -fsanitize={sanitizer}"
+    cmake(
+        *("-S", source, "-B", build, "-G", cached("CMAKE_GENERATOR"), f"-DCMAKE_CXX_FLAGS={flags}"),
+        *(f"-D{name}={cached(name)}" for name in tools),
+        "-DCMAKE_PREFIX_PATH=" + ";".join([cached("CMAKE_PREFIX_PATH"), *map(str, prefixes)]),
+    )
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    cmake("--install", BUILD_DIR, "--prefix", folder)
+    return folder
+
+
+def test_its_headers_are_the_only_ones_installed(prefix):
+    headers = {str(path.relative_to(prefix)) for path in prefix.rglob("*.h")}
+    assert headers == {"include/nybble/client.h", "include/nybble/types.h"}
+
+
+def test_the_examples(prefix, smollm2, tmp_path):
+    configure(ROOT / "sdk/cpp/examples", tmp_path, prefix)
+    cmake("--build", tmp_path)
+    chat = {"messages": [{"role": "user", "content": "Name three rivers."}]}
+    requests = {
+        "generate": {"inputs": "The capital of France is", "parameters": {"max_new_tokens": 16}},
+        "stream_chat": {"chat": chat, "parameters": {"max_new_tokens": 32}},
+    }
+    for name, request in requests.items():
+        expected = smollm2.stub.Generate(pb.GenerateRequest(**request)).generated_text
+        assert (
+            subprocess.check_output([tmp_path / name, smollm2.address], text=True)
+            == expected + "\n"
+        )
+
+
+def test_it_configures_without_the_server(smollm2, tmp_path):
+    configure(ROOT / "sdk/cpp", tmp_path)
+    assert f'"{smollm2.info().version}"' in (tmp_path / "nybbleConfigVersion.cmake").read_text()

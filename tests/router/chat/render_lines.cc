@@ -1,0 +1,18 @@
+// Reads lines of {"template": …, "variables": {…}}, and answers each with {"text"} or {"error"}.
+#include <iostream>
+#include <string>
+
+#include "router/chat/jinja/template.h"
+
+int main() {
+  using nybble::Json;
+  for (std::string line; std::getline(std::cin, line);) {
+    const Json request = Json::parse(line);
+    const auto parsed = nybble::jinja::Template::Parse(request["template"].get<std::string>());
+    const absl::StatusOr<std::string> text =
+        parsed.ok() ? parsed->Render(request["variables"]) : parsed.status();
+    std::cout << (text.ok() ? Json{{"text", *text}} : Json{{"error", text.status().message()}})
+              << '\n'
+              << std::flush;
+  }
+}

@@ -1,0 +1,1 @@
+nybble_test(sdk_test SOURCES client_test.cc DEPS nybble::client nybble_api_proto)

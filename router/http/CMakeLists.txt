@@ -1,6 +1,8 @@
 nybble_library(nybble_http_server
   SOURCES connection.cc cors.cc request_reader.cc response_head.cc server.cc
   DEPS nybble_api nybble_router_setup Boost::headers)
+# Without it, calls that take an error_code return it too.
+set_source_files_properties(server.cc PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_NO_DEPRECATED)
 
 nybble_library(nybble_http_routes
   SOURCES errors.cc generate_call.cc openai_answers.cc openai_logprobs.cc openai_requests.cc

@@ -85,9 +85,9 @@ class Client final : public Connection::Host, public std::enable_shared_from_thi
         shared_(shared),
         connection_(*this, shared.handler, shared.options) {
     error_code ignored;  // A socket that has failed already fails its first read too.
-    (void)socket_.non_blocking(true, ignored);
-    (void)socket_.set_option(tcp::no_delay(true), ignored);
-    (void)socket_.set_option(tcp::socket::keep_alive(true), ignored);
+    socket_.non_blocking(true, ignored);
+    socket_.set_option(tcp::no_delay(true), ignored);
+    socket_.set_option(tcp::socket::keep_alive(true), ignored);
   }
 
   Connection& connection() { return connection_; }
@@ -121,12 +121,12 @@ class Client final : public Connection::Host, public std::enable_shared_from_thi
 
   void EndWriting() override {
     error_code ignored;
-    (void)socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    socket_.shutdown(tcp::socket::shutdown_send, ignored);
   }
 
   void Disconnect() override {
     error_code ignored;
-    (void)socket_.close(ignored);
+    socket_.close(ignored);
     shared_.clients.erase(shared_from_this());
   }
 

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "common/json_file.h"
 #include "gmock/gmock.h"
 #include "tests/common/scratch_folder.h"
@@ -138,8 +139,8 @@ TEST(ModelConfigTest, NamesTheQuantizationThatItRefuses) {
 
 TEST(JsonFileTest, CommentsDoNotHideNesting) {
   const std::string deep = R"("a":)" + std::string(64, '[') + std::string(64, ']') + "}";
-  for (const std::string comment : {"/* \" */", "// ]]]\n", "/*/ ]] */"}) {
-    EXPECT_THAT(ParseJsonObject("{" + comment + deep, "x").status().message(),
+  for (const char* comment : {"/* \" */", "// ]]]\n", "/*/ ]] */"}) {
+    EXPECT_THAT(ParseJsonObject(absl::StrCat("{", comment, deep), "x").status().message(),
                 testing::HasSubstr("nests deeper"));
   }
   EXPECT_TRUE(ParseJsonObject("{/*" + std::string(99, '[') + "*/}", "x").ok());

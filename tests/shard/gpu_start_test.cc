@@ -119,9 +119,7 @@ TEST_F(GpuStartTest, TheMemoryFractionBoundsTheCache) {
     "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1,
     "max_position_embeddings": 1000000})");
   options_.cuda_memory_fraction = 0.75;
-  const auto shard = Load().value();
-  LoneCommunicator alone;
-  ASSERT_TRUE(shard->Start(alone).ok());
+  const ShardGroup shards = Load().value();
   // Three quarters of 1 GiB, less the headroom of 512 MiB.
   EXPECT_NEAR(simt::BytesInUse(0), 256 * kMiB, kMiB);
 }

@@ -33,7 +33,8 @@ void AddOperand(Expression& expression, Expression operand) {
 
 Token ExpressionParser::Take() {
   line_ = next().line;
-  return next().kind == kEnd ? next() : std::move(tokens_[position_++]);
+  if (next().kind == kEnd) return next();
+  return std::move(tokens_[position_++]);
 }
 
 bool ExpressionParser::At(std::string_view word, size_t ahead) const {

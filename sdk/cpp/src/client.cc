@@ -116,7 +116,7 @@ class Call {
     if (!request.ok()) return request.status();
     while (!cancelled()) {
       Reply reply;
-      const absl::Status status = Translate((stub().*method)(StartAttempt(), *request, &reply));
+      absl::Status status = Translate((stub().*method)(StartAttempt(), *request, &reply));
       if (status.ok()) return FromMessage(reply);
       if (!AwaitRetry(status)) return status;
     }
@@ -168,7 +168,7 @@ class Stream::Reader {
         has_tokens_ = true;
         return FromMessage(message_);
       }
-      const absl::Status status = Finish();
+      absl::Status status = Finish();
       if (status.ok()) return absl::DataLossError("the stream ended before its last token");
       if (has_tokens_ || !call_.AwaitRetry(status)) return status;
     }

@@ -15,7 +15,7 @@ namespace {
 struct TextCheck {
   absl::Status status;
 
-  const std::string& operator()(std::string_view field, const std::string& text) {
+  std::string operator()(std::string_view field, std::string text) {
     if (!utf8_range::IsStructurallyValid(text)) {
       status.Update(absl::InvalidArgumentError(absl::StrCat("`", field, "` is not valid UTF-8")));
     }

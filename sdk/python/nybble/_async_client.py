@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import weakref
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc.aio
@@ -120,7 +119,6 @@ class AsyncStream:
             if self._call is None:
                 method = self._client._connect().unary_stream(self._request.path)
                 self._call = method(self._request.payload, **self._attempts.options())
-                weakref.finalize(self, self._call.cancel).atexit = False
             try:
                 with _closing_as_error(self):
                     reply = await self._call.read()
@@ -146,6 +144,11 @@ class AsyncStream:
         self._cancelled = True
         if self._call is not None:
             self._call.cancel()
+
+    def __del__(self) -> None:
+        if self._call is not None:
+            with suppress(RuntimeError):  # The event loop has ended, and the call with it.
+                self._call.cancel()
 
     async def __aenter__(self) -> Self:
         return self

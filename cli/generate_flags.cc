@@ -86,6 +86,8 @@ std::vector<Flag> ParameterFlags(Parameters& parameters) {
       {"--ignore-eos", Switch(parameters.ignore_eos),
        "Carry on past the model's end-of-sequence tokens", length},
       {"--truncate", Field(parameters.truncate), "Keep only the prompt's last N tokens", length},
+      {"--cache-salt", TextValue(parameters.cache_salt, "TEXT"),
+       "Share cached prefixes only with requests that give the same"},
       {"--do-sample", Switch(parameters.do_sample), "Sample from the model's distribution",
        sampling},
       {"--temperature", Field(parameters.temperature),

@@ -1,7 +1,5 @@
 // The `nybble` command.
 #include <array>
-#include <cstdlib>
-#include <exception>
 #include <string_view>
 
 #include "absl/status/status_macros.h"
@@ -25,6 +23,7 @@ constexpr std::array kSubcommands = {
     Subcommand{"serve", "Serve a model over gRPC and HTTP", RunServe},
     Subcommand{"generate", "Stream a running server's answer to a prompt", RunGenerate},
     Subcommand{"chat", "Talk with a model in the terminal", RunChat},
+    Subcommand{"eval", "Measure what quantizing costs on a model", RunEval},
     Subcommand{"quantize", "Make a GPTQ checkpoint of a model", RunQuantize},
     Subcommand{"download", "Fetch a model into the cache, or update it", RunDownload},
 };
@@ -66,11 +65,4 @@ absl::Status Dispatch(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace nybble
 
-int main(int argc, char** argv) {
-  try {
-    const absl::Status status = nybble::Dispatch({argv + 1, argv + argc});
-    return status.ok() ? EXIT_SUCCESS : nybble::PrintError("nybble", status);
-  } catch (const std::exception& error) {
-    return nybble::PrintError("nybble", absl::InternalError(error.what()));
-  }
-}
+int main(int argc, char** argv) { return nybble::RunMain(argc, argv, nybble::Dispatch); }

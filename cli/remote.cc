@@ -14,9 +14,10 @@
 namespace nybble {
 namespace {
 
-FlagValue AddressValue(std::string& address) {
-  return {"HOST:PORT", "HOST:PORT, such as " + address, [&address](std::string_view text) {
-            address = text;
+FlagValue AddressValue(Remote& remote) {
+  return {"HOST:PORT", "HOST:PORT, such as " + remote.address, [&remote](std::string_view text) {
+            remote.address = text;
+            remote.address_is_given = true;
             const size_t colon = text.rfind(':');
             int port = 0;
             return colon != 0 && colon != std::string_view::npos && !absl::StrContains(text, '/') &&
@@ -27,7 +28,7 @@ FlagValue AddressValue(std::string& address) {
 }  // namespace
 
 std::vector<Flag> Remote::Flags() {
-  return {{"--address", AddressValue(address), WithDefault("The server's gRPC port", address)},
+  return {{"--address", AddressValue(*this), WithDefault("The server's gRPC port", address)},
           {.name = "--api-key",
            .value = TextValue(api_key, "KEY"),
            .help = WithDefault("The server's API key", "the variable API_KEY"),
@@ -38,7 +39,7 @@ absl::Status Remote::Explain(const absl::Status& error) const {
   if (IsUnreachable(error)) {
     return {error.code(), absl::StrCat("no server answers at ", address,
                                        "; start one with `nybble serve` and wait for its Ready "
-                                       "line, or give --address")};
+                                       "line, or give its gRPC port with --address")};
   }
   if (absl::IsUnauthenticated(error)) {
     return {error.code(), absl::StrCat("the server at ", address, " needs the right --api-key")};

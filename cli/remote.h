@@ -15,6 +15,7 @@ namespace nybble {
 
 struct Remote {
   std::string address = kDefaultAddress;
+  bool address_is_given = false;
   std::string api_key;
 
   std::vector<Flag> Flags();

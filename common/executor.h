@@ -2,6 +2,7 @@
 #ifndef NYBBLE_COMMON_EXECUTOR_H_
 #define NYBBLE_COMMON_EXECUTOR_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "absl/status/statusor.h"
@@ -10,7 +11,7 @@
 namespace nybble {
 
 // Raised with any change to proto/nybble/shard or to what its fields mean.
-inline constexpr uint32_t kShardProtocolVersion = 2;
+inline constexpr uint32_t kShardProtocolVersion = 3;
 
 // What the shards reserved at start-up. Any step within these bounds runs without allocating, and
 // one sequence of `max_total_tokens` always fits when it runs alone.
@@ -21,12 +22,24 @@ struct Capacity {
   bool seals_pages = false;  // False for an fp16 cache.
   int32_t max_step_tokens = 0;
   int32_t max_total_tokens = 0;
-  int32_t window = 0;  // If not 0, no layer reads further back, so older pages may be reused.
+  int32_t window = 0;      // If not 0, no layer reads further back, so older pages may be reused.
+  int32_t host_pages = 0;  // Numbered from 0.
+  // The position at which a token's attention takes as long as all else. 0 if it is negligible.
+  int32_t attention_depth = 0;
 
-  // The tokens that fit if each sealed page, or each page of an fp16 cache, is full. The open pages
-  // of a quantized cache add at least the first page of one sequence.
+  // The tokens that fit if each sealed page, or each page of an fp16 cache, is full in both tiers.
+  // The open pages of a quantized cache add at least the first page of one sequence.
   int64_t CacheTokens() const {
-    return int64_t{seals_pages ? sealed_pages + 1 : open_pages} * kPageTokens;
+    return (int64_t{seals_pages ? sealed_pages + 1 : open_pages} + host_pages) * kPageTokens;
+  }
+
+  // Leaves what another shard has too.
+  void LowerTo(const Capacity& other) {
+    for (int32_t Capacity::* count :
+         {&Capacity::slots, &Capacity::open_pages, &Capacity::sealed_pages,
+          &Capacity::max_step_tokens, &Capacity::max_total_tokens, &Capacity::host_pages}) {
+      this->*count = std::min(this->*count, other.*count);
+    }
   }
 
   bool operator==(const Capacity&) const = default;

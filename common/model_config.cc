@@ -55,14 +55,15 @@ int ModelConfig::WidestWindow() const {
 }
 
 absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
-                                            std::optional<int> max_total_tokens) {
+                                            std::optional<int> max_total_tokens,
+                                            const RopeOptions& rope) {
   absl::Status status;
   const std::filesystem::path config_path = folder / "config.json";
   ABSL_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(config_path));
   const Fields fields(json, status);
   ModelConfig config = ParseArchitecture(fields);
   if (status.ok() && config.position_encoding == PositionEncoding::kRotary) {
-    ParseRope(fields, max_total_tokens, config);
+    ParseRope(fields, max_total_tokens, rope, config);
   }
   config.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(json.dump()));
   AddEosTokens(fields, config);

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "common/config/quantization.h"
 #include "common/layer_kinds.h"
+#include "common/options.h"
 #include "common/step.h"
 
 namespace nybble {
@@ -70,9 +71,11 @@ struct ModelConfig {
 };
 
 // Reads config.json and the files that add to it. Refuses by name whatever would change
-// the arithmetic and is not implemented. Only LongRoPE depends on `max_total_tokens`.
+// the arithmetic and is not implemented. Only LongRoPE and dynamic scaling depend on
+// `max_total_tokens`.
 absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
-                                            std::optional<int> max_total_tokens = std::nullopt);
+                                            std::optional<int> max_total_tokens = std::nullopt,
+                                            const RopeOptions& rope = {});
 
 }  // namespace nybble
 

@@ -24,7 +24,7 @@ enum class WeightPrecision { kFloat16, kInt8, kInt4, kNf4, kFp4, kFp8 };
 // The values of --quantize. The last four only say what a checkpoint already is.
 enum class Quantize { kInt8, kInt4, kNf4, kFp4, kFp8, kGptq, kAwq, kMarlin, kCompressedTensors };
 
-enum class KvFormat { kFp16, kInt8, kInt4 };
+enum class KvFormat { kFp16, kInt8, kK8v4, kInt4, kK4v2, kInt2 };
 
 // The spelling that --kv-cache-dtype takes.
 constexpr std::string_view KvFormatName(KvFormat format) {
@@ -33,8 +33,14 @@ constexpr std::string_view KvFormatName(KvFormat format) {
       return "fp16";
     case KvFormat::kInt8:
       return "int8";
+    case KvFormat::kK8v4:
+      return "k8v4";
     case KvFormat::kInt4:
       return "int4";
+    case KvFormat::kK4v2:
+      return "k4v2";
+    case KvFormat::kInt2:
+      return "int2";
   }
   return "";
 }
@@ -44,6 +50,16 @@ struct ModelOptions {
   std::string revision = "main";
   LoadFormat load_format = LoadFormat::kAuto;
   std::string hub_cache;  // Default: where huggingface_hub keeps its own.
+};
+
+enum class RopeScaling { kLinear, kDynamic };
+
+// Either one replaces the scaling in config.json.
+struct RopeOptions {
+  std::optional<RopeScaling> scaling;  // Default: linear.
+  std::optional<double> factor;        // Default: 1.
+
+  bool is_set() const { return scaling || factor; }
 };
 
 // What one request may ask for.
@@ -77,6 +93,9 @@ struct ServeOptions {
   std::optional<WeightPrecision> quantize_head;  // Default: int8 if quantizing, else unchanged.
   KvFormat kv_cache_dtype = KvFormat::kInt8;
   std::optional<int64_t> kv_cache_memory;  // Bytes per shard.
+  int64_t kv_host_memory = 0;              // The same.
+  bool prefix_caching = true;
+  RopeOptions rope;
 
   std::optional<int> max_input_tokens;  // Default: one below the total.
   std::optional<int> max_total_tokens;  // Default: the model's context, or what the cache holds.

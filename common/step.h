@@ -49,15 +49,26 @@ struct Admission {
 };
 
 // Says where a sequence keeps positions [index * kPageTokens, (index + 1) * kPageTokens). It is
-// sent once, in the step that writes the page's first token.
+// sent with the first step of the sequence that needs it, and again after the page has moved.
 //
 // Tokens are written to the 16-bit `open_page`. With a quantized cache, the step that fills the
 // page also seals it into `sealed_page`, and later steps do not read its open page. Page 0, and
 // every page of an fp16 cache, is never sealed: it has kNoPage here and stays open.
+//
+// A full page, which may be another sequence's too, has only the one place where it is read.
 struct PageAssignment {
   int32_t index = 0;
   int32_t open_page = kNoPage;
   int32_t sealed_page = kNoPage;
+  int32_t host_page = kNoPage;
+};
+
+// Copies a full page between the tiers. On the device it is a sealed page, or of an fp16 cache, an
+// open one.
+struct PageMove {
+  int32_t device_page = 0;
+  int32_t host_page = 0;
+  bool to_host = false;
 };
 
 // Runs positions [position, position + token_count) of a slot's history through the model.
@@ -80,6 +91,8 @@ struct Step {
   uint64_t id = 0;
   std::vector<Admission> admissions;
   std::vector<SequenceStep> sequences;
+  std::vector<PageMove> moves;    // In order, before anything else.
+  bool reads_host_pages = false;  // Whether any of the sequences has one.
 };
 
 struct TokenLogprob {

@@ -9,19 +9,20 @@
 namespace nybble {
 
 absl::StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path, size_t max_bytes) {
-  std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(path, error);
-  if (error) return absl::ErrnoToStatus(error.value(), absl::StrCat("cannot read ", path.string()));
-  if (size > max_bytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(path.string(), " is larger than the limit of ", max_bytes >> 20, " MiB"));
-  }
-  std::string text(size, '\0');
+  std::error_code is_pipe;
+  const uintmax_t size = std::filesystem::file_size(path, is_pipe);
+  const bool too_large = !is_pipe && size > max_bytes;
   std::ifstream file(path, std::ios::binary);
-  if (!file.read(text.data(), static_cast<std::streamsize>(size))) {
+  std::string text;
+  for (std::string piece(1 << 16, '\0'); file && !too_large && text.size() <= max_bytes;) {
+    text.append(piece, 0, file.read(piece.data(), std::ssize(piece)).gcount());
+  }
+  if (!file.is_open() || file.bad()) {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", path.string()));
   }
-  return text;
+  if (!too_large && text.size() <= max_bytes) return text;
+  return absl::InvalidArgumentError(
+      absl::StrCat(path.string(), " is larger than the limit of ", max_bytes >> 20, " MiB"));
 }
 
 }  // namespace nybble

@@ -25,6 +25,7 @@ struct WorkLimits {
   int head_size = 0;
   int context_length = 0;
   int vocab_size = 0;
+  int host_threads = 0;  // With a host tier, those that an accelerator may use to attend to it.
 };
 
 struct BackendTraits {
@@ -88,6 +89,8 @@ class Backend {
 
   // `source` may be reused as soon as this returns.
   virtual void Upload(std::span<const std::byte> source, void* destination) = 0;
+  // `source` is kHost memory, which is read when the stream gets there.
+  virtual void UploadInOrder(std::span<const std::byte> source, void* destination) = 0;
   // `destination` is kHost memory, and is filled once a later fence has been awaited.
   virtual void Download(const void* source, std::span<std::byte> destination) = 0;
 
@@ -103,7 +106,7 @@ class Backend {
   virtual void Run(const RotationsOp& op) = 0;
   virtual void Run(const HeadNormOp& op) = 0;
   virtual void Run(const WriteKvOp& op) = 0;
-  virtual void Run(const AttendOp& op) = 0;
+  virtual void Run(const AttendOp& op) = 0;  // With host pages it may wait, and cannot be recorded.
   virtual void Run(const SelectRowsOp& op) = 0;
   virtual void Run(const SampleOp& op) = 0;
   virtual void Run(const AppendOp& op) = 0;

@@ -14,6 +14,8 @@
 //     uint32 words[depth / codes per word][width]   consecutive lines, lowest bits first
 //     fp16 scales[depth]
 //     fp16 minima[depth]
+//
+// A line's codes span its whole range, except that 2-bit keys leave out an eighth at each end.
 #ifndef NYBBLE_KERNELS_KV_LAYOUT_H_
 #define NYBBLE_KERNELS_KV_LAYOUT_H_
 
@@ -52,6 +54,10 @@ struct HeadLayout {
   BlockLayout values;
 
   constexpr size_t Bytes() const { return keys.Bytes() + values.Bytes(); }
+
+  // The share of a key line's range that is clipped at each end. As a power of two it multiplies
+  // exactly, so back ends agree whether or not they fuse operations.
+  constexpr float KeyClip() const { return keys.bits == 2 ? 0.125F : 0; }
 };
 
 // Channels are padded with zeros to whole vectors.
@@ -59,11 +65,24 @@ constexpr int PaddedHeadSize(int head_size) { return RoundUp(head_size, 32); }
 
 // KvFormat::kFp16 gives the layout of an open page.
 constexpr HeadLayout LayoutOf(KvFormat format, int head_size) {
-  int bits = kOpenBits;
-  if (format == KvFormat::kInt8) bits = 8;
-  if (format == KvFormat::kInt4) bits = 4;
-  const int channels = PaddedHeadSize(head_size);
-  return {.keys = {channels, kPageTokens, bits}, .values = {kPageTokens, channels, bits}};
+  const auto with_bits = [channels = PaddedHeadSize(head_size)](int keys, int values) {
+    return HeadLayout{{channels, kPageTokens, keys}, {kPageTokens, channels, values}};
+  };
+  switch (format) {
+    case KvFormat::kFp16:
+      break;
+    case KvFormat::kInt8:
+      return with_bits(8, 8);
+    case KvFormat::kK8v4:
+      return with_bits(8, 4);
+    case KvFormat::kInt4:
+      return with_bits(4, 4);
+    case KvFormat::kK4v2:
+      return with_bits(4, 2);
+    case KvFormat::kInt2:
+      return with_bits(2, 2);
+  }
+  return with_bits(kOpenBits, kOpenBits);
 }
 
 // One layer's part of a pool of pages.
@@ -85,6 +104,13 @@ struct PoolView {
 struct KvView {
   PoolView open;
   PoolView sealed;  // Unused by an fp16 cache.
+  // Only in a step that reads host pages. Its data and its table are in host memory, and the table
+  // has kNoPage for a page on the device.
+  PoolView host;
+
+  constexpr bool OnHost(int slot, int page_index) const {
+    return host.data != nullptr && host.table.Row(slot)[page_index] != kNoPage;
+  }
 
   // Page 0 holds the attention sinks, and stays open.
   constexpr bool Seals(int page_index) const {
@@ -95,6 +121,11 @@ struct KvView {
   // prompt was cut into chunks.
   constexpr const PoolView& PoolFor(int page_index, int query_page) const {
     return Seals(page_index) && page_index < query_page ? sealed : open;
+  }
+
+  // The same in either tier, for code that runs on the host.
+  constexpr const PoolView& PoolFor(int slot, int page_index, int query_page) const {
+    return OnHost(slot, page_index) ? host : PoolFor(page_index, query_page);
   }
 };
 

@@ -133,6 +133,10 @@ struct AttendOp {
   DeviceSpan<const float> slopes;
 };
 
+// Attention over some of the positions gives the unnormalized output, then the peak score in units
+// of log2, and the sum of weights. Such results merge.
+constexpr int PartialFloats(int head_size) { return head_size + 4; }
+
 // A step's rows as the host knows them, from which a back end may plan the AttendOps that follow.
 struct AttentionOutline {
   std::span<const TokenRef> rows;

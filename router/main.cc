@@ -1,6 +1,7 @@
 // nybble-router: queues requests, plans the shards' steps and streams the answers.
 #include <sys/resource.h>
 
+#include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <string>
@@ -9,6 +10,7 @@
 #include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "common/model_config.h"
 #include "common/program/server_program.h"
@@ -39,14 +41,11 @@ void AllowManyOpenFiles() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-absl::StatusOr<std::unique_ptr<Tokenizer>> LoadTokenizer(const ServerContext& context) {
-  absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer = Tokenizer::Load(context.model_folder);
-  if (absl::IsNotFound(tokenizer.status()) &&
-      context.options.model.load_format == LoadFormat::kDummy) {
-    LOG(INFO) << "The model has no tokenizer, so each byte is a token";
-    return Tokenizer::Bytes();
-  }
-  return tokenizer;
+// TGI reads HOSTNAME. Containers set it to their own name, but these two are meant for a server.
+void WarnOfHostnameVariable(const ServeOptions& options) {
+  const std::string_view value = absl::NullSafeStringView(std::getenv("HOSTNAME"));
+  LOG_IF(WARNING, (value == "0.0.0.0" || value == "::") && value != options.hostname)
+      << "The variable HOSTNAME is ignored; to listen on all addresses, give --hostname " << value;
 }
 
 absl::StatusOr<ServerInfo> DescribeServer(const ServerContext& context, const ModelConfig& config,
@@ -103,12 +102,16 @@ absl::Status Serve(const ServeOptions& options, const ServerInfo& info, const To
 absl::Status RunRouter(const ServerContext& context) {
   CatchStopSignals();
   AllowManyOpenFiles();
+  WarnOfHostnameVariable(context.options);
   ABSL_RETURN_IF_ERROR(CheckCanListen(context.options));
 
   // The shards are loading meanwhile.
   ABSL_ASSIGN_OR_RETURN(const ModelConfig config,
-                        ReadModelConfig(context.model_folder, context.options.max_total_tokens));
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, LoadTokenizer(context));
+                        ReadModelConfig(context.model_folder, context.options.max_total_tokens,
+                                        context.options.rope));
+  ABSL_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Tokenizer> tokenizer,
+      Tokenizer::LoadFor(context.options.model.load_format, context.model_folder));
   ABSL_ASSIGN_OR_RETURN(const ChatTemplate chat_template,
                         LoadChatTemplate(context.options, context.model_folder, *tokenizer));
   const absl::Status& chat = chat_template.status();
@@ -123,6 +126,11 @@ absl::Status RunRouter(const ServerContext& context) {
   ABSL_ASSIGN_OR_RETURN(ServerInfo info, DescribeServer(context, config, **shards));
   info.has_chat_template = chat.ok();
   LOG_IF(INFO, !config.rope_choice.empty()) << "Positions: " << config.rope_choice;
+  LOG_IF(WARNING, info.limits.max_total_tokens > config.context_length)
+      << "--max-total-tokens " << info.limits.max_total_tokens
+      << " is beyond the model's context of " << config.context_length
+      << " tokens, where its output may be poor"
+      << (config.position_encoding == PositionEncoding::kRotary ? "; --rope-scaling can help" : "");
   return Serve(context.options, info, *tokenizer, chat_template, **shards);
 }
 

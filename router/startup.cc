@@ -23,7 +23,7 @@ absl::StatusOr<RequestLimits> SettleLimits(const ServeOptions& options, const Mo
     const char* remedy = "";
     if (total < config.context_length) {
       remedy = options.max_total_tokens ? ", or raise --max-total-tokens"
-                                        : ", or raise --kv-cache-memory";
+                                        : ", or raise --kv-cache-memory or --kv-host-memory";
     }
     return absl::InvalidArgumentError(absl::StrFormat(
         "--max-input-tokens %d leaves no room for output in a total of %d tokens; use at most %d%s",
@@ -33,7 +33,9 @@ absl::StatusOr<RequestLimits> SettleLimits(const ServeOptions& options, const Mo
                        .eos_token_ids = config.eos_token_ids,
                        .max_input_tokens = input,
                        .max_total_tokens = total,
-                       .options = options.requests};
+                       .options = options.requests,
+                       .bounded_by_cache = total == capacity.CacheTokens(),
+                       .prefix_caching = options.prefix_caching};
 }
 
 std::vector<std::string> StartupReport(const ServerInfo& info) {
@@ -51,9 +53,13 @@ std::vector<std::string> StartupReport(const ServerInfo& info) {
         "Shard %d: %s; %d query and %d KV heads; weights %s, KV cache %s, workspace %s", rank,
         shard.device, shard.query_heads, shard.kv_heads, FormatByteSize(shard.weight_bytes),
         FormatByteSize(shard.cache_bytes), FormatByteSize(shard.workspace_bytes)));
+    if (shard.host_cache_bytes == 0) continue;
+    absl::StrAppend(&lines.back(), ", host tier ", FormatByteSize(shard.host_cache_bytes));
   }
+  const int64_t host_tokens = int64_t{info.capacity.host_pages} * kPageTokens;
   lines.push_back(absl::StrFormat(
-      "KV cache: holds %d tokens; up to %d sequences run at once", info.capacity.CacheTokens(),
+      "KV cache: holds %d tokens%s; up to %d sequences run at once", info.capacity.CacheTokens(),
+      host_tokens == 0 ? "" : absl::StrCat(", ", host_tokens, " of them on the host"),
       std::min(MaxRunningSequences(info.capacity), info.max_concurrent_requests)));
   lines.push_back(absl::StrFormat(
       "Limits: %d input tokens, %d total tokens, %d prefill tokens a step, %d concurrent requests",

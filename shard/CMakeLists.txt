@@ -16,7 +16,7 @@ nybble_library(nybble_shard
   SOURCES cache/cache_plan.cc cache/kv_cache.cc
     model/decoder.cc model/load_weights.cc model/locate_weights.cc model/matrix_layout.cc
     model/partition.cc model/row_converter.cc model/tensor_names.cc model/weights.cc
-    shard.cc slots.cc step_loop.cc step_runner.cc
+    in_process_shards.cc shard.cc slots.cc step_loop.cc step_runner.cc
   DEPS nybble_checkpoint nybble_comm nybble_cpu_backend absl::cleanup)
 
 if(NYBBLE_CUDA)

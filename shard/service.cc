@@ -44,6 +44,9 @@ void ToWire(const ShardReport& report, wire::Ready& ready) {
   capacity.set_max_step_tokens(report.capacity.max_step_tokens);
   capacity.set_max_total_tokens(report.capacity.max_total_tokens);
   capacity.set_window(report.capacity.window);
+  capacity.set_host_pages(report.capacity.host_pages);
+  capacity.set_attention_depth(report.capacity.attention_depth);
+  ready.set_host_cache_bytes(report.host_cache_bytes);
   ready.set_cache_bytes(report.cache_bytes);
 }
 
@@ -79,7 +82,11 @@ SamplingParams FromWire(const wire::Sampling& message) {
 }
 
 Step FromWire(const wire::Step& message) {
-  Step step{.epoch = message.epoch(), .id = message.id()};
+  Step step{
+      .epoch = message.epoch(), .id = message.id(), .reads_host_pages = message.reads_host_pages()};
+  for (const wire::PageMove& move : message.moves()) {
+    step.moves.push_back({move.device_page(), move.host_page(), move.to_host()});
+  }
   for (const wire::Admission& admission : message.admissions()) {
     step.admissions.push_back({admission.slot(),
                                {admission.tokens().begin(), admission.tokens().end()},
@@ -90,7 +97,8 @@ Step FromWire(const wire::Step& message) {
     step.sequences.push_back(
         {sequence.slot(), sequence.position(), sequence.token_count(), sequence.scored_rows()});
     for (const wire::PageAssignment& page : sequence.pages()) {
-      step.sequences.back().pages.push_back({page.index(), page.open_page(), page.sealed_page()});
+      step.sequences.back().pages.push_back(
+          {page.index(), page.open_page(), page.sealed_page(), page.host_page()});
     }
   }
   return step;

@@ -7,6 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/byte_size.h"
+#include "common/host_resources.h"
 #include "common/shard_places.h"
 #include "shard/cache/cache_plan.h"
 #include "shard/model/load_weights.h"
@@ -30,12 +31,39 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> CheckpointFor(const ModelOptions& op
   return CreateRandomCheckpoint(config.bfloat16_weights ? FloatType::kBf16 : FloatType::kFp16);
 }
 
+// Shards that start together each find all of the memory free.
+absl::Status CheckHostTier(const ServeOptions& options, int rank) {
+  const int64_t available = AvailableMemory();
+  const int shards = PlaceOnHost(options, rank).shards;
+  if (options.kv_host_memory <= available / shards) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "--kv-host-memory ", FormatByteSize(options.kv_host_memory),
+      shards > 1 ? " for each shard" : "", " is more than the ", FormatByteSize(available),
+      " that this host or container has available; use less than ",
+      FormatByteSize(available / shards)));
+}
+
+// See Capacity::attention_depth.
+int AttentionDepth(const ModelConfig& config) {
+  constexpr double kSlowdown = 3;  // Of a multiplication in attention, against one in a linear.
+  const double queries = 1.0 * config.query_heads * config.head_size;
+  const double linears =
+      config.hidden_size * (2 * queries + 2.0 * config.kv_heads * config.head_size +
+                            (config.gated_mlp ? 3.0 : 2.0) * config.mlp_size);
+  const int depth =
+      static_cast<int>(std::clamp<double>(linears / (2 * queries * kSlowdown), 1, kMaxContext));
+  const int window = config.WidestWindow();
+  return window > 0 && window <= depth ? 0 : depth;
+}
+
 absl::Status ModelDoesNotFit(const ServeOptions& options, const ShardReport& report,
                              int64_t free_bytes, bool on_accelerator) {
   std::string fix = "use a smaller model, or free some memory";
   if (BitsPerWeight(report.weight_format) > 4) fix = "use --quantize int4, or a smaller model";
   if (on_accelerator)
     absl::StrAppend(&fix, ", or split it over more GPUs than ", options.num_shard);
+  if (!on_accelerator && options.kv_host_memory > 0)
+    absl::StrAppend(&fix, ", or lower --kv-host-memory");
   if (report.weight_bytes < free_bytes) {
     fix = "lower --max-batch-prefill-tokens or --max-total-tokens";
   }
@@ -54,9 +82,12 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
                                                    const std::filesystem::path& model_folder,
                                                    int rank, std::unique_ptr<Backend> backend) {
   std::unique_ptr<Shard> shard(new Shard(options, std::move(backend)));
-  const int64_t free_bytes = shard->backend_->FreeMemory();
+  ABSL_RETURN_IF_ERROR(CheckHostTier(options, rank));
+  const int64_t free_bytes =
+      shard->backend_->FreeMemory() - (shard->on_accelerator() ? 0 : options.kv_host_memory);
 
-  ABSL_ASSIGN_OR_RETURN(shard->config_, ReadModelConfig(model_folder, options.max_total_tokens));
+  ABSL_ASSIGN_OR_RETURN(shard->config_,
+                        ReadModelConfig(model_folder, options.max_total_tokens, options.rope));
   const ModelConfig& config = shard->config_;
   ABSL_RETURN_IF_ERROR(CheckShardCount(config, options.num_shard));
   shard->slice_ = SliceOf(config, rank, options.num_shard);
@@ -83,6 +114,7 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
             .query_heads = shard->slice_.query_heads.size(),
             .kv_heads = shard->slice_.kv_heads.size(),
             .weight_bytes = WeightBytes(shard->weights_, *shard->backend_)};
+  report.page_bytes = shard->cache_shape().FullPageBytes();
   ABSL_RETURN_IF_ERROR(shard->ReserveWorkspace());
   const int64_t left = free_bytes - report.weight_bytes - report.workspace_bytes;
   if (left <= 0) return ModelDoesNotFit(options, report, free_bytes, shard->on_accelerator());
@@ -142,7 +174,9 @@ absl::Status Shard::ReserveWorkspace() {
            .query_heads = query_heads,
            .head_size = config_.head_size,
            .context_length = max_tokens(),
-           .vocab_size = slice_.rank == 0 ? config_.vocab_size : 0}));
+           .vocab_size = slice_.rank == 0 ? config_.vocab_size : 0,
+           .host_threads =
+               options_.kv_host_memory > 0 ? ThreadsOfShard(options_, slice_.rank) : 0}));
   decoder_.emplace(Decoder::Model{config_, slice_, weights_}, rows, *backend_, memory_);
   slots_.emplace(Slots::Limits{report_.max_sequences, max_tokens(), config_.vocab_size}, *backend_,
                  memory_);
@@ -166,11 +200,13 @@ absl::Status Shard::PlanCapacity(int64_t free_bytes) {
                                    .default_bytes = kDefaultCacheBytes / options_.num_shard,
                                    .dedicated = on_accelerator(),
                                    .requested_bytes = options_.kv_cache_memory,
+                                   .host_bytes = options_.kv_host_memory,
                                    .context_length = config_.context_length,
                                    .max_total_tokens = options_.max_total_tokens,
                                    .slots = report_.max_sequences,
                                    .max_prefill_tokens = report_.max_prefill_tokens}));
   report_.capacity.window = config_.WidestWindow();
+  report_.capacity.attention_depth = AttentionDepth(config_);
   return absl::OkStatus();
 }
 
@@ -178,6 +214,7 @@ absl::Status Shard::ReserveCache() {
   const KvCache cache(cache_shape(), report_.capacity, *backend_, memory_);
   ABSL_RETURN_IF_ERROR(memory_.status());
   report_.cache_bytes = cache_.emplace(cache).bytes();
+  report_.host_cache_bytes = report_.capacity.host_pages * cache_shape().FullPageBytes();
   return absl::OkStatus();
 }
 

@@ -35,10 +35,12 @@ struct ShardReport {
   int kv_heads = 0;
   int64_t weight_bytes = 0;
   int64_t workspace_bytes = 0;
+  int64_t page_bytes = 0;  // Of a full page in the cache's format.
 
   // On an accelerator, these are final only once the shard has been started.
   Capacity capacity;
   int64_t cache_bytes = 0;
+  int64_t host_cache_bytes = 0;
 };
 
 class Shard {

@@ -27,6 +27,8 @@ void StepRunner::Submit(const Step& step) {
       .id = step.id, .results = parts_.buffers.results[submitted_++ % kMaxStepsInFlight]});
   if (status_.ok()) status_ = Enqueue(step, pending);
   pending.fence = parts_.backend.RecordFence();
+  // The next step changes the host tier's table at once.
+  if (step.reads_host_pages) status_.Update(parts_.backend.Wait(pending.fence));
 }
 
 absl::StatusOr<StepResult> StepRunner::Collect() {
@@ -81,6 +83,8 @@ absl::Status StepRunner::ObserveLogits(LogitsObserver observer) {
 }
 
 absl::Status StepRunner::Enqueue(const Step& step, PendingStep& pending) {
+  for (const PageMove& move : step.moves) ABSL_RETURN_IF_ERROR(parts_.cache.Move(move));
+  reads_host_pages_ = step.reads_host_pages;
   for (const Admission& admission : step.admissions) {
     ABSL_RETURN_IF_ERROR(parts_.slots.Admit(admission));
   }
@@ -111,7 +115,7 @@ absl::Status StepRunner::AddRows(const SequenceStep& sequence) {
       (!rows_.empty() && rows_.back().slot == slot)) {
     return absl::InternalError(absl::StrCat("the step for slot ", slot, " is out of bounds"));
   }
-  for (const PageAssignment& page : pages) ABSL_RETURN_IF_ERROR(parts_.cache.Assign(slot, page));
+  ABSL_RETURN_IF_ERROR(parts_.cache.Assign(slot, pages));
 
   for (int at = position; at < end; ++at) {
     if (at >= end - scored_rows) {
@@ -138,7 +142,7 @@ std::vector<int> StepRunner::Buckets() const {
 
 void StepRunner::LaunchRows(bool only_decodes) {
   const auto graph = graphs_.lower_bound(static_cast<int>(rows_.size()));
-  if (only_decodes && !observer_ && graph != graphs_.end()) {
+  if (only_decodes && !reads_host_pages_ && !observer_ && graph != graphs_.end()) {
     UploadRows(graph->first);
     graph->second();
   } else {
@@ -174,7 +178,8 @@ void StepRunner::EnqueueModel() {
   const StepBuffers& buffers = parts_.buffers;
   const DeviceSpan<const ScoredRow> scored = buffers.scored.First(scored_count);
   const Tensor hidden = parts_.decoder.Forward(
-      {buffers.rows.First(rows_.size()), scored, parts_.slots.history()}, parts_.cache, shards_);
+      {buffers.rows.First(rows_.size()), scored, parts_.slots.history(), reads_host_pages_},
+      parts_.cache, shards_);
   if (scored_count == 0) return;
 
   const int logit_rows = parts_.decoder.logit_rows();

@@ -98,6 +98,7 @@ class StepRunner final : public Executor {
   absl::Status status_;
   uint64_t submitted_ = 0;
   std::deque<PendingStep> pending_;
+  bool reads_host_pages_ = false;  // This and the next two describe the step being enqueued.
   std::vector<TokenRef> rows_;
   std::vector<ScoredRow> scored_;
   std::map<int, GraphRecorder::Graph> graphs_;  // By bucket.

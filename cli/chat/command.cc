@@ -70,10 +70,12 @@ Command Describe(ChatOptions& options) {
   return command;
 }
 
+// A CRLF gives an empty line too, which is no message.
 std::optional<std::string> ReadPipedLine() {
   std::string line;
-  if (!std::getline(std::cin, line)) return std::nullopt;
-  return std::string(absl::StripSuffix(absl::StripPrefix(line, "\xEF\xBB\xBF"), "\r"));
+  for (char byte = 0; std::cin.get(byte) && byte != '\n' && byte != '\r';) line += byte;
+  if (line.empty() && !std::cin) return std::nullopt;
+  return std::string(absl::StripPrefix(line, "\xEF\xBB\xBF"));
 }
 
 // At a terminal, an error is shown and the chat goes on. From a pipe, it ends the chat.
@@ -103,7 +105,7 @@ absl::Status Run(ChatOptions options) {
   const bool terminal = isatty(STDIN_FILENO) == 1 && isatty(STDOUT_FILENO) == 1;
   std::unique_ptr<OwnServer> server;
   if (!options.server_flags.empty()) {
-    if (options.remote.address != kDefaultAddress) {
+    if (options.remote.address_is_given) {
       return absl::InvalidArgumentError(
           absl::StrCat("--address names a running server, but ", options.server_flags.front(),
                        " is for one that chat starts; leave one out"));
@@ -114,7 +116,7 @@ absl::Status Run(ChatOptions options) {
   }
 
   const Client client = options.remote.Connect();
-  const absl::StatusOr<Info> info = client.GetInfo({.stop = stop});
+  const absl::StatusOr<Info> info = client.GetInfo({.stop_token = stop});
   if (IsUnreachable(info.status())) {
     return absl::UnavailableError(
         absl::StrCat(options.remote.Explain(info.status()).message(), " or --model-id"));

@@ -28,8 +28,8 @@ absl::Status Conversation::Ask(const std::string& question, const std::stop_toke
   size_t forgotten = 0;
   int length = 0;
   for (;; ++forgotten) {
-    ABSL_ASSIGN_OR_RETURN(const Tokenization prompt,
-                          client_.Tokenize(MakeChat(forgotten, question), {}, {.stop = stop}));
+    ABSL_ASSIGN_OR_RETURN(const Tokenization prompt, client_.Tokenize(MakeChat(forgotten, question),
+                                                                      {}, {.stop_token = stop}));
     length = static_cast<int>(prompt.tokens.size());
     if (length <= longest || forgotten == turns_.size()) break;
   }
@@ -39,7 +39,8 @@ absl::Status Conversation::Ask(const std::string& question, const std::stop_toke
     parameters.max_new_tokens.reset();
   std::string answer;
   const absl::StatusOr<Response> response = PrintStream(
-      client_.GenerateStream(MakeChat(forgotten, question), parameters, {.stop = stop}), answer);
+      client_.GenerateStream(MakeChat(forgotten, question), parameters, {.stop_token = stop}),
+      answer);
   if (!response.ok() && answer.empty()) return response.status();
 
   turns_.erase(turns_.begin(), turns_.begin() + static_cast<std::ptrdiff_t>(forgotten));

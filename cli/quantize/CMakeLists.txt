@@ -1,6 +1,6 @@
 nybble_library(nybble_quantize
-  SOURCES calibration.cc gptq.cc gptq_files.cc job.cc layer_pass.cc output_folder.cc
-  DEPS nybble_program nybble_shard nybble_text PkgConfig::OPENBLAS)
+  SOURCES gptq.cc gptq_files.cc job.cc layer_pass.cc output_folder.cc
+  DEPS nybble_corpus nybble_program nybble_shard PkgConfig::OPENBLAS)
 # Vectorizes the search for scales.
 set_source_files_properties(gptq.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 

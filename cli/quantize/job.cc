@@ -283,9 +283,9 @@ class Job {
 absl::Status QuantizeModel(const QuantizeSettings& settings) {
   OutputFolder output(settings.output);
   ABSL_RETURN_IF_ERROR(output.CheckFree());
-  ABSL_ASSIGN_OR_RETURN(
-      const std::vector<std::string> documents,
-      ReadDocuments(ExpandHome(settings.calibration), settings.calibration_tokens));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> documents,
+                        ReadDocuments({"--calibration", ExpandHome(settings.calibration)},
+                                      settings.calibration_tokens));
 
   const HubSettings hub = HubSettingsFor(settings.model);
   const ModelRequest request{

@@ -50,7 +50,9 @@ class LoneLayer {
                    *backend_, memory_);
     chunk_ = memory_.NewTensor(kChunkRows, config_.hidden_size);
     ABSL_RETURN_IF_ERROR(memory_.status());
-    for (int page = 0; page < pages; ++page) ABSL_RETURN_IF_ERROR(cache_->Assign(0, {page, page}));
+    for (int page = 0; page < pages; ++page) {
+      ABSL_RETURN_IF_ERROR(cache_->Assign(0, std::array{PageAssignment{page, page}}));
+    }
     return LoadWeights(weights_, *backend_, memory_, threads_);
   }
 

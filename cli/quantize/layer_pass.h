@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "cli/quantize/calibration.h"
+#include "cli/corpus.h"
 #include "common/model_config.h"
 #include "shard/model/weights.h"
 

@@ -1,8 +1,5 @@
 // nybble-quantize, which `nybble quantize` becomes. It is a program of its own so that the other
 // commands do not load OpenBLAS and start its threads.
-#include <cstdlib>
-#include <exception>
-
 #include "absl/status/status_macros.h"
 #include "cli/quantize/job.h"
 #include "common/program/flag_values.h"
@@ -54,11 +51,4 @@ absl::Status Run(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace nybble
 
-int main(int argc, char** argv) {
-  try {
-    const absl::Status status = nybble::Run({argv + 1, argv + argc});
-    return status.ok() ? EXIT_SUCCESS : nybble::PrintError("nybble", status);
-  } catch (const std::exception& error) {
-    return nybble::PrintError("nybble", absl::InternalError(error.what()));
-  }
-}
+int main(int argc, char** argv) { return nybble::RunMain(argc, argv, nybble::Run); }

@@ -96,10 +96,32 @@ void ScaleAsLongRope(Rope& rope, std::optional<int> max_total_tokens, ModelConfi
                    is_long ? "above " : "at most ", original);
 }
 
+// Dynamic scaling raises theta with a sequence's length. Here that is the longest allowed, so that
+// cached keys stay valid.
+void ScaleAsFlagsSay(Rope& rope, const RopeOptions& options, std::optional<int> max_total_tokens,
+                     ModelConfig& config) {
+  const double factor = options.factor.value_or(1);
+  const double trained = config.context_length;
+  config.context_length = std::min<double>(trained * factor, kMaxContext);
+  if (options.scaling != RopeScaling::kDynamic) {
+    for (double& frequency : rope.frequencies) frequency /= factor;
+    config.rope_choice = absl::StrCat("linear RoPE scaling by ", factor);
+    return;
+  }
+  const double length = std::max<double>(max_total_tokens.value_or(config.context_length), trained);
+  const double stretch = factor * length / trained - (factor - 1);
+  for (int index = 0; double& frequency : rope.frequencies) {
+    frequency /= std::pow(stretch, 2.0 * index++ / std::max(config.head_size - 2, 1));
+  }
+  config.rope_choice =
+      absl::StrCat("dynamic RoPE scaling by ", factor, ", fixed for ", length, " tokens");
+}
+
 }  // namespace
 
 // transformers 4 writes rope_theta and rope_scaling; transformers 5 puts both in rope_parameters.
-void ParseRope(const Fields& fields, std::optional<int> max_total_tokens, ModelConfig& config) {
+void ParseRope(const Fields& fields, std::optional<int> max_total_tokens,
+               const RopeOptions& options, ModelConfig& config) {
   const std::optional<Fields> older = fields.Object("rope_scaling");
   const std::optional<Fields> nested = older ? older : fields.Object("rope_parameters");
   const Fields& scaling = nested ? *nested : fields;
@@ -113,7 +135,9 @@ void ParseRope(const Fields& fields, std::optional<int> max_total_tokens, ModelC
       nested ? scaling.Name("rope_type", scaling.Name("type", "default")) : "default";
   if (config.architecture == Architecture::kPhi3 && (type == "su" || type == "yarn"))
     type = "longrope";
-  if (type == "linear") {
+  if (options.is_set()) {
+    ScaleAsFlagsSay(rope, options, max_total_tokens, config);
+  } else if (type == "linear") {
     for (double& frequency : rope.frequencies) frequency /= scaling.Positive("factor");
     // Some configs keep the original length under the usual key.
     config.context_length =

@@ -10,8 +10,9 @@
 
 namespace nybble {
 
-// Needs the head size and the context length, which YaRN may raise.
-void ParseRope(const Fields& fields, std::optional<int> max_total_tokens, ModelConfig& config);
+// Needs the head size and the context length, which a scaling may raise.
+void ParseRope(const Fields& fields, std::optional<int> max_total_tokens,
+               const RopeOptions& options, ModelConfig& config);
 
 // Of Press et al., by head.
 std::vector<float> AlibiSlopes(int heads);

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
@@ -91,6 +92,15 @@ absl::Status SetUpLogging(std::string process) {
 int PrintError(std::string_view program, const absl::Status& status) {
   WriteWhole(absl::StrFormat("%s: error: %s\n", program, Printable(status.message())));
   return EXIT_FAILURE;
+}
+
+int RunMain(int argc, char** argv, absl::Status (*run)(const std::vector<std::string>& arguments)) {
+  try {
+    const absl::Status status = run({argv + 1, argv + argc});
+    return status.ok() ? EXIT_SUCCESS : PrintError("nybble", status);
+  } catch (const std::exception& error) {
+    return PrintError("nybble", absl::InternalError(error.what()));
+  }
 }
 
 }  // namespace nybble

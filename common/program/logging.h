@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 
@@ -15,6 +16,9 @@ absl::Status SetUpLogging(std::string process);
 
 // Writes "program: error: message" as one line, and returns the exit code for it.
 int PrintError(std::string_view program, const absl::Status& status);
+
+// The main() of a `nybble` command: an error of `run`, or an exception, goes to PrintError.
+int RunMain(int argc, char** argv, absl::Status (*run)(const std::vector<std::string>& arguments));
 
 }  // namespace nybble
 

@@ -71,10 +71,35 @@ FlagValue FractionValue(double& target) {
           }};
 }
 
+FlagValue FactorValue(std::optional<double>& target) {
+  return {"X", "a number from 1 to 65536", [&target](std::string_view text) {
+            return absl::SimpleAtod(text, &target.emplace()) && *target >= 1 && *target <= 65536;
+          }};
+}
+
+FlagValue BoolValue(bool& target) {
+  FlagValue value = Switch(target);
+  value.placeholder = "true|false";
+  return value;
+}
+
+// Unlike the device's cache, it may be 0.
+FlagValue HostSizeValue(int64_t& target) {
+  FlagValue value = SizeValue(target);
+  value.store = [&target, store = value.store](std::string_view text) {
+    target = 0;
+    return text == "0" || store(text);
+  };
+  return value;
+}
+
 FlagValue KvFormatValue(ServeOptions& options) {
-  FlagValue value = ChoiceValue<KvFormat>(
-      options.kv_cache_dtype,
-      {{"fp16", KvFormat::kFp16}, {"int8", KvFormat::kInt8}, {"int4", KvFormat::kInt4}});
+  FlagValue value = ChoiceValue<KvFormat>(options.kv_cache_dtype, {{"fp16", KvFormat::kFp16},
+                                                                   {"int8", KvFormat::kInt8},
+                                                                   {"k8v4", KvFormat::kK8v4},
+                                                                   {"int4", KvFormat::kInt4},
+                                                                   {"k4v2", KvFormat::kK4v2},
+                                                                   {"int2", KvFormat::kInt2}});
   value.store = [&options, store = value.store](std::string_view text) {
     const std::string name = absl::AsciiStrToLower(text);
     if (name != "fp8" && name != "fp8_e4m3fn" && name != "fp8_e5m2") return store(text);
@@ -172,6 +197,16 @@ std::vector<Flag> ChatFlags(ServeOptions& options) {
   };
 }
 
+std::vector<Flag> RopeFlags(RopeOptions& rope) {
+  return {
+      {"--rope-scaling",
+       ChoiceValue<RopeScaling>(
+           rope.scaling, {{"linear", RopeScaling::kLinear}, {"dynamic", RopeScaling::kDynamic}}),
+       WithDefault("Stretch positions over a longer context", "as config.json says")},
+      {"--rope-factor", FactorValue(rope.factor), "By this much; alone, it scales linearly"},
+  };
+}
+
 std::vector<Flag> FormatFlags(ServeOptions& options) {
   using enum WeightPrecision;
   return {
@@ -210,6 +245,9 @@ std::vector<Flag> HardwareFlags(ServeOptions& options) {
        WithDefault("CPU threads over a host's shards", "the available cores")},
       {"--kv-cache-memory", SizeValue(options.kv_cache_memory),
        WithDefault("KV cache per shard, such as 512MiB", "chosen at start-up")},
+      {"--kv-host-memory", HostSizeValue(options.kv_host_memory),
+       WithDefault("Host memory per shard for the KV pages that the device has no room for",
+                   "none")},
       {"--cuda-memory-fraction", FractionValue(options.cuda_memory_fraction),
        WithDefault("The share of each GPU's memory to use", options.cuda_memory_fraction)},
       {"--step-timeout", IntegerValue(options.step_timeout, 1, kMaxStepSeconds),
@@ -232,6 +270,8 @@ std::vector<Flag> LimitFlags(ServeOptions& options) {
        WithDefault("Requests queued plus running", options.max_concurrent_requests)},
       {"--max-batch-size", IntegerValue(options.max_batch_size, 1, INT_MAX),
        WithDefault("Requests running at once", "what the cache holds, up to 256")},
+      {"--prefix-caching", BoolValue(options.prefix_caching),
+       WithDefault("Reuse the KV pages of prompts that begin alike", "true")},
       {"--max-best-of", IntegerValue(requests.max_best_of, 1, kMaxRequests),
        WithDefault("Sequences for one prompt: `best_of` and `n`", requests.max_best_of)},
       {"--max-client-batch-size", IntegerValue(requests.max_client_batch_size, 1, kMaxRequests),
@@ -273,12 +313,19 @@ absl::Status CheckAgainstModel(const ServeOptions& options, const ModelConfig& c
         "--num-shard is %d, but each shard needs one of the model's query heads; use at most %d",
         options.num_shard, config.query_heads));
   }
-  if (options.max_total_tokens > config.context_length) {
+  if (options.rope.is_set() && config.position_encoding != PositionEncoding::kRotary) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("--max-total-tokens is %d, beyond the model's context; use at most %d",
+        "--rope-scaling and --rope-factor need a model with RoPE; leave them out");
+  }
+  if (options.max_total_tokens > config.context_length &&
+      config.position_encoding == PositionEncoding::kLearned) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--max-total-tokens is %d, beyond the model's context, whose positions are "
+                        "learned; use at most %d",
                         *options.max_total_tokens, config.context_length));
   }
-  if (options.max_input_tokens >= config.context_length) {
+  if (!options.max_total_tokens && !options.rope.is_set() &&
+      options.max_input_tokens >= config.context_length) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "--max-input-tokens is %d, which leaves no room in the model's context; use at most %d",
         *options.max_input_tokens, config.context_length - 1));
@@ -302,17 +349,23 @@ std::vector<Flag> ModelFlags(ModelOptions& options) {
   return flags;
 }
 
+std::vector<Flag> ShardFlags(ServeOptions& options) {
+  std::vector<Flag> flags = ModelFlags(options.model);
+  Append(flags, "Model", RopeFlags(options.rope));
+  Append(flags, "Formats", FormatFlags(options));
+  Append(flags, "Hardware", HardwareFlags(options));
+  return flags;
+}
+
 Command ServeCommand(std::string name, std::string summary, ServeOptions& options) {
   Command command{.name = std::move(name),
                   .summary = std::move(summary),
-                  .flags = ModelFlags(options.model),
+                  .flags = ShardFlags(options),
                   .footer =
                       "Each flag but --hostname can also be set as a variable: NUM_SHARD for "
                       "--num-shard, and so on. LOG_LEVEL is debug, info, warn or error. "
                       "TGI's other flags are taken too; the log names those that are ignored."};
   Append(command.flags, "Model", ChatFlags(options));
-  Append(command.flags, "Formats", FormatFlags(options));
-  Append(command.flags, "Hardware", HardwareFlags(options));
   Append(command.flags, "Limits", LimitFlags(options));
   Append(command.flags, "Network", NetworkFlags(options));
   Append(command.flags, "", TgiFlags(options));

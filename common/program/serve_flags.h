@@ -17,6 +17,9 @@ inline constexpr int kMaxShards = 1024;
 // The flags that say which model to take, and from where.
 std::vector<Flag> ModelFlags(ModelOptions& options);
 
+// Those, and the flags that say in which formats and on which devices it runs.
+std::vector<Flag> ShardFlags(ServeOptions& options);
+
 // A command with every flag of a server.
 Command ServeCommand(std::string name, std::string summary, ServeOptions& options);
 

@@ -95,14 +95,11 @@ FlagValue Sharded(ServeOptions& options) {
 }  // namespace
 
 std::vector<Flag> TgiFlags(ServeOptions& options) {
-  constexpr std::string_view kRope = "Nybble scales positions only as config.json says";
   std::vector<Flag> flags = {
       {"--max-input-length", OlderInputLimit(options.max_input_tokens)},
       {"--sharded", Sharded(options)},
       {"--lora-adapters", Refused("Nybble has no LoRA adapters; merge them into the weights")},
       {"--weights-cache-override", Refused("give --model-id the folder that has the weights")},
-      {"--rope-scaling", Refused(kRope)},
-      {"--rope-factor", Refused(kRope)},
   };
   for (const IgnoredFlag& ignored : kIgnoredFlags) {
     flags.push_back(Ignored(ignored, options.notices));

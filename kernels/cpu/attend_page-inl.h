@@ -223,11 +223,13 @@ HWY_INLINE void AttendPage(const QueryBlock& block, PagePart head, const HeadLay
   auto score = ScorePage<kOpenBits>;
   if (layout.keys.bits == 8) score = ScorePage<8>;
   if (layout.keys.bits == 4) score = ScorePage<4>;
+  if (layout.keys.bits == 2) score = ScorePage<2>;
   score(block, head, layout.keys, tokens, scores);
 
   auto add = AddValues<kOpenBits>;
   if (layout.values.bits == 8) add = AddValues<8>;
   if (layout.values.bits == 4) add = AddValues<4>;
+  if (layout.values.bits == 2) add = AddValues<2>;
   add(block, head.Plus(layout.keys.Bytes()), layout.values, first_position, tokens, scores,
       partials);
 }

@@ -30,6 +30,7 @@ constexpr int kSplitSequences = 4;
 struct Job {
   int first_row;
   int kv_head;
+  bool host_pages_only;
   int first_pair;  // Pairs count through the heads of a row, and then through the rows.
   int pairs;
   int first_span;  // The window has passed those before it.
@@ -77,7 +78,7 @@ HWY_INLINE int OldestSeen(const AttendOp& op, int position) {
 }
 
 // Heads are outermost, so that each thread's share has early and late rows of a prompt alike.
-Plan MakePlan(const AttendOp& op, std::span<const PageRun> runs, Job* jobs) {
+Plan MakePlan(const AttendOp& op, std::span<const PageRun> runs, bool host_pages_only, Job* jobs) {
   Plan plan;
   size_t count = 0;
   for (int kv_head = 0; kv_head < op.heads.kv_heads; ++kv_head) {
@@ -88,8 +89,9 @@ Plan MakePlan(const AttendOp& op, std::span<const PageRun> runs, Job* jobs) {
       const int spans = position / kSpanTokens + 1 - first_span;
       for (int first = 0; first < run.rows * heads; first += kBlockQueries) {
         const int pairs = std::min(kBlockQueries, run.rows * heads - first);
-        jobs[count++] = {run.first_row, kv_head, first,           pairs,
-                         first_span,    spans,   plan.span_count, plan.partial_count};
+        jobs[count++] = {run.first_row, kv_head,         host_pages_only,
+                         first,         pairs,           first_span,
+                         spans,         plan.span_count, plan.partial_count};
         plan.span_count += spans;
         plan.partial_count += size_t{1} * spans * pairs;
       }
@@ -130,8 +132,10 @@ void AttendSpan(const AttendOp& op, const Job& job, const QueryBlock& block, int
   const int end_page = std::min(first_page + kSpanPages, own_page + 1);
   const int oldest_page = OldestSeen(op, block.positions[0]) / kPageTokens;
   for (int page = std::max(first_page, oldest_page); page < end_page; ++page) {
-    const PoolView& pool = op.cache.PoolFor(page, own_page);
-    const bool next_is_alike = page < own_page && &op.cache.PoolFor(page + 1, own_page) == &pool;
+    const PoolView& pool = op.cache.PoolFor(slot, page, own_page);
+    if (job.host_pages_only && &pool != &op.cache.host) continue;
+    const bool next_is_alike =
+        page < own_page && &op.cache.PoolFor(slot, page + 1, own_page) == &pool;
     const PagePart head = {pool.Keys(slot, page, job.kv_head),
                            pool.Keys(slot, next_is_alike ? page + 1 : page, job.kv_head)};
     AttendPage(block, head, pool.layout, page * kPageTokens, partials);
@@ -149,8 +153,15 @@ void WriteOutputs(const AttendOp& op, const Job& job, float* totals) {
   const int channels = PaddedHeadSize(size);
   for (int index = 0; index < job.pairs; ++index) {
     const Partial total(totals + index * Partial::Size(channels), channels);
-    const Floats inverse = hn::Set(kF32, 1 / total.weight());
     const auto [row, head] = QueryOf(op, job, index);
+    if (job.host_pages_only) {
+      float* end =
+          std::copy_n(total.output(), size, op.out.FloatRow(row) + head * PartialFloats(size));
+      end[0] = total.peak();
+      end[1] = total.weight();
+      continue;
+    }
+    const Floats inverse = hn::Set(kF32, 1 / total.weight());
     float* out = op.out.FloatRow(row) + head * size;
     for (int i = 0; i < size; i += kLanes) {
       StoreUpTo(size - i, hn::Mul(hn::Load(kF32, total.output() + i), inverse), out + i);
@@ -191,9 +202,9 @@ void RunSplit(const AttendOp& op, const Plan& plan, float* storage, ThreadPool& 
   });
 }
 
-void AttendSimd(const AttendOp& op, const Context& context) {
+void AttendSimd(const AttendOp& op, const Context& context, bool host_pages_only) {
   const ScratchLayout layout(context.limits);
-  const Plan plan = MakePlan(op, FindPageRuns(op.rows, context.scratch),
+  const Plan plan = MakePlan(op, FindPageRuns(op.rows, context.scratch), host_pages_only,
                              reinterpret_cast<Job*>(context.scratch + layout.jobs_offset));
   const int job_count = static_cast<int>(plan.jobs.size());
   const int threads = context.pool.thread_count();
@@ -221,7 +232,11 @@ HWY_EXPORT(AttendSimd);
 HWY_EXPORT(ScratchBytesSimd);
 
 void Attend(const AttendOp& op, const Context& context) {
-  HWY_DYNAMIC_DISPATCH(AttendSimd)(op, context);
+  HWY_DYNAMIC_DISPATCH(AttendSimd)(op, context, /*host_pages_only=*/false);
+}
+
+void AttendHostPages(const AttendOp& op, const Context& context) {
+  HWY_DYNAMIC_DISPATCH(AttendSimd)(op, context, /*host_pages_only=*/true);
 }
 
 size_t AttendScratchBytes(const WorkLimits& limits) {

@@ -84,6 +84,9 @@ class CpuBackend final : public Backend {
   void Upload(std::span<const std::byte> source, void* destination) override {
     std::ranges::copy(source, static_cast<std::byte*>(destination));
   }
+  void UploadInOrder(std::span<const std::byte> source, void* destination) override {
+    Upload(source, destination);
+  }
   void Download(const void* source, std::span<std::byte> destination) override {
     std::copy_n(static_cast<const std::byte*>(source), destination.size(), destination.begin());
   }

@@ -84,6 +84,8 @@ void IntegerLinear(const LinearOp& op, const Context& context);
 size_t IntegerLinearScratchBytes(const WorkLimits& limits);
 
 void Attend(const AttendOp& op, const Context& context);
+// For a GPU: reads only the host tier, and writes `op.out` as [rows][query_heads][PartialFloats].
+void AttendHostPages(const AttendOp& op, const Context& context);
 size_t AttendScratchBytes(const WorkLimits& limits);
 
 void Sample(const SampleOp& op, const Context& context);

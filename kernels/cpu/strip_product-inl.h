@@ -90,7 +90,7 @@ HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines right, int f
     for (int col = 0; col < kVectors * kLanes; col += 64 / sizeof(*right.data)) {
       hwy::Prefetch(right.upcoming + step * right.stride + first_col + col);
     }
-    HWY_UNROLL(8)
+    HWY_UNROLL(16)
     for (int line = 0; line < Lines::kLinesPerStep; ++line) {
       const float* left_column = left + step * Lines::kLinesPerStep + line;
       Floats columns[kVectors];

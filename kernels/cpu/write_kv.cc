@@ -35,8 +35,8 @@ HWY_INLINE void RoundHead(const float* head, int size, Half* out) {
 }
 
 // Quantizes one line of an open block, and adds its codes to the field at `shift` of `words`.
-HWY_INLINE void SealLine(const Half* line, const BlockLayout& layout, int shift, int32_t* words,
-                         Half& stored_scale, Half& stored_minimum) {
+HWY_INLINE void SealLine(const Half* line, const BlockLayout& layout, float clip, int shift,
+                         int32_t* words, Half& stored_scale, Half& stored_minimum) {
   Floats low = LoadHalves(line);
   Floats high = low;
   for (int i = kLanes; i < layout.width; i += kLanes) {
@@ -46,26 +46,29 @@ HWY_INLINE void SealLine(const Half* line, const BlockLayout& layout, int shift,
   low = hn::MinOfLanes(kF32, low);
   const Floats top = hn::Set(kF32, static_cast<float>((1 << layout.bits) - 1));
   std::array<Half, kLanes> rounded;
-  StoreFp16(low, rounded.data());
+  const Floats range = hn::Sub(hn::MaxOfLanes(kF32, high), low);
+  StoreFp16(hn::MulAdd(range, hn::Set(kF32, clip), low), rounded.data());
   stored_minimum = rounded[0];
-  StoreFp16(hn::Div(hn::Sub(hn::MaxOfLanes(kF32, high), low), top), rounded.data());
+  low = LoadHalves(rounded.data());
+  StoreFp16(hn::Div(hn::NegMulAdd(range, hn::Set(kF32, 2 * clip), range), top), rounded.data());
   stored_scale = rounded[0];
 
   // A constant line has scale 0, and any finite code will do.
   const Floats scale = hn::Max(LoadHalves(rounded.data()), hn::Set(kF32, 0x1p-24F));
   for (int i = 0; i < layout.width; i += kLanes) {
-    const Floats steps = hn::Min(hn::Div(hn::Sub(LoadHalves(line + i), low), scale), top);
+    const Floats steps =
+        hn::Clamp(hn::Div(hn::Sub(LoadHalves(line + i), low), scale), hn::Zero(kF32), top);
     const Ints field = hn::ShiftLeftSame(hn::NearestInt(steps), shift);
     hn::StoreU(shift == 0 ? field : hn::Or(field, hn::LoadU(kI32, words + i)), kI32, words + i);
   }
 }
 
-void SealBlock(const std::byte* open, const BlockLayout& layout, std::byte* sealed) {
+void SealBlock(const std::byte* open, const BlockLayout& layout, float clip, std::byte* sealed) {
   auto* words = reinterpret_cast<int32_t*>(sealed);
   auto* scales = reinterpret_cast<Half*>(sealed + layout.ScalesOffset());
   auto* minima = reinterpret_cast<Half*>(sealed + layout.MinimaOffset());
   for (int line = 0; line < layout.depth; ++line) {
-    SealLine(reinterpret_cast<const Half*>(open) + line * layout.width, layout,
+    SealLine(reinterpret_cast<const Half*>(open) + line * layout.width, layout, clip,
              line % layout.CodesPerWord() * layout.bits,
              words + line / layout.CodesPerWord() * layout.width, scales[line], minima[line]);
   }
@@ -101,8 +104,8 @@ void WriteHead(const WriteKvOp& op, int row, int kv_head) {
 
   if (token == kPageTokens - 1 && op.cache.Seals(page)) {
     const PoolView& sealed = op.cache.sealed;
-    SealBlock(keys, sealed.layout.keys, sealed.Keys(slot, page, kv_head));
-    SealBlock(values, sealed.layout.values, sealed.Values(slot, page, kv_head));
+    SealBlock(keys, sealed.layout.keys, sealed.layout.KeyClip(), sealed.Keys(slot, page, kv_head));
+    SealBlock(values, sealed.layout.values, /*clip=*/0, sealed.Values(slot, page, kv_head));
   }
 }
 

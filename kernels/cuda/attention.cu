@@ -3,6 +3,8 @@
 // With few queries, as in decoding, memory is the limit. The narrow kernel gives each warp a split
 // of the context, which it loads straight into registers. With many, as in prefill, arithmetic is.
 // The wide kernel gives each warp some of the queries, and they share the unpacking.
+#include <type_traits>
+
 #include "kernels/cuda/query_tile.cuh"
 #include "kernels/cuda/unpack_pages.cuh"
 
@@ -15,35 +17,32 @@ struct UnitSource {
   static constexpr int kChannels = kPatches * kPatchSize;
 
   NYBBLE_DEVICE UnitSource(const AttendOp& op, const TaskView& view, int unit)
-      : kv_head(view.task.kv_head),
-        token(TaskView::TokenOf(unit)),
-        filled(view.FilledTokens(unit)) {
+      : token(TaskView::TokenOf(unit)), filled(view.FilledTokens(unit)) {
     const PoolView& pool = view.Pool(op, unit);
-    bits = pool.layout.keys.bits;
-    page = pool.Keys(view.task.slot, TaskView::PageOf(unit), 0);
+    key_bits = pool.layout.keys.bits;
+    value_bits = pool.layout.values.bits;
+    head = pool.Keys(view.task.slot, TaskView::PageOf(unit), 0) +
+           view.task.kv_head * static_cast<unsigned>(Layout().Bytes());
   }
 
   // With the sizes known here, most of an address is a constant.
-  NYBBLE_DEVICE const std::byte* Head(int code_bits) const {
-    const HeadLayout layout = {{kChannels, kPageTokens, code_bits},
-                               {kPageTokens, kChannels, code_bits}};
-    return page + kv_head * static_cast<unsigned>(layout.Bytes());
+  NYBBLE_DEVICE HeadLayout Layout() const {
+    return {{kChannels, kPageTokens, key_bits}, {kPageTokens, kChannels, value_bits}};
   }
 
   template <int kBits>
   NYBBLE_DEVICE RawPatch Keys(int patch) const {
-    return LoadPatch<kBits>(Head(kBits), kChannels, kPageTokens, patch * kPatchSize, token,
-                            INT32_MAX);
+    return LoadPatch<kBits>(head, Layout().keys, patch * kPatchSize, token, INT32_MAX);
   }
   template <int kBits>
   NYBBLE_DEVICE RawPatch Values(int patch) const {
-    return LoadPatch<kBits>(Head(kBits) + BlockLayout{kChannels, kPageTokens, kBits}.Bytes(),
-                            kPageTokens, kChannels, token, patch * kPatchSize, filled);
+    return LoadPatch<kBits>(head + Layout().keys.Bytes(), Layout().values, token,
+                            patch * kPatchSize, filled);
   }
 
-  const std::byte* page;
-  int kv_head;
-  int bits;
+  const std::byte* head;
+  int key_bits;
+  int value_bits;
   int token;
   int filled;
 };
@@ -101,24 +100,26 @@ NYBBLE_DEVICE const AttentionTask* TasksAt(const AttendArgs& args, size_t offset
   return reinterpret_cast<const AttentionTask*>(args.plan + offset);
 }
 
-// 4-bit values are loaded along with the keys. Wider ones wait for the keys' registers.
-template <int kBits, int kPatches, int kTiles>
+// Values are loaded along with keys of up to 4 bits. Wider keys must first free their registers.
+template <int kKeyBits, int kValueBits, int kPatches, int kTiles>
 NYBBLE_DEVICE void AttendUnit(const AttendOp& op, const TaskView& view, int unit,
-                              const UnitSource<kPatches>& source,
-                              WarpQueries<kPatches, kTiles>& queries) {
+                              UnitSource<kPatches> source, WarpQueries<kPatches, kTiles>& queries) {
+  source.key_bits = ExactBits<kKeyBits>(source.key_bits);  // A constant needs no register.
+  source.value_bits = ExactBits<kValueBits>(source.value_bits);
   RawPatch keys[kPatches];
   RawPatch values[kPatches];
   const auto load_values = [&] {
     NYBBLE_UNROLL
-    for (int p = 0; p < kPatches; ++p) values[p] = source.template Values<kBits>(p);
+    for (int p = 0; p < kPatches; ++p) values[p] = source.template Values<kValueBits>(p);
   };
   NYBBLE_UNROLL
-  for (int p = 0; p < kPatches; ++p) keys[p] = source.template Keys<kBits>(p);
-  if constexpr (kBits == 4) load_values();
+  for (int p = 0; p < kPatches; ++p) keys[p] = source.template Keys<kKeyBits>(p);
+  if constexpr (kKeyBits == 4) load_values();
   PatchSums scores[kTiles];
-  queries.Score([&](int p) { return UnpackPatch<kBits>(keys[p]); }, scores);
-  if constexpr (kBits != 4) load_values();
-  queries.AddValues(op, view, unit, scores, [&](int p) { return UnpackPatch<kBits>(values[p]); });
+  queries.Score([&](int p) { return UnpackPatch<kKeyBits>(keys[p], source.key_bits); }, scores);
+  if constexpr (kKeyBits != 4) load_values();
+  queries.AddValues(op, view, unit, scores,
+                    [&](int p) { return UnpackPatch<kValueBits>(values[p], source.value_bits); });
 }
 
 // Three blocks to a multiprocessor, where the registers allow it without spilling.
@@ -131,13 +132,22 @@ __global__ void __launch_bounds__(kNarrowWarps* kWarpLanes, kTiles == 1 && kPatc
   const int blocks = static_cast<int>(gridDim.x);
   for (int index = Warp() * blocks + static_cast<int>(blockIdx.x); index < plan.narrow;
        index += kNarrowWarps * blocks) {
-    const TaskView view(args.op, TasksAt(args, plan.NarrowOffset())[index]);
+    // On Hopper one tile spills without a copy of its task, and two tiles with it.
+    std::conditional_t<kTiles == 1, const AttentionTask, const AttentionTask&> task =
+        TasksAt(args, plan.NarrowOffset())[index];
+    const TaskView view(args.op, task);
     WarpQueries<kPatches, kTiles> queries(args.op, view, 0);
     for (int unit = view.first_unit; unit < view.end_unit; ++unit) {
       const UnitSource<kPatches> source(args.op, view, unit);
-      WithBits(source.bits, [&](auto bits) {
-        AttendUnit<decltype(bits)::kBits>(args.op, view, unit, source, queries);
-      });
+      if (source.key_bits <= 4) {
+        AttendUnit<4, 4>(args.op, view, unit, source, queries);
+      } else if (source.value_bits == 4) {
+        AttendUnit<8, 4>(args.op, view, unit, source, queries);
+      } else if (source.value_bits == 8) {
+        AttendUnit<8, 8>(args.op, view, unit, source, queries);
+      } else {
+        AttendUnit<kOpenBits, kOpenBits>(args.op, view, unit, source, queries);
+      }
     }
     queries.Finish(args, view);
   }
@@ -161,7 +171,7 @@ NYBBLE_DEVICE void AttendWide(const AttendArgs& args, const TaskView& view) {
   const auto fetch = [&](int unit) {
     if (!unpacks || unit == view.end_unit) return;
     const UnitSource<kPatches> source(args.op, view, unit);
-    raw_bits = source.bits;
+    raw_bits = Warp() < kPatches ? source.key_bits : source.value_bits;
     WithBits(raw_bits, [&](auto bits) {
       constexpr int kBits = decltype(bits)::kBits;
       raw = Warp() < kPatches ? source.template Keys<kBits>(Warp())
@@ -176,7 +186,7 @@ NYBBLE_DEVICE void AttendWide(const AttendArgs& args, const TaskView& view) {
         reinterpret_cast<SharedPatch*>(SharedMemory()) + (unit & 1) * 2 * kPatches;
     if (unpacks) {
       WithBits(raw_bits, [&](auto bits) {
-        const Patch patch = UnpackPatch<decltype(bits)::kBits>(raw);
+        const Patch patch = UnpackPatch<decltype(bits)::kBits>(raw, raw_bits);
         NYBBLE_UNROLL
         for (int i = 0; i < 4; ++i)
           shared[Warp()].operands[i][Lane()] = patch.operands[i / 2][i % 2];
@@ -238,14 +248,19 @@ __global__ void __launch_bounds__(kMergeWarps* kWarpLanes)
   auto* shared = reinterpret_cast<Partial*>(SharedMemory());
   for (unsigned index = blockIdx.x; static_cast<int>(index) < plan.merges; index += gridDim.x) {
     const auto task = Load<MergeTask>(args.plan + sizeof(PlanHeader) + index * sizeof(MergeTask));
+    const auto read = [&](const float* stored) {
+      const auto tail = Load<Wide<float, 2>>(stored + size);
+      return Partial{Load<Floats4>(stored + channel), tail.at[0], tail.at[1]};
+    };
+    const size_t query = static_cast<size_t>(task.row) * args.op.heads.query_heads + task.head;
+    float* so_far = args.totals + query * PartialFloats(size);
     Partial total;
+    if (Warp() == 0 && args.pass.reads_totals) total = read(so_far);
     ForEachFetched(
         Warp(), task.splits, kMergeWarps,
         [&](int split) {
-          const float* stored =
-              args.partials + static_cast<size_t>(task.first_partial + split) * PartialFloats(size);
-          const auto tail = Load<Wide<float, 2>>(stored + size);
-          return Partial{Load<Floats4>(stored + channel), tail.at[0], tail.at[1]};
+          return read(args.partials +
+                      static_cast<size_t>(task.first_partial + split) * PartialFloats(size));
         },
         [&](int, const Partial& partial) { total.Merge(partial); });
     shared[Thread()] = total;
@@ -254,7 +269,12 @@ __global__ void __launch_bounds__(kMergeWarps* kWarpLanes)
       for (int warp = 1; warp < min(task.splits, kMergeWarps); ++warp) {
         total.Merge(shared[warp * kWarpLanes + Lane()]);
       }
-      WriteAttended(args.op, task.row, task.head, channel, total.sums, total.weight);
+      if (!args.pass.writes_totals) {
+        WriteAttended(args.op, task.row, task.head, channel, total.sums, total.weight);
+      } else {
+        Store(so_far + channel, total.sums);
+        if (Lane() == 0) Store(so_far + size, Wide<float, 2>{total.peak, total.weight});
+      }
     }
     __syncthreads();
   }

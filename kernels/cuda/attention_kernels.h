@@ -37,13 +37,14 @@ struct alignas(16) AttentionTask {
   int32_t heads;
   int32_t first_query;
   int32_t queries;
+  int32_t first_key;  // It reads no position outside these, which begin and end a page.
+  int32_t last_key;
   int32_t split;
   int32_t splits;
-  int32_t first_partial;  // With several splits, results go to [query][split] from here.
+  int32_t first_partial;  // Results go to [query][split] from here.
 };
 
-// A partial result is the unnormalized output, then the peak score and the sum of weights.
-constexpr int PartialFloats(int head_size) { return head_size + 4; }
+inline constexpr int32_t kNoPartial = -1;  // The task writes the output itself.
 
 // One query's adjacent partial results.
 struct alignas(16) MergeTask {
@@ -63,11 +64,20 @@ struct alignas(16) PlanHeader {
   int32_t wide = 0;
 };
 
+// Attention over both tiers takes several passes, whose merges add up in totals. A query that is in
+// any pass is in the first, which only writes them, and in the last, which only reads them.
+struct Pass {
+  bool reads_totals = false;
+  bool writes_totals = false;
+};
+
 // Any number of blocks.
 struct AttendArgs {
   AttendOp op;
   const std::byte* plan = nullptr;
   float* partials = nullptr;
+  float* totals = nullptr;  // [rows][query_heads][PartialFloats]
+  Pass pass;
 };
 
 constexpr bool SupportsHeadSize(int size) { return size == 64 || size == 96 || size == 128; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 namespace nybble::cuda {
 namespace {
@@ -19,7 +20,39 @@ int LargestGroup(std::span<const int32_t> first_query) {
   return largest;
 }
 
+std::vector<AttentionPart> WholeSequences(std::span<const TokenRef> rows) {
+  std::vector<AttentionPart> parts;
+  for (int row = 0; row < std::ssize(rows); ++row) {
+    // The rows that pad a batch share a slot and a position.
+    const bool continues =
+        row > 0 && rows[row].slot == rows[row - 1].slot && rows[row].position > 0;
+    AttentionPart& part = continues ? parts.back() : parts.emplace_back(row);
+    ++part.rows;
+    part.end_page = rows[row].position / kPageTokens + 1;
+  }
+  return parts;
+}
+
 void AttentionPlan::Make(const AttentionOutline& outline, const AttentionRoom& room) {
+  always_merges_ = false;
+  Divide(outline, WholeSequences(outline.rows), room);
+}
+
+void AttentionPlan::MakeForParts(const AttentionOutline& outline,
+                                 std::span<const AttentionPart> parts, const AttentionRoom& room) {
+  always_merges_ = true;
+  Divide(outline, parts, room);
+}
+
+void AttentionPlan::MakeOfMerges(std::vector<MergeTask> merges) {
+  merges_ = std::move(merges);
+  tasks_.clear();
+  header_ = {};
+  Serialize();
+}
+
+void AttentionPlan::Divide(const AttentionOutline& outline, std::span<const AttentionPart> parts,
+                           const AttentionRoom& room) {
   narrow_jobs_.clear();
   wide_jobs_.clear();
   merges_.clear();
@@ -27,18 +60,21 @@ void AttentionPlan::Make(const AttentionOutline& outline, const AttentionRoom& r
   partials_ = 0;
 
   const int group = LargestGroup(outline.first_query);
-  const std::span<const TokenRef> rows = outline.rows;
-  for (int first = 0, end = 1; first < std::ssize(rows); first = end++) {
-    while (end < std::ssize(rows) && rows[end].slot == rows[first].slot &&
-           rows[end].position % kPageTokens != 0) {
-      ++end;
+  for (AttentionPart part : parts) {
+    for (const int end = part.first_row + part.rows; part.first_row < end;
+         part.first_row += part.rows) {
+      const int token = outline.rows[part.first_row].position % kPageTokens;
+      part.rows = std::min(end - part.first_row, kPageTokens - token);
+      AddJobs(outline, part, part.rows * group <= room.narrow_queries);
     }
-    AddJobs(outline, first, end - first, (end - first) * group <= room.narrow_queries);
   }
   header_.narrow = AddTasks(narrow_jobs_, room.narrow_tasks, 1);
   header_.wide = AddTasks(wide_jobs_, room.wide_tasks, kLeastWideUnits);
-  header_.merges = static_cast<int>(merges_.size());
+  Serialize();
+}
 
+void AttentionPlan::Serialize() {
+  header_.merges = static_cast<int>(merges_.size());
   bytes_.clear();
   const auto append = [&](std::span<const std::byte> part) {
     bytes_.insert(bytes_.end(), part.begin(), part.end());
@@ -49,17 +85,22 @@ void AttentionPlan::Make(const AttentionOutline& outline, const AttentionRoom& r
 }
 
 // For rows that lie on one page of one sequence.
-void AttentionPlan::AddJobs(const AttentionOutline& outline, int first_row, int rows, bool narrow) {
+void AttentionPlan::AddJobs(const AttentionOutline& outline, const AttentionPart& part,
+                            bool narrow) {
+  const auto [first_row, rows, first_page, end_page] = part;
+  const int first_key = first_page * kPageTokens;
+  const int last_key = end_page * kPageTokens - 1;
   const auto [slot, position] = outline.rows[first_row];
   for (int kv_head = 0; kv_head + 1 < std::ssize(outline.first_query); ++kv_head) {
     const int first_head = outline.first_query[kv_head];
     const int heads = outline.first_query[kv_head + 1] - first_head;
     for (int first = 0; first < rows * heads; first += kWideQueries) {
       const int queries = std::min(kWideQueries, rows * heads - first);
-      int tokens = position + (first + queries - 1) / heads + 1;
+      int tokens = std::min(position + (first + queries - 1) / heads, last_key) + 1 - first_key;
       if (outline.window > 0) tokens = std::min(tokens, outline.window);
       (narrow ? narrow_jobs_ : wide_jobs_)
-          .push_back({{first_row, slot, position, kv_head, first_head, heads, first, queries},
+          .push_back({{first_row, slot, position, kv_head, first_head, heads, first, queries,
+                       first_key, last_key},
                       DivideUp(tokens, kUnitTokens)});
     }
   }
@@ -76,8 +117,9 @@ int AttentionPlan::AddTasks(std::vector<Job>& jobs, int room, int least_units) {
   for (auto [task, units] : jobs) {
     const int share = static_cast<int>(int64_t{units} * room / total);
     task.splits = std::max(std::min(share, units / least_units), 1);
-    task.first_partial = partials_;
-    for (int query = 0; task.splits > 1 && query < task.queries; ++query) {
+    const bool merges = always_merges_ || task.splits > 1;
+    task.first_partial = merges ? partials_ : kNoPartial;
+    for (int query = 0; merges && query < task.queries; ++query) {
       const int counted = task.first_query + query;
       merges_.push_back({task.row + counted / task.heads, task.first_head + counted % task.heads,
                          partials_, task.splits});

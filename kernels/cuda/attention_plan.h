@@ -20,7 +20,7 @@ struct AttentionRoom {
   int narrow_tasks = 0;
   int wide_tasks = 0;
 
-  // No plan has more partial results.
+  // No plan for a whole step has more partial results. One for parts has up to one more a query.
   size_t MostPartials() const {
     return size_t{1} * narrow_tasks * narrow_queries + size_t{1} * wide_tasks * kWideQueries;
   }
@@ -33,10 +33,27 @@ struct AttentionRoom {
 // The most query heads that any KV head serves.
 int LargestGroup(std::span<const int32_t> first_query);
 
+// Adjacent rows of one sequence, over its pages [first_page, end_page).
+struct AttentionPart {
+  int first_row = 0;
+  int rows = 0;
+  int first_page = 0;
+  int end_page = 0;
+};
+
+// One part for each sequence, with all of its pages.
+std::vector<AttentionPart> WholeSequences(std::span<const TokenRef> rows);
+
 class AttentionPlan {
  public:
   // In a step of one row per sequence, whether tasks are narrow or wide depends on the heads alone.
   void Make(const AttentionOutline& outline, const AttentionRoom& room);
+
+  // For one pass of several. Every query of the parts gets a merge.
+  void MakeForParts(const AttentionOutline& outline, std::span<const AttentionPart> parts,
+                    const AttentionRoom& room);
+
+  void MakeOfMerges(std::vector<MergeTask> merges);
 
   const PlanHeader& header() const { return header_; }
   std::span<const std::byte> bytes() const { return bytes_; }
@@ -47,10 +64,14 @@ class AttentionPlan {
     int units;
   };
 
-  void AddJobs(const AttentionOutline& outline, int first_row, int rows, bool narrow);
+  void Divide(const AttentionOutline& outline, std::span<const AttentionPart> parts,
+              const AttentionRoom& room);
+  void AddJobs(const AttentionOutline& outline, const AttentionPart& part, bool narrow);
   int AddTasks(std::vector<Job>& jobs, int room, int least_units);
+  void Serialize();
 
   PlanHeader header_;
+  bool always_merges_ = false;
   int partials_ = 0;
   std::vector<Job> narrow_jobs_;
   std::vector<Job> wide_jobs_;

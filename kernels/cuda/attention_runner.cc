@@ -1,6 +1,7 @@
 #include "kernels/cuda/attention_runner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/log/check.h"
 
@@ -22,19 +23,42 @@ AttentionRunner::AttentionRunner(Stream& stream, Allocations& memory, const Work
     }
   }
   device_plan_ = memory.NewSpan<std::byte>(plan_bytes);
-  partials_ = memory.NewSpan<float>(partial_floats);
+  if (limits.host_threads > 0) {
+    totals_ = memory.NewSpan<float>(size_t{1} * limits.rows * limits.query_heads *
+                                    PartialFloats(limits.head_size));
+  }
+  partials_ = memory.NewSpan<float>(partial_floats + totals_.size);
 }
 
 void AttentionRunner::Plan(const AttentionOutline& outline, UploadRing& uploads) {
+  plan_.Make(outline, RoomFor(outline));
+  UploadPlan(uploads);
+}
+
+void AttentionRunner::PlanParts(const AttentionOutline& outline,
+                                std::span<const AttentionPart> parts, UploadRing& uploads) {
+  plan_.MakeForParts(outline, parts, RoomFor(outline));
+  UploadPlan(uploads);
+}
+
+void AttentionRunner::PlanMerges(std::vector<MergeTask> merges, UploadRing& uploads) {
+  plan_.MakeOfMerges(std::move(merges));
+  UploadPlan(uploads);
+}
+
+AttentionRoom AttentionRunner::RoomFor(const AttentionOutline& outline) {
   const bool few = LargestGroup(outline.first_query) <= kMostNarrowQueries / 2;
   narrow_queries_ = few ? kMostNarrowQueries / 2 : kMostNarrowQueries;
-  plan_.Make(outline, kernels_.at(outline.head_size).Room(narrow_queries_));
+  return kernels_.at(outline.head_size).Room(narrow_queries_);
+}
+
+void AttentionRunner::UploadPlan(UploadRing& uploads) {
   CHECK_LE(plan_.bytes().size(), device_plan_.size);
   uploads.Upload(plan_.bytes(), device_plan_.data);
 }
 
-void AttentionRunner::Run(const AttendOp& op) {
-  const AttendArgs args{op, device_plan_.data, partials_.data};
+void AttentionRunner::Run(const AttendOp& op, Pass pass) {
+  const AttendArgs args{op, device_plan_.data, partials_.data, totals_.data, pass};
   // A recording must suit every later plan. Blocks loop over the tasks, so any grid will do, and
   // one that fills the GPU does well.
   const auto launch = [&](const Kernel<AttendArgs>& kernel, int blocks) {

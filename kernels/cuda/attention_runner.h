@@ -3,6 +3,8 @@
 #define NYBBLE_KERNELS_CUDA_ATTENTION_RUNNER_H_
 
 #include <map>
+#include <span>
+#include <vector>
 
 #include "kernels/allocations.h"
 #include "kernels/cuda/attention_plan.h"
@@ -15,8 +17,17 @@ class AttentionRunner {
  public:
   AttentionRunner(Stream& stream, Allocations& memory, const WorkLimits& limits);
 
+  // Each of these prepares the following calls of Run.
   void Plan(const AttentionOutline& outline, UploadRing& uploads);
-  void Run(const AttendOp& op);
+  void PlanParts(const AttentionOutline& outline, std::span<const AttentionPart> parts,
+                 UploadRing& uploads);
+  void PlanMerges(std::vector<MergeTask> merges, UploadRing& uploads);
+
+  // Reads the device's pages only.
+  void Run(const AttendOp& op, Pass pass = {});
+
+  // What merges read.
+  float* partials() const { return partials_.data; }
 
  private:
   struct Kernels {
@@ -28,11 +39,15 @@ class AttentionRunner {
     Kernel<AttendArgs> wide;
   };
 
+  AttentionRoom RoomFor(const AttentionOutline& outline);
+  void UploadPlan(UploadRing& uploads);
+
   Stream& stream_;
   std::map<int, Kernels> kernels_;  // By head size.
   Kernel<AttendArgs> merge_;
   DeviceSpan<std::byte> device_plan_;
   DeviceSpan<float> partials_;
+  DeviceSpan<float> totals_;
 
   AttentionPlan plan_;
   int narrow_queries_ = 0;

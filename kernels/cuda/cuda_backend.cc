@@ -13,6 +13,7 @@
 #include "kernels/cuda/device_matrix.h"
 #include "kernels/cuda/linear_runner.h"
 #include "kernels/cuda/row_kernels.h"
+#include "kernels/cuda/tiered_attention.h"
 
 namespace nybble {
 namespace cuda {
@@ -77,6 +78,10 @@ class CudaBackend final : public Backend, private GraphRecorder {
     }
     linears_.emplace(stream_, scratch_, limits.linear_inputs, options_.expansion_bytes);
     attention_.emplace(stream_, scratch_, limits);
+    if (limits.host_threads > 0) {
+      tiered_.emplace(TieredAttention::Parts{*this, stream_, uploads_, *attention_}, scratch_,
+                      limits, options_.staging_bytes);
+    }
     sample_scratch_ = scratch_.NewSpan<float>(size_t{kLogitRows} * limits.vocab_size);
     ABSL_RETURN_IF_ERROR(scratch_.status());
     ABSL_RETURN_IF_ERROR(stream_.status());
@@ -89,6 +94,13 @@ class CudaBackend final : public Backend, private GraphRecorder {
   void Upload(std::span<const std::byte> source, void* destination) override {
     uploads_.Upload(source, destination);
   }
+  void UploadInOrder(std::span<const std::byte> source, void* destination) override {
+    CHECK(!stream_.recording());
+    if (source.empty() || !stream_.ok()) return;
+    stream_.Check(cudaMemcpyAsync(destination, source.data(), source.size(), cudaMemcpyHostToDevice,
+                                  stream_.handle()),
+                  "uploading");
+  }
   void Download(const void* source, std::span<std::byte> destination) override {
     CHECK(!stream_.recording());
     if (destination.empty() || !stream_.ok()) return;
@@ -99,6 +111,7 @@ class CudaBackend final : public Backend, private GraphRecorder {
 
   void PlanAttention(const AttentionOutline& outline) override {
     attention_->Plan(outline, uploads_);
+    if (tiered_) tiered_->NoteStep(outline);
   }
 
   void Run(const EmbedOp& op) override {
@@ -118,7 +131,9 @@ class CudaBackend final : public Backend, private GraphRecorder {
   void Run(const WriteKvOp& op) override {
     stream_.Launch(write_kv_, dim3(op.qkv.rows, op.heads.kv_heads + QueryBlocks(op.heads)), op);
   }
-  void Run(const AttendOp& op) override { attention_->Run(op); }
+  void Run(const AttendOp& op) override {
+    op.cache.host.data == nullptr ? attention_->Run(op) : tiered_->Run(op);
+  }
   void Run(const SelectRowsOp& op) override { RunOnRows(select_rows_, op.out, op); }
   void Run(const SampleOp& op) override {
     stream_.Launch(Fitted(sample_, op.logits.cols), dim3(std::min(op.logits.rows, kLogitRows)),
@@ -151,6 +166,7 @@ class CudaBackend final : public Backend, private GraphRecorder {
   Allocations scratch_{*this};
   std::optional<LinearRunner> linears_;
   std::optional<AttentionRunner> attention_;
+  std::optional<TieredAttention> tiered_;
   DeviceSpan<float> sample_scratch_;
 
   Kernel<EmbedArgs> embed_ = stream_.Prepare(EmbedKernel());

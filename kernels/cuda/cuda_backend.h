@@ -18,6 +18,7 @@ class Stream;
 struct CudaBackendOptions {
   int ordinal = 0;
   absl::Duration step_deadline = absl::Minutes(2);
+  size_t staging_bytes = size_t{32} << 20;  // Each of two buffers through which host pages stream.
   double memory_fraction = 1;  // The rest of the GPU's memory is left to other programs.
   // For the fp16 copy of quantized weights that cuBLASLt multiplies. Calibration also writes it to
   // flush L2, so it should be the larger.

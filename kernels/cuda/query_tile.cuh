@@ -13,8 +13,9 @@ inline constexpr float kNoPeak = -1e30F;
 // A task as one layer runs it.
 struct TaskView {
   NYBBLE_DEVICE TaskView(const AttendOp& op, const AttentionTask& stored) : task(stored) {
-    const int oldest = op.window == 0 ? 0 : max(first_position + 1 - op.window, 0) / kUnitTokens;
-    const int64_t units = last_position / kUnitTokens + 1 - oldest;
+    const int oldest =
+        max(op.window == 0 ? 0 : first_position + 1 - op.window, task.first_key) / kUnitTokens;
+    const int64_t units = max(min(last_position, task.last_key) / kUnitTokens + 1 - oldest, 0);
     first_unit = oldest + static_cast<int>(units * task.split / task.splits);
     end_unit = oldest + static_cast<int>(units * (task.split + 1) / task.splits);
   }
@@ -44,7 +45,7 @@ struct TaskView {
            (op.window == 0 || last_position - unit * kUnitTokens < op.window);
   }
 
-  AttentionTask task;
+  const AttentionTask& task;
   int first_position = Position(0);
   int last_position = Position(task.queries - 1);
   int first_unit;
@@ -137,7 +138,7 @@ struct QueryTile {
     for (int i = 0; i < 4 * kPatches; ++i) sums[i / 4].At(i % 4, j) *= shrink;
   }
 
-  // Writes the outputs, or if the context is split, the partial results.
+  // Writes the outputs, or if the task has only some of the context, the partial results.
   NYBBLE_DEVICE void Finish(const AttendArgs& args, const TaskView& view, int first) {
     constexpr int kHeadSize = kPatches * kPatchSize;
     const AttentionTask& task = view.task;
@@ -151,14 +152,14 @@ struct QueryTile {
       NYBBLE_UNROLL
       for (int patch = 0; patch < kPatches; ++patch) {
         const int channel = patch * kPatchSize + LaneColumn();
-        if (task.splits == 1) {
+        if (task.first_partial == kNoPartial) {
           WriteAttended(args.op, view.Row(query), view.Head(query), channel,
                         sums[patch].OfVector(j), weight);
         } else {
           Store(partial + channel, sums[patch].OfVector(j));
         }
       }
-      if (task.splits > 1 && LaneColumn() == 0) {
+      if (task.first_partial != kNoPartial && LaneColumn() == 0) {
         Store(partial + kHeadSize, Wide<float, 2>{peaks[j], weight});
       }
     }

@@ -19,13 +19,12 @@ constexpr int kOverlapDriver = 12030;
 // The next step is already queued, so waking a little late leaves the GPU busy.
 constexpr absl::Duration kPollPeriod = absl::Microseconds(20);
 
-// For clean-ups, which have nobody to report to.
+}  // namespace
+
 void LogFailure(cudaError_t result) {
   LOG_IF_FIRST_N(WARNING, result != cudaSuccess, 1)
       << "Releasing a CUDA resource failed: " << cudaGetErrorString(result);
 }
-
-}  // namespace
 
 Stream::Stream(Gpu gpu, absl::Duration deadline) : gpu_(std::move(gpu)), deadline_(deadline) {
   handle();

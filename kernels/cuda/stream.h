@@ -20,6 +20,9 @@
 
 namespace nybble::cuda {
 
+// For clean-ups, which have nobody to report to.
+void LogFailure(cudaError_t result);
+
 // After an error nothing more is launched, and Wait reports it. One thread at a time uses a stream,
 // except that any may call handle, Check and Fail.
 class Stream {

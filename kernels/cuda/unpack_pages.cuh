@@ -15,12 +15,20 @@ struct RawPatch {
   Words4 words[4];
 };
 
+// Templates take 2-bit codes with a `kBits` of 4, and tell the two apart as they run: they need the
+// same registers.
+template <int kBits>
+NYBBLE_DEVICE int ExactBits(int bits) {
+  return kBits == 4 ? bits : kBits;
+}
+
 // The patch at (line, column) of a block. An open page holds only its first `filled_lines`, and the
 // rest, which may be anything, read as zeros.
 template <int kBits>
-NYBBLE_DEVICE RawPatch LoadPatch(const std::byte* block, int depth, int width, int line, int column,
+NYBBLE_DEVICE RawPatch LoadPatch(const std::byte* block, BlockLayout layout, int line, int column,
                                  int filled_lines) {
-  const BlockLayout layout = {depth, width, kBits};
+  const int width = layout.width;
+  layout.bits = ExactBits<kBits>(layout.bits);
   line += LaneLine();
   column += LaneColumn();
   RawPatch raw = {};
@@ -35,7 +43,7 @@ NYBBLE_DEVICE RawPatch LoadPatch(const std::byte* block, int depth, int width, i
     }
   } else {
     const uint32_t* words =
-        reinterpret_cast<const uint32_t*>(block) + line / layout.CodesPerWord() * width + column;
+        reinterpret_cast<const uint32_t*>(block) + (line * layout.bits >> 5) * width + column;
     NYBBLE_UNROLL
     for (int i = 0; i < kBits / 4; ++i) raw.words[i] = Load<Words4>(words + i * width);
     raw.words[2] = Load<Words4>(block + layout.ScalesOffset() + line * sizeof(Half));
@@ -50,9 +58,16 @@ NYBBLE_DEVICE Half2 PairUp(uint32_t first, uint32_t second, int half) {
 }
 
 template <int kBits>
-NYBBLE_DEVICE Octet CodesOfColumn(const RawPatch& raw, int column) {
+NYBBLE_DEVICE Octet CodesOfColumn(const RawPatch& raw, int bits, int column) {
   Octet codes;
-  if constexpr (kBits == 4) {
+  if (ExactBits<kBits>(bits) == 2) {
+    // The lane's 8 lines are one half of the word. Its two bytes go to a half each.
+    const uint32_t bytes = PickBytes(raw.words[0].at[column], 0, Lane() % 2 == 0 ? 0x4140 : 0x4342);
+    NYBBLE_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      codes.at[i] = SubtractHalves(MaskAndFill(bytes >> 2 * i, 0x00030003, k1024s), k1024s);
+    }
+  } else if constexpr (kBits == 4) {
     codes = NibblesToHalves(raw.words[0].at[column], k1024s, k64s);
   } else {
     NYBBLE_UNROLL
@@ -65,13 +80,13 @@ NYBBLE_DEVICE Octet CodesOfColumn(const RawPatch& raw, int column) {
 }
 
 template <int kBits>
-NYBBLE_DEVICE Patch UnpackPatch(const RawPatch& raw) {
+NYBBLE_DEVICE Patch UnpackPatch(const RawPatch& raw, int bits) {
   const auto& words = raw.words;
   Patch patch;
   NYBBLE_UNROLL
   for (int column = 0; column < 4; ++column) {
     Octet lines = {};
-    if constexpr (kBits != kOpenBits) lines = CodesOfColumn<kBits>(raw, column);
+    if constexpr (kBits != kOpenBits) lines = CodesOfColumn<kBits>(raw, bits, column);
     NYBBLE_UNROLL
     for (int i = 0; i < 4; ++i) {
       if constexpr (kBits == kOpenBits) {
@@ -96,7 +111,7 @@ struct Bits {
 // Calls use(Bits<bits>()).
 template <typename Use>
 NYBBLE_DEVICE void WithBits(int bits, Use use) {
-  if (bits == 4) {
+  if (bits <= 4) {
     use(Bits<4>());
   } else if (bits == 8) {
     use(Bits<8>());

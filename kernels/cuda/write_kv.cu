@@ -43,7 +43,8 @@ NYBBLE_DEVICE void RotateQueries(const WriteKvOp& op, int row, int block) {
 
 // A warp takes the lines that share a row of words, and a lane every 32nd column. The arithmetic is
 // the reference's, to the bit.
-NYBBLE_DEVICE void Seal(const std::byte* open, const BlockLayout& layout, std::byte* sealed) {
+NYBBLE_DEVICE void Seal(const std::byte* open, const BlockLayout& layout, float clip,
+                        std::byte* sealed) {
   constexpr int kLaneColumns = kMostColumns / kWarpLanes;
   const int per_word = layout.CodesPerWord();
   const auto top = static_cast<float>((1 << layout.bits) - 1);
@@ -61,16 +62,18 @@ NYBBLE_DEVICE void Seal(const std::byte* open, const BlockLayout& layout, std::b
         high = fmaxf(high, numbers[i]);
         negated_low = fmaxf(negated_low, -numbers[i]);
       }
-      const float low = -ReduceLanes(negated_low, Max());
-      const Half stored_scale = ToHalf((ReduceLanes(high, Max()) - low) / top);
+      const float least = -ReduceLanes(negated_low, Max());
+      const float range = ReduceLanes(high, Max()) - least;
+      const Half stored_low = ToHalf(least + clip * range);
+      const Half stored_scale = ToHalf((range - 2 * clip * range) / top);
       if (Lane() == 0) {
         reinterpret_cast<Half*>(sealed + layout.ScalesOffset())[line] = stored_scale;
-        reinterpret_cast<Half*>(sealed + layout.MinimaOffset())[line] = ToHalf(low);
+        reinterpret_cast<Half*>(sealed + layout.MinimaOffset())[line] = stored_low;
       }
       const float scale = fmaxf(ToFloat(stored_scale), 0x1p-24F);
       NYBBLE_UNROLL
       for (int i = 0; i < kLaneColumns; ++i) {
-        const float code = rintf(fminf((numbers[i] - low) / scale, top));
+        const float code = rintf(fminf(fmaxf((numbers[i] - ToFloat(stored_low)) / scale, 0), top));
         words[i] |= static_cast<uint32_t>(code) << field * layout.bits;
       }
     }
@@ -121,8 +124,8 @@ NYBBLE_DEVICE void WritePage(const WriteKvOp& op, int first_row, int kv_head) {
   if (first_token + rows < kPageTokens || !op.cache.Seals(page)) return;
   __syncthreads();
   const PoolView& sealed = op.cache.sealed;
-  Seal(keys, sealed.layout.keys, sealed.Keys(first.slot, page, kv_head));
-  Seal(values, sealed.layout.values, sealed.Values(first.slot, page, kv_head));
+  Seal(keys, sealed.layout.keys, sealed.layout.KeyClip(), sealed.Keys(first.slot, page, kv_head));
+  Seal(values, sealed.layout.values, /*clip=*/0, sealed.Values(first.slot, page, kv_head));
 }
 
 __global__ void __launch_bounds__(kThreads) WriteKv(const __grid_constant__ WriteKvOp op) {

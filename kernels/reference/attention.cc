@@ -44,18 +44,20 @@ Block Values(const PoolView& pool, int slot, int page, int kv_head) {
 }
 
 // In fp32, because every back end must give the same codes.
-void Seal(const Block& open, const Block& sealed) {
+void Seal(const Block& open, const Block& sealed, float clip) {
   std::fill_n(sealed.data, sealed.layout.Bytes(), std::byte{0});
   const auto top = static_cast<float>(sealed.TopCode());
   for (int line = 0; line < open.layout.depth; ++line) {
     std::vector<float> numbers(open.layout.width);
     ToFloats(FloatType::kFp16, &open.Open(line, 0), numbers);
-    const auto [low, high] = std::ranges::minmax(numbers);
-    sealed.Minimum(line) = FloatToFp16(low);
-    sealed.Scale(line) = FloatToFp16((high - low) / top);
+    const auto [least, most] = std::ranges::minmax(numbers);
+    const float range = most - least;
+    sealed.Minimum(line) = FloatToFp16(least + clip * range);
+    sealed.Scale(line) = FloatToFp16((range - 2 * clip * range) / top);
+    const float low = Fp16ToFloat(sealed.Minimum(line));
     const float scale = std::max(Fp16ToFloat(sealed.Scale(line)), 0x1p-24F);
     for (int col = 0; col < open.layout.width; ++col) {
-      const float code = std::nearbyint(std::min((numbers[col] - low) / scale, top));
+      const float code = std::nearbyint(std::clamp((numbers[col] - low) / scale, 0.0F, top));
       sealed.Word(line, col) |= static_cast<uint32_t>(code) << sealed.Shift(line);
     }
   }
@@ -79,7 +81,7 @@ void AttendHead(const AttendOp& op, int row, int kv_head, int head) {
   const auto [slot, position] = op.rows.data[row];
   const float* query = op.qkv.FloatRow(row) + head * size;
   const auto pool = [&](int at) -> const PoolView& {
-    return op.cache.PoolFor(at / kPageTokens, position / kPageTokens);
+    return op.cache.PoolFor(slot, at / kPageTokens, position / kPageTokens);
   };
   const int oldest = op.window == 0 ? 0 : std::max(position + 1 - op.window, 0);
   const double slope = op.slopes.data == nullptr ? 0 : op.slopes.data[head];
@@ -127,8 +129,8 @@ void Run(const WriteKvOp& op) {
         values.Open(token, channel) = Saturated(key[kv_heads * size]);
       }
       if (token == kPageTokens - 1 && op.cache.Seals(page)) {
-        Seal(keys, Keys(op.cache.sealed, slot, page, head));
-        Seal(values, Values(op.cache.sealed, slot, page, head));
+        Seal(keys, Keys(op.cache.sealed, slot, page, head), op.cache.sealed.layout.KeyClip());
+        Seal(values, Values(op.cache.sealed, slot, page, head), /*clip=*/0);
       }
     }
   }

@@ -39,6 +39,10 @@ class ReferenceBackend final : public Backend, private GraphRecorder {
       std::ranges::copy(bytes, static_cast<std::byte*>(destination));
     });
   }
+  void UploadInOrder(std::span<const std::byte> source, void* destination) override {
+    CHECK(!recording_);
+    stream_.emplace_back([=] { std::ranges::copy(source, static_cast<std::byte*>(destination)); });
+  }
   void Download(const void* source, std::span<std::byte> destination) override {
     CHECK(!recording_);
     stream_.emplace_back([source, destination] {

@@ -86,7 +86,8 @@ absl::Status Engine::Submit(std::vector<RawRequest> requests, Generation& genera
                            .score_prompt = valid.score_prompt,
                            .sampling = valid.sampling,
                            .listener = generation.AddChoice(tokenizer_, valid),
-                           .ticket = ticket});
+                           .ticket = ticket,
+                           .cache_salt = valid.cache_salt});
     }
   }
   generation.Accept(std::move(ticket));

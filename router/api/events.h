@@ -43,6 +43,7 @@ struct GenerationSummary {
   std::string generated_text;
   int generated_tokens = 0;
   int input_length = 0;
+  int cached_tokens = 0;
   std::optional<uint64_t> seed;
   std::vector<TextToken> prefill;
 };

@@ -27,6 +27,7 @@ class Generation::Choice final : public SequenceListener {
 
   bool cancelled() const override { return generation_->cancelled(); }
   void OnStart() override { generation_->Start(); }
+  void OnCachedTokens(int count) override { decoder_.AddCachedTokens(count); }
   void OnPromptToken(ScoredToken token) override { decoder_.PushPromptToken(std::move(token)); }
   void OnError(absl::Status error) override { generation_->Fail(std::move(error)); }
   void Flush() override { generation_->Flush(); }

@@ -23,6 +23,8 @@ class OutputDecoder {
   // `tokenizer` must outlive this object.
   OutputDecoder(const Tokenizer& tokenizer, const ValidRequest& request);
 
+  void AddCachedTokens(int count) { summary_.cached_tokens += count; }
+
   // The next prompt token, starting at the second.
   void PushPromptToken(ScoredToken token);
 

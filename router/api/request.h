@@ -38,6 +38,7 @@ struct RawParameters {
   std::optional<int> truncate;
   int top_n_tokens = 0;
   bool decoder_input_details = false;
+  std::string cache_salt;
 
   // Only HTTP has these.
   int choices = 1;                      // Sequences for the prompt.
@@ -80,6 +81,7 @@ struct ValidRequest {
   bool include_stop_sequence = false;
   bool score_prompt = false;
   bool echo = false;
+  std::optional<std::string> cache_salt;  // Unset without prefix caching.
 };
 
 }  // namespace nybble

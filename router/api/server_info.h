@@ -22,6 +22,7 @@ struct ShardDescription {
   int64_t weight_bytes = 0;
   int64_t cache_bytes = 0;
   int64_t workspace_bytes = 0;
+  int64_t host_cache_bytes = 0;
 };
 
 struct ServerInfo {

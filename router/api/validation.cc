@@ -100,12 +100,18 @@ absl::Status CheckStopping(const RawParameters& raw, const FieldNames& names,
   return CheckTokenIds("stop_token_ids", raw.stop_token_ids, limits.vocab_size);
 }
 
+std::string_view HowToRaise(const RequestLimits& limits) {
+  return limits.bounded_by_cache
+             ? ". The KV cache holds no more; --kv-cache-memory and --kv-host-memory enlarge it"
+             : "";
+}
+
 absl::Status PromptTooLong(std::string_view field, const FieldNames& names, std::string_view length,
-                           int limit) {
-  return WithCause(
-      Cause::kContextLength,
-      InvalidField(field, "may have at most ", limit, " tokens (--max-input-tokens), but has ",
-                   length, "; shorten it or set `", names.truncate, "`"));
+                           const RequestLimits& limits) {
+  return WithCause(Cause::kContextLength,
+                   InvalidField(field, "may have at most ", limits.max_input_tokens,
+                                " tokens (--max-input-tokens), but has ", length,
+                                "; shorten it or set `", names.truncate, "`", HowToRaise(limits)));
 }
 
 absl::StatusOr<std::vector<TokenId>> MakePrompt(RawRequest& request, const RequestLimits& limits,
@@ -128,22 +134,24 @@ absl::StatusOr<std::vector<TokenId>> MakePrompt(RawRequest& request, const Reque
   }
   if (ids.empty()) return InvalidField(field, "must have at least one token");
   if (std::ssize(ids) > limits.max_input_tokens) {
-    return PromptTooLong(field, request.names, absl::StrCat(ids.size()), limits.max_input_tokens);
+    return PromptTooLong(field, request.names, absl::StrCat(ids.size()), limits);
   }
   ABSL_RETURN_IF_ERROR(CheckTokenIds(field, ids, limits.vocab_size));
   return ids;
 }
 
 absl::StatusOr<int> MakeMaxNewTokens(const RawParameters& raw, const FieldNames& names,
-                                     int prompt_length, int total) {
+                                     int prompt_length, const RequestLimits& limits) {
+  const int total = limits.max_total_tokens;
   const int room = total - prompt_length;
   const int max_new_tokens = raw.max_new_tokens.value_or(
       std::min(room, std::max(raw.min_new_tokens, raw.usual_new_tokens.value_or(room))));
   if (max_new_tokens > room) {
-    return WithCause(Cause::kContextLength, InvalidField(names.max_new_tokens, "may be at most ",
-                                                         room, " after a prompt of ", prompt_length,
-                                                         " tokens (--max-total-tokens is ", total,
-                                                         "), but is ", max_new_tokens));
+    return WithCause(
+        Cause::kContextLength,
+        InvalidField(names.max_new_tokens, "may be at most ", room, " after a prompt of ",
+                     prompt_length, " tokens (--max-total-tokens is ", total, "), but is ",
+                     max_new_tokens, HowToRaise(limits)));
   }
   ABSL_RETURN_IF_ERROR(CheckRange(names.min_new_tokens, raw.min_new_tokens, 0, max_new_tokens));
   return max_new_tokens;
@@ -224,6 +232,9 @@ bool Samples(const RawParameters& raw) {
 absl::Status CheckParameters(const RawParameters& raw, const FieldNames& names,
                              const RequestLimits& limits) {
   ABSL_RETURN_IF_ERROR(CheckSampling(raw));
+  if (raw.cache_salt.size() > kMaxCacheSaltBytes) {
+    return InvalidField("cache_salt", "may have at most ", kMaxCacheSaltBytes, " bytes");
+  }
   ABSL_RETURN_IF_ERROR(CheckBiases(raw.logit_bias, limits.vocab_size));
   ABSL_RETURN_IF_ERROR(CheckStopping(raw, names, limits));
   ABSL_RETURN_IF_ERROR(
@@ -245,8 +256,7 @@ absl::Status PrecheckRequest(const RawRequest& request, const RequestLimits& lim
   ABSL_RETURN_IF_ERROR(CheckTextSize(names.inputs, *text));
   const size_t fewest_tokens = text->size() / tokenizer.max_token_bytes();
   if (!raw.truncate && std::cmp_greater(fewest_tokens, limits.max_input_tokens)) {
-    return PromptTooLong(names.inputs, names, absl::StrCat("at least ", fewest_tokens),
-                         limits.max_input_tokens);
+    return PromptTooLong(names.inputs, names, absl::StrCat("at least ", fewest_tokens), limits);
   }
   return absl::OkStatus();
 }
@@ -260,15 +270,16 @@ absl::StatusOr<ValidRequest> ValidateRequest(RawRequest request, const RequestLi
                      .include_stop_sequence = raw.include_stop_sequence,
                      .score_prompt = raw.decoder_input_details,
                      .echo = raw.echo};
+  if (limits.prefix_caching) valid.cache_salt = std::move(raw.cache_salt);
   if (std::ssize(valid.sampling.stop_token_ids) > kMaxStopTokenIds) {
     return InvalidField("stop_token_ids",
                         "and the model's end-of-sequence tokens may number at most ",
                         kMaxStopTokenIds);
   }
   ABSL_ASSIGN_OR_RETURN(valid.prompt, MakePrompt(request, limits, tokenizer));
-  ABSL_ASSIGN_OR_RETURN(valid.max_new_tokens,
-                        MakeMaxNewTokens(raw, request.names, static_cast<int>(valid.prompt.size()),
-                                         limits.max_total_tokens));
+  ABSL_ASSIGN_OR_RETURN(
+      valid.max_new_tokens,
+      MakeMaxNewTokens(raw, request.names, static_cast<int>(valid.prompt.size()), limits));
   return valid;
 }
 

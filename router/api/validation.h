@@ -17,6 +17,7 @@ namespace nybble {
 
 inline constexpr size_t kMaxInputBytes = size_t{8} << 20;  // About two million tokens of English.
 inline constexpr size_t kMaxStopSequenceBytes = 1024;
+inline constexpr size_t kMaxCacheSaltBytes = 1024;
 inline constexpr size_t kMaxRequestStopTokenIds = 64;
 
 // What the model and the server allow.
@@ -26,6 +27,8 @@ struct RequestLimits {
   int max_input_tokens = 0;  // Below the total.
   int max_total_tokens = 0;
   RequestOptions options;
+  bool bounded_by_cache = false;  // Its size sets `max_total_tokens`.
+  bool prefix_caching = true;
 };
 
 // Errors are logged, so none of them quotes a request's text.

@@ -61,15 +61,6 @@ ChatTemplate::ChatTemplate()
           "The model has no chat template; start the server with --chat-template, or send a "
           "plain prompt")) {}
 
-ChatTemplate::ChatTemplate(std::string_view source, std::string_view origin,
-                           SpecialTokens special_tokens)
-    : template_(jinja::Template::Parse(source)), special_tokens_(std::move(special_tokens)) {
-  if (template_.ok()) return;
-  template_ = absl::InvalidArgumentError(absl::StrCat("The chat template in ", origin,
-                                                      " cannot be used: ", status().message(),
-                                                      "; give another with --chat-template"));
-}
-
 absl::StatusOr<std::string> ChatTemplate::Render(Chat chat) const {
   ABSL_RETURN_IF_ERROR(status());
   ABSL_ASSIGN_OR_RETURN(Json variables, ReadKwargs(chat.chat_template_kwargs));

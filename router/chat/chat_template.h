@@ -24,8 +24,8 @@ class ChatTemplate {
   ChatTemplate();
   explicit ChatTemplate(absl::Status problem) : template_(std::move(problem)) {}
 
-  // `origin` says where `source` is from, for errors.
-  ChatTemplate(std::string_view source, std::string_view origin, SpecialTokens special_tokens);
+  ChatTemplate(jinja::Template parsed, SpecialTokens special_tokens)
+      : template_(std::move(parsed)), special_tokens_(std::move(special_tokens)) {}
 
   // OK, or why every conversation is refused.
   const absl::Status& status() const { return template_.status(); }

@@ -1,12 +1,11 @@
 #include "router/chat/template_files.h"
 
-#include <array>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -59,52 +58,57 @@ absl::StatusOr<SpecialTokens> ReadSpecialTokens(const json& config, const fs::pa
   return tokens;
 }
 
-// "chat_template" holds one template, or a list of named ones.
-std::optional<Source> TemplateInConfig(const json& config, std::string origin) {
-  json found = config.value("chat_template", json());
-  for (const json& named : found.is_array() ? json(found) : json::array()) {
+absl::Status Faulty(std::string_view origin, std::string_view problem) {
+  return absl::InvalidArgumentError(absl::StrCat("The chat template in ", origin,
+                                                 " cannot be used: ", problem,
+                                                 "; give another with --chat-template"));
+}
+
+// "chat_template" holds one template, or a list of named ones. NOT_FOUND if it is not there.
+absl::StatusOr<Source> TemplateInConfig(const json& config, const std::string& origin) {
+  const json entry = config.value("chat_template", json());
+  if (entry.is_null())
+    return absl::NotFoundError(absl::StrCat(origin, " has no \"chat_template\""));
+  json found = entry;
+  for (const json& named : entry.is_array() ? entry : json::array()) {
     if (named.is_object() && named.value("name", json()) == "default") {
       found = named.value("template", json());
     }
   }
-  if (!found.is_string()) return std::nullopt;
-  return Source{found, std::move(origin)};
+  if (found.is_string()) return Source{found, origin};
+  return Faulty(origin, "it is neither text nor a list that has one named \"default\"");
 }
 
-absl::StatusOr<std::optional<Source>> TemplateInFile(const fs::path& path) {
+absl::StatusOr<Source> TemplateInFile(const fs::path& path) {
   const std::string name = path.filename();
-  if (absl::EndsWithIgnoreCase(name, ".json")) {
-    ABSL_ASSIGN_OR_RETURN(const json config, ReadJsonObject(path));
-    return TemplateInConfig(config, name);
-  }
-  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path, jinja::kMaxTemplateBytes));
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path, kMaxJsonBytes));
+  const absl::StatusOr<json> config = ParseJsonObject(text, name);
+  if (config.ok()) return TemplateInConfig(*config, name);
+  if (absl::EndsWithIgnoreCase(name, ".json")) return config.status();
   return Source{std::string(absl::StripPrefix(text, "\xEF\xBB\xBF")), name};
 }
 
-absl::StatusOr<std::optional<Source>> FindSource(const ServeOptions& options, const json& config,
-                                                 const fs::path& folder) {
-  const std::string& flag = options.chat_template;
-  if (absl::StrContains(flag, "{{") || absl::StrContains(flag, "{%")) {
-    return Source{flag, "the flag"};
-  }
-  if (!flag.empty()) return TemplateInFile(flag);
-
-  std::optional<Source> configured = TemplateInConfig(config, "tokenizer_config.json");
-  if (configured && !options.tokenizer_config_path.empty()) return configured;
-  absl::StatusOr<std::optional<Source>> own = TemplateInFile(folder / "chat_template.jinja");
-  return absl::IsNotFound(own.status()) ? configured : own;
+absl::StatusOr<Source> TemplateOfModel(const fs::path& folder) {
+  absl::StatusOr<Source> source = TemplateInFile(folder / "chat_template.jinja");
+  return absl::IsNotFound(source.status()) ? TemplateInFile(folder / "tokenizer_config.json")
+                                           : source;
 }
 
-absl::StatusOr<ChatTemplate> Load(const ServeOptions& options, const fs::path& folder,
-                                  const Tokenizer& tokenizer) {
-  ABSL_ASSIGN_OR_RETURN(const json config,
-                        options.tokenizer_config_path.empty()
-                            ? ReadOptionalObject(folder / "tokenizer_config.json")
-                            : ReadJsonObject(options.tokenizer_config_path));
-  ABSL_ASSIGN_OR_RETURN(const std::optional<Source> source, FindSource(options, config, folder));
-  if (!source) return ChatTemplate();
-  ABSL_ASSIGN_OR_RETURN(SpecialTokens tokens, ReadSpecialTokens(config, folder, tokenizer));
-  return ChatTemplate(source->text, source->origin, std::move(tokens));
+absl::StatusOr<ChatTemplate> Build(const absl::StatusOr<Source>& source,
+                                   const absl::StatusOr<SpecialTokens>& tokens) {
+  ABSL_RETURN_IF_ERROR(source.status());
+  ABSL_RETURN_IF_ERROR(tokens.status());
+  if (absl::StripAsciiWhitespace(source->text).empty())
+    return Faulty(source->origin, "it is empty");
+  absl::StatusOr<jinja::Template> parsed = jinja::Template::Parse(source->text);
+  if (!parsed.ok()) return Faulty(source->origin, parsed.status().message());
+  return ChatTemplate(*std::move(parsed), *tokens);
+}
+
+template <typename Value>
+absl::StatusOr<Value> OfFlag(std::string_view flag, absl::StatusOr<Value> value) {
+  if (value.ok()) return value;
+  return absl::InvalidArgumentError(absl::StrCat(flag, ": ", value.status().message()));
 }
 
 }  // namespace
@@ -112,18 +116,27 @@ absl::StatusOr<ChatTemplate> Load(const ServeOptions& options, const fs::path& f
 absl::StatusOr<ChatTemplate> LoadChatTemplate(const ServeOptions& options,
                                               const fs::path& model_folder,
                                               const Tokenizer& tokenizer) {
-  absl::StatusOr<ChatTemplate> loaded = Load(options, model_folder, tokenizer);
-  const absl::Status status = loaded.ok() ? loaded->status() : loaded.status();
-  if (status.ok()) return loaded;
-  if (!options.chat_template.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--chat-template: ", absl::IsNotFound(status) && loaded.ok()
-                                              ? "the file has no \"chat_template\""
-                                              : status.message()));
+  constexpr std::string_view kConfigFlag = "--tokenizer-config-path";
+  const fs::path given_config = options.tokenizer_config_path;
+  absl::StatusOr<json> config = ReadOptionalObject(model_folder / "tokenizer_config.json");
+  if (!given_config.empty()) {
+    ABSL_ASSIGN_OR_RETURN(config, OfFlag(kConfigFlag, ReadJsonObject(given_config)));
   }
-  if (loaded.ok()) return loaded;
-  if (options.tokenizer_config_path.empty()) return ChatTemplate(status);
-  return absl::InvalidArgumentError(absl::StrCat("--tokenizer-config-path: ", status.message()));
+  const absl::StatusOr<SpecialTokens> tokens =
+      config.ok() ? ReadSpecialTokens(*config, model_folder, tokenizer) : config.status();
+
+  if (const std::string& flag = options.chat_template; !flag.empty()) {
+    const bool is_inline = absl::StrContains(flag, "{{") || absl::StrContains(flag, "{%");
+    return OfFlag("--chat-template",
+                  Build(is_inline ? Source{flag, "the flag"} : TemplateInFile(flag), tokens));
+  }
+  if (!given_config.empty()) {
+    const absl::StatusOr<Source> source = TemplateInConfig(*config, given_config.filename());
+    if (!absl::IsNotFound(source.status())) return OfFlag(kConfigFlag, Build(source, tokens));
+  }
+  absl::StatusOr<ChatTemplate> own = Build(TemplateOfModel(model_folder), tokens);
+  if (own.ok()) return own;
+  return absl::IsNotFound(own.status()) ? ChatTemplate() : ChatTemplate(own.status());
 }
 
 }  // namespace nybble

@@ -23,6 +23,7 @@ RawParameters ReadParameters(const v1::Parameters& message) {
       .ignore_eos = message.ignore_eos(),
       .top_n_tokens = message.top_n_tokens(),
       .decoder_input_details = message.decoder_input_details(),
+      .cache_salt = message.cache_salt(),
   };
   if (message.has_max_new_tokens()) raw.max_new_tokens = message.max_new_tokens();
   if (message.has_temperature()) raw.temperature = message.temperature();
@@ -79,6 +80,7 @@ void WriteSummary(GenerationSummary summary, Message& message) {
   details.set_finish_reason(ToProto(summary.finish_reason));
   details.set_generated_tokens(summary.generated_tokens);
   details.set_input_length(summary.input_length);
+  details.set_cached_tokens(summary.cached_tokens);
   if (summary.seed) details.set_seed(*summary.seed);
   for (TextToken& token : summary.prefill) WriteToken(std::move(token), *details.add_prefill());
 }
@@ -88,6 +90,7 @@ void WriteShard(const ShardDescription& shard, v1::ShardInfo& message) {
   message.set_weight_bytes(shard.weight_bytes);
   message.set_kv_cache_bytes(shard.cache_bytes);
   message.set_workspace_bytes(shard.workspace_bytes);
+  message.set_kv_host_bytes(shard.host_cache_bytes);
 }
 
 void WriteLoad(const SchedulerLoad& load, v1::Load& message) {
@@ -95,6 +98,10 @@ void WriteLoad(const SchedulerLoad& load, v1::Load& message) {
   message.set_running_requests(load.running);
   message.set_kv_pages_used(load.used_pages);
   message.set_kv_pages_total(load.total_pages);
+  message.set_kv_pages_cached(load.cached_pages);
+  message.set_kv_host_pages_used(load.used_host_pages);
+  message.set_kv_host_pages_total(load.total_host_pages);
+  message.set_cached_tokens(load.cached_tokens);
   message.set_preemptions(load.preemptions);
   message.set_steps(load.steps);
 }

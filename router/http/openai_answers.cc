@@ -89,7 +89,10 @@ class OpenAiFormat final : public AnswerFormat {
 
   // A prompt counts once, however many sequences it has.
   void CountUsage(const TokenEvent& last) {
-    if (last.choice % options_.sequences == 0) prompt_tokens_ += last.summary->input_length;
+    if (last.choice % options_.sequences == 0) {
+      prompt_tokens_ += last.summary->input_length;
+      cached_tokens_ += last.summary->cached_tokens;
+    }
     if (!options_.prompt_only) completion_tokens_ += last.summary->generated_tokens;
   }
 
@@ -98,6 +101,9 @@ class OpenAiFormat final : public AnswerFormat {
       json.Member("prompt_tokens", prompt_tokens_);
       json.Member("completion_tokens", completion_tokens_);
       json.Member("total_tokens", prompt_tokens_ + completion_tokens_);
+      json.Key("prompt_tokens_details").Object([&] {
+        json.Member("cached_tokens", cached_tokens_);
+      });
     });
   }
 
@@ -163,6 +169,7 @@ class OpenAiFormat final : public AnswerFormat {
 
   std::vector<size_t> offsets_;  // The characters of each sequence's tokens so far.
   int64_t prompt_tokens_ = 0;
+  int64_t cached_tokens_ = 0;
   int64_t completion_tokens_ = 0;
 };
 

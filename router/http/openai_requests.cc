@@ -15,8 +15,6 @@ namespace {
 
 constexpr int kUsualCompletionTokens = 16;
 constexpr float kMaxTemperature = 2;
-constexpr std::string_view kNoTools = "Nybble does not call tools";
-constexpr std::string_view kOnlyText = "Nybble takes and gives only text";
 
 constexpr FieldNames kCompletionNames = {.inputs = "prompt",
                                          .input_ids = "prompt",
@@ -26,32 +24,14 @@ constexpr FieldNames kCompletionNames = {.inputs = "prompt",
                                          .top_n_tokens = "logprobs",
                                          .choices = "n"};
 
-void RefuseMissingFeatures(const RequestField& body) {
-  for (const char* name : {"tools", "functions"}) body[name].RefuseUnlessOff(kNoTools);
-  for (const char* name : {"tool_choice", "function_call"}) {
-    const RequestField choice = body[name];
-    if (choice.json() != "none" && choice.json() != "auto") choice.RefuseUnlessOff(kNoTools);
-  }
-  if (const RequestField format = body["response_format"]; format["type"].json() != "text") {
-    format.RefuseUnlessOff("Nybble does not constrain its output");
-  }
-  if (const RequestField kinds = body["modalities"]; kinds.json() != Json::array({"text"})) {
-    kinds.RefuseUnlessOff(kOnlyText);
-  }
-  body["audio"].RefuseUnlessOff(kOnlyText);
-  body["suffix"].RefuseUnlessOff("put the model's fill-in tokens into the prompt");
-  body["chat_template"].RefuseUnlessOff("the server's --chat-template sets it");
-}
-
 // The fields that both routes have.
 RawParameters ReadParameters(const RequestField& body, OpenAiAnswerOptions& answer) {
-  RefuseMissingFeatures(body);
   RawParameters raw{.do_sample = true};
   ReadSharedFields(body, raw);
   if (raw.temperature > kMaxTemperature) {
     body["temperature"].Fail(absl::StrCat("must be from 0 to 2, but is ", raw.temperature));
   }
-  body["min_tokens"].Read(raw.min_new_tokens);
+  body.Either("min_tokens", "min_new_tokens").Read(raw.min_new_tokens);
   body["truncate_prompt_tokens"].Read(raw.truncate);
   body["include_stop_str_in_output"].Read(raw.include_stop_sequence);
   body["n"].Read(raw.choices);
@@ -76,6 +56,7 @@ std::string ReadContent(const RequestField& content) {
 
 ChatMessage ReadMessage(const RequestField& fields) {
   for (const char* name : {"tool_calls", "function_call"}) fields[name].RefuseUnlessOff(kNoTools);
+  fields["images"].RefuseUnlessOff(kOnlyText);
   ChatMessage message{.role = fields["role"].Required().Or(std::string())};
   if (message.role == "developer") message.role = "system";  // OpenAI's newer name for it.
   const RequestField content = fields["content"];

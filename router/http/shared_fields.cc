@@ -29,14 +29,32 @@ void ReadBiases(const RequestField& field, RawParameters& raw) {
 
 }  // namespace
 
-void ReadSharedFields(const RequestField& fields, RawParameters& raw) {
+void RefuseMissingFeatures(const RequestField& fields) {
+  for (const char* name : {"tools", "functions"}) fields[name].RefuseUnlessOff(kNoTools);
+  for (const char* name : {"tool_choice", "function_call"}) {
+    const RequestField choice = fields[name];
+    if (choice.json() != "none" && choice.json() != "auto") choice.RefuseUnlessOff(kNoTools);
+  }
+  if (const RequestField format = fields["response_format"]; format["type"].json() != "text") {
+    format.RefuseUnlessOff("Nybble does not constrain its output");
+  }
+  if (const RequestField kinds = fields["modalities"]; kinds.json() != Json::array({"text"})) {
+    kinds.RefuseUnlessOff(kOnlyText);
+  }
+  for (const char* name : {"audio", "images"}) fields[name].RefuseUnlessOff(kOnlyText);
+  fields["documents"].RefuseUnlessOff("put them into a message, or into `chat_template_kwargs`");
   for (const char* name : {"grammar", "guided_json", "guided_regex", "guided_choice",
                            "guided_grammar", "structured_outputs"}) {
     fields[name].RefuseUnlessOff("Nybble does not constrain its output");
   }
   fields["adapter_id"].RefuseUnlessOff("Nybble has no adapters; merge them into the weights");
   fields["watermark"].RefuseUnlessOff("Nybble adds no watermark");
+  fields["suffix"].RefuseUnlessOff("put the model's fill-in tokens into the prompt");
+  fields["chat_template"].RefuseUnlessOff("the server's --chat-template sets it");
+}
 
+void ReadSharedFields(const RequestField& fields, RawParameters& raw) {
+  RefuseMissingFeatures(fields);
   fields["temperature"].Read(raw.temperature);
   fields["top_k"].Read(raw.top_k);
   if (raw.top_k == -1) raw.top_k = 0;  // vLLM's spelling of "off".
@@ -52,6 +70,7 @@ void ReadSharedFields(const RequestField& fields, RawParameters& raw) {
   ReadStop(fields.Either("stop", "stop_sequences"), raw);
   fields["stop_token_ids"].Read(raw.stop_token_ids);
   fields["ignore_eos"].Read(raw.ignore_eos);
+  fields["cache_salt"].Read(raw.cache_salt);
 }
 
 }  // namespace nybble

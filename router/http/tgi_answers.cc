@@ -71,6 +71,7 @@ class TgiFormat final : public AnswerFormat {
       json.Key("details").Object([&] {
         WriteEnding(*event.summary, json);
         json.Member("input_length", event.summary->input_length);
+        json.Member("cached_tokens", event.summary->cached_tokens);
       });
     });
   }
@@ -88,6 +89,7 @@ class TgiFormat final : public AnswerFormat {
          {"x-inference-time", WholeMilliseconds(timings.inference)},
          {"x-time-per-token", WholeMilliseconds(timings.inference / summary.generated_tokens)},
          {"x-prompt-tokens", absl::StrCat(summary.input_length)},
+         {"x-cached-tokens", absl::StrCat(summary.cached_tokens)},
          {"x-generated-tokens", absl::StrCat(summary.generated_tokens)}});
     return headers;
   }

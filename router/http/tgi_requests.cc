@@ -3,6 +3,8 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "router/api/validation.h"
 #include "router/http/shared_fields.h"
 #include "router/http/tgi_answers.h"
@@ -43,6 +45,10 @@ GenerateCall ReadTgiCall(const RequestField& body, TgiRoute route, const ServedM
       .dialect = Dialect::kTgi,
       .stream = is_root ? body["stream"].Or(false) : route == TgiRoute::kGenerateStream};
   std::string inputs = body["inputs"].Required().Or(std::string());
+  RefuseMissingFeatures(body);
+  if (absl::StrContains(inputs, "![](data:image/")) {
+    body["inputs"].Fail(absl::StrCat("has an image, which is not supported: ", kOnlyText));
+  }
   RawParameters raw = ReadParameters(fields, call.stream);
   call.format = MakeTgiFormat({.details = fields["details"].Or(false) || raw.decoder_input_details,
                                .in_list = is_root,

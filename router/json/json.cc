@@ -58,7 +58,12 @@ class Builder final : public nlohmann::json_sax<Json> {
     std::string_view cause = error.what();
     const bool is_syntax = dynamic_cast<const Json::parse_error*>(&error) != nullptr;
     cause = cause.substr(0, cause.find("; last read"));
-    cause = is_syntax ? cause.substr(cause.find(" - ") + 3) : "a number is too large";
+    const size_t dash = cause.find(" - ");
+    if (dash != std::string_view::npos) {
+      cause.remove_prefix(dash + 3);
+    } else {
+      cause = is_syntax ? "it is empty" : "a number is too large";
+    }
     return Fail(absl::StrCat("is not valid JSON at byte ", offset), absl::StrCat(": ", cause));
   }
 

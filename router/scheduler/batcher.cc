@@ -10,39 +10,6 @@
 #include "absl/strings/str_format.h"
 
 namespace nybble {
-namespace {
-
-constexpr int kNoSlot = -1;
-
-// A sequence is admitted only if it and all running ones can then grow by this many tokens. So a
-// prefill is never thrown away at once, and a preempted sequence waits until there is real room.
-constexpr int kHeadroomTokens = kPageTokens;
-
-}  // namespace
-
-// Row r runs the token at position r, and yields the token at position r + 1.
-struct Batcher::Sequence {
-  uint64_t arrival = 0;
-  std::vector<TokenId> tokens;  // The prompt, then the output received so far.
-  int prompt_length = 0;
-  SamplingParams sampling;
-  std::shared_ptr<SequenceListener> listener;  // Null once the sequence has ended.
-  Ticket ticket;
-  bool started = false;
-
-  // Rows are scored once each, in order. Preemption leaves these alone: results in flight count.
-  int next_row_to_score = 0;
-  int next_row_to_receive = 0;
-
-  // While in a slot.
-  int slot = kNoSlot;
-  int prefill_length = 0;  // The length of `tokens` at admission.
-  int next_row_to_run = 0;
-  PageTable pages;
-
-  int length() const { return static_cast<int>(tokens.size()); }
-  int prefill_left() const { return std::max(0, prefill_length - next_row_to_run); }
-};
 
 Batcher::Batcher(const Capacity& capacity, int max_prefill_tokens)
     : capacity_(capacity),
@@ -66,6 +33,9 @@ void Batcher::Add(SequenceRequest request) {
       .next_row_to_receive = first_scored_row,
       .pages = {.max_length = prompt_length + request.max_new_tokens - 1},  // The last is not run.
   }));
+  Sequence& added = *waiting_.back();
+  if (request.cache_salt) added.pages.keys = PageKeys(*request.cache_salt);
+  added.pages.keys.Extend(added.tokens);
   ++open_sequences_;
 }
 
@@ -79,116 +49,7 @@ void Batcher::DropCancelled() {
   for (const SequencePtr& sequence : cancelled) End(sequence);
 }
 
-std::optional<Step> Batcher::PlanStep() {
-  Plan plan{.tokens_left = capacity_.max_step_tokens};
-  PlanDecodes(plan);
-  PlanPrefills(plan);
-  if (plan.step.sequences.empty()) {
-    CHECK(open_sequences_ == 0 || !in_flight_.empty()) << "A sequence does not fit even alone";
-    return std::nullopt;
-  }
-  ReleaseAfter(plan);
-  plan.step.id = plan.record.id = planned_steps_++;
-  in_flight_.push_back(std::move(plan.record));
-  return std::move(plan.step);
-}
-
-void Batcher::PlanDecodes(Plan& plan) {
-  // Preemption removes only entries after the current one.
-  for (size_t i = 0; i < running_.size() && plan.tokens_left > 0; ++i) {
-    const SequencePtr sequence = running_[i];
-    if (sequence->prefill_left() == 0 && GrowOrPreempt(*sequence)) PlanTokens(sequence, 1, plan);
-  }
-}
-
-void Batcher::PlanPrefills(Plan& plan) {
-  plan.tokens_left = std::min(plan.tokens_left, max_prefill_tokens_);
-  for (const SequencePtr& sequence : running_) PlanTokens(sequence, sequence->prefill_left(), plan);
-  while (plan.tokens_left > 0 && !waiting_.empty() && CanAdmit(*waiting_.front())) {
-    const SequencePtr sequence = std::move(waiting_.front());
-    waiting_.pop_front();
-    plan.step.admissions.push_back(Admit(sequence));
-    PlanTokens(sequence, sequence->prefill_left(), plan);
-  }
-}
-
-// Plans as many of `token_count` tokens as the step and the free pages allow.
-void Batcher::PlanTokens(const SequencePtr& sequence, int token_count, Plan& plan) {
-  SequenceStep step{.slot = sequence->slot,
-                    .position = sequence->next_row_to_run,
-                    .token_count = std::min(token_count, plan.tokens_left)};
-  pages_.Assign(sequence->pages, step);
-  if (step.token_count == 0) return;
-
-  sequence->next_row_to_run += step.token_count;
-  step.scored_rows = std::max(0, sequence->next_row_to_run - sequence->next_row_to_score);
-  sequence->next_row_to_score += step.scored_rows;
-
-  plan.tokens_left -= step.token_count;
-  plan.record.entries.push_back({.sequence = sequence, .scored_rows = step.scored_rows});
-  plan.step.sequences.push_back(std::move(step));
-}
-
-// Steps run in order, so what this step uses last is free for the next, even before it has run.
-void Batcher::ReleaseAfter(const Plan& plan) {
-  for (const auto& [sequence, scored_rows] : plan.record.entries) {
-    if (sequence->next_row_to_run == sequence->pages.max_length) {
-      Evict(sequence);
-    } else {
-      pages_.FreeSealed(sequence->pages, sequence->next_row_to_run);
-      pages_.FreePassed(sequence->pages, sequence->next_row_to_run);
-    }
-  }
-}
-
-bool Batcher::CanAdmit(const Sequence& sequence) const {
-  const bool awaits_sampled_tokens = sequence.next_row_to_score >= sequence.length();
-  if (awaits_sampled_tokens || slots_.available() == 0) return false;
-  int needed = pages_.MissingPages(sequence.pages, sequence.length() + kHeadroomTokens);
-  for (const SequencePtr& other : running_) {
-    const int length = std::max(other->prefill_length, other->next_row_to_run);
-    needed += pages_.MissingPages(other->pages, length + kHeadroomTokens);
-  }
-  return pages_.CanAdmit(sequence.pages, needed);
-}
-
-Admission Batcher::Admit(const SequencePtr& sequence) {
-  sequence->slot = slots_.Take();
-  sequence->prefill_length = sequence->length();
-  sequence->next_row_to_run = 0;
-  pages_.Admit(sequence->pages, sequence->prefill_length);
-  InsertByAge(running_, sequence);
-  if (!std::exchange(sequence->started, true)) sequence->listener->OnStart();
-  return {.slot = sequence->slot,
-          .tokens = sequence->tokens,
-          .prompt_length = sequence->prompt_length,
-          .sampling = sequence->sampling};
-}
-
-// Makes room for one more token. Returns false if only older sequences hold pages.
-bool Batcher::GrowOrPreempt(Sequence& sequence) {
-  while (!pages_.Grow(sequence.pages, sequence.next_row_to_run + 1)) {
-    const auto youngest = std::find_if(running_.rbegin(), running_.rend(), [](const auto& other) {
-      return !other->pages.stored.empty();
-    });
-    if (youngest == running_.rend() || (*youngest)->arrival <= sequence.arrival) return false;
-    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): Evict erases the original.
-    const SequencePtr victim = *youngest;
-    Evict(victim);
-    InsertByAge(waiting_, victim);
-    ++preemptions_;
-  }
-  return true;
-}
-
-// Takes a running sequence's slot and pages.
-void Batcher::Evict(const SequencePtr& sequence) {
-  pages_.Release(sequence->pages);
-  slots_.Free(std::exchange(sequence->slot, kNoSlot));
-  std::erase(running_, sequence);
-}
-
-absl::Status Batcher::Apply(StepResult result) {
+absl::Status Batcher::Apply(StepResult result, double seconds) {
   const StepInFlight& step = in_flight_.front();
   size_t rows = 0;
   for (const auto& entry : step.entries) rows += entry.scored_rows;
@@ -201,6 +62,9 @@ absl::Status Batcher::Apply(StepResult result) {
   for (const auto& [sequence, scored_rows] : step.entries) {
     for (int row = 0; row < scored_rows; ++row) Deliver(sequence, std::move(*token++));
   }
+  // Time counts only while both kinds of sequence want it.
+  host_lead_ = std::max(host_lead_ + (step.on_host ? seconds : -seconds), 0.0);
+  if (std::ranges::all_of(running_, &Sequence::on_host)) host_lead_ = 0;
   in_flight_.pop_front();
   ++applied_steps_;
   return absl::OkStatus();
@@ -218,6 +82,7 @@ void Batcher::Deliver(const SequencePtr& sequence, ScoredToken token) {
     return;
   }
   sequence->tokens.push_back(token.id);
+  sequence->pages.keys.Extend(sequence->tokens);
   unflushed_.push_back(sequence->listener);
   const bool wants_more = sequence->listener->OnToken(std::move(token));
   if (!wants_more || position == sequence->pages.max_length) End(sequence);
@@ -258,17 +123,22 @@ void Batcher::FlushListeners() {
 }
 
 SchedulerLoad Batcher::load() const {
-  const int queued = static_cast<int>(waiting_.size());
-  return {.queued = queued,
-          .running = open_sequences_ - queued,
-          .used_pages = pages_.used_pages(),
-          .total_pages = pages_.total_pages(),
-          .preemptions = preemptions_,
-          .steps = applied_steps_};
-}
-
-void Batcher::InsertByAge(SequenceList& list, const SequencePtr& sequence) {
-  list.insert(std::ranges::upper_bound(list, sequence->arrival, {}, &Sequence::arrival), sequence);
+  const auto unstarted = std::ranges::count(running_, false, &Sequence::slot_is_filled);
+  const int queued = static_cast<int>(std::ssize(waiting_) + unstarted);
+  const PageStore& store = pages_.store();
+  SchedulerLoad load{.queued = queued,
+                     .running = open_sequences_ - queued,
+                     .used_host_pages = store.used(Pool::kHost),
+                     .total_host_pages = store.size(Pool::kHost),
+                     .cached_tokens = cached_tokens_,
+                     .preemptions = preemptions_,
+                     .steps = applied_steps_};
+  for (const Pool pool : {Pool::kDevice, Pool::kHost, Pool::kStaging}) {
+    load.used_pages += store.used(pool);
+    load.cached_pages += store.cached(pool);
+    load.total_pages += store.size(pool);
+  }
+  return load;
 }
 
 }  // namespace nybble

@@ -13,16 +13,22 @@
 #include "common/step.h"
 #include "router/scheduler/id_pool.h"
 #include "router/scheduler/page_allocator.h"
+#include "router/scheduler/prefill_budget.h"
+#include "router/scheduler/sequence.h"
 #include "router/scheduler/sequence_request.h"
 
 namespace nybble {
 
 // Continuous batching as a state machine, without threads or clocks.
 //
-// A step holds one token for each decoding sequence, then prefill chunks, oldest first. Sequences
-// leave the queue in order of arrival. One that needs a page takes those of the youngest, which
-// returns to the queue and is later prefilled again; the youngest itself waits. The oldest is never
-// preempted and fits alone, so every sequence ends.
+// A step holds one token for each decoding sequence, then prefill chunks: the shortest prompts
+// first, but half of the room for the oldest. Sequences with pages on the host run in steps of
+// their own, which get at most half of the time.
+//
+// Sequences leave the queue in order of arrival, except past one that waits for older ones to end.
+// One that needs a page takes those of the youngest, which returns to the queue and is later
+// prefilled again; the youngest itself waits. The oldest is never preempted and fits alone, so
+// every sequence ends.
 class Batcher {
  public:
   Batcher(const Capacity& capacity, int max_prefill_tokens);
@@ -34,8 +40,9 @@ class Batcher {
   // run before one of them is applied, or nothing is left to run.
   std::optional<Step> PlanStep();
 
-  // Hands the result of the oldest step in flight to the listeners. Fails if it does not match.
-  absl::Status Apply(StepResult result);
+  // Hands the result of the oldest step in flight, which took the shards `seconds`, to the
+  // listeners. Fails if it does not match.
+  absl::Status Apply(StepResult result, double seconds = 1);
 
   // Ends every sequence, and forgets the steps in flight.
   void FailAll(const absl::Status& error);
@@ -47,8 +54,6 @@ class Batcher {
   SchedulerLoad load() const;
 
  private:
-  struct Sequence;
-  using SequencePtr = std::shared_ptr<Sequence>;
   using SequenceList = std::deque<SequencePtr>;  // Oldest first.
 
   // What to do with a step's result.
@@ -58,24 +63,29 @@ class Batcher {
       int scored_rows = 0;
     };
     uint64_t id = 0;
+    bool on_host = false;
     std::vector<Entry> entries;
   };
 
   struct Plan {
     Step step;
     StepInFlight record;
-    int tokens_left = 0;
   };
 
-  void PlanDecodes(Plan& plan);
-  void PlanPrefills(Plan& plan);
-  void PlanTokens(const SequencePtr& sequence, int token_count, Plan& plan);
-  void ReleaseAfter(const Plan& plan);
-
-  bool CanAdmit(const Sequence& sequence) const;
-  Admission Admit(const SequencePtr& sequence);
-  bool GrowOrPreempt(Sequence& sequence);
+  void PromiseDecodePages();
+  void GrowOrPreempt(Sequence& sequence);
+  void AdmitWaiting();
+  bool Fits(const Sequence& sequence, int spare_pages, bool counts_shared) const;
+  void Admit(const SequencePtr& sequence);
+  void AdoptCachedPages(Sequence& sequence);
   void Evict(const SequencePtr& sequence);
+
+  bool HostHasItsTurn() const;
+  Plan PlanTier(bool on_host);
+  std::vector<SequencePtr> ReadyToPrefill(bool on_host) const;
+  void PlanPrefills(const std::vector<SequencePtr>& sequences, int max_tokens, Plan& plan);
+  int PlanTokens(const SequencePtr& sequence, int token_count, Plan& plan);
+  void Complete(Plan& plan);
 
   void Deliver(const SequencePtr& sequence, ScoredToken token);
   void Fail(const SequencePtr& sequence, absl::Status error);
@@ -94,11 +104,13 @@ class Batcher {
   std::deque<StepInFlight> in_flight_;
   std::vector<std::shared_ptr<SequenceListener>> unflushed_;
 
+  double host_lead_ = 0;  // The seconds that steps on the host have had more than the others.
   int open_sequences_ = 0;
   uint64_t arrivals_ = 0;
   uint64_t planned_steps_ = 0;
   int64_t applied_steps_ = 0;
   int64_t preemptions_ = 0;
+  int64_t cached_tokens_ = 0;
 };
 
 }  // namespace nybble

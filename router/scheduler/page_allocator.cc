@@ -1,32 +1,39 @@
 #include "router/scheduler/page_allocator.h"
 
 #include <algorithm>
-#include <cstddef>
-#include <vector>
+#include <ranges>
+#include <utility>
 
-#include "absl/log/check.h"
+#include "common/rounding.h"
 
 namespace nybble {
 namespace {
 
-// Frees from the back, so that the pool hands the pages out again in the same order.
-template <typename Pages>
-void FreeAllBut(size_t keep, Pages& pages, IdPool& pool) {
-  for (; pages.size() > keep; pages.pop_back()) pool.Free(pages.back());
+int PagesFor(const PageTable& table, int length) {
+  return DivideUp(std::min(length, table.max_length), kPageTokens);
 }
 
 }  // namespace
 
 PageAllocator::PageAllocator(const Capacity& capacity)
-    : seals_pages_(capacity.seals_pages),
-      window_(capacity.window),
-      stored_(seals_pages_ ? capacity.sealed_pages : capacity.open_pages),
-      staging_(seals_pages_ ? capacity.open_pages : 0) {}
+    : seals_pages_(capacity.seals_pages), window_(capacity.window), store_(capacity) {}
+
+int PageAllocator::unpromised() const {
+  return store_.available(Pool::kDevice) + store_.available(Pool::kHost) - outstanding_;
+}
 
 int PageAllocator::MissingPages(const PageTable& table, int length) const {
-  const int pages = (std::min(length, table.max_length) + kPageTokens - 1) / kPageTokens;
-  const int stored = seals_pages_ ? pages - 1 : pages;  // Page 0 is never sealed.
-  return std::max(0, stored - table.passed - static_cast<int>(table.stored.size()));
+  return std::max(0, PagesFor(table, length) - std::max(table.promised, FirstStored()));
+}
+
+int PageAllocator::SharedPages(const PageTable& table, int length) const {
+  int shared = 0;
+  for (int index = 0; index < std::min(length / kPageTokens, table.keys.size()); ++index) {
+    const Page* page = store_.Find(table.keys[index]);
+    if (page == nullptr) break;
+    if (index >= FirstStored() && !page->users.empty()) ++shared;
+  }
+  return shared;
 }
 
 int PageAllocator::StagingNeed(const PageTable& table) const {
@@ -34,64 +41,144 @@ int PageAllocator::StagingNeed(const PageTable& table) const {
   return table.max_length > kPageTokens ? 2 : 1;
 }
 
-bool PageAllocator::CanAdmit(const PageTable& table, int stored_pages) const {
-  if (stored_pages > stored_.available()) return false;
-  if (!seals_pages_) return true;
-  return staging_.available() > 0 && staging_set_aside_ + StagingNeed(table) <= staging_.size();
+bool PageAllocator::HasStagingFor(const PageTable& table) const {
+  return staging_set_aside_ + StagingNeed(table) <= store_.size(Pool::kStaging);
+}
+
+int PageAllocator::Outstanding(const PageTable& table) const {
+  return std::max(0, table.promised - std::max(table.size(), FirstStored()));
 }
 
 void PageAllocator::Admit(PageTable& table, int length) {
+  admitted_.push_back(&table);
   staging_set_aside_ += StagingNeed(table);
-  CHECK(Grow(table, length));
+  table.promised = PagesFor(table, length);
+  outstanding_ += Outstanding(table);
 }
 
 bool PageAllocator::Grow(PageTable& table, int length) {
   const int missing = MissingPages(table, length);
-  if (missing > stored_.available()) return false;
-  for (int i = 0; i < missing; ++i) table.stored.push_back(stored_.Take());
+  if (missing > unpromised()) return false;
+  outstanding_ += missing;
+  table.promised = std::max(table.promised, PagesFor(table, length));
   return true;
 }
 
-void PageAllocator::Assign(PageTable& table, SequenceStep& step) {
-  for (; table.assigned * kPageTokens < step.position + step.token_count; ++table.assigned) {
-    const int index = table.assigned;
-    if (!seals_pages_) {
-      step.pages.push_back({.index = index, .open_page = table.stored[index - table.passed]});
-      continue;
+void PageAllocator::Append(PageTable& table, Page& page) {
+  if (table.size() >= FirstStored()) --outstanding_;
+  table.pages.push_back(&page);
+}
+
+int PageAllocator::Adopt(PageTable& table, int length) {
+  const int before = table.size();
+  if (table.full < before) return 0;
+  Publish(table);
+  while (table.size() < std::min(length / kPageTokens, table.keys.size())) {
+    Page* page = store_.Find(table.keys[table.size()]);
+    if (page == nullptr) break;
+    store_.Acquire(*page, table);
+    Append(table, *page);
+    table.full = table.published = table.size();
+  }
+  return table.size() - before;
+}
+
+void PageAllocator::Restore(PageTable& table) {
+  const int needed = table.host_pages + outstanding_ + static_cast<int>(admitted_.size());
+  if (table.host_pages == 0 || needed > store_.available(Pool::kDevice)) return;
+  for (Page* page : table.pages) {
+    if (page != nullptr && page->pool == Pool::kHost) store_.Move(*page);
+  }
+  for (PageTable* other : admitted_) other->spilled = 0;
+}
+
+// Host pages slow a sequence down, so as few as possible get any.
+bool PageAllocator::MakeRoomOnDevice() {
+  if (store_.available(Pool::kDevice) > 0) return true;
+  PageTable* victim = nullptr;
+  const auto rank = [](const PageTable& table) {
+    return std::pair(table.host_pages > 0, table.promised);
+  };
+  for (PageTable* table : admitted_) {
+    int& oldest = table->spilled;
+    while (oldest < table->full &&
+           (table->pages[oldest] == nullptr || table->pages[oldest]->pool != Pool::kDevice)) {
+      ++oldest;
     }
-    if (staging_.available() == 0) {
-      step.token_count = (index * kPageTokens) - step.position;
+    if (oldest < table->full && (victim == nullptr || rank(*table) > rank(*victim))) victim = table;
+  }
+  if (victim != nullptr) store_.Move(*victim->pages[victim->spilled]);
+  return victim != nullptr;
+}
+
+void PageAllocator::Assign(PageTable& table, SequenceStep& step) {
+  for (int index = table.size(); index * kPageTokens < step.position + step.token_count; ++index) {
+    const bool is_stored = index >= FirstStored();
+    if ((seals_pages_ && store_.available(Pool::kStaging) == 0) ||
+        (is_stored && !MakeRoomOnDevice())) {
+      step.token_count = index * kPageTokens - step.position;
       return;
     }
-    table.staging.push_back(staging_.Take());
-    step.pages.push_back(
-        {.index = index,
-         .open_page = table.staging.back(),
-         .sealed_page = index == 0 ? kNoPage : table.stored[index - 1 - table.passed]});
+    Append(table, store_.New(is_stored ? Pool::kDevice : Pool::kStaging, index, table));
+    if (is_stored && seals_pages_)
+      table.unsealed.push_back(&store_.New(Pool::kStaging, index, table));
   }
 }
 
-void PageAllocator::FreeSealed(PageTable& table, int length) {
-  if (table.staging.size() < 2) return;
-  const bool last_is_open = length % kPageTokens != 0;
-  if (last_is_open) std::swap(table.staging[1], table.staging.back());
-  FreeAllBut(last_is_open ? 2 : 1, table.staging, staging_);
+void PageAllocator::Describe(PageTable& table, SequenceStep& step) const {
+  std::vector<int> indices = std::exchange(table.moved, {});
+  for (; table.told < table.size(); ++table.told) indices.push_back(table.told);
+  std::ranges::sort(indices);
+  indices.erase(std::ranges::unique(indices).begin(), indices.end());
+
+  const int first_unsealed = table.size() - static_cast<int>(table.unsealed.size());
+  for (const int index : indices) {
+    const Page* page = table.pages[index];
+    if (page == nullptr) continue;
+    PageAssignment& place = step.pages.emplace_back(index);
+    if (page->pool == Pool::kHost) {
+      place.host_page = page->id;
+    } else {
+      (seals_pages_ && index > 0 ? place.sealed_page : place.open_page) = page->id;
+    }
+    if (index >= first_unsealed) place.open_page = table.unsealed[index - first_unsealed]->id;
+  }
 }
 
-void PageAllocator::FreePassed(PageTable& table, int length) {
-  if (window_ == 0) return;
-  const int pages = (length + 1 - window_) / kPageTokens;
-  for (; table.passed < (seals_pages_ ? pages - 1 : pages); ++table.passed) {
-    stored_.Free(table.stored.front());
-    table.stored.pop_front();
+// Pages are released from the back. The pool then hands them out again in the same order, and the
+// cache loses the end of a prefix before its start.
+void PageAllocator::Advance(PageTable& table, int length) {
+  table.full = length / kPageTokens;
+  Publish(table);
+  for (int i = static_cast<int>(table.unsealed.size()) - 1; i >= 0; --i) {
+    if (table.unsealed[i]->index >= table.full) continue;
+    store_.Release(*table.unsealed[i], table);
+    table.unsealed.erase(table.unsealed.begin() + i);
+  }
+  for (; window_ > 0 && table.passed < (length + 1 - window_) / kPageTokens; ++table.passed) {
+    if (table.passed < FirstStored()) continue;
+    store_.Release(*std::exchange(table.pages[table.passed], nullptr), table);
+  }
+}
+
+// A page that decoding fills gets its key a little later, when its last token is known.
+void PageAllocator::Publish(PageTable& table) {
+  for (; table.published < std::min(table.full, table.keys.size()); ++table.published) {
+    if (Page* page = table.pages[table.published]) store_.Publish(*page, table.keys[page->index]);
   }
 }
 
 void PageAllocator::Release(PageTable& table) {
+  Publish(table);
+  std::erase(admitted_, &table);
   staging_set_aside_ -= StagingNeed(table);
-  FreeAllBut(0, table.stored, stored_);
-  FreeAllBut(0, table.staging, staging_);
-  table.assigned = table.passed = 0;
+  outstanding_ -= Outstanding(table);
+  for (const std::vector<Page*>* pages : {&table.unsealed, &table.pages}) {
+    for (Page* page : std::views::reverse(*pages)) {
+      if (page != nullptr) store_.Release(*page, table);
+    }
+  }
+  table = {.max_length = table.max_length, .keys = std::move(table.keys)};
 }
 
 int MaxRunningSequences(const Capacity& capacity) {

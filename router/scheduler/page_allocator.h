@@ -1,73 +1,103 @@
-// Shares the two pools of KV pages among sequences.
+// Shares the KV pages among sequences.
 #ifndef NYBBLE_ROUTER_SCHEDULER_PAGE_ALLOCATOR_H_
 #define NYBBLE_ROUTER_SCHEDULER_PAGE_ALLOCATOR_H_
 
-#include <deque>
 #include <vector>
 
 #include "common/executor.h"
 #include "common/step.h"
-#include "router/scheduler/id_pool.h"
+#include "router/scheduler/page_keys.h"
+#include "router/scheduler/page_store.h"
 
 namespace nybble {
 
-// The pages of one sequence.
-struct PageTable {
-  int max_length = 0;        // The most positions that the sequence will ever run.
-  int assigned = 0;          // The shards have been told about the pages below this index.
-  int passed = 0;            // Stored pages that the window has passed, and that are free again.
-  std::deque<int> stored;    // The rest, in position order.
-  std::vector<int> staging;  // That of page 0, then those not yet sealed.
+// The pages of one sequence. It must not move while it is admitted.
+struct PageTable : PageUser {
+  int max_length = 0;  // The most positions that the sequence will ever run.
+  PageKeys keys;
+
+  // By index; null once the window has passed it. Page 0 of a quantized cache is a staging page.
+  std::vector<Page*> pages;
+  std::vector<Page*> unsealed;  // The staging pages of the last ones, in order.
+
+  // Each counts pages from index 0.
+  int promised = 0;   // It has these, or they are set aside for it.
+  int full = 0;       // Steps that fill them have been planned.
+  int published = 0;  // Offered to the prefix cache.
+  int told = 0;       // The shards know where they are.
+  int passed = 0;     // No window reaches them any more.
+  int spilled = 0;    // None of these can go to the host.
+
+  int size() const { return static_cast<int>(pages.size()); }
 };
 
-// A sequence needs pages of two kinds.
+// Stored pages grow in number with a sequence, and only they can run out under it. They are
+// promised ahead, out of both tiers together, and taken on the device as they are written. If it
+// has none left, the oldest full page of a long sequence moves to the host.
 //
-// Stored pages hold its history, so their number grows with it. They are the open pages of an fp16
-// cache and the sealed pages of a quantized one. Only these can run out under a running sequence.
-//
-// Staging pages are the open pages of a quantized cache. Between steps a sequence holds at most
-// two, page 0 and the one it is filling, and Admit sets that many aside. A prefill chunk borrows
-// more for one step, so decodes must be assigned before chunks.
+// Between steps a sequence holds at most two staging pages, page 0 and the one it is filling, and
+// Admit sets that many aside. A prefill chunk borrows more for one step, so decodes must be
+// assigned before chunks.
 class PageAllocator {
  public:
   explicit PageAllocator(const Capacity& capacity);
 
-  int used_pages() const { return stored_.used() + staging_.used(); }
-  int total_pages() const { return stored_.size() + staging_.size(); }
+  const PageStore& store() const { return store_; }
+  std::vector<PageMove> TakeMoves() { return store_.TakeMoves(); }
 
-  // The stored pages that `table` lacks for `length` positions, or for all it will ever run.
+  // The stored pages that are neither used nor promised.
+  int unpromised() const;
+
+  // The stored pages that `table` has not been promised for `length` positions, or for all it will
+  // ever run.
   int MissingPages(const PageTable& table, int length) const;
 
-  // Whether an empty table can run in the step being planned, with `stored_pages` free as well.
-  bool CanAdmit(const PageTable& table, int stored_pages) const;
+  // How many of those Adopt would give an empty table out of pages that others are using.
+  int SharedPages(const PageTable& table, int length) const;
 
-  // Gives an empty table the stored pages for `length` positions. Requires CanAdmit.
+  bool HasStagingFor(const PageTable& table) const;
+
+  // Promises an empty table the pages for `length` positions, which must exist after Adopt.
   void Admit(PageTable& table, int length);
 
-  // Adds stored pages up to `length` positions, or returns false and adds none.
+  // Promises pages up to `length` positions, or returns false and promises none.
   bool Grow(PageTable& table, int length);
 
-  // Lists in `step` the pages that it starts. Shortens it, even to nothing, if staging pages run
-  // out. The table must have the stored pages.
+  // Continues a table whose pages are all full with cached ones, within the first `length`
+  // positions. Returns how many.
+  int Adopt(PageTable& table, int length);
+
+  // Brings the table's host pages back, if the device has room for them all to stay.
+  void Restore(PageTable& table);
+
+  // Takes the promised pages that `step` starts. Shortens it, even to nothing, if the device has
+  // too few at the moment.
   void Assign(PageTable& table, SequenceStep& step);
 
-  // Frees the staging pages that are sealed once `length` positions have run. Call it when the
-  // whole step is planned: no other sequence may have them in the step that seals them.
-  void FreeSealed(PageTable& table, int length);
+  // These follow when the whole step is assigned, because that may move any sequence's pages, and
+  // because no other sequence may have a page in the step that last uses it.
+  //
+  // Lists in `step` the pages that are new to the shards, or have moved.
+  void Describe(PageTable& table, SequenceStep& step) const;
+  // Notes that `length` positions have run, and frees the pages that are sealed or passed.
+  void Advance(PageTable& table, int length);
 
-  // Frees the stored pages that no position from `length` on will read. Call it with FreeSealed.
-  void FreePassed(PageTable& table, int length);
-
-  // Empties an admitted table.
+  // Publishes what it can of an admitted table, and empties it.
   void Release(PageTable& table);
 
  private:
+  int FirstStored() const { return seals_pages_ ? 1 : 0; }
   int StagingNeed(const PageTable& table) const;
+  int Outstanding(const PageTable& table) const;
+  void Append(PageTable& table, Page& page);
+  void Publish(PageTable& table);
+  bool MakeRoomOnDevice();
 
   bool seals_pages_;
   int window_;
-  IdPool stored_;
-  IdPool staging_;
+  PageStore store_;
+  std::vector<PageTable*> admitted_;
+  int outstanding_ = 0;  // Stored pages that are promised and not yet taken.
   int staging_set_aside_ = 0;
 };
 

@@ -76,6 +76,7 @@ void Scheduler::SubmitSteps() {
   while (batcher_.steps_in_flight() < Executor::kMaxStepsInFlight) {
     const std::optional<Step> step = batcher_.PlanStep();
     if (!step) return;
+    if (batcher_.steps_in_flight() == 1) step_started_ = std::chrono::steady_clock::now();
     executor_.Submit(*step);
   }
 }
@@ -97,7 +98,10 @@ void Scheduler::AwaitProgress() {
     return;
   }
   absl::StatusOr<StepResult> result = executor_.Collect();
-  const absl::Status applied = result.ok() ? batcher_.Apply(*std::move(result)) : result.status();
+  const auto now = std::chrono::steady_clock::now();
+  const std::chrono::duration<double> taken = now - std::exchange(step_started_, now);
+  const absl::Status applied =
+      result.ok() ? batcher_.Apply(*std::move(result), taken.count()) : result.status();
   if (!applied.ok()) Stop(absl::UnavailableError(applied.message()));
 }
 

@@ -2,6 +2,7 @@
 #ifndef NYBBLE_ROUTER_SCHEDULER_SCHEDULER_H_
 #define NYBBLE_ROUTER_SCHEDULER_SCHEDULER_H_
 
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -59,7 +60,8 @@ class Scheduler {
 
   Executor& executor_;
   AdmissionGate gate_;
-  Batcher batcher_;  // Belongs to the thread.
+  Batcher batcher_;  // This and the next belong to the thread.
+  std::chrono::steady_clock::time_point step_started_;
 
   // A standard mutex, because ThreadSanitizer cannot see into the prebuilt Abseil.
   mutable std::mutex mutex_;

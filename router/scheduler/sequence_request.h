@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -23,6 +25,9 @@ class SequenceListener {
 
   // The sequence has left the queue for the first time.
   virtual void OnStart() = 0;
+
+  // This many more of the prompt's tokens were in the prefix cache.
+  virtual void OnCachedTokens(int count) = 0;
 
   // With `score_prompt`, each token of the prompt but the first.
   virtual void OnPromptToken(ScoredToken token) = 0;
@@ -45,13 +50,19 @@ struct SequenceRequest {
   SamplingParams sampling;
   std::shared_ptr<SequenceListener> listener;
   Ticket ticket;
+  // Pages are shared among sequences with one salt. Without any, they are not shared.
+  std::optional<std::string> cache_salt;
 };
 
 struct SchedulerLoad {
   int queued = 0;
   int running = 0;
-  int used_pages = 0;
+  int used_pages = 0;  // These three count both tiers.
+  int cached_pages = 0;
   int total_pages = 0;
+  int used_host_pages = 0;
+  int total_host_pages = 0;
+  int64_t cached_tokens = 0;
   int64_t preemptions = 0;
   int64_t steps = 0;
 };

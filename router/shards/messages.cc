@@ -24,6 +24,18 @@ std::string DeviceKind(const wire::Hello& hello) {
   return "the device " + hello.device().substr(0, hello.device().find_first_of(" :"));
 }
 
+Capacity ReadCapacity(const wire::Capacity& message) {
+  return {.slots = message.slots(),
+          .open_pages = message.open_pages(),
+          .sealed_pages = message.sealed_pages(),
+          .seals_pages = message.seals_pages(),
+          .max_step_tokens = message.max_step_tokens(),
+          .max_total_tokens = message.max_total_tokens(),
+          .window = message.window(),
+          .host_pages = message.host_pages(),
+          .attention_depth = message.attention_depth()};
+}
+
 void WriteSampling(const SamplingParams& sampling, wire::Sampling& message) {
   message.set_temperature(sampling.temperature);
   message.set_top_k(sampling.top_k);
@@ -58,6 +70,7 @@ void WriteSequence(const SequenceStep& sequence, wire::SequenceStep& message) {
     entry.set_index(page.index);
     entry.set_open_page(page.open_page);
     entry.set_sealed_page(page.sealed_page);
+    entry.set_host_page(page.host_page);
   }
 }
 
@@ -100,18 +113,9 @@ absl::Status CheckShardsAgree(std::span<const wire::Hello> hellos) {
 }
 
 Capacity CommonCapacity(std::span<const wire::Ready> shards) {
-  const auto least = [shards](int32_t (wire::Capacity::*field)() const) {
-    int32_t value = (shards.front().capacity().*field)();
-    for (const wire::Ready& shard : shards) value = std::min(value, (shard.capacity().*field)());
-    return value;
-  };
-  return Capacity{.slots = least(&wire::Capacity::slots),
-                  .open_pages = least(&wire::Capacity::open_pages),
-                  .sealed_pages = least(&wire::Capacity::sealed_pages),
-                  .seals_pages = shards.front().capacity().seals_pages(),
-                  .max_step_tokens = least(&wire::Capacity::max_step_tokens),
-                  .max_total_tokens = least(&wire::Capacity::max_total_tokens),
-                  .window = shards.front().capacity().window()};
+  Capacity common = ReadCapacity(shards.front().capacity());
+  for (const wire::Ready& shard : shards) common.LowerTo(ReadCapacity(shard.capacity()));
+  return common;
 }
 
 ShardDescription ReadDescription(const wire::Hello& hello, const wire::Ready& ready) {
@@ -123,7 +127,8 @@ ShardDescription ReadDescription(const wire::Hello& hello, const wire::Ready& re
           .kv_heads = hello.kv_heads(),
           .weight_bytes = hello.weight_bytes(),
           .cache_bytes = ready.cache_bytes(),
-          .workspace_bytes = hello.workspace_bytes()};
+          .workspace_bytes = hello.workspace_bytes(),
+          .host_cache_bytes = ready.host_cache_bytes()};
 }
 
 void WriteStepMessage(const Step& step, wire::Step& message) {
@@ -131,6 +136,13 @@ void WriteStepMessage(const Step& step, wire::Step& message) {
   message.set_id(step.id);
   for (const Admission& entry : step.admissions) WriteAdmission(entry, *message.add_admissions());
   for (const SequenceStep& entry : step.sequences) WriteSequence(entry, *message.add_sequences());
+  for (const PageMove& move : step.moves) {
+    wire::PageMove& entry = *message.add_moves();
+    entry.set_device_page(move.device_page);
+    entry.set_host_page(move.host_page);
+    entry.set_to_host(move.to_host);
+  }
+  message.set_reads_host_pages(step.reads_host_pages);
 }
 
 StepResult ReadResultMessage(const wire::StepResult& message) {

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "router/text/pipeline.h"
@@ -112,6 +113,14 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem
   }
   ABSL_RETURN_IF_ERROR(pipeline.status());
   return std::unique_ptr<Tokenizer>(new Tokenizer(*std::move(pipeline)));
+}
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::LoadFor(LoadFormat format,
+                                                              const std::filesystem::path& folder) {
+  absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer = Load(folder);
+  if (!absl::IsNotFound(tokenizer.status()) || format != LoadFormat::kDummy) return tokenizer;
+  LOG(INFO) << "The model has no tokenizer, so each byte is a token";
+  return Bytes();
 }
 
 std::unique_ptr<Tokenizer> Tokenizer::Bytes() {

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "common/options.h"
 #include "common/step.h"
 #include "router/text/encoding.h"
 
@@ -24,6 +25,10 @@ class Tokenizer {
   // neither, UNIMPLEMENTED naming a feature that is not supported, and INVALID_ARGUMENT for a
   // malformed file.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
+
+  // The same, except that a model with random weights and no tokenizer gets Bytes.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> LoadFor(LoadFormat format,
+                                                            const std::filesystem::path& folder);
 
   // A byte is a token, with ids 0 to 255.
   static std::unique_ptr<Tokenizer> Bytes();

@@ -17,9 +17,16 @@ constexpr int kOpenPagesPerSequence = 2;
 // memory for open pages balances the two at about a thousand tokens a sequence.
 constexpr int kOpenShareDivisor = 3;
 
-// The least memory in which one sequence of this length runs.
+int HostPages(const CacheRequest& request) {
+  const int64_t page_bytes =
+      request.sealed_page_bytes > 0 ? request.sealed_page_bytes : request.open_page_bytes;
+  return static_cast<int>(std::min<int64_t>(request.host_bytes / page_bytes, INT32_MAX / 2));
+}
+
+// The least device memory in which one sequence of this length runs.
 int64_t BytesFor(const CacheRequest& request, int tokens) {
-  const int pages = DivideUp(tokens, kPageTokens);
+  int pages = DivideUp(tokens, kPageTokens);
+  if (HostPages(request) > 0) pages = std::max(pages - HostPages(request), 2);
   if (request.sealed_page_bytes == 0) return pages * request.open_page_bytes;
   return kOpenPagesPerSequence * request.open_page_bytes + (pages - 1) * request.sealed_page_bytes;
 }
@@ -27,8 +34,12 @@ int64_t BytesFor(const CacheRequest& request, int tokens) {
 // The inverse of BytesFor.
 int64_t LongestIn(const CacheRequest& request, int64_t bytes) {
   if (bytes < BytesFor(request, 1)) return 0;
-  if (request.sealed_page_bytes == 0) return bytes / request.open_page_bytes * kPageTokens;
-  return ((bytes - BytesFor(request, 1)) / request.sealed_page_bytes + 1) * kPageTokens;
+  const int64_t pages =
+      request.sealed_page_bytes == 0
+          ? bytes / request.open_page_bytes
+          : (bytes - kOpenPagesPerSequence * request.open_page_bytes) / request.sealed_page_bytes +
+                1;
+  return (pages + HostPages(request)) * kPageTokens;
 }
 
 absl::Status TooSmall(const CacheRequest& request, int64_t budget, int64_t needed) {
@@ -37,7 +48,7 @@ absl::Status TooSmall(const CacheRequest& request, int64_t budget, int64_t neede
     fixes = absl::StrCat("use --kv-cache-memory ", DivideUp(needed, kMiB), "MiB");
   }
   if (const int64_t longest = LongestIn(request, budget); longest > 0) {
-    absl::StrAppend(&fixes, ", or use --max-total-tokens ", longest);
+    absl::StrAppend(&fixes, ", or raise --kv-host-memory, or use --max-total-tokens ", longest);
   }
   return absl::ResourceExhaustedError(
       absl::StrCat("a sequence of ", request.max_total_tokens.value_or(kPageTokens),
@@ -63,7 +74,7 @@ absl::StatusOr<Capacity> PlanCache(const CacheRequest& request) {
   // No pool is larger than all the slots together could fill.
   const int longest = request.max_total_tokens.value_or(request.context_length);
   const int64_t useful_pages = int64_t{request.slots} * DivideUp(longest, kPageTokens);
-  Capacity capacity{.seals_pages = request.sealed_page_bytes > 0};
+  Capacity capacity{.seals_pages = request.sealed_page_bytes > 0, .host_pages = HostPages(request)};
   if (capacity.seals_pages) {
     const int64_t open_pages =
         std::min({budget / kOpenShareDivisor / request.open_page_bytes,

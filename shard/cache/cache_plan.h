@@ -19,6 +19,7 @@ struct CacheRequest {
   int64_t default_bytes = 0;  // The most to take when the user names no size.
   bool dedicated = false;     // Nothing else needs the memory, so the default is all of it.
   std::optional<int64_t> requested_bytes;
+  int64_t host_bytes = 0;
 
   int context_length = 0;
   std::optional<int> max_total_tokens;

@@ -1,9 +1,10 @@
-// A shard's two pools of KV pages, and each slot's table of pages. The router decides what goes
+// A shard's pools of KV pages, and each slot's table of pages. The router decides what goes
 // where.
 #ifndef NYBBLE_SHARD_CACHE_KV_CACHE_H_
 #define NYBBLE_SHARD_CACHE_KV_CACHE_H_
 
 #include <cstdint>
+#include <span>
 
 #include "absl/status/status.h"
 #include "common/executor.h"
@@ -23,6 +24,8 @@ struct CacheShape {
   int64_t OpenPageBytes() const { return PageBytes(KvFormat::kFp16); }
   int64_t SealedPageBytes() const { return format == KvFormat::kFp16 ? 0 : PageBytes(format); }
 
+  int64_t FullPageBytes() const { return PageBytes(format); }
+
   int64_t PageBytes(KvFormat page_format) const {
     return static_cast<int64_t>(LayoutOf(page_format, head_size).Bytes()) * kv_heads * layer_count;
   }
@@ -36,11 +39,13 @@ class KvCache {
   // At most what the tables and the spare page add to bytes().
   static int64_t OverheadBytes(const CacheShape& shape, int slots, int max_tokens);
 
-  absl::Status Assign(int slot, const PageAssignment& page);
+  // `pages` are in order of index. No step that reads host pages may be in flight.
+  absl::Status Assign(int slot, std::span<const PageAssignment> pages);
+  absl::Status Move(const PageMove& move);
 
-  KvView Layer(int layer) const;
+  KvView Layer(int layer, bool with_host = false) const;
 
-  // Of the pages that the router gives out.
+  // Of the pages that the router gives out, on the device.
   int64_t bytes() const {
     return capacity_.open_pages * shape_.OpenPageBytes() +
            capacity_.sealed_pages * shape_.SealedPageBytes();
@@ -53,7 +58,9 @@ class KvCache {
     DeviceTable<int32_t> table;
   };
 
-  void SetEntry(const Pool& pool, int slot, int index, int32_t page);
+  bool IsValid(const PageAssignment& page) const;
+  void UploadEntries(const Pool& pool, int slot, std::span<const PageAssignment> pages,
+                     int32_t PageAssignment::* entry);
   PoolView ViewOf(const Pool& pool, int layer) const;
 
   CacheShape shape_;
@@ -61,6 +68,7 @@ class KvCache {
   Backend& backend_;
   Pool open_;
   Pool sealed_;
+  Pool host_;  // Its table is in host memory too.
 };
 
 }  // namespace nybble

@@ -157,8 +157,9 @@ Tensor Decoder::Attention(int index, const Tensor& normed, const Batch& batch,
     backend_.Run(HeadNormOp{heads_, qkv, model_.config.norm_epsilon, layer.query_norm.values,
                             layer.key_norm.values});
   }
-  const KvView pages = cache.Layer(index);
+  const KvView pages = cache.Layer(index, batch.reads_host_pages);
   backend_.Run(WriteKvOp{batch.rows, heads_, qkv, rotations_.FirstRows(qkv.rows), pages});
+  if (index == model_.config.layer_count - 1 && batch.scored.size == 0) return out;  // Unused.
   backend_.Run(
       AttendOp{batch.rows, heads_, qkv, pages, out, model_.config.windows[index], slopes_});
   return out;

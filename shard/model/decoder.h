@@ -19,6 +19,7 @@ struct Batch {
   DeviceSpan<const TokenRef> rows;
   DeviceSpan<const ScoredRow> scored;
   DeviceTable<const TokenId> history;
+  bool reads_host_pages = false;
 };
 
 class Decoder {

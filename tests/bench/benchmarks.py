@@ -8,12 +8,20 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from engines import LlamaCpp, Work, time_nybble
 from footprint import peak_memory, quantizing_cost, seconds_until_ready
-from harness import BUILD_DIR, SMOLLM2, Server, model_folder
+from harness import BUILD_DIR, SMOLLM2, Server, model_folder, write_tiny_config
+from long_context import (
+    decode_at_depth,
+    evaluate,
+    longest_pause,
+    random_prompt,
+    seconds_to_first_token,
+)
 from shapes import SHAPE_NAMES, Shape
 from streams import STREAMS, bare_grpc_cost, router_cost
 from tokenizing import texts_to_time, time_our_tokenizer, time_reference, tokenizer_folders
@@ -27,6 +35,11 @@ SECTIONS = (
     "memory",
     "startup",
     "streams",
+    "prefixes",
+    "depth",
+    "host_tier",
+    "longest",
+    "cache_quality",
     "tokenizing",
     "quantizing",
 )
@@ -176,6 +189,122 @@ class Benchmarks:
                 spread([cost.microseconds for cost in rounds]),
                 f"{statistics.median(cost.tokens_per_second for cost in rounds):.0f}",
             )
+
+    def prefixes(self) -> Table:
+        yield "135M, a prompt of 4,000 tokens", "ratio"
+        with self.serve(Shape("135m"), *INT4) as server:
+            prompts = [random_prompt(4000) for _ in range(self.rounds)]
+            pairs = [
+                [seconds_to_first_token(server, prompt) for _ in range(2)] for prompt in prompts
+            ]
+            yield "first token, new against repeated", ratios(*zip(*pairs, strict=True))
+            pairs = [
+                [
+                    longest_pause(server, random_prompt(4000)),
+                    seconds_to_first_token(server, random_prompt(512)),
+                ]
+                for _ in range(self.rounds)
+            ]
+            yield (
+                "another stream's longest pause, against one chunk",
+                ratios(*zip(*pairs, strict=True)),
+            )
+
+    def depth(self) -> Table:
+        yield "135M, int4 cache", "at 31,000 tokens", "at 310,000", "ratio"
+        folder = Shape("135m").write_config(Path(tempfile.mkdtemp(dir=self.scratch)))
+        pairs = [
+            [decode_at_depth(folder, depth, "int4") for depth in (31_000, 310_000)]
+            for _ in range(self.rounds)
+        ]
+        for name, field, unit in [
+            ("ms a step", "seconds", 1e-3),
+            ("MB resident", "resident_bytes", 1e6),
+        ]:
+            near, far = (
+                [getattr(step, field) / unit for step in side] for side in zip(*pairs, strict=True)
+            )
+            yield (
+                name,
+                f"{statistics.median(near):.0f}",
+                f"{statistics.median(far):.0f}",
+                ratios(far, near),
+            )
+
+    def host_tier(self) -> Table:
+        yield "cache", "share of the memory's bandwidth"
+        heads = {"num_attention_heads": 8, "num_key_value_heads": 8, "head_dim": 128}
+        folder = write_tiny_config(self.scratch / "host", num_hidden_layers=4, **heads)
+        for cache in ("fp16", "int8", "int4", "int2"):
+            tiers = ("--kv-cache-memory", "64MiB", "--kv-host-memory", "2GiB")
+            steps = [decode_at_depth(folder, 65_536, cache, *tiers) for _ in range(self.rounds)]
+            yield (
+                cache,
+                spread([step.cache_bytes / step.seconds / 1e9 / self.bandwidth for step in steps]),
+            )
+
+    def longest(self) -> Table:
+        yield "tokens", "on the device", "seconds to the first token", "tokens a second"
+        folder = write_tiny_config(
+            self.scratch / "longest",
+            max_position_embeddings=4096,
+            num_attention_heads=2,
+            num_key_value_heads=1,
+        )
+        flags = (
+            "--model-id",
+            folder,
+            "--load-format",
+            "dummy",
+            "--device",
+            "cpu",
+            "--kv-cache-dtype",
+            "int4",
+            "--max-concurrent-requests",
+            1,
+        )
+        tiers = ("--kv-cache-memory", "3974KiB", "--kv-host-memory", "48MiB")
+        with Server(*flags, *tiers, "--max-total-tokens", 310_000) as server:
+            info = server.info()
+            start = time.perf_counter()
+            arrivals = [
+                time.perf_counter()
+                for _ in server.stream(random_prompt(309_900), ignore_eos=True, timeout=7200)
+            ]
+        on_device = info.kv_cache_tokens - 64 * info.load.kv_host_pages_total
+        rate = (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
+        yield (
+            f"{309_900 + len(arrivals):,}",
+            f"{on_device:,}",
+            f"{arrivals[0] - start:.0f}",
+            f"{rate:.0f}",
+        )
+
+    def cache_quality(self) -> Table:
+        if not (data := test_data()):
+            return
+        yield (
+            "cache",
+            "bytes a token",
+            "KL divergence",
+            "same likeliest token",
+            "perplexity",
+            "facts found",
+        )
+        for index, cache in enumerate(("int8", "k8v4", "int4", "k4v2", "int2")):
+            result = evaluate(data / "wikitext2-test.txt", cache, windows=4)
+            comparison = f"{result['kl_divergence']:.2g}", f"{result['top1_agreement']:.1%}"
+            for side, columns in [(result["baseline"], ("", "")), (result["chosen"], comparison)][
+                min(index, 1) :
+            ]:
+                found = sum(fact["found"] for fact in side["retrieval"])
+                yield (
+                    side["kv_cache_dtype"],
+                    f"{side['kv_bytes_per_token']:,}",
+                    *columns,
+                    f"{side['perplexity']:.2f}",
+                    f"{found} of 5",
+                )
 
     def tokenizing(self) -> Table:
         if not (data := test_data()):

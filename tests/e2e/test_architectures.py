@@ -186,6 +186,17 @@ def test_greedy_decoding_matches_transformers(folders, name):
     assert agree(torch.tensor([token.logprob for token in tokens]), logprobs.amax(-1))
 
 
+@pytest.mark.parametrize("scaling", ["linear", "dynamic"])
+def test_the_rope_flags_scale_as_transformers_does(tmp_path, scaling):
+    folder = save_random(tmp_path, "llama", LLAMA | {"max_position_embeddings": 64})
+    rope = {"rope_type": scaling, "rope_theta": 1e4, "factor": 3.0}
+    # transformers fixes a dynamic scaling by the length of the text, which is the limit here.
+    logprobs = reference.logprobs(reference.load(folder, rope_parameters=rope), IDS[:192])
+    actual = served(folder, "--rope-scaling", scaling, "--rope-factor", 3, length=191)
+    assert agree(actual, reference.of_the_text(logprobs, IDS[:191]))
+    assert not agree(actual, served(folder, "--max-total-tokens", 192, length=191))
+
+
 def rewrite(source, folder, config, rename=lambda name: name):
     shutil.copytree(source, folder, dirs_exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))

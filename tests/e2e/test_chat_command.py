@@ -88,7 +88,11 @@ def flags_for(server, tokens=6):
 
 @pytest.mark.parametrize(
     "piped",
-    [b"one\ntwo\n/clear\nthree", b"\xef\xbb\xbfone\r\n\r\ntwo\r\n/CLEAR\r\nthree\r\n/exit\r\nfour"],
+    [
+        b"one\ntwo\n/clear\nthree",
+        b"one\rtwo\r/clear\rthree\r",
+        b"\xef\xbb\xbfone\r\n\r\ntwo\r\n/CLEAR\r\nthree\r\n/exit\r\nfour",
+    ],
 )
 def test_keeps_history_until_it_is_cleared(server, piped):
     system = [{"role": "system", "content": "S"}]

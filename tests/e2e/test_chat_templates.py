@@ -144,6 +144,14 @@ def test_where_the_template_comes_from(tmp_path):
     config = {"bos_token": {"content": "<s>"}, "chat_template": named}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     assert text() == "<s>!"
+    (tmp_path / "tokens.json").write_text('{"bos_token": "B"}')
+    assert text("--tokenizer-config-path", tmp_path / "tokens.json") == "B!"
+    assert (
+        text(
+            "--chat-template", shutil.copy(folder / "tokenizer_config.json", tmp_path / "copy.txt")
+        )
+        == "<s>!"
+    )
     (folder / "chat_template.jinja").write_text("own {{ bos_token }}\n")
     assert text() == "own <s>"
     (tmp_path / "other.json").write_text('{"chat_template": "other"}')
@@ -161,6 +169,7 @@ def test_a_faulty_flag_stops_the_start(tiny_model, tmp_path):
     (tmp_path / "utf16.jinja").write_text("{{ x }}", "utf-16")
     causes = {
         "{% if %}": "line 1",
+        "/dev/null": "it is empty",
         tmp_path / "missing": "cannot read",
         tmp_path / "empty.json": '"chat_template"',
         tmp_path / "utf16.jinja": "not UTF-8",
@@ -168,9 +177,11 @@ def test_a_faulty_flag_stops_the_start(tiny_model, tmp_path):
     for value, cause in causes.items():
         line = serve_error(*tiny_model, "--chat-template", value)
         assert "--chat-template" in line and cause in line
+    (tmp_path / "bad.json").write_text('{"chat_template": "{% if %}"}')
+    assert "bad.json" in serve_error(*tiny_model, "--tokenizer-config-path", tmp_path / "bad.json")
 
 
-@pytest.mark.parametrize("template", [None, "{% if %}"])
+@pytest.mark.parametrize("template", [None, "{% if %}", " ", [{"name": "rag", "template": "x"}]])
 def test_without_a_usable_template_only_chat_is_refused(tmp_path, template):
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
     with Server("--model-id", write_tiny_config(tmp_path), "--load-format", "dummy") as server:

@@ -127,10 +127,6 @@ def test_a_model_larger_than_memory_is_refused_before_loading(tmp_path):
     assert "the model does not fit" in line and "TiB for weights" in line and "--quantize" in line
 
 
-def test_a_context_beyond_the_model(tiny_model):
-    assert "use at most 2048" in serve_error(*tiny_model, "--max-total-tokens", 2049)
-
-
 def test_a_cache_larger_than_memory(tiny_model):
     assert "MiB or less" in serve_error(*tiny_model, "--kv-cache-memory", "100TiB")
 

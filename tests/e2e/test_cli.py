@@ -59,7 +59,7 @@ def test_version_and_help(program):
 
 def test_unknown_command():
     line = error_line(run_nybble("srve"))
-    assert '"srve"' in line and "serve, generate, chat, quantize, download" in line
+    assert '"srve"' in line and "serve, generate, chat, eval, quantize, download" in line
 
 
 def test_generate_is_greedy_by_default(scripted):
@@ -71,7 +71,7 @@ def test_generate_is_greedy_by_default(scripted):
 
 
 def test_every_parameter_has_a_flag(scripted):
-    numbers = {
+    scalars = {
         "max_new_tokens": 9,
         "min_new_tokens": 2,
         "temperature": 0.5,
@@ -84,18 +84,19 @@ def test_every_parameter_has_a_flag(scripted):
         "seed": 2**64 - 1,
         "truncate": 7,
         "top_n_tokens": 4,
+        "cache_salt": "tenant",
     }
     switches = ["do_sample", "include_stop_sequence", "ignore_eos", "decoder_input_details"]
     lists = {"stop": ["[INST]", "a,b"], "stop_token_ids": [1, 2, 3], "logit_bias": {4: -1.5, 5: 2}}
-    assert {*numbers, *switches, *lists} == set(pb.Parameters.DESCRIPTOR.fields_by_name)
+    assert {*scalars, *switches, *lists} == set(pb.Parameters.DESCRIPTOR.fields_by_name)
 
     flags = ["--stop", "[INST]", "--stop=a,b", "--stop-token-ids", "1,2", "--stop-token-ids", 3]
     flags += ["--logit-bias", "4=-1.5", "--logit-bias=5=2"]
     flags += ["--" + name.replace("_", "-") for name in switches]
-    for name, value in numbers.items():
+    for name, value in scalars.items():
         flags += ["--" + name.replace("_", "-"), value]
     assert scripted.generate(*flags, "x").returncode == 0
-    expected = pb.Parameters(**numbers, **dict.fromkeys(switches, True), **lists)
+    expected = pb.Parameters(**scalars, **dict.fromkeys(switches, True), **lists)
     assert scripted.requests[0].parameters == expected
 
 

@@ -135,7 +135,7 @@ def test_a_stream_over_http_1_0_ends_with_the_connection(server):
 @pytest.mark.parametrize(
     ("body", "status", "cause"),
     [
-        (b"", 400, "not valid JSON"),
+        (b"", 400, "not valid JSON at byte 1: it is empty"),
         (b'{"inputs": "secret" x}', 400, "at byte 21"),
         (b"[]", 400, "must be a JSON object"),
         (b'{"inputs": "secret\xff"}', 400, "in `inputs`: invalid string: ill-formed UTF-8"),
@@ -271,6 +271,11 @@ def test_cors(server, tiny_model):
         assert reply.headers["access-control-allow-headers"] == "authorization"
         assert web.request(open_one, "POST", "/", SMALL, page).headers[allow] == page["Origin"]
         assert allow not in web.request(open_one, "GET", "/", None, {"Origin": "https://b"}).headers
+
+
+def test_tgi_s_hostname_variable_gets_a_notice(tiny_model):
+    with Server(*tiny_model, env={"HOSTNAME": "0.0.0.0"}) as server:
+        assert server.url.startswith("http://127.0.0.1") and "--hostname 0.0.0.0" in server.log
 
 
 def test_a_port_in_use_is_named(server, tiny_model):

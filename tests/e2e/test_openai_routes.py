@@ -76,6 +76,7 @@ def test_a_chat_completion(smollm2, client):
         "prompt_tokens": len(prompt),
         "completion_tokens": 8,
         "total_tokens": len(prompt) + 8,
+        "prompt_tokens_details": {"cached_tokens": 0},
     }
     [choice] = reply.choices
     assert (choice.message.role, choice.finish_reason) == ("assistant", "length")
@@ -225,6 +226,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
         ({"messages": [{"role": "user", "content": [IMAGE]}]}, "messages[0].content[0]"),
         ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "messages[0].tool_calls"),
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        ({"messages": [{"role": "user", "content": "", "images": ["a"]}]}, "messages[0].images"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"response_format": {"type": "json_object"}}, "response_format"),
         ({"guided_regex": "a"}, "guided_regex"),

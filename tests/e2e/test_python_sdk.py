@@ -201,6 +201,18 @@ def test_retries_but_never_after_a_token(flaky, connect, code, error):
             client.generate("a")
 
 
+def test_closing_ends_the_wait_for_a_retry(flaky):
+    flaky.code, flaky.failures = grpc.StatusCode.UNAVAILABLE, 2
+    for call in (
+        nybble.Client.generate,
+        lambda *given: next(nybble.Client.generate_stream(*given)),
+    ):
+        client = nybble.Client(flaky.address, initial_backoff=9999, max_backoff=9999)
+        threading.Timer(0.2, client.close).start()
+        with pytest.raises(nybble.CancelledError):
+            call(client, "a")
+
+
 def test_a_call_waits_for_a_server_that_is_starting(tiny_model, connect):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
@@ -252,6 +264,12 @@ def test_leaving_an_async_stream_or_cancelling_a_task_cancels_the_call(endless):
                 await anext(stream)
             await requests(0)
             await anext(client.generate_stream("a"))
+            await requests(0)
+            stream = client.generate_stream("a" * 60_000)
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(anext(stream), 0.01)
+            with pytest.raises(nybble.CancelledError):
+                await anext(stream)
             await requests(0)
             task = asyncio.create_task(client.generate("a"))
             await requests(1)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import SMOLLM2, Server, write_tiny_config
+from harness import SMOLLM2, Server, output_bits, write_tiny_config
 
 NEIGHBOURS = 16
 
@@ -33,8 +33,7 @@ def make_requests(vocab_size, longest, new_tokens):
 
 
 def alone(server, requests):
-    # Serialized, so that floats are compared bit for bit.
-    return [server.generate(**request).SerializeToString() for request in requests]
+    return [output_bits(server.generate(**request)) for request in requests]
 
 
 def together(server, requests):

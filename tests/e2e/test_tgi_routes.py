@@ -72,6 +72,7 @@ def test_a_stream_has_one_event_for_each_token(smollm2):
             "generated_tokens": 8,
             "seed": None,
             "input_length": 5,
+            "cached_tokens": 0,
         },
     }
     assert reply.events() == events
@@ -187,6 +188,9 @@ def test_values_that_mean_off(tiny, parameters):
             {"grammar": {"type": "regex", "value": "a"}},
             "`parameters.grammar` is not supported",
         ),
+        ("a", {"response_format": {"type": "json_object"}}, "`parameters.response_format` is not"),
+        ("a", {"tools": [{}]}, "`parameters.tools` is not supported"),
+        ("![](data:image/png;base64,AA)", {}, "`inputs` has an image"),
         ("a", {"adapter_id": "x"}, "`parameters.adapter_id` is not supported"),
         ("a", {"watermark": True}, "`parameters.watermark` is not supported"),
     ],

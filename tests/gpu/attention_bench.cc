@@ -41,7 +41,8 @@ Json BenchAttention(const Json& request) {
   std::vector<TokenRef> rows(kPageTokens);
   for (int slot = 0; slot < batch; ++slot) {
     for (int page = 0; page < pages; ++page) {
-      CHECK_OK(cache.Assign(slot, {page, 2 * slot + (page > 0 ? 1 : 0), slot * pages + page}));
+      const PageAssignment place = {page, 2 * slot + (page > 0 ? 1 : 0), slot * pages + page};
+      CHECK_OK(cache.Assign(slot, {&place, 1}));
       for (int token = 0; token < kPageTokens; ++token)
         rows[token] = {slot, page * kPageTokens + token};
       backend.Upload(std::as_bytes(std::span(rows)), device_rows.data);

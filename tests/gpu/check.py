@@ -22,6 +22,7 @@ SECTIONS: dict[str, Callable[[Host], Iterator[Row]]] = {
     "attention": speed.attention,
     "serving": speed.serving,
     "shards": speed.shards,
+    "long_context": speed.long_context,
 }
 
 
@@ -29,7 +30,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--output", type=Path, default=Path("gpu-results"), help="gets the logs")
-    parser.add_argument("--seconds", type=float, default=460, help="for everything together")
+    parser.add_argument("--seconds", type=float, default=1000, help="for everything together")
     parser.add_argument("--rehearse", action="store_true", help="tiny sizes, for emulated GPUs")
     options = parser.parse_args()
 

@@ -105,9 +105,13 @@ class Host:
                 time.sleep(0.05)
             yield ready[1]
 
-    def generate(self, address: str, prompt: str, tokens: int, *flags: object) -> Any:
+    def generate(
+        self, address: str, prompt: str, tokens: int, *flags: object, seconds: float = 120
+    ) -> Any:
         flags = ("--address", address, "--max-new-tokens", tokens, "--ignore-eos", "--json", *flags)
-        return json.loads(self.run("nybble", "generate", *flags, prompt))["details"]
+        return json.loads(self.run("nybble", "generate", *flags, prompt, seconds=seconds))[
+            "details"
+        ]
 
     def _new_log(self, name: str) -> Path:
         return self.output / f"{next(self._log_numbers):03}-{name}.log"

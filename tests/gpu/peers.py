@@ -72,3 +72,7 @@ def fastest_attention(batch: int, tokens: int, rehearsing: bool) -> tuple[float,
                     (total / len(layers), f"{kernel.name.split('_')[0].lower()}, {form}")
                 )
     return min(results)
+
+
+def memory_bytes() -> int:
+    return int(torch.cuda.get_device_properties(0).total_memory)

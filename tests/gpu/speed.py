@@ -83,7 +83,7 @@ def serving(host: Host) -> Iterator[Row]:
         size = ("--max-batch-prefill-tokens", 8) if host.rehearsing else ()
         model = ("--model-id", shape("tiny" if host.rehearsing else name), "--load-format", "dummy")
         memory = ("--kv-cache-memory", "64MiB" if host.rehearsing else "2GiB")
-        limits = ("--max-concurrent-requests", 4, *size, *memory)
+        limits = ("--max-concurrent-requests", 4, "--prefix-caching", "false", *size, *memory)
         return ("nybble", "serve", *model, "--device", "cuda", "--num-shard", 1, *limits)
 
     # The difference between two lengths leaves out the client's start.
@@ -122,6 +122,60 @@ def serving(host: Host) -> Iterator[Row]:
     yield Row(
         "1B, 10,000 tokens in, int4 cache", f"{cost:.3f}", "<= 1.05x fp16", verdict(cost <= 1.05)
     )
+
+
+def long_context(host: Host) -> Iterator[Row]:
+    """The Llama-2-70B shape in 40 GB, where most of an 80,000-token cache lies on the host."""
+    config = json.loads(
+        (shape("tiny" if host.rehearsing else "llama-2-70b") / "config.json").read_text()
+    )
+    config["quantization_config"] = {"quant_method": "gptq", "group_size": 128}
+    folder = host.output / "long-context"
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    tokens, steps = (300, 2) if host.rehearsing else (80_000, 64)
+    flags: tuple[object, ...] = (
+        "--model-id",
+        folder,
+        "--load-format",
+        "dummy",
+        "--device",
+        "cuda",
+        "--num-shard",
+        1,
+    )
+    flags += (
+        "--kv-cache-dtype",
+        "int4",
+        "--max-total-tokens",
+        tokens + 1 + steps,
+        "--max-concurrent-requests",
+        1,
+    )
+    if host.rehearsing:
+        flags += (
+            "--kv-cache-memory",
+            "42KiB",
+            "--kv-host-memory",
+            "1MiB",
+            "--max-batch-prefill-tokens",
+            64,
+        )
+    else:
+        flags += (
+            "--cuda-memory-fraction",
+            min(40e9 / peers.memory_bytes(), 1),
+            "--kv-host-memory",
+            "8GiB",
+        )
+    with host.serve("nybble", "serve", *flags) as address:
+        # After the first, the prompt is in the prefix cache.
+        first, again, longer = (
+            seconds_of(functools.partial(host.generate, address, "a" * tokens, count, seconds=600))
+            for count in (1, 1, 1 + steps)
+        )
+    result = f"first token in {first:.0f} s, then {steps / (longer - again):.1f} tokens/s"
+    yield Row("70B int4, 80,000 tokens in 40 GB", result, "runs", "ok")
 
 
 def shards(host: Host) -> Iterator[Row]:

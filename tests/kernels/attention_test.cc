@@ -11,7 +11,8 @@ namespace {
 
 NYBBLE_KERNEL_SUITE(AttentionTest);
 
-constexpr KvFormat kFormats[] = {KvFormat::kFp16, KvFormat::kInt8, KvFormat::kInt4};
+constexpr KvFormat kFormats[] = {KvFormat::kFp16, KvFormat::kInt8, KvFormat::kK8v4,
+                                 KvFormat::kInt4, KvFormat::kK4v2, KvFormat::kInt2};
 constexpr int kSlots = 3;
 
 struct Heads {
@@ -67,6 +68,29 @@ class Layer {
     return device_.Read(out);
   }
 
+  // Moves full pages of a slot to the host tier, and spoils them on the device.
+  void Spill(int slot, const std::vector<int>& indices) {
+    const PoolView& from = cache_.Seals(1) ? cache_.sealed : cache_.open;
+    const size_t pages = kSlots * pages_per_slot_;
+    if (cache_.host.data == nullptr) {
+      host_table_ = device_.memory().NewHostSpan<int32_t>(pages);
+      std::ranges::fill(host_table_, kNoPage);
+      cache_.host = {from.layout,
+                     device_.memory().NewHostSpan<std::byte>(pages * from.page_stride).data(),
+                     from.page_stride,
+                     {host_table_.data(), pages_per_slot_}};
+    }
+    const auto table = device_.Read(
+        DeviceSpan<int32_t>{const_cast<int32_t*>(from.table.Row(slot)), pages_per_slot_});
+    const std::vector<std::byte> not_numbers(from.page_stride, std::byte{0xFF});
+    for (const int index : indices) {
+      host_table_[slot * pages_per_slot_ + index] = spilled_++;
+      std::byte* page = from.data + table[index] * from.page_stride;
+      device_.backend().Download(page, {cache_.host.Keys(slot, index, 0), from.page_stride});
+      device_.backend().Upload(not_numbers, page);
+    }
+  }
+
   std::vector<std::byte> Bytes(const PoolView& pool) {
     return device_.Read(
         DeviceSpan<std::byte>{pool.data, kSlots * pages_per_slot_ * pool.page_stride});
@@ -96,6 +120,8 @@ class Layer {
   Heads heads_;
   HeadSlice slice_;
   KvView cache_;
+  std::span<int32_t> host_table_;
+  int spilled_ = 0;
 };
 
 const Heads kUnevenHeads = {{0, 1, 4, 5}, 64};
@@ -158,6 +184,38 @@ TEST_P(AttentionTest, WindowsAndAlibiMatchTheReference) {
           },
           Tolerance(Rounding()));
     }
+  }
+}
+
+TEST_P(AttentionTest, PagesInTheHostTierGiveTheSameOutput) {
+  struct Case {
+    KvFormat format;
+    Heads heads;
+    int window;
+    Values slopes;
+  };
+  for (const Case& test :
+       {Case{KvFormat::kFp16, kUnevenHeads, 0, {}},
+        Case{KvFormat::kK4v2, kUnevenHeads, 300, {0.5, 0.1, 0.02, 0.004, 0.0008}},
+        Case{KvFormat::kInt8, {{0, 2, 15}, 128}, 0, {}}}) {
+    SCOPED_TRACE(KvFormatName(test.format));
+    const auto run = [&](bool spills) {
+      TestDevice device = Tuned();
+      Layer layer(device, test.heads, test.format);
+      layer.window = test.window;
+      layer.slopes = test.slopes;
+      layer.Step({{0, 0, 700}, {1, 0, 630}, {2, 0, 200}}, /*attends=*/false);
+      if (spills) {
+        layer.Spill(0, {1, 2, 3, 4, 5, 7, 9});
+        layer.Spill(1, {1, 2, 3, 4, 6, 5, 8});
+        if (test.format == KvFormat::kFp16) layer.Spill(1, {0});
+      }
+      Values out = layer.Step({{0, 700, 1}, {1, 630, 14}, {2, 200, 1}});
+      const Values next = layer.Step({{0, 701, 2}, {1, 644, 1}});
+      out.insert(out.end(), next.begin(), next.end());
+      return out;
+    };
+    ExpectNear(run(true), run(false), OnGpu() ? Tolerance(Rounding()) : 0);
   }
 }
 
@@ -264,22 +322,31 @@ TEST_P(AttentionTest, IgnoresWhatAnEarlierSequenceLeftInAPage) {
 }
 
 // Some models have a few key channels a hundred times larger than the rest.
-TEST_P(AttentionTest, AKeyChannelWithALargeOffsetCostsNoPrecision) {
+TEST_P(AttentionTest, AFewLargeKeyChannelsCostNoPrecision) {
   const Heads heads = {{0, 1}, 64};
-  const auto error_with_offset = [&](float offset) {
+  const auto error = [&](KvFormat packed, float factor, float offset) {
     std::vector<Values> outputs;
-    for (const KvFormat format : {KvFormat::kFp16, KvFormat::kInt4}) {
+    for (const KvFormat format : {KvFormat::kFp16, packed}) {
       TestDevice device = Tuned();
       Layer layer(device, heads, format);
-      layer.edit_row = [&](int /*position*/, Values& row) { row[64 + 3] += offset; };
+      layer.edit_row = [&](int /*position*/, Values& row) {
+        row[64 + 3] += offset;
+        for (const int channel : {9, 40}) {
+          row[64 + channel] *= factor;
+          row[channel] /= factor;
+        }
+      };
       outputs.push_back(layer.Step({{0, 0, 400}}));
     }
     return std::sqrt(std::transform_reduce(outputs[0].begin(), outputs[0].end(), outputs[1].begin(),
                                            0.0, std::plus(),
                                            [](double a, double b) { return (a - b) * (a - b); }));
   };
-  EXPECT_GT(error_with_offset(0), 0);
-  EXPECT_LT(error_with_offset(100), 1.1 * error_with_offset(0));
+  for (const KvFormat format : {KvFormat::kInt4, KvFormat::kInt2}) {
+    const double usual = error(format, 1, 0);
+    EXPECT_GT(usual, 0);
+    EXPECT_LT(error(format, 100, 100), 1.1 * usual);
+  }
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ TestDevice::TestDevice(std::unique_ptr<Backend> backend)
                               .query_heads = 71,
                               .head_size = backend_->traits().accelerator ? 128 : kMaxHeadSize,
                               .context_length = kLongestContext,
-                              .vocab_size = 152'000}));
+                              .vocab_size = 152'000,
+                              .host_threads = 2}));
 }
 
 Tensor TestDevice::NewTensor(int rows, int cols) {

@@ -161,7 +161,8 @@ TEST_F(ClientTest, AnotherThreadCancelsAStream) {
 TEST_F(ClientTest, AStopTokenEndsACallAndTheWaitForARetry) {
   service_.hangs = true;
   std::jthread calling([this](const std::stop_token& stop) {
-    EXPECT_EQ(Connect().Generate("x", {}, {.stop = stop}).status().code(), StatusCode::kCancelled);
+    EXPECT_EQ(Connect().Generate("x", {}, {.stop_token = stop}).status().code(),
+              StatusCode::kCancelled);
   });
   service_.hanging.WaitForNotification();
   calling = {};
@@ -171,7 +172,8 @@ TEST_F(ClientTest, AStopTokenEndsACallAndTheWaitForARetry) {
   const std::jthread waiting([this](const std::stop_token& stop) {
     const Client client =
         Connect({.initial_backoff = absl::Hours(4), .max_backoff = absl::Hours(4)});
-    EXPECT_EQ(client.Generate("x", {}, {.stop = stop}).status().code(), StatusCode::kCancelled);
+    EXPECT_EQ(client.Generate("x", {}, {.stop_token = stop}).status().code(),
+              StatusCode::kCancelled);
   });
   while (service_.calls == 0) absl::SleepFor(absl::Milliseconds(1));
 }

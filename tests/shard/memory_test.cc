@@ -33,6 +33,7 @@ class MeteredBackend final : public Backend {
   }
 
   void Upload(std::span<const std::byte> from, void* to) override { cpu_->Upload(from, to); }
+  void UploadInOrder(std::span<const std::byte> from, void* to) override { Upload(from, to); }
   void Download(const void* from, std::span<std::byte> to) override { cpu_->Download(from, to); }
   void Run(const LinearOp& op) override {
     EXPECT_LE(op.in.rows, limits_.rows);

@@ -3,6 +3,7 @@
 #include "common/byte_size.h"
 #include "gmock/gmock.h"
 #include "shard/cache/cache_plan.h"
+#include "shard/cache/kv_cache.h"
 #include "shard/model/partition.h"
 
 namespace nybble {
@@ -75,6 +76,33 @@ TEST(CachePlanTest, ALongContextRaisesTheDefaultSize) {
   CacheRequest request = kRequest;
   request.max_total_tokens = 64'000;
   EXPECT_EQ(PlanCache(request)->max_total_tokens, 64'000);
+}
+
+TEST(CachePlanTest, TheHostTierHoldsWhatTheDeviceCannot) {
+  CacheRequest request = kRequest;
+  request.requested_bytes = 20 * kMiB;
+  request.host_bytes = 100 * kMiB;
+  request.max_total_tokens = (1 + 12 + 100) * 64;
+  const Capacity capacity = PlanCache(request).value();
+  EXPECT_EQ(capacity.host_pages, 100);
+  EXPECT_EQ(capacity.max_total_tokens, request.max_total_tokens);
+  ++*request.max_total_tokens;
+  EXPECT_THAT(PlanCache(request).status().message(), HasSubstr("--max-total-tokens 7232"));
+}
+
+TEST(CachePlanTest, ASequenceOf32768TokensTakesLittleMoreThanItsCodes) {
+  for (const auto& [format, bits] : {std::pair{KvFormat::kInt8, 8.6},
+                                     {KvFormat::kInt4, 4.7},
+                                     {KvFormat::kK4v2, 3.7},
+                                     {KvFormat::kInt2, 2.8}}) {
+    const CacheShape shape = {.format = format, .layer_count = 30, .kv_heads = 3, .head_size = 64};
+    CacheRequest request = kRequest;
+    request.open_page_bytes = shape.OpenPageBytes();
+    request.sealed_page_bytes = shape.SealedPageBytes();
+    request.max_total_tokens = 32'768;
+    request.requested_bytes = static_cast<int64_t>(bits / 8 * 32'768 * 30 * 3 * 2 * 64);
+    EXPECT_TRUE(PlanCache(request).ok()) << KvFormatName(format);
+  }
 }
 
 TEST(CachePlanTest, ErrorsNameValuesThatFit) {

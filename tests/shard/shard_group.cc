@@ -1,7 +1,6 @@
 #include "tests/shard/shard_group.h"
 
 #include <string>
-#include <thread>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -9,11 +8,6 @@
 #include "shard/comm/shared_memory_communicator.h"
 
 namespace nybble {
-
-void OnEachRank(int count, const std::function<void(int rank)>& body) {
-  std::vector<std::jthread> threads;
-  for (int rank = 0; rank < count; ++rank) threads.emplace_back(body, rank);
-}
 
 std::vector<std::unique_ptr<Communicator>> ConnectRanks(int count) {
   std::vector<std::unique_ptr<Communicator>> ranks(count);
@@ -29,30 +23,8 @@ std::vector<std::unique_ptr<Communicator>> ConnectRanks(int count) {
 absl::StatusOr<ShardGroup> ShardGroup::Load(const ServeOptions& options,
                                             const std::filesystem::path& folder,
                                             const DeviceFactory& open_device) {
-  const int count = options.num_shard;
   ShardGroup group;
-  std::vector<std::unique_ptr<Rendezvous>> rendezvous;
-  for (int rank = 0; rank < count; ++rank) {
-    ABSL_ASSIGN_OR_RETURN(OpenedDevice device, open_device(rank));
-    ABSL_ASSIGN_OR_RETURN(group.shards_.emplace_back(),
-                          Shard::Load(options, folder, rank, std::move(device.backend)));
-    rendezvous.push_back(std::move(device.rendezvous));
-    group.communicators_.push_back(std::make_unique<LoneCommunicator>());
-  }
-  const std::string invitation = count > 1 ? rendezvous.front()->Invite().value() : "";
-  group.runners_.resize(count);
-  const auto start = [&](int rank) -> absl::Status {
-    Shard& shard = *group.shards_[rank];
-    std::unique_ptr<Communicator>& shards = group.communicators_[rank];
-    if (count > 1) {
-      ABSL_ASSIGN_OR_RETURN(shards, rendezvous[rank]->Join(invitation, shard.membership()));
-    }
-    ABSL_ASSIGN_OR_RETURN(group.runners_[rank], shard.Start(*shards));
-    return absl::OkStatus();
-  };
-  std::vector<absl::Status> statuses(count);
-  OnEachRank(count, [&](int rank) { statuses[rank] = start(rank); });
-  for (const absl::Status& status : statuses) ABSL_RETURN_IF_ERROR(status);
+  ABSL_RETURN_IF_ERROR(group.Start(options, folder, open_device));
   return group;
 }
 

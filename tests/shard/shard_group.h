@@ -1,4 +1,4 @@
-// All the shards of a model in one process, a thread each, driven without a scheduler.
+// All the shards of a model in one process, driven without a scheduler.
 #ifndef NYBBLE_TESTS_SHARD_SHARD_GROUP_H_
 #define NYBBLE_TESTS_SHARD_SHARD_GROUP_H_
 
@@ -8,21 +8,16 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "shard/device.h"
-#include "shard/shard.h"
+#include "shard/in_process_shards.h"
 
 namespace nybble {
 
 // Connects `count` ranks over shared memory.
 std::vector<std::unique_ptr<Communicator>> ConnectRanks(int count);
 
-// Runs `body(rank)` for every rank at once.
-void OnEachRank(int count, const std::function<void(int rank)>& body);
-
-class ShardGroup {
+class ShardGroup : public InProcessShards {
  public:
   using BackendFactory = std::function<std::unique_ptr<Backend>()>;
-  using DeviceFactory = std::function<absl::StatusOr<OpenedDevice>(int rank)>;
 
   static absl::StatusOr<ShardGroup> Load(const ServeOptions& options,
                                          const std::filesystem::path& folder,
@@ -32,9 +27,6 @@ class ShardGroup {
   static absl::StatusOr<ShardGroup> Load(const ServeOptions& options,
                                          const std::filesystem::path& folder,
                                          const BackendFactory& new_backend);
-
-  StepRunner& runner(int rank) { return *runners_[rank]; }
-  StepRunner& leader() { return runner(0); }
 
   void Leave(int rank) {
     runners_[rank].reset();
@@ -48,9 +40,6 @@ class ShardGroup {
   absl::StatusOr<std::vector<ScoredToken>> Run(const std::vector<Step>& steps);
 
  private:
-  std::vector<std::unique_ptr<Shard>> shards_;
-  std::vector<std::unique_ptr<Communicator>> communicators_;
-  std::vector<std::unique_ptr<StepRunner>> runners_;
   int next_page_ = 0;
 };
 

@@ -117,9 +117,11 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
                               size_t width, size_t height, cudaMemcpyKind kind,
                               cudaStream_t stream) {
-  if (kind != cudaMemcpyDeviceToDevice || width > to_pitch || width > from_pitch ||
+  const bool uploads = kind == cudaMemcpyHostToDevice;
+  if ((kind != cudaMemcpyDeviceToDevice && !uploads) || width > to_pitch || width > from_pitch ||
       Find(to, (height - 1) * to_pitch + width, stream->gpu) == nullptr ||
-      Find(from, (height - 1) * from_pitch + width, stream->gpu) == nullptr) {
+      Find(from, (height - 1) * from_pitch + width, uploads ? simt::kPinnedHost : stream->gpu) ==
+          nullptr) {
     return cudaErrorInvalidValue;
   }
   stream->Enqueue([=] {

@@ -121,6 +121,17 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return StateOf(stream);
 }
 
+// The other stream runs only as far as this one needs it to.
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  if (stream->captured) return cudaErrorStreamCaptureUnsupported;
+  stream->Enqueue([event, record = event->recorded] {
+    const auto reached = [&] { return event->reached >= record; };
+    if (!reached()) event->stream->RunUntil(reached);
+    return reached();
+  });
+  return StateOf(stream);
+}
+
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   if (event->stream == nullptr) return cudaSuccess;
   const auto reached = [event] { return event->reached == event->recorded; };

@@ -18,7 +18,7 @@
 namespace nybble {
 inline namespace sdk {
 
-struct Client::Channel {
+struct internal::Channel {
   std::string address;
   ClientOptions options;
   absl::Status status;  // Of the address and the options.
@@ -52,7 +52,7 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
 }
 
 // gRPC itself uses RESOURCE_EXHAUSTED for a message that is too large.
-absl::Status FromGrpc(const grpc::Status& status, const Client::Channel& channel) {
+absl::Status FromGrpc(const grpc::Status& status, const internal::Channel& channel) {
   const auto code = static_cast<absl::StatusCode>(status.error_code());
   const std::string message = status.error_message();
   if (code == absl::StatusCode::kResourceExhausted &&
@@ -69,11 +69,11 @@ absl::Status FromGrpc(const grpc::Status& status, const Client::Channel& channel
 // The attempts at one call. Only Cancel is thread-safe.
 class Call {
  public:
-  Call(std::shared_ptr<const Client::Channel> channel, const CallOptions& options)
+  Call(std::shared_ptr<const internal::Channel> channel, const CallOptions& options)
       : channel_(std::move(channel)),
         deadline_(std::min(options.deadline, absl::Now() + options.timeout)),
         backoff_(channel_->options.initial_backoff),
-        on_stop_(options.stop, [this] { Cancel(); }) {}
+        on_stop_(options.stop_token, [this] { Cancel(); }) {}
 
   v1::Generation::Stub& stub() const { return *channel_->stub; }
   absl::Status Translate(const grpc::Status& status) const { return FromGrpc(status, *channel_); }
@@ -124,7 +124,7 @@ class Call {
   }
 
  private:
-  std::shared_ptr<const Client::Channel> channel_;
+  std::shared_ptr<const internal::Channel> channel_;
   absl::Time deadline_;
   absl::Duration backoff_;
   int retries_ = 0;
@@ -139,7 +139,7 @@ class Call {
 
 class Stream::Reader {
  public:
-  Reader(const std::shared_ptr<const Client::Channel>& channel,
+  Reader(const std::shared_ptr<const internal::Channel>& channel,
          absl::StatusOr<v1::GenerateRequest> request, const CallOptions& options)
       : call_(channel, options),
         request_(channel->status.ok() ? std::move(request) : channel->status) {}
@@ -201,7 +201,7 @@ void Stream::Cancel() { reader_->Cancel(); }
 
 Client::Client(std::string_view address, ClientOptions options) {
   absl::StripAsciiWhitespace(&options.api_key);
-  auto channel = std::make_shared<Channel>(std::string(address), std::move(options));
+  auto channel = std::make_shared<internal::Channel>(std::string(address), std::move(options));
   channel->status = CheckSettings(address, channel->options);
   channel->grpc = Connect(channel->address);
   channel->stub = v1::Generation::NewStub(channel->grpc);
@@ -221,10 +221,11 @@ Stream Client::GenerateStream(const Prompt& prompt, const Parameters& parameters
 }
 
 absl::StatusOr<Tokenization> Client::Tokenize(const Prompt& prompt,
-                                              std::optional<bool> add_special_tokens,
+                                              const TokenizeParameters& parameters,
                                               const CallOptions& options) const {
   return Call(channel_, options)
-      .Unary(&v1::Generation::Stub::Tokenize, MakeTokenizeRequest(prompt, add_special_tokens));
+      .Unary(&v1::Generation::Stub::Tokenize,
+             MakeTokenizeRequest(prompt, parameters.add_special_tokens));
 }
 
 absl::StatusOr<Info> Client::GetInfo(const CallOptions& options) const {

@@ -61,6 +61,7 @@ void WriteParameters(const Parameters& given, TextCheck& check, v1::Parameters& 
   if (given.truncate) message.set_truncate(*given.truncate);
   message.set_top_n_tokens(given.top_n_tokens);
   message.set_decoder_input_details(given.decoder_input_details);
+  message.set_cache_salt(check("cache_salt", given.cache_salt));
 }
 
 Token ReadToken(const v1::Token& message) {
@@ -97,7 +98,8 @@ Response ReadResponse(const std::string& text, const v1::Details& details) {
                     .input_length = details.input_length(),
                     .seed = details.has_seed() ? std::optional(details.seed()) : std::nullopt,
                     .prefill = ReadTokens(details.prefill()),
-                    .tokens = ReadTokens(details.tokens())};
+                    .tokens = ReadTokens(details.tokens()),
+                    .cached_tokens = details.cached_tokens()};
   for (const v1::TopTokens& top : details.top_tokens()) {
     response.top_tokens.push_back(ReadTokens(top.tokens()));
   }
@@ -175,12 +177,17 @@ Info FromMessage(const v1::InfoResponse& message) {
                      .kv_pages_used = load.kv_pages_used(),
                      .kv_pages_total = load.kv_pages_total(),
                      .preemptions = load.preemptions(),
-                     .steps = load.steps()}};
+                     .steps = load.steps(),
+                     .kv_pages_cached = load.kv_pages_cached(),
+                     .kv_host_pages_used = load.kv_host_pages_used(),
+                     .kv_host_pages_total = load.kv_host_pages_total(),
+                     .cached_tokens = load.cached_tokens()}};
   for (const v1::ShardInfo& shard : message.shards()) {
     info.shards.push_back({.device = shard.device(),
                            .weight_bytes = shard.weight_bytes(),
                            .kv_cache_bytes = shard.kv_cache_bytes(),
-                           .workspace_bytes = shard.workspace_bytes()});
+                           .workspace_bytes = shard.workspace_bytes(),
+                           .kv_host_bytes = shard.kv_host_bytes()});
   }
   return info;
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc.aio
 
 from nybble import _messages
-from nybble._attempts import CHANNEL_OPTIONS, Attempts, BaseClient
+from nybble._attempts import CHANNEL_OPTIONS, Attempts, BaseClient, pauses
 from nybble._errors import CancelledError, GenerationError
 from nybble._types import Chunk, Info, Parameters, Prompt, Response, Tokenization
 
@@ -21,13 +22,13 @@ T = TypeVar("T")
 
 
 @contextmanager
-def _closing_as_error(owner: AsyncClient | AsyncStream) -> Iterator[None]:
+def _closing_as_error(*closed: threading.Event) -> Iterator[None]:
     """gRPC reports a cancelled call as if the task that waits for it had been cancelled."""
     try:
         yield
     except asyncio.CancelledError:
         task = asyncio.current_task()
-        if not owner._closed or getattr(task, "cancelling", bool)():
+        if not any(event.is_set() for event in closed) or getattr(task, "cancelling", bool)():
             raise
         raise CancelledError("The call was cancelled by closing") from None
 
@@ -63,7 +64,7 @@ class AsyncClient(BaseClient):
 
     async def close(self) -> None:
         """Cancels the calls that are under way."""
-        self._closed = True
+        self._closed.set()
         if self._channel is not None:
             await self._channel.close()
 
@@ -74,7 +75,7 @@ class AsyncClient(BaseClient):
         await self.close()
 
     def _connect(self) -> Any:
-        if self._closed:
+        if self._closed.is_set():
             raise CancelledError("The client is closed")
         if self._channel is None:
             self._channel = grpc.aio.insecure_channel(self.address, CHANNEL_OPTIONS)
@@ -85,10 +86,11 @@ class AsyncClient(BaseClient):
         while True:
             method = self._connect().unary_unary(request.path)
             try:
-                with _closing_as_error(self):
+                with _closing_as_error(self._closed):
                     return request.parse(await method(request.payload, **attempts.options()))
             except grpc.RpcError as failure:
-                await asyncio.sleep(attempts.wait_after(failure))
+                for pause in pauses(attempts.wait_after(failure), self._closed):
+                    await asyncio.sleep(pause)
 
 
 class AsyncStream:
@@ -105,25 +107,27 @@ class AsyncStream:
         self._request = request
         self._attempts = attempts
         self._call: Any = None
-        self._cancelled = False
+        self._closed = threading.Event()
         self._complete = False
-
-    @property
-    def _closed(self) -> bool:
-        return self._cancelled or self._client._closed
 
     async def __anext__(self) -> Chunk:
         if self._complete:
             raise StopAsyncIteration
-        while not self._closed:
+        while not self._closed.is_set():
             if self._call is None:
                 method = self._client._connect().unary_stream(self._request.path)
                 self._call = method(self._request.payload, **self._attempts.options())
             try:
-                with _closing_as_error(self):
+                with _closing_as_error(self._closed, self._client._closed):
                     reply = await self._call.read()
+            except asyncio.CancelledError:
+                self._closed.set()  # gRPC has cancelled the call with the read.
+                raise
             except grpc.RpcError as failure:
-                await asyncio.sleep(self._attempts.wait_after(failure))
+                for pause in pauses(
+                    self._attempts.wait_after(failure), self._closed, self._client._closed
+                ):
+                    await asyncio.sleep(pause)
                 self._call = None
                 continue
             if reply is grpc.aio.EOF:
@@ -141,7 +145,7 @@ class AsyncStream:
 
     async def aclose(self) -> None:
         """Cancels the rest of the answer."""
-        self._cancelled = True
+        self._closed.set()
         if self._call is not None:
             self._call.cancel()
 

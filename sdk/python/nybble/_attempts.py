@@ -1,7 +1,9 @@
 """What the two clients share: their settings, and when to try a call again."""
 
 import random
+import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from nybble._errors import OverloadedError, UnavailableError, translate
@@ -52,7 +54,14 @@ class BaseClient:
         self.max_backoff = max_backoff
         self._metadata = (("authorization", f"Bearer {key}"),) if key else None
         self._channel: Any = None
-        self._closed = False
+        self._closed = threading.Event()
+
+
+def pauses(seconds: float, *closed: threading.Event) -> Iterator[float]:
+    """Cuts a wait into short ones, and ends it early if something is closed."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0 and not any(event.is_set() for event in closed):
+        yield min(left, 0.05)
 
 
 class Attempts:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc
 
 from nybble import _messages
-from nybble._attempts import CHANNEL_OPTIONS, Attempts, BaseClient
+from nybble._attempts import CHANNEL_OPTIONS, Attempts, BaseClient, pauses
 from nybble._errors import CancelledError, GenerationError
 from nybble._types import Chunk, Info, Parameters, Prompt, Response, Tokenization
 
@@ -52,7 +52,7 @@ class Client(BaseClient):
     def close(self) -> None:
         """Cancels the calls that are under way."""
         with _connecting:
-            self._closed = True
+            self._closed.set()
         if self._channel is not None:
             self._channel.close()
 
@@ -64,7 +64,7 @@ class Client(BaseClient):
 
     def _connect(self) -> Any:
         with _connecting:
-            if self._closed:
+            if self._closed.is_set():
                 raise CancelledError("The client is closed")
             if self._channel is None:
                 self._channel = grpc.insecure_channel(self.address, CHANNEL_OPTIONS)
@@ -77,7 +77,7 @@ class Client(BaseClient):
             try:
                 return request.parse(method(request.payload, **attempts.options()))
             except grpc.RpcError as failure:
-                time.sleep(attempts.wait_after(failure))
+                self._closed.wait(attempts.wait_after(failure))
 
 
 class Stream:
@@ -107,7 +107,10 @@ class Stream:
             try:
                 reply = next(self._call, None)
             except grpc.RpcError as failure:
-                self._closed.wait(self._attempts.wait_after(failure))
+                for pause in pauses(
+                    self._attempts.wait_after(failure), self._closed, self._client._closed
+                ):
+                    time.sleep(pause)
                 self._call = None
                 continue
             if reply is None:

@@ -74,7 +74,13 @@ def _set(message: Any, field: str, value: object) -> None:
 
 def _set_chat(message: Any, chat: Chat) -> None:
     message.SetInParent()
-    _set(message, "messages", [dict(turn) for turn in chat.messages])
+    for index, turn in enumerate(chat.messages):
+        fields = {key: value for key, value in turn.items() if value is not None}
+        if not all(key in ("role", "content") and isinstance(fields[key], str) for key in fields):
+            raise InvalidRequestError(
+                f"`messages[{index}]` must have only `role` and `content`, as strings"
+            )
+        _set(message, "messages", [fields])
     _set(message, "add_generation_prompt", chat.add_generation_prompt)
     _set(message, "continue_final_message", chat.continue_final_message)
     if chat.chat_template_kwargs:
@@ -93,6 +99,8 @@ def _set_prompt(request: Any, prompt: Prompt) -> None:
         items: list[Any] = list(prompt)
         if items and isinstance(items[0], Mapping):
             _set_chat(request.chat, Chat(items))
+        elif items and isinstance(items[0], str):
+            raise TypeError("A call takes one prompt, not a list of them; make several at once")
         else:
             _set(request, "input_ids", {"ids": items})
 
@@ -125,13 +133,14 @@ def _response(message: Any) -> Response:
     details = message.details
     return Response(
         text=message.generated_text,
-        finish_reason=_REASONS.get(details.finish_reason, "unspecified"),
+        finish_reason=_REASONS.get(details.finish_reason, "unknown"),
         generated_tokens=details.generated_tokens,
         input_length=details.input_length,
         seed=details.seed if details.HasField("seed") else None,
         prefill=_tokens(details.prefill),
         tokens=_tokens(details.tokens),
         top_tokens=[_tokens(top.tokens) for top in details.top_tokens],
+        cached_tokens=details.cached_tokens,
     )
 
 

@@ -43,6 +43,7 @@ class Parameters(TypedDict, total=False):
     truncate: int | None
     top_n_tokens: int | None
     decoder_input_details: bool | None
+    cache_salt: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,7 @@ class Response:
     prefill: list[Token]
     tokens: list[Token]
     top_tokens: list[list[Token]]
+    cached_tokens: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +94,7 @@ class Shard:
     weight_bytes: int
     kv_cache_bytes: int
     workspace_bytes: int
+    kv_host_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +105,10 @@ class Load:
     kv_pages_total: int
     preemptions: int
     steps: int
+    kv_pages_cached: int
+    kv_host_pages_used: int
+    kv_host_pages_total: int
+    cached_tokens: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ with Server("--model-id", DISTILGPT2, "--num-shard", 2) as server:
 from harness.api import pb, pb_grpc
 from harness.models import DISTILGPT2, SMOLLM2, TINY_CONFIG, model_folder, write_tiny_config
 from harness.programs import BIN_DIR, BUILD_DIR, EMULATED_BIN_DIR, ROOT, error_line, run_nybble
-from harness.server import Server, serve_error, wait_until
+from harness.server import Server, output_bits, serve_error, wait_until
 
 __all__ = [
     "BIN_DIR",
@@ -20,6 +20,7 @@ __all__ = [
     "Server",
     "error_line",
     "model_folder",
+    "output_bits",
     "pb",
     "pb_grpc",
     "run_nybble",

@@ -59,7 +59,7 @@ def dequantized(weight: Any, bits: int) -> Any:
     return _rounded(weight, bits, INT4_SHARES) if bits == 4 else min_max(weight, bits)
 
 
-def load_quantized(folder: Path, bits: int, head_bits: int) -> Any:
+def load_quantized(folder: Path, bits: int, head_bits: int | None) -> Any:
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     model.requires_grad_(False)
     for module in model.base_model.modules():
@@ -68,7 +68,7 @@ def load_quantized(folder: Path, bits: int, head_bits: int) -> Any:
         elif isinstance(module, Conv1D):
             module.weight.copy_(dequantized(module.weight.T, bits).T)
     for table in {model.get_input_embeddings().weight, model.get_output_embeddings().weight}:
-        table.copy_(dequantized(table, head_bits))
+        table.copy_(dequantized(table, head_bits) if head_bits else table.half())
     return model
 
 

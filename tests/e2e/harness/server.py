@@ -35,6 +35,13 @@ def _request(prompt: Prompt, fields: Mapping[str, object]) -> Any:
     return pb.GenerateRequest(input_ids=pb.TokenIds(ids=prompt), parameters=parameters)
 
 
+def output_bits(response: Any) -> bytes:
+    """A GenerateResponse, so that floats compare bit for bit, less how much of it was cached."""
+    copy = pb.GenerateResponse.FromString(response.SerializeToString())
+    copy.details.ClearField("cached_tokens")
+    return bytes(copy.SerializeToString())
+
+
 class Server:
     """Serves on free ports while the `with` block runs.
 

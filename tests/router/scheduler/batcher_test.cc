@@ -6,78 +6,16 @@
 #include <algorithm>
 #include <memory>
 #include <random>
+#include <span>
 #include <utility>
 #include <vector>
 
-#include "tests/router/scheduler/fake_executor.h"
-#include "tests/router/scheduler/recorder.h"
+#include "tests/router/scheduler/rig.h"
 
 namespace nybble {
 namespace {
 
 using ::testing::ElementsAre;
-
-Capacity Fp16(int pages) {
-  return {.slots = 4,
-          .open_pages = pages,
-          .max_step_tokens = 1000,
-          .max_total_tokens = pages * kPageTokens};
-}
-
-Capacity Quantized(int open_pages, int sealed_pages) {
-  return {.slots = 4,
-          .open_pages = open_pages,
-          .sealed_pages = sealed_pages,
-          .seals_pages = true,
-          .max_step_tokens = 1000,
-          .max_total_tokens = (sealed_pages + 1) * kPageTokens};
-}
-
-// The scheduler's loop, one turn at a time.
-struct Rig {
-  Rig(const Capacity& capacity, int max_prefill_tokens)
-      : executor(capacity), batcher(capacity, max_prefill_tokens) {}
-
-  std::shared_ptr<Recorder> Add(SequenceRequest request) {
-    auto recorder = Record(request, executor.capacity().window);
-    batcher.Add(std::move(request));
-    return recorder;
-  }
-
-  // Returns false when idle.
-  bool Turn(int max_in_flight = Executor::kMaxStepsInFlight) {
-    batcher.DropCancelled();
-    while (batcher.steps_in_flight() < max_in_flight) {
-      std::optional<Step> step = batcher.PlanStep();
-      if (!step) break;
-      executor.Submit(*step);
-      steps.push_back(*std::move(step));
-    }
-    if (batcher.steps_in_flight() == 0) return false;
-    CHECK_OK(batcher.Apply(*executor.Collect()));
-    batcher.FlushListeners();
-    return true;
-  }
-
-  void Drain() {
-    while (Turn()) CHECK_LT(steps.size(), 100'000U) << "Some request starves";
-  }
-
-  std::vector<std::vector<int>> TokenCounts() const {
-    std::vector<std::vector<int>> counts;
-    for (const Step& step : steps) {
-      counts.emplace_back();
-      for (const SequenceStep& entry : step.sequences) counts.back().push_back(entry.token_count);
-    }
-    return counts;
-  }
-
-  FakeExecutor executor;
-  Batcher batcher;
-  std::vector<Step> steps;
-};
-
-using Counts = std::vector<std::vector<int>>;
 
 TEST(BatcherTest, RunsDecodesFirstAndPromptsInChunks) {
   Rig rig(Fp16(16), /*max_prefill_tokens=*/100);
@@ -133,13 +71,16 @@ TEST(BatcherTest, PreemptsTheYoungestOnceAndScoresItsPromptOnce) {
   }
 }
 
-TEST(BatcherTest, ShortRequestsDoNotOvertakeOneThatWaitsForPages) {
-  Rig rig(Fp16(4), 512);
-  rig.Add(MakeRequest(10, 40));
-  const auto large = rig.Add(MakeRequest(250, 1));
-  const auto small = rig.Add(MakeRequest(1, 1));
+TEST(BatcherTest, ShortRequestsPassOneThatWaitsForPagesOnlyWhileOlderOnesRun) {
+  Rig rig(Fp16(5), 512);
+  const auto oldest = rig.Add(MakeRequest(10, 40));
+  const auto large = rig.Add(MakeRequest(300, 1));
+  const auto passing = rig.Add(MakeRequest(1, 60));
+  while (!oldest->ended()) rig.Turn();
+  EXPECT_EQ(passing->tokens.size(), 40U);
+  const auto late = rig.Add(MakeRequest(1, 1));
   while (large->starts == 0) {
-    ASSERT_EQ(small->starts, 0);
+    ASSERT_EQ(late->starts, 0);
     ASSERT_TRUE(rig.Turn());
   }
 }
@@ -180,12 +121,19 @@ TEST(BatcherTest, RejectsAResultThatDoesNotMatchItsStep) {
   EXPECT_FALSE(rig.batcher.Apply({.id = id + 1, .tokens = {{}}}).ok());
 }
 
+struct Totals {
+  int64_t preemptions = 0;
+  int64_t cached_tokens = 0;
+  int64_t spills = 0;
+  int64_t restores = 0;
+};
+
 class RandomLoad {
  public:
   explicit RandomLoad(int seed) : random_(seed) {}
 
-  // Returns the number of preemptions.
-  int64_t Run() {
+  // Adds to `totals` how often each mechanism came into play.
+  void Run(Totals& totals) {
     const int prefill_tokens = Chance(4) ? Between(1, 8) : Between(9, 300);
     const Capacity capacity = TinyCapacity(prefill_tokens);
     Rig rig(capacity, prefill_tokens);
@@ -203,7 +151,16 @@ class RandomLoad {
     const SchedulerLoad load = rig.batcher.load();
     EXPECT_THAT((std::vector{load.used_pages, load.queued, load.running}), ElementsAre(0, 0, 0));
     ExpectPrefillWithin(prefill_tokens, rig.steps, capacity.slots);
-    return load.preemptions;
+    totals.preemptions += load.preemptions;
+    totals.cached_tokens += load.cached_tokens;
+    for (const Step& step : rig.steps) {
+      for (const PageMove& move : step.moves) ++(move.to_host ? totals.spills : totals.restores);
+    }
+
+    // Every page is still there, free or evictable.
+    const auto longest = rig.Add(MakeRequest(capacity.max_total_tokens - 1, 1));
+    rig.Drain();
+    ExpectAsAlone(*longest);
   }
 
  private:
@@ -212,10 +169,17 @@ class RandomLoad {
 
   // Down to the least that the shards guarantee.
   Capacity TinyCapacity(int prefill_tokens) {
-    const int pages = Between(1, 7);
+    const int pages = Between(1, 9);
     Capacity capacity = Chance(2) ? Fp16(pages + Between(0, 3))
                                   : Quantized(std::min(pages, 2) + (Chance(4) ? 0 : Between(1, 10)),
                                               pages - 1 + Between(0, 2));
+    if (Chance(2) && pages > 2) {
+      int& on_device = capacity.seals_pages ? capacity.sealed_pages : capacity.open_pages;
+      const int moved = Between(1, on_device - 1);
+      on_device -= moved;
+      capacity.host_pages = moved + (Chance(2) ? 0 : Between(1, 8));
+    }
+    capacity.attention_depth = Chance(2) ? 0 : Between(20, 500);
     capacity.slots = Between(1, 6);
     capacity.max_step_tokens = prefill_tokens + (Chance(4) ? 0 : capacity.slots);
     capacity.max_total_tokens = (pages * kPageTokens) - (Chance(2) ? 0 : Between(1, 50));
@@ -224,11 +188,21 @@ class RandomLoad {
   }
 
   std::shared_ptr<Recorder> AddRequest(Rig& rig, int max_total) {
-    const int prompt_length = Between(1, Chance(3) ? max_total - 1 : max_total / 4);
+    const int prompt_length = Between(1, Chance(2) ? max_total - 1 : max_total / 4);
     const int room = max_total - prompt_length;
     SequenceRequest request = MakeRequest(prompt_length, Chance(2) ? room : Between(1, room));
-    request.score_prompt = Chance(2);
+    request.score_prompt = Chance(4);
+    if (!Chance(5)) request.cache_salt = Chance(5) ? "other" : "";
+    if (!histories_.empty() && !Chance(3)) {
+      const std::vector<TokenId>& earlier = histories_[random_() % histories_.size()];
+      const int common = std::min(prompt_length, static_cast<int>(earlier.size()));
+      std::copy_n(earlier.begin(), Chance(2) ? common : Between(0, common), request.prompt.begin());
+    }
+    std::vector<TokenId>& history = histories_.emplace_back(request.prompt);
     auto recorder = rig.Add(std::move(request));
+    for (const ScoredToken& token : std::span(recorder->expected).last(recorder->tokens_wanted)) {
+      history.push_back(token.id);
+    }
     if (Chance(4)) {
       const int unwanted = Between(0, recorder->tokens_wanted - 1);
       recorder->tokens_wanted -= unwanted;
@@ -260,6 +234,7 @@ class RandomLoad {
   }
 
   std::mt19937 random_;
+  std::vector<std::vector<TokenId>> histories_;  // Each request's prompt and output.
 };
 
 TEST(BatcherTest, PagesBehindAWindowAreReused) {
@@ -276,12 +251,16 @@ TEST(BatcherTest, PagesBehindAWindowAreReused) {
 }
 
 TEST(BatcherTest, AnyLoadGivesEachRequestWhatItGetsAloneAndLeavesNoPageInUse) {
-  int64_t preemptions = 0;
-  for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
+  Totals totals;
+  for (int seed = 0; seed < 800 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    preemptions += RandomLoad(seed).Run();
+    RandomLoad(seed).Run(totals);
   }
-  EXPECT_GT(preemptions, 200) << "The pools are not tight enough to test preemption";
+  // Or the load does not test them.
+  EXPECT_GT(totals.preemptions, 200);
+  EXPECT_GT(totals.cached_tokens, 500 * kPageTokens);
+  EXPECT_GT(totals.spills, 500);
+  EXPECT_GT(totals.restores, 50);
 }
 
 }  // namespace

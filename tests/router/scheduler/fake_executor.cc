@@ -30,7 +30,8 @@ FakeExecutor::FakeExecutor(const Capacity& capacity)
     : capacity_(capacity),
       slots_(capacity.slots),
       open_(capacity.open_pages),
-      sealed_(capacity.sealed_pages) {}
+      sealed_(capacity.sealed_pages),
+      host_(capacity.host_pages) {}
 
 void FakeExecutor::Submit(const Step& step) {
   CHECK_LT(std::ssize(results_), kMaxStepsInFlight);
@@ -61,6 +62,7 @@ void FakeExecutor::Fail(absl::Status error) {
 
 // As in a real layer, all sequences write before any of them reads.
 StepResult FakeExecutor::Run(const Step& step) {
+  for (const PageMove& move : step.moves) Move(move);
   for (const Admission& admission : step.admissions) {
     slots_.at(admission.slot) = {.history = admission.tokens};
   }
@@ -69,6 +71,7 @@ StepResult FakeExecutor::Run(const Step& step) {
   for (const SequenceStep& sequence : step.sequences) {
     CHECK(slots.insert(sequence.slot).second);
     tokens += sequence.token_count;
+    Place(sequence);
     Write(sequence);
   }
   CHECK_LE(tokens, capacity_.max_step_tokens);
@@ -78,27 +81,43 @@ StepResult FakeExecutor::Run(const Step& step) {
   for (const SequenceStep& sequence : step.sequences) {
     Slot& slot = slots_[sequence.slot];
     for (int row = slot.written - sequence.scored_rows; row < slot.written; ++row) {
-      result.tokens.push_back(Score(ReadUpTo(slot, row), capacity_.window, slot.history));
+      result.tokens.push_back(
+          Score(ReadUpTo(slot, row, step.reads_host_pages), capacity_.window, slot.history));
     }
     CHECK_LE(std::ssize(slot.history), capacity_.max_total_tokens);
   }
   return result;
 }
 
+// The page that is left is spoilt, as its next user would.
+void FakeExecutor::Move(const PageMove& move) {
+  Page& device = (capacity_.seals_pages ? sealed_ : open_).at(move.device_page);
+  Page& host = host_.at(move.host_page);
+  (move.to_host ? host : device) = std::exchange(move.to_host ? device : host, {});
+}
+
+void FakeExecutor::Place(const SequenceStep& sequence) {
+  Slot& slot = slots_.at(sequence.slot);
+  CHECK(std::ranges::is_sorted(sequence.pages, {}, &PageAssignment::index));
+  slot.pages.resize((sequence.position + sequence.token_count + kPageTokens - 1) / kPageTokens);
+  for (const PageAssignment& page : sequence.pages) {
+    const int on_device =
+        capacity_.seals_pages && page.index > 0 ? page.sealed_page : page.open_page;
+    CHECK_NE(on_device == kNoPage, page.host_page == kNoPage);
+    slot.pages.at(page.index) = page;
+  }
+}
+
 void FakeExecutor::Write(const SequenceStep& sequence) {
   Slot& slot = slots_.at(sequence.slot);
-  CHECK_EQ(sequence.position, slot.written);
+  CHECK(sequence.position == slot.written ||
+        (sequence.position > slot.written && sequence.position % kPageTokens == 0));
   CHECK(sequence.token_count > 0 && sequence.scored_rows <= sequence.token_count);
-  for (const PageAssignment& page : sequence.pages) {
-    CHECK_EQ(page.index, std::ssize(slot.pages));
-    CHECK_EQ(page.sealed_page != kNoPage, capacity_.seals_pages && page.index > 0);
-    slot.pages.push_back(page);
-  }
-  for (; slot.written < sequence.position + sequence.token_count; ++slot.written) {
+  for (slot.written = sequence.position; slot.written < sequence.position + sequence.token_count;
+       ++slot.written) {
     Page& page = open_.at(slot.pages.at(slot.written / kPageTokens).open_page);
     page[slot.written % kPageTokens] = slot.history.at(slot.written);
   }
-  CHECK_EQ(std::ssize(slot.pages), (slot.written + kPageTokens - 1) / kPageTokens);
 }
 
 void FakeExecutor::Seal(const SequenceStep& sequence) {
@@ -109,12 +128,17 @@ void FakeExecutor::Seal(const SequenceStep& sequence) {
   }
 }
 
-std::vector<TokenId> FakeExecutor::ReadUpTo(const Slot& slot, int row) const {
-  std::vector<TokenId> seen;
-  for (int index = 0; index <= row / kPageTokens; ++index) {
+std::vector<TokenId> FakeExecutor::ReadUpTo(const Slot& slot, int row, bool reads_host) const {
+  const int oldest =
+      capacity_.window == 0 ? 0 : std::max(row + 1 - capacity_.window, 0) / kPageTokens;
+  std::vector<TokenId> seen(size_t{1} * oldest * kPageTokens);
+  for (int index = oldest; index <= row / kPageTokens; ++index) {
     const PageAssignment& page = slot.pages[index];
     const bool open = page.sealed_page == kNoPage || index == row / kPageTokens;
-    const Page& tokens = open ? open_[page.open_page] : sealed_[page.sealed_page];
+    CHECK(reads_host || page.host_page == kNoPage);
+    const Page& tokens = page.host_page != kNoPage ? host_.at(page.host_page)
+                         : open                    ? open_.at(page.open_page)
+                                                   : sealed_.at(page.sealed_page);
     seen.insert(seen.end(), tokens.begin(), tokens.end());
   }
   seen.resize(row + 1);

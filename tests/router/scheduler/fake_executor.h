@@ -42,14 +42,17 @@ class FakeExecutor : public Executor {
   };
 
   StepResult Run(const Step& step);
+  void Move(const PageMove& move);
+  void Place(const SequenceStep& sequence);
   void Write(const SequenceStep& sequence);
   void Seal(const SequenceStep& sequence);
-  std::vector<TokenId> ReadUpTo(const Slot& slot, int row) const;
+  std::vector<TokenId> ReadUpTo(const Slot& slot, int row, bool reads_host) const;
 
   Capacity capacity_;
   std::vector<Slot> slots_;
   std::vector<Page> open_;
   std::vector<Page> sealed_;
+  std::vector<Page> host_;
   std::deque<StepResult> results_;
 
   std::mutex mutex_;

@@ -23,12 +23,14 @@ struct Recorder : SequenceListener {
   std::vector<ScoredToken> tokens;
   absl::Status error;
   int starts = 0;
+  int cached_tokens = 0;
   std::latch flushed_end{1};
 
   bool ended() const { return tokens_wanted == 0 || !error.ok(); }
 
   bool cancelled() const override { return cancel; }
   void OnStart() override { ++starts; }
+  void OnCachedTokens(int count) override { cached_tokens += count; }
   void OnPromptToken(ScoredToken token) override { tokens.push_back(std::move(token)); }
 
   bool OnToken(ScoredToken token) override {

@@ -21,6 +21,10 @@
 namespace nybble {
 inline namespace sdk {
 
+namespace internal {
+struct Channel;
+}  // namespace internal
+
 inline constexpr const char* kDefaultAddress = "127.0.0.1:50051";
 
 struct ClientOptions {
@@ -38,7 +42,7 @@ struct CallOptions {
   absl::Duration timeout = absl::InfiniteDuration();
   absl::Time deadline = absl::InfiniteFuture();
 
-  std::stop_token stop{};  // A request to stop ends the call with CANCELLED.
+  std::stop_token stop_token{};  // A request to stop ends the call with CANCELLED.
 };
 
 // An answer as it is generated. Destroying it early cancels the generation. If the call fails, the
@@ -106,15 +110,13 @@ class Client {
 
   // Takes text or a chat.
   absl::StatusOr<Tokenization> Tokenize(const Prompt& prompt,
-                                        std::optional<bool> add_special_tokens = {},
+                                        const TokenizeParameters& parameters = {},
                                         const CallOptions& options = {}) const;
 
   absl::StatusOr<Info> GetInfo(const CallOptions& options = {}) const;
 
-  struct Channel;
-
  private:
-  std::shared_ptr<const Channel> channel_;
+  std::shared_ptr<const internal::Channel> channel_;
 };
 
 // Whether a call failed because nothing answers at the address.

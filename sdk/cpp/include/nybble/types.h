@@ -54,6 +54,11 @@ struct Parameters {
   std::optional<int32_t> truncate{};
   int32_t top_n_tokens = 0;
   bool decoder_input_details = false;
+  std::string cache_salt{};
+};
+
+struct TokenizeParameters {
+  std::optional<bool> add_special_tokens{};
 };
 
 struct Token {
@@ -74,6 +79,7 @@ struct Response {
   std::vector<Token> prefill;
   std::vector<Token> tokens;
   std::vector<std::vector<Token>> top_tokens;
+  int32_t cached_tokens = 0;
 };
 
 // One generated token.
@@ -95,6 +101,7 @@ struct Shard {
   int64_t weight_bytes = 0;
   int64_t kv_cache_bytes = 0;
   int64_t workspace_bytes = 0;
+  int64_t kv_host_bytes = 0;
 };
 
 struct Load {
@@ -104,6 +111,10 @@ struct Load {
   int32_t kv_pages_total = 0;
   int64_t preemptions = 0;
   int64_t steps = 0;
+  int32_t kv_pages_cached = 0;
+  int32_t kv_host_pages_used = 0;
+  int32_t kv_host_pages_total = 0;
+  int64_t cached_tokens = 0;
 };
 
 struct Info {

@@ -1,4 +1,4 @@
-#include "cli/quantize/calibration.h"
+#include "cli/corpus.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -32,7 +32,8 @@ struct Excerpt {
   bool is_whole = true;
 };
 
-absl::StatusOr<Excerpt> ReadText(const std::string& path, size_t max_bytes) {
+absl::StatusOr<Excerpt> ReadText(const CorpusFile& source, size_t max_bytes) {
+  const auto& [flag, path] = source;
   Excerpt excerpt;
   std::string& text = excerpt.text;
   std::ifstream file(path, std::ios::binary);
@@ -41,7 +42,7 @@ absl::StatusOr<Excerpt> ReadText(const std::string& path, size_t max_bytes) {
     text.append(piece, 0, file.gcount());
   }
   if (!file.is_open() || file.bad()) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot read --calibration ", path));
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", flag, " ", path));
   }
   excerpt.is_whole = file.eof();
 
@@ -95,9 +96,10 @@ absl::StatusOr<std::vector<TokenId>> OpeningOf(const Tokenizer& tokenizer) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> ReadDocuments(const std::string& path, int max_tokens) {
+absl::StatusOr<std::vector<std::string>> ReadDocuments(const CorpusFile& file, int max_tokens) {
+  const auto& [flag, path] = file;
   ABSL_ASSIGN_OR_RETURN(const Excerpt excerpt,
-                        ReadText(path, std::max(kFileBytesPerToken * max_tokens, kLeastFileBytes)));
+                        ReadText(file, std::max(kFileBytesPerToken * max_tokens, kLeastFileBytes)));
   std::string_view text = excerpt.text;
   std::vector<std::string> documents;
   size_t room = kTextBytesPerToken * max_tokens;
@@ -117,7 +119,7 @@ absl::StatusOr<std::vector<std::string>> ReadDocuments(const std::string& path, 
     AddDocument(text, room, documents);
   }
   if (documents.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat("--calibration ", path, " holds no text"));
+    return absl::InvalidArgumentError(absl::StrCat(flag, " ", path, " holds no text"));
   }
   return documents;
 }

@@ -1,6 +1,6 @@
-// Reads the text on which a model is calibrated.
-#ifndef NYBBLE_CLI_QUANTIZE_CALIBRATION_H_
-#define NYBBLE_CLI_QUANTIZE_CALIBRATION_H_
+// Reads the text on which a model is calibrated or evaluated.
+#ifndef NYBBLE_CLI_CORPUS_H_
+#define NYBBLE_CLI_CORPUS_H_
 
 #include <cstdint>
 #include <string>
@@ -14,9 +14,14 @@ namespace nybble {
 
 using Sequences = std::vector<std::vector<TokenId>>;
 
+struct CorpusFile {
+  std::string flag;  // That named it, for errors.
+  std::string path;
+};
+
 // Reads only as far into a text or JSON Lines file as it takes to have `max_tokens`. A text file is
 // one document. In JSON Lines, each line's "text" is one.
-absl::StatusOr<std::vector<std::string>> ReadDocuments(const std::string& path, int max_tokens);
+absl::StatusOr<std::vector<std::string>> ReadDocuments(const CorpusFile& file, int max_tokens);
 
 // The first `max_tokens` tokens of the documents, in sequences that each start as a prompt does.
 absl::StatusOr<Sequences> CutIntoSequences(const std::vector<std::string>& documents,
@@ -27,4 +32,4 @@ int64_t TokenCount(const Sequences& sequences);
 
 }  // namespace nybble
 
-#endif  // NYBBLE_CLI_QUANTIZE_CALIBRATION_H_
+#endif  // NYBBLE_CLI_CORPUS_H_

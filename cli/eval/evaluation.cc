@@ -1,0 +1,145 @@
+#include "cli/eval/evaluation.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <memory>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "cli/corpus.h"
+#include "cli/eval/retrieval.h"
+#include "common/hub/model_source.h"
+#include "common/program/serve_flags.h"
+#include "common/progress.h"
+#include "shard/gpu.h"
+
+namespace nybble {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kOpenTokens = 2 * kPageTokens;  // Up to here, no query reads a sealed page.
+constexpr int64_t kMaxEvalTokens = 1 << 22;
+
+struct Job {
+  fs::path folder;
+  std::unique_ptr<Tokenizer> tokenizer;
+  Sequences windows;
+  std::vector<RetrievalTask> tasks;
+  bool on_terminal = false;
+};
+
+absl::Status CheckWindows(const Sequences& windows, const std::string& path, int vocab_size) {
+  const size_t length = windows.empty() ? 0 : windows.front().size();
+  if (length <= kOpenTokens + 1) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--text ", path, " gives a window of ", length,
+                     " tokens, but the cache's format matters only past ", kOpenTokens + 1,
+                     "; give a longer text"));
+  }
+  for (const std::vector<TokenId>& window : windows) {
+    if (std::ranges::max(window) < vocab_size) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("--text ", path, " has token ", std::ranges::max(window),
+                     ", which the tokenizer knows but the model does not"));
+  }
+  return absl::OkStatus();
+}
+
+// Also settles the context and the number of shards in `settings`.
+absl::StatusOr<Job> Prepare(EvalSettings& settings) {
+  ServeOptions& options = settings.serve;
+  const int64_t most_tokens =
+      int64_t{settings.windows} * settings.context.value_or(kUsualEvalContext);
+  ABSL_ASSIGN_OR_RETURN(
+      const std::vector<std::string> documents,
+      ReadDocuments({"--text", ExpandHome(settings.text)}, std::min(most_tokens, kMaxEvalTokens)));
+
+  const HubSettings hub = HubSettingsFor(options.model);
+  ABSL_ASSIGN_OR_RETURN(const ResolvedModel model, ResolveModel(ModelRequestFor(options), hub));
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config,
+                        ReadModelConfig(model.folder, settings.context, options.rope));
+  if (settings.context > config.context_length &&
+      config.position_encoding == PositionEncoding::kLearned) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--context is beyond the model's; use at most ", config.context_length));
+  }
+  const int context = settings.context.value_or(std::min(kUsualEvalContext, config.context_length));
+  options.max_total_tokens = context;
+  options.max_concurrent_requests = 1;
+  if (options.num_shard_is_default && options.device != Device::kCpu) {
+    options.num_shard = std::clamp(UsableGpuCount(), 1, config.query_heads);
+  }
+
+  Job job{.folder = model.folder, .on_terminal = hub.progress_bar};
+  ABSL_ASSIGN_OR_RETURN(job.tokenizer, Tokenizer::LoadFor(options.model.load_format, model.folder));
+  ABSL_ASSIGN_OR_RETURN(
+      job.windows,
+      CutIntoSequences({absl::StrJoin(documents, "\n\n")}, *job.tokenizer,
+                       std::min(int64_t{settings.windows} * context, kMaxEvalTokens), context));
+  if (!job.windows.empty() && job.windows.back().size() < 2) job.windows.pop_back();
+  ABSL_RETURN_IF_ERROR(CheckWindows(job.windows, settings.text, config.vocab_size));
+  if (!settings.no_retrieval) {
+    ABSL_ASSIGN_OR_RETURN(job.tasks, MakeRetrievalTasks(job.windows.front(), *job.tokenizer));
+  }
+  return job;
+}
+
+absl::StatusOr<Evaluation::Side> Measure(const Job& job, const ServeOptions& options,
+                                         bool is_baseline, Comparison& comparison) {
+  std::optional<Progress> progress;
+  int64_t done = 0;
+  LocalModel model([&](int count) { progress->Update(done += count); });
+  ABSL_RETURN_IF_ERROR(model.Load(options, job.folder));
+  progress.emplace(Progress::Job{
+      .name = is_baseline ? "1/2, the baseline" : "2/2, the chosen formats",
+      .size = TokenCount(job.windows) + std::ssize(job.tasks) * std::ssize(job.windows.front()),
+      .in_bytes = false,
+      .on_terminal = job.on_terminal});
+
+  const auto add = is_baseline ? &Comparison::AddBaseline : &Comparison::AddCandidate;
+  for (const std::vector<TokenId>& window : job.windows) {
+    ABSL_RETURN_IF_ERROR(model.Score(window, std::bind_front(add, &comparison)));
+    ABSL_RETURN_IF_ERROR(comparison.status());
+  }
+  Evaluation::Side side{.footprint = model.footprint()};
+  for (const RetrievalTask& task : job.tasks) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<TokenId> answer,
+                          model.Continue(task.prompt, task.answer_tokens));
+    side.retrieved.push_back(task.IsAnsweredBy(answer, *job.tokenizer));
+  }
+  return side;
+}
+
+}  // namespace
+
+absl::StatusOr<Evaluation> Evaluate(EvalSettings settings) {
+  ABSL_ASSIGN_OR_RETURN(const Job job, Prepare(settings));
+  Evaluation result{.model_id = settings.serve.model.model_id,
+                    .context = static_cast<int>(job.windows.front().size()),
+                    .windows = static_cast<int>(job.windows.size())};
+  for (const RetrievalTask& task : job.tasks) result.depths.push_back(task.depth);
+
+  ServeOptions baseline = settings.serve;
+  baseline.kv_cache_dtype = KvFormat::kFp16;
+  if (!settings.cache_only) {
+    baseline.quantize.reset();
+    baseline.quantize_head.reset();
+  }
+  Comparison comparison;
+  ABSL_RETURN_IF_ERROR(comparison.Open());
+  absl::StatusOr<Evaluation::Side> first = Measure(job, baseline, /*is_baseline=*/true, comparison);
+  if (absl::IsResourceExhausted(first.status()) && baseline.quantize != settings.serve.quantize) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "for the 16-bit baseline, ", first.status().message(), "; --cache-only does without it"));
+  }
+  ABSL_ASSIGN_OR_RETURN(result.baseline, std::move(first));
+  ABSL_ASSIGN_OR_RETURN(result.candidate,
+                        Measure(job, settings.serve, /*is_baseline=*/false, comparison));
+  result.scores = comparison.scores();
+  return result;
+}
+
+}  // namespace nybble

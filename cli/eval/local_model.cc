@@ -1,0 +1,80 @@
+#include "cli/eval/local_model.h"
+
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "router/scheduler/batcher.h"
+
+namespace nybble {
+namespace {
+
+struct Collector final : SequenceListener {
+  std::vector<TokenId> tokens;
+  absl::Status status;
+
+  bool cancelled() const override { return false; }
+  void OnStart() override {}
+  void OnCachedTokens(int /*count*/) override {}
+  void OnPromptToken(ScoredToken /*token*/) override {}
+  void OnError(absl::Status error) override { status = std::move(error); }
+  void Flush() override {}
+
+  bool OnToken(ScoredToken token) override {
+    tokens.push_back(token.id);
+    return true;
+  }
+};
+
+}  // namespace
+
+absl::Status LocalModel::Load(const ServeOptions& options, const std::filesystem::path& folder) {
+  return shards_.Start(options, folder, [&](int rank) { return OpenDevice(options, rank); });
+}
+
+ModelFootprint LocalModel::footprint() const {
+  const ShardReport& first = shards_.report(0);
+  ModelFootprint footprint{.weight_format = std::string(WeightFormatName(first.weight_format)),
+                           .head_format = std::string(WeightFormatName(first.head_format)),
+                           .cache_format = std::string(KvFormatName(first.cache_format))};
+  for (int rank = 0; rank < shards_.count(); ++rank) {
+    footprint.weight_bytes += shards_.report(rank).weight_bytes;
+    footprint.cache_bytes_per_token += shards_.report(rank).page_bytes / kPageTokens;
+  }
+  return footprint;
+}
+
+absl::Status LocalModel::Score(
+    std::span<const TokenId> tokens,
+    const std::function<void(std::span<const float> logits, TokenId next)>& visit) {
+  size_t position = 0;
+  ABSL_RETURN_IF_ERROR(shards_.leader().ObserveLogits(
+      [&](std::span<const float> logits) { visit(logits, tokens[++position]); }));
+  const absl::Status status =
+      Run({.prompt = {tokens.begin(), tokens.end() - 1}, .score_prompt = true}).status();
+  ABSL_RETURN_IF_ERROR(shards_.leader().ObserveLogits(nullptr));
+  return status;
+}
+
+absl::StatusOr<std::vector<TokenId>> LocalModel::Continue(std::vector<TokenId> prompt,
+                                                          int new_tokens) {
+  return Run({.prompt = std::move(prompt), .max_new_tokens = new_tokens});
+}
+
+absl::StatusOr<std::vector<TokenId>> LocalModel::Run(SequenceRequest request) {
+  const auto collector = std::make_shared<Collector>();
+  request.listener = collector;
+  Batcher batcher(shards_.capacity(), shards_.report(0).max_prefill_tokens);
+  batcher.Add(std::move(request));
+  while (const std::optional<Step> step = batcher.PlanStep()) {
+    shards_.Submit(*step);
+    ABSL_ASSIGN_OR_RETURN(StepResult result, shards_.Collect());
+    ABSL_RETURN_IF_ERROR(batcher.Apply(std::move(result)));
+    on_tokens_(step->sequences.front().token_count);
+  }
+  ABSL_RETURN_IF_ERROR(collector->status);
+  return std::move(collector->tokens);
+}
+
+}  // namespace nybble

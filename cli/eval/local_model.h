@@ -1,0 +1,53 @@
+// A model that runs in this process, through the scheduler and the shards of a server.
+#ifndef NYBBLE_CLI_EVAL_LOCAL_MODEL_H_
+#define NYBBLE_CLI_EVAL_LOCAL_MODEL_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/options.h"
+#include "router/scheduler/sequence_request.h"
+#include "shard/in_process_shards.h"
+
+namespace nybble {
+
+struct ModelFootprint {
+  std::string weight_format;
+  std::string head_format;
+  std::string cache_format;
+  int64_t weight_bytes = 0;  // Both over all shards.
+  int64_t cache_bytes_per_token = 0;
+};
+
+class LocalModel {
+ public:
+  // `on_tokens` is told of the tokens that each step has run.
+  explicit LocalModel(std::function<void(int count)> on_tokens)
+      : on_tokens_(std::move(on_tokens)) {}
+
+  absl::Status Load(const ServeOptions& options, const std::filesystem::path& folder);
+
+  ModelFootprint footprint() const;
+
+  // Calls `visit` with the logits for each token but the first, and that token.
+  absl::Status Score(std::span<const TokenId> tokens,
+                     const std::function<void(std::span<const float> logits, TokenId next)>& visit);
+
+  // Greedily, and past any end-of-sequence token.
+  absl::StatusOr<std::vector<TokenId>> Continue(std::vector<TokenId> prompt, int new_tokens);
+
+ private:
+  absl::StatusOr<std::vector<TokenId>> Run(SequenceRequest request);
+
+  std::function<void(int count)> on_tokens_;
+  InProcessShards shards_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_CLI_EVAL_LOCAL_MODEL_H_

@@ -1,0 +1,17 @@
+// Shows an evaluation.
+#ifndef NYBBLE_CLI_EVAL_REPORT_H_
+#define NYBBLE_CLI_EVAL_REPORT_H_
+
+#include <string>
+
+#include "cli/eval/evaluation.h"
+
+namespace nybble {
+
+// Both end in a line end.
+std::string ReportAsTable(const Evaluation& evaluation);
+std::string ReportAsJson(const Evaluation& evaluation);
+
+}  // namespace nybble
+
+#endif  // NYBBLE_CLI_EVAL_REPORT_H_

@@ -1,0 +1,51 @@
+#include "cli/eval/retrieval.h"
+
+#include <array>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "router/text/detokenizer.h"
+
+namespace nybble {
+namespace {
+
+constexpr auto kSecretsByDepth = std::to_array<std::pair<double, const char*>>(
+    {{0.1, "48213"}, {0.3, "90764"}, {0.5, "35182"}, {0.7, "62957"}, {0.9, "17436"}});
+
+// Plain text that a model need only continue, so it suits those that follow no instructions.
+constexpr const char* kLead = "\n\nThe secret code of the vault is";
+constexpr int kAnswerTokens = 8;  // A space, a token for each digit, and some slack.
+
+}  // namespace
+
+bool RetrievalTask::IsAnsweredBy(std::span<const TokenId> answer,
+                                 const Tokenizer& tokenizer) const {
+  Detokenizer detokenizer(tokenizer, prompt);
+  std::string text;
+  for (const TokenId id : answer) text += detokenizer.Push(id);
+  return absl::StrContains(text, secret);
+}
+
+absl::StatusOr<std::vector<RetrievalTask>> MakeRetrievalTasks(std::span<const TokenId> text,
+                                                              const Tokenizer& tokenizer) {
+  constexpr EncodeOptions kPlain = {.add_special_tokens = false};
+  ABSL_ASSIGN_OR_RETURN(const Encoding question, tokenizer.Encode(kLead, kPlain));
+  std::vector<RetrievalTask> tasks;
+  for (const auto& [depth, secret] : kSecretsByDepth) {
+    ABSL_ASSIGN_OR_RETURN(
+        const Encoding fact,
+        tokenizer.Encode(absl::StrCat(kLead, " ", secret, ". Remember it.\n\n"), kPlain));
+    const auto filler =
+        text.first(text.size() - fact.ids.size() - question.ids.size() - kAnswerTokens);
+    std::vector<TokenId> prompt(filler.begin(), filler.end());
+    prompt.insert(prompt.begin() + static_cast<int>(depth * static_cast<double>(filler.size())),
+                  fact.ids.begin(), fact.ids.end());
+    prompt.insert(prompt.end(), question.ids.begin(), question.ids.end());
+    tasks.push_back({depth, std::move(prompt), kAnswerTokens, secret});
+  }
+  return tasks;
+}
+
+}  // namespace nybble

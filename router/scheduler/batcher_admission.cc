@@ -1,0 +1,106 @@
+// The part of the Batcher that decides which sequences hold slots and pages.
+#include <algorithm>
+#include <utility>
+
+#include "router/scheduler/batcher.h"
+
+namespace nybble {
+namespace {
+
+// A sequence is admitted only if it and all running ones can then grow by this many tokens. So a
+// prefill is never thrown away at once, and a preempted sequence waits until there is real room.
+constexpr int kHeadroomTokens = kPageTokens;
+
+}  // namespace
+
+void Batcher::PromiseDecodePages() {
+  // Preemption removes only entries after the current one.
+  for (size_t i = 0; i < running_.size(); ++i) {
+    if (running_[i]->prefill_left() == 0) GrowOrPreempt(*running_[i]);
+  }
+}
+
+// Makes room for one more token, unless only older sequences hold pages.
+void Batcher::GrowOrPreempt(Sequence& sequence) {
+  while (!pages_.Grow(sequence.pages, sequence.next_row_to_run + 1)) {
+    const auto youngest = std::find_if(running_.rbegin(), running_.rend(), [&](const auto& other) {
+      return other->pages.promised > (capacity_.seals_pages ? 1 : 0);
+    });
+    if (youngest == running_.rend() || (*youngest)->arrival <= sequence.arrival) return;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): Evict erases the original.
+    const SequencePtr victim = *youngest;
+    Evict(victim);
+    InsertByAge(waiting_, victim);
+    ++preemptions_;
+  }
+}
+
+void Batcher::AdmitWaiting() {
+  if (waiting_.empty() || slots_.available() == 0) return;
+  const auto headroom = [this](const Sequence& sequence) {
+    const int length = std::max(sequence.prefill_length, sequence.next_row_to_run);
+    return pages_.MissingPages(sequence.pages, length + kHeadroomTokens);
+  };
+  int all_headroom = 0;
+  for (const SequencePtr& sequence : running_) all_headroom += headroom(*sequence);
+
+  for (size_t i = 0; i < waiting_.size() && slots_.available() > 0;) {
+    const SequencePtr sequence = waiting_[i];
+    if (Fits(*sequence, pages_.unpromised() - all_headroom, /*counts_shared=*/i == 0)) {
+      waiting_.erase(waiting_.begin() + static_cast<std::ptrdiff_t>(i));
+      Admit(sequence);
+      all_headroom += headroom(*sequence);
+    } else if (!running_.empty() && running_.front()->arrival < waiting_.front()->arrival) {
+      ++i;  // The first would wait anyway. Once the older ones have ended, nobody passes it.
+    } else {
+      return;
+    }
+  }
+}
+
+// Counting shared pages takes time in proportion to the prompt.
+bool Batcher::Fits(const Sequence& sequence, int spare_pages, bool counts_shared) const {
+  const bool awaits_sampled_tokens = sequence.next_row_to_score >= sequence.length();
+  if (awaits_sampled_tokens || !pages_.HasStagingFor(sequence.pages)) return false;
+  const int needed = pages_.MissingPages(sequence.pages, sequence.length() + kHeadroomTokens);
+  return needed <= spare_pages ||
+         (counts_shared &&
+          needed - pages_.SharedPages(sequence.pages, sequence.next_row_to_score) <= spare_pages);
+}
+
+void Batcher::Admit(const SequencePtr& sequence) {
+  sequence->slot = slots_.Take();
+  sequence->slot_is_filled = false;
+  sequence->prefill_length = sequence->length();
+  sequence->next_row_to_run = 0;
+  pages_.Admit(sequence->pages, sequence->prefill_length);
+  AdoptCachedPages(*sequence);
+  InsertByAge(running_, sequence);
+}
+
+// Stops before the page of the first row whose logits are needed. Once the shards have run a part
+// of the prompt, this skips the next.
+void Batcher::AdoptCachedPages(Sequence& sequence) {
+  const int adopted = pages_.Adopt(sequence.pages, sequence.next_row_to_score);
+  if (adopted == 0) return;
+  sequence.next_row_to_run += adopted * kPageTokens;
+  pages_.Advance(sequence.pages, sequence.next_row_to_run);
+  if (const int saved = sequence.next_row_to_run - sequence.furthest_row; saved > 0) {
+    sequence.furthest_row += saved;
+    cached_tokens_ += saved;
+    sequence.listener->OnCachedTokens(saved);
+  }
+}
+
+// Takes a running sequence's slot and pages.
+void Batcher::Evict(const SequencePtr& sequence) {
+  pages_.Release(sequence->pages);
+  slots_.Free(std::exchange(sequence->slot, kNoSlot));
+  std::erase(running_, sequence);
+}
+
+void Batcher::InsertByAge(SequenceList& list, const SequencePtr& sequence) {
+  list.insert(std::ranges::upper_bound(list, sequence->arrival, {}, &Sequence::arrival), sequence);
+}
+
+}  // namespace nybble

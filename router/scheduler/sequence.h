@@ -1,0 +1,49 @@
+// One request's progress through the Batcher.
+#ifndef NYBBLE_ROUTER_SCHEDULER_SEQUENCE_H_
+#define NYBBLE_ROUTER_SCHEDULER_SEQUENCE_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "common/step.h"
+#include "router/scheduler/page_allocator.h"
+#include "router/scheduler/sequence_request.h"
+
+namespace nybble {
+
+inline constexpr int kNoSlot = -1;
+
+// Row r runs the token at position r, and yields the token at position r + 1.
+struct Sequence {
+  uint64_t arrival = 0;
+  std::vector<TokenId> tokens;  // The prompt, then the output received so far.
+  int prompt_length = 0;
+  SamplingParams sampling;
+  std::shared_ptr<SequenceListener> listener;  // Null once the sequence has ended.
+  Ticket ticket;
+  bool started = false;
+
+  // Rows are scored once each, in order. Preemption leaves these alone: results in flight count.
+  int next_row_to_score = 0;
+  int next_row_to_receive = 0;
+  int furthest_row = 0;  // That was ever run or found in the prefix cache.
+
+  // While in a slot.
+  int slot = kNoSlot;
+  bool slot_is_filled = false;  // The shards have had its Admission.
+  int prefill_length = 0;       // The length of `tokens` at admission.
+  int next_row_to_run = 0;
+  PageTable pages;
+
+  int length() const { return static_cast<int>(tokens.size()); }
+  int prefill_left() const { return std::max(0, prefill_length - next_row_to_run); }
+  bool on_host() const { return pages.host_pages > 0; }
+};
+
+using SequencePtr = std::shared_ptr<Sequence>;
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_SCHEDULER_SEQUENCE_H_

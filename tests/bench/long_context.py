@@ -1,0 +1,59 @@
+"""What depth, the host tier and the prefix cache cost or save."""
+
+import itertools
+import json
+import random
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness import BIN_DIR, BUILD_DIR, SMOLLM2, Server
+from harness.programs import environment
+
+
+class DeepStep(NamedTuple):
+    seconds: float
+    cache_bytes: float
+    resident_bytes: float
+
+
+def decode_at_depth(folder: Path, depth: int, cache: str, *flags: object) -> DeepStep:
+    command = [BUILD_DIR / "tests/bin/decode_at_depth", "--model-id", folder, "--load-format=dummy"]
+    command += ["--shard-uds-path=unused", "--max-concurrent-requests=1", "--quantize=int4"]
+    command += ["--kv-cache-dtype", cache, "--max-total-tokens", depth, *flags]
+    output = subprocess.check_output([*map(str, command)], env=environment({"LOG_LEVEL": "warn"}))
+    return DeepStep(*map(float, output.split()))
+
+
+def random_prompt(length: int) -> list[int]:
+    return random.choices(range(256), k=length)
+
+
+def seconds_to_first_token(server: Server, prompt: list[int]) -> float:
+    start = time.perf_counter()
+    server.generate(prompt, max_new_tokens=1, timeout=7200)
+    return time.perf_counter() - start
+
+
+def longest_pause(server: Server, prompt: list[int]) -> float:
+    """The longest wait of a running stream for a token, while another prompt is prefilled."""
+    stream = server.stream([1], ignore_eos=True, timeout=7200)
+    next(stream)
+    arrivals = []
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(seconds_to_first_token, server, prompt)
+        while not other.done():
+            next(stream)
+            arrivals.append(time.perf_counter())
+    stream.cancel()
+    return max(later - earlier for earlier, later in itertools.pairwise(arrivals))
+
+
+def evaluate(text: Path, cache: str, windows: int) -> Any:
+    flags = ["--model-id", SMOLLM2, "--text", text, "--kv-cache-dtype", cache, "--windows", windows]
+    command = [BIN_DIR / "nybble", "eval", "--json", "--device", "cpu", *flags]
+    return json.loads(
+        subprocess.check_output([*map(str, command)], env=environment({"LOG_LEVEL": "warn"}))
+    )

@@ -1,0 +1,106 @@
+"""`nybble eval`, against the same figures from transformers."""
+
+import json
+import math
+
+import pytest
+import tokenizers
+
+from harness import DISTILGPT2, SMOLLM2, error_line, model_folder, reference, run_nybble
+
+PROSE = "".join(
+    f"On day {n} the ferry left at {n % 7 + 5} and carried {n * 37 % 101} people.\n"
+    for n in range(200)
+)
+
+
+@pytest.fixture
+def text(tmp_path):
+    (tmp_path / "text.txt").write_text(PROSE)
+    return tmp_path / "text.txt"
+
+
+def evaluate(*flags):
+    result = run_nybble("eval", "--json", *flags)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_the_figures_are_those_of_transformers(text):
+    flags = (
+        "--quantize",
+        "int4",
+        "--quantize-head",
+        "fp16",
+        "--kv-cache-dtype",
+        "fp16",
+        "--no-retrieval",
+    )
+    result = evaluate(
+        "--model-id", DISTILGPT2, "--text", text, "--context", 256, "--windows", 2, *flags
+    )
+
+    folder = model_folder(DISTILGPT2)
+    ids = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROSE).ids
+    plain, rounded = reference.load(folder), reference.load_quantized(folder, 4, None)
+    losses, divergence, agreement = [0, 0], 0, 0
+    for window in (ids[:256], ids[256:512]):
+        rows = [reference.logprobs(model, window)[:-1] for model in (plain, rounded)]
+        for side in (0, 1):
+            losses[side] -= float(reference.of_the_text(rows[side], window).mean()) / 2
+        divergence += reference.mean_kl(*rows) / 2
+        agreement += float((rows[0].argmax(-1) == rows[1].argmax(-1)).float().mean()) / 2
+
+    assert result["tokens"] == 510
+    assert result["baseline"]["perplexity"] == pytest.approx(math.exp(losses[0]), rel=0.002)
+    assert result["chosen"]["perplexity"] == pytest.approx(math.exp(losses[1]), rel=0.02)
+    assert result["kl_divergence"] == pytest.approx(divergence, rel=0.1)
+    assert result["top1_agreement"] == pytest.approx(agreement, abs=0.02)
+    assert result["baseline"]["kv_bytes_per_token"] == 6 * 2 * 768 * 2
+
+
+def test_a_real_model_finds_the_planted_facts_and_the_table_says_so(text):
+    flags = ("--quantize", "int8", "--cache-only", "--kv-cache-dtype", "int4", "--windows", 1)
+    result = run_nybble("eval", "--model-id", SMOLLM2, "--text", text, "--context", 256, *flags)
+    rows = {line[:24].strip(): line[24:].split() for line in result.stdout.splitlines()}
+    assert rows["Weights"] == ["int8", "int8"] and rows["KV cache"] == ["fp16", "int4"]
+    assert rows["KV bytes per token"] == [str(30 * 2 * 192 * 2), str(30 * 2 * 192 * 9 // 16)]
+    assert rows["Fact planted at 50%"] == ["found", "found"]
+
+
+def test_fewer_bits_diverge_more_and_a_random_model_finds_nothing(tiny_model, text):
+    flags = (*tiny_model, "--text", text, "--context", 512, "--num-shard", 2)
+    results = [
+        evaluate(*flags, "--kv-cache-dtype", cache) for cache in ("fp16", "int8", "k8v4", "k4v2")
+    ]
+    same, *others = [result["kl_divergence"] for result in results]
+    assert same < 1e-7 and others[0] < others[1] < others[2]
+    assert results[0]["top1_agreement"] == 1
+    assert [fact["found"] for fact in results[0]["chosen"]["retrieval"]] == [False] * 5
+
+
+def test_a_file_as_an_editor_saves_it(tiny_model, text, tmp_path):
+    (tmp_path / "saved.txt").write_bytes(b"\xef\xbb\xbf" + PROSE.replace("\n", "\r\n").encode())
+    (tmp_path / "lines.jsonl").write_text(json.dumps({"text": PROSE}) + "\n\n")
+    flags = (*tiny_model, "--context", 256, "--no-retrieval", "--text")
+    assert (
+        evaluate(*flags, text)
+        == evaluate(*flags, tmp_path / "saved.txt")
+        == evaluate(*flags, tmp_path / "lines.jsonl")
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "cannot read --text"),
+        (b" \n", "holds no text"),
+        (b"Too short.", "a longer text"),
+        (PROSE.encode("utf-16"), "not UTF-8"),
+    ],
+    ids=range(4),
+)
+def test_an_unusable_text(tiny_model, tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "text").write_bytes(content)
+    assert cause in error_line(run_nybble("eval", *tiny_model, "--text", tmp_path / "text"))

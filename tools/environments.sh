@@ -20,20 +20,29 @@ locked() (
   "${@:2}" 9>&-
 )
 
+# The release's program is bin/micromamba of conda-forge's package, which gives these checksums.
 fetch_micromamba() {
-  local platform url target=$env_dir/micromamba
+  local release=2.9.0-0 platform sha256 url target=$env_dir/micromamba
   case $(uname -sm) in
-    'Linux x86_64') platform=linux-64 ;;
-    'Linux aarch64') platform=linux-aarch64 ;;
+    'Linux x86_64')
+      platform=linux-64 sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+      ;;
+    'Linux aarch64')
+      platform=linux-aarch64 sha256=9f93b974adcb4d166996af969b6cd371287d1a3e52733704727884d9b74cb7a7
+      ;;
     *) fail "Nybble runs on Linux for x86-64 and 64-bit Arm, and this is $(uname -sm)" ;;
   esac
-  url=https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-$platform
+  url=https://github.com/mamba-org/micromamba-releases/releases/download/$release/micromamba-$platform
   say "found no micromamba, mamba or conda; fetching $url"
   if command -v curl >/dev/null; then
     curl --fail --silent --show-error --location --retry 3 --output "$target.part" "$url"
   else
     wget --quiet --output-document "$target.part" "$url"
   fi || fail "cannot fetch micromamba with curl or wget; install it, mamba or conda, and try again"
+  if [[ $(sha256sum <"$target.part") != "$sha256 "* ]]; then
+    rm "$target.part"
+    fail "the checksum of $url is wrong; install micromamba, mamba or conda, and try again"
+  fi
   chmod +x "$target.part"
   mv "$target.part" "$target"
 }

@@ -1,6 +1,8 @@
 """./run, in a copy of the checkout whose installer, CMake and Ninja only record their calls."""
 
+import hashlib
 import os
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +21,8 @@ cp "$STAND_INS"/* "$2/bin"
 STAND_INS = {
     "cmake": 'echo configure >> "$CALLS"; echo "$@" > "$HOME/cmake-arguments"',
     "ctest": 'echo "ctest $*"',
+    "python": 'echo "python $*"',
+    "nvcc": "echo 'Cuda tools, release 13.0, V1'",
     "nybble": 'pwd; printf "<%s>" "$@"; cat; exit 7',
     "ninja": """
 case $1 in
@@ -41,11 +45,13 @@ class Checkout:
         self.home = home
         self.root = home / "my checkout"
         shutil.copytree(ROOT / "tools", self.root / "tools")
-        (self.root / "tests").mkdir()
-        (self.root / "kernels/cuda").mkdir(parents=True)
-        cuda = [f"kernels/cuda/environment-{major}.yml" for major in (12, 13)]
-        for name in ("run", "environment.yml", "tests/environment.yml", *cuda):
-            shutil.copy(ROOT / name, self.root / name)
+        shutil.copytree(ROOT / "sdk/python", self.root / "sdk/python")
+        files = [ROOT / name for name in ("run", "LICENSE", "NOTICE")]
+        for folder in (".", "tests", "deploy", "kernels/cuda"):
+            (self.root / folder).mkdir(parents=True, exist_ok=True)
+            files += (ROOT / folder).glob("*environment*.yml")
+        for file in files:
+            shutil.copy(file, self.root / file.relative_to(ROOT))
         write_script(home / "bin/micromamba", MICROMAMBA)
         for name, body in STAND_INS.items():
             write_script(home / "stand-ins" / name, body)
@@ -118,6 +124,14 @@ def test_fetches_micromamba_only_if_there_is_no_installer(checkout):
         assert "fetch" not in checkout.take_calls()
     installer.rename(variables["RELEASE"])
     (checkout.root / ".env/build/.stamp").unlink()
+    result = checkout.run("build", **variables)
+    assert result.returncode == 1 and "the checksum of" in result.stderr
+    assert checkout.take_calls() == ["fetch"]
+    assert not list((checkout.root / ".env").glob("micromamba*"))
+
+    script = checkout.root / "tools/environments.sh"
+    checksum = hashlib.sha256(variables["RELEASE"].read_bytes()).hexdigest()
+    script.write_text(re.sub(r"\b[0-9a-f]{64}\b", checksum, script.read_text()))
     assert checkout.run("build", **variables).returncode == 0
     assert checkout.take_calls()[:2] == ["fetch", "install build"]
 
@@ -125,7 +139,9 @@ def test_fetches_micromamba_only_if_there_is_no_installer(checkout):
 def test_sanitizers_get_their_own_build_folder(checkout):
     output = checkout.run("test", "--sanitize", "address,undefined", "-R", "Cache").stdout
     assert "/build-address-undefined " in output and output.endswith(" -R Cache\n")
-    assert checkout.take_calls() == ["install test", "install build", "configure", "build all"]
+    environments = ("test", "old-clients", "package", "deploy-test", "build")
+    installs = [f"install {name}" for name in environments]
+    assert checkout.take_calls() == [*installs, "configure", "build all"]
     assert "--sanitize takes" in checkout.run("test", "--sanitize").stderr
 
 
@@ -168,3 +184,20 @@ def test_chooses_cuda_by_the_driver(checkout, command, choice, driver, toolkit, 
 
 def test_names_the_values_of_nybble_cuda(checkout):
     assert "auto, on, off, 12 or 13" in checkout.run("build", NYBBLE_CUDA="11").stderr
+
+
+@pytest.mark.parametrize(("choice", "cuda"), [("", None), ("On", "cuda13"), ("12", "cuda12")])
+def test_packages_ignore_the_gpu_and_leave_the_usual_build_alone(checkout, choice, cuda):
+    write_script(checkout.home / "bin/nvidia-smi", "echo 550.54.15")
+    result = checkout.run("package", NYBBLE_CUDA=choice)
+    assert result.returncode == 0, result.stderr
+    wheel, archive = result.stdout.splitlines()
+    assert "pip wheel" in wheel
+    assert f"/build-package{'-cuda' if cuda else ''}/bin " in archive
+    arguments = (checkout.home / "cmake-arguments").read_text()
+    if cuda:
+        assert f"/{cuda}/bin/nvcc" in arguments and archive.endswith(f"/{cuda}")
+    else:
+        assert "nvcc" not in arguments and "--cuda-prefix" not in archive
+    assert not (checkout.root / "build").exists()
+    assert "NYBBLE_CUDA=on ./run package" in checkout.run("package", "--cuda").stderr

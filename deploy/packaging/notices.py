@@ -1,0 +1,107 @@
+"""Collects the licences of what an archive holds, from the records of conda environments."""
+
+import dataclasses
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+
+class PackagingError(Exception):
+    """Names a cause that the user can remove."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    build: str
+    license: str
+    prefix: Path  # Of the environment.
+    files: frozenset[str]  # Relative to the prefix.
+    unpacked: Path  # In the installer's cache, which alone has the licence texts.
+
+    @property
+    def may_be_compiled_in(self) -> bool:
+        """A library of only headers or static code leaves no trace in a program's list of needs."""
+        paths = [Path(file) for file in self.files]
+        has_code = any(path.parts[0] in ("include", "targets") for path in paths)
+        return has_code and not any(".so" in path.suffixes for path in paths)
+
+    def about(self) -> Mapping[str, object]:
+        try:
+            about: dict[str, object] = json.loads((self.unpacked / "info/about.json").read_bytes())
+        except FileNotFoundError:
+            raise PackagingError(
+                f"the licence of {self.name} is no longer in the installer's cache;"
+                f" delete {self.prefix} and try again"
+            ) from None
+        return about
+
+    def license_files(self) -> dict[Path, Path]:
+        """From the name that each gets in the archive to where it is."""
+        folder = self.unpacked / "info/licenses"
+        found = {file.relative_to(folder): file for file in folder.rglob("*") if file.is_file()}
+        installed = [self.prefix / f for f in self.files if f.startswith("share/licenses/")]
+        return found | {Path(file.name): file for file in installed}
+
+
+def installed_packages(prefix: Path) -> list[Package]:
+    records = [json.loads(file.read_bytes()) for file in sorted(prefix.glob("conda-meta/*.json"))]
+    return [
+        Package(
+            name=record["name"],
+            version=record["version"],
+            build=record["build"],
+            license=record.get("license", ""),
+            prefix=prefix,
+            files=frozenset(record["files"]),
+            unpacked=Path(record["link"]["source"]),
+        )
+        for record in records
+    ]
+
+
+def owner(library: Path, packages: Iterable[Package]) -> Package:
+    file = library.resolve()
+    for package in packages:
+        if os.path.relpath(file, package.prefix) in package.files:
+            return package
+    raise PackagingError(f"{library} is from none of our packages, so its licence is unknown")
+
+
+def write_notices(folder: Path, libraries: Mapping[str, Path], packages: list[Package]) -> None:
+    """Fills `folder` with a table of packages and their texts. `libraries` is by bundled name."""
+    contents: dict[Package, list[str]] = {p: [] for p in packages if p.may_be_compiled_in}
+    for name, library in sorted(libraries.items()):
+        contents.setdefault(owner(library, packages), []).append(name)
+
+    rows = []
+    for package in sorted(contents, key=lambda package: package.name):
+        home = package.about().get("home", "")
+        for path, file in package.license_files().items():
+            target = folder / package.name / path
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
+        files = ", ".join(contents[package]) or "may be compiled into the programs"
+        cells = [package.name, f"{package.version} {package.build}", package.license, home, files]
+        rows.append(f"| {' | '.join(map(str, cells))} |\n")
+    # GCC's libraries come with their exception alone. The linker's package has the licence itself.
+    for package in packages:
+        if gpl := package.license_files().get(Path("COPYING3")):
+            shutil.copyfile(gpl, folder / "GPL-3.0")
+    (folder / "README.md").write_text(HEADING + "".join(rows))
+
+
+HEADING = """\
+# Bundled libraries
+
+Each is conda-forge's build of that version, whose recipe gives the source and any patches. The
+folder of its name has its licence, and GPL-3.0 is the one that GCC's exception amends. Apart from
+NVIDIA's, which are unchanged, the files have lost their debugging symbols and the paths of the
+build machine. Those in lib/ are linked dynamically, so you can replace them.
+
+| Package | Version and build | Licence | Home | Files in lib/ |
+|---|---|---|---|---|
+"""

@@ -1,0 +1,42 @@
+{{/* What the schema cannot say clearly. */}}
+{{- $v := .Values }}
+{{- $homes := dict "model-id" "model.id" "revision" "model.revision" "device" "device"
+    "hostname" "listenAddress" "graceful-termination-timeout" "lifecycle.drain"
+    "num-shard" "shardsPerPod" "sharded" "shardsPerPod" "rank" "multiHost"
+    "shard-addresses" "multiHost" "shard-health-port" "multiHost.healthPort"
+    "shard-secret-file" "secrets.shardSecret" "api-key" "secrets.apiKey" "api-key-file" "secrets.apiKey"
+    "tls-cert-file" "secrets.tls" "tls-key-file" "secrets.tls"
+    "port" "ports.http" "grpc-port" "ports.grpc" "prometheus-port" "ports.metrics" }}
+{{- range $flag, $home := $homes }}
+{{- if hasKey $v.flags $flag }}
+{{- fail (printf "flags.%s is the chart's to set; use %s" $flag $home) }}
+{{- end }}
+{{- end }}
+{{- if $v.multiHost.enabled }}
+{{- if or $v.autoscaling.enabled (gt (int $v.replicas) 1) }}
+{{- fail "multiHost runs one group, with no autoscaling or further replicas; install a release for each group" }}
+{{- end }}
+{{- if and (eq $v.device "cpu") (gt (int $v.multiHost.hosts) 1) }}
+{{- fail "CPU shards must share a pod; set multiHost.hosts to 1, and raise shardsPerPod" }}
+{{- end }}
+{{- if lt (sub (max $v.multiHost.port $v.multiHost.healthPort) (min $v.multiHost.port $v.multiHost.healthPort)) (int64 $v.shardsPerPod) }}
+{{- fail "multiHost.port and multiHost.healthPort must be at least shardsPerPod apart" }}
+{{- end }}
+{{- end }}
+{{- if lt (len (uniq (list (int $v.ports.http) (int $v.ports.grpc) (int $v.ports.metrics)))) 3 }}
+{{- fail "ports.http, ports.grpc and ports.metrics must differ" }}
+{{- end }}
+{{- if and $v.modelVolume.existingClaim $v.modelVolume.size }}
+{{- fail "set modelVolume.existingClaim or modelVolume.size, not both" }}
+{{- end }}
+{{- if and $v.modelVolume.readOnly (not $v.modelVolume.existingClaim) }}
+{{- fail "modelVolume.readOnly needs a modelVolume.existingClaim that has the model" }}
+{{- end }}
+{{- if $v.autoscaling.enabled }}
+{{- if gt (int $v.autoscaling.minReplicas) (int $v.autoscaling.maxReplicas) }}
+{{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" }}
+{{- end }}
+{{- if and (eq $v.autoscaling.kind "keda") (not $v.autoscaling.prometheusAddress) }}
+{{- fail "autoscaling by KEDA needs autoscaling.prometheusAddress" }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,17 @@
+{{- with .Values.modelVolume }}
+{{- if .size }}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  {{- include "nybble.metadata" (dict "root" $ "suffix" "-models") | nindent 2 }}
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [{{ .accessMode }}]
+  {{- with .storageClass }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources:
+    requests: {storage: {{ quote .size }}}
+{{- end }}
+{{- end }}

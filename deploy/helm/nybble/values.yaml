@@ -1,0 +1,160 @@
+# docs/deployment.md shows these in use, and values.schema.json checks them.
+
+image:
+  # Where you pushed the image of deploy/Dockerfile.
+  repository: nybble
+  # Empty for the chart's version, with -cuda if `device` is cuda.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of secrets.
+  pullSecrets: []
+
+model:
+  # A Hub id, or a folder under /data.
+  id: HuggingFaceTB/SmolLM2-135M-Instruct
+  # Name a commit, so that pods that start on different days serve the same weights.
+  revision: main
+
+# Other flags of `nybble serve`, without their dashes, such as {quantize: int4, max-batch-size: 64}.
+flags: {}
+# More variables for every container, as a pod lists them, such as NCCL's.
+env: []
+
+# cuda or cpu.
+device: cuda
+# Shards in a pod. With cuda, it asks for that many GPUs.
+shardsPerPod: 1
+gpuResource: nvidia.com/gpu
+# Whole copies of the model. Autoscaling replaces it.
+replicas: 1
+
+# One copy of the model over several pods: a router, and a StatefulSet of `hosts` pods of shards.
+multiHost:
+  enabled: false
+  hosts: 2
+  # A pod's shards listen on these ports and the ones that follow.
+  port: 7000
+  healthPort: 7500
+  router:
+    resources:
+      requests: {cpu: "1", memory: 1Gi}
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
+
+# These six are for the pods that hold the model. The chart adds the GPUs to `resources`.
+resources:
+  requests: {cpu: "2", memory: 4Gi}
+nodeSelector: {}
+tolerations:
+  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+affinity: {}
+topologySpreadConstraints: []
+# Such as nvidia, where that is not the default runtime.
+runtimeClassName: ""
+
+# The size limit of /dev/shm, for NCCL. What is used counts as the pod's memory.
+sharedMemory: 1Gi
+
+# /data, the download cache. With neither a claim nor a size, each new pod downloads the model.
+modelVolume:
+  existingClaim: ""
+  # Makes a claim of this size, which outlives the release.
+  size: ""
+  storageClass: ""
+  # ReadWriteOnce holds every pod on one node.
+  accessMode: ReadWriteMany
+  # For an existing claim that already has the model.
+  readOnly: false
+
+# The names of secrets that you have made. Each comment gives the keys.
+secrets:
+  # token: for private and gated models.
+  hubToken: ""
+  # api-key: the bearer token that clients must send.
+  apiKey: ""
+  # tls.crt and tls.key: for the HTTP and gRPC ports.
+  tls: ""
+  # shard-secret: 16 characters or more, for multiHost. If empty, the chart makes one and keeps it
+  # across upgrades, which tools that only render templates cannot do.
+  shardSecret: ""
+
+# In the pod. The last is plain HTTP, with only the metrics and the probes.
+ports: {http: 8080, grpc: 50051, metrics: 9000}
+# "::" in an IPv6 cluster.
+listenAddress: 0.0.0.0
+
+service:
+  type: ClusterIP
+  httpPort: 80
+  annotations: {}
+
+# In seconds.
+lifecycle:
+  # To download and load the model.
+  startup: 1800
+  # That a pod goes on taking requests after its deletion, while proxies learn of it.
+  preStop: 10
+  # That open requests then get to finish.
+  drain: 90
+
+# A new pod is ready before an old one goes, which needs spare GPUs. Without them, swap the two.
+rollout: {maxSurge: 1, maxUnavailable: 0}
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Peers and rules are written as in a NetworkPolicy.
+networkPolicy:
+  enabled: true
+  # Who may call the API: by default, the pods of this namespace.
+  clients:
+    - podSelector: {}
+  # Who may read the metrics: by default, any pod.
+  scrapers:
+    - namespaceSelector: {}
+  # If true, pods reach only DNS, their shards and what `egress` lists.
+  limitEgress: false
+  egress: []
+
+autoscaling:
+  enabled: false
+  # keda asks Prometheus. hpa needs an adapter that offers the two gauges as metrics of pods.
+  kind: keda
+  prometheusAddress: ""
+  minReplicas: 1
+  maxReplicas: 4
+  # Waiting requests for each replica (tgi_queue_size).
+  targetQueue: 4
+  # Running ones (tgi_batch_current_size). This keeps busy replicas whose queue is empty.
+  targetRunning: 64
+  scaleDownSeconds: 600
+
+monitoring:
+  # For the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    interval: 15s
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+serviceAccountName: ""
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}

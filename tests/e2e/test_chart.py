@@ -1,0 +1,246 @@
+"""The Helm chart, installed into a real API server, whose controllers make its pods."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from harness import ROOT, run_nybble, wait_until
+from harness.cluster import CHART, control_plane, helm
+
+GROUP = {"multiHost": {"enabled": True}}
+KEDA = {"enabled": True, "prometheusAddress": "http://prometheus.monitoring:9090"}
+SECRETS = {"hubToken": "hub", "apiKey": "api", "tls": "tls", "shardSecret": "shards"}
+OURS = {"labelSelector": {"matchLabels": {"app.kubernetes.io/name": "nybble"}}}
+PLACEMENT = {
+    "nodeSelector": {"pool": "a100"},
+    "tolerations": [{"key": "spot", "operator": "Exists"}],
+    "affinity": {
+        "podAntiAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "rack", **OURS}]
+        }
+    },
+}
+EVERYTHING = {
+    "image": {"repository": "registry.example.com/nybble", "tag": "1", "pullSecrets": ["pull"]},
+    "flags": {"quantize": "nf4", "cuda-memory-fraction": 0.9, "prefix-caching": False},
+    "env": [{"name": "NCCL_DEBUG", "value": "WARN"}],
+    "shardsPerPod": 4,
+    "resources": {"limits": {"memory": "64Gi", "rdma/ib": 1}},
+    "topologySpreadConstraints": [
+        {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway", **OURS}
+    ],
+    "modelVolume": {"size": "200Gi", "storageClass": "shared"},
+    "secrets": SECRETS,
+    "service": {"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}},
+    "networkPolicy": {"limitEgress": True, "egress": [{"ports": [{"port": 443}]}]},
+    "disruptionBudget": {"maxUnavailable": "25%"},
+    "monitoring": {
+        "podMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+        "dashboard": {"enabled": True},
+    },
+    "serviceAccountName": "default",
+    "podLabels": {"team": "search"},
+    "podAnnotations": {"example.com/note": "a: b"},
+    **PLACEMENT,
+}
+# The values, and how many pods they make.
+VARIANTS = {
+    "default": ({}, 1),
+    "cpu": (yaml.safe_load((CHART / "values-cpu.yaml").read_text()), 1),
+    "bare": (
+        {
+            "replicas": 2,
+            "lifecycle": {"preStop": 0},
+            "rollout": {"maxSurge": 0, "maxUnavailable": "50%"},
+            "networkPolicy": {"enabled": False},
+            "disruptionBudget": {"enabled": False},
+            "modelVolume": {"existingClaim": "models", "readOnly": True},
+        },
+        2,
+    ),
+    "keda": (EVERYTHING | {"autoscaling": KEDA}, 1),
+    "hpa": ({"autoscaling": {"enabled": True, "kind": "hpa"}}, 1),
+    "group": (GROUP, 3),
+    "whole group": (
+        EVERYTHING | {"multiHost": {"enabled": True, "hosts": 3, "router": PLACEMENT}},
+        4,
+    ),
+}
+EXAMPLES = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)
+
+
+def definition(kind, group, version):
+    """The operator's own if the test data has it, or else one that takes any fields."""
+    plural = f"{kind.lower()}s"
+    if folder := os.environ.get("NYBBLE_TEST_DATA"):
+        return yaml.safe_load((Path(folder) / f"crds/{plural}.{group}.yaml").read_text())
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": version, "served": True, "storage": True, "schema": schema}]
+    names = {"kind": kind, "plural": plural}
+    spec = {"group": group, "scope": "Namespaced", "names": names, "versions": versions}
+    return {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("cluster")) as cluster:
+        for kind, group, version in (
+            ("ScaledObject", "keda.sh", "v1alpha1"),
+            ("PodMonitor", "monitoring.coreos.com", "v1"),
+        ):
+            path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+            cluster.create(path, definition(kind, group, version))
+            api = f"/apis/{group}/{version}"
+            wait_until(lambda api=api: cluster.call("GET", api)[0] == 200, f"{kind} is known")
+        yield cluster
+
+
+@pytest.fixture
+def render(tmp_path):
+    def render(values):
+        result = helm(tmp_path, "template", "llm", CHART, values=values)
+        assert result.returncode == 0, result.stderr
+        documents = filter(None, yaml.safe_load_all(result.stdout))
+        return {(x["kind"], x["metadata"]["name"].removeprefix("llm-nybble")): x for x in documents}
+
+    return render
+
+
+def selected(selector, pods):
+    return [pod for pod in pods if selector.items() <= pod["metadata"]["labels"].items()]
+
+
+def container(workload):
+    [only] = workload["spec"]["template"]["spec"]["containers"]
+    return only
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_each_variant_makes_pods_that_its_other_objects_select(cluster, variant):
+    values, count = VARIANTS[variant]
+    namespace = cluster.new_namespace()
+    cluster.install(namespace, values)
+    pods = cluster.wait_for_pods(namespace, count)
+
+    for service in cluster.list(namespace, "services"):
+        behind = selected(service["spec"]["selector"], pods)
+        is_for_shards = service["metadata"]["name"].endswith("-shards")
+        assert behind and all(
+            ("-shards-" in x["metadata"]["name"]) == is_for_shards for x in behind
+        )
+        ports = {port["name"] for port in behind[0]["spec"]["containers"][0].get("ports", [])}
+        assert is_for_shards or {port["targetPort"] for port in service["spec"]["ports"]} <= ports
+    policies = cluster.list(namespace, "networkpolicies", "networking.k8s.io/v1")
+    guarded = sum(len(selected(x["spec"]["podSelector"]["matchLabels"], pods)) for x in policies)
+    budgets = cluster.list(namespace, "poddisruptionbudgets", "policy/v1")
+    budgeted = sum(len(selected(x["spec"]["selector"]["matchLabels"], pods)) for x in budgets)
+    assert guarded == budgeted == (0 if variant == "bare" else count)
+
+
+@pytest.mark.parametrize("example", range(len(EXAMPLES)))
+def test_the_values_in_the_manual_are_accepted(cluster, example):
+    cluster.install(cluster.new_namespace(), yaml.safe_load(EXAMPLES[example]))
+
+
+@pytest.mark.parametrize("release", ["7b", "llama-3.1", "x" * 53])
+def test_any_release_name_makes_valid_names(cluster, release):
+    namespace = cluster.new_namespace()
+    cluster.install(namespace, GROUP, release=release)
+    cluster.wait_for_pods(namespace, 3)
+
+
+def test_an_upgrade_keeps_the_secret_of_the_shards(cluster):
+    def install(namespace, values):
+        cluster.install(namespace, values)
+        path = f"/api/v1/namespaces/{namespace}/secrets/llm-nybble-shards"
+        return cluster.get(path)["data"]["shard-secret"]
+
+    namespace = cluster.new_namespace()
+    secret = install(namespace, GROUP)
+    assert install(namespace, GROUP | {"shardsPerPod": 2}) == secret
+    assert install(cluster.new_namespace(), GROUP) != secret
+
+
+def test_only_pods_with_shards_get_gpus(render):
+    server = container(render({"shardsPerPod": 4})["Deployment", ""])
+    assert server["resources"]["limits"] == {"nvidia.com/gpu": 4}
+    assert {"--num-shard=4", "--device=cuda"} <= set(server["args"])
+    assert server["image"].endswith("-cuda")
+
+    group = render(GROUP | {"shardsPerPod": 2})
+    shards = container(group["StatefulSet", "-shards"])
+    assert shards["resources"]["limits"] == {"nvidia.com/gpu": 2}
+    assert "limits" not in container(group["Deployment", ""])["resources"]
+    assert group["Deployment", ""]["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
+
+    cpu = container(render({"device": "cpu"})["Deployment", ""])
+    assert "limits" not in cpu["resources"] and not cpu["image"].endswith("-cuda")
+
+
+def test_flags_keep_their_text(render):
+    flags = {"max-total-tokens": 10_000_000, "rope-factor": 1.5, "chat-template": '"$(HOME)"\n: #'}
+    assert {
+        "--max-total-tokens=10000000",
+        "--rope-factor=1.5",
+        '--chat-template="$$(HOME)"\n: #',  # Kubernetes halves the $$.
+    } <= set(container(render({"flags": flags})["Deployment", ""])["args"])
+
+
+def test_a_pod_is_not_killed_while_it_drains(render):
+    deployment = render({"lifecycle": {"preStop": 20, "drain": 300}})["Deployment", ""]
+    assert deployment["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] > 320
+    assert container(deployment)["lifecycle"]["preStop"]["sleep"]["seconds"] == 20
+    assert "--graceful-termination-timeout=300" in container(deployment)["args"]
+
+
+def test_an_empty_list_of_peers_admits_nobody(render):
+    policy = render({"networkPolicy": {"clients": [], "scrapers": []}})["NetworkPolicy", ""]
+    assert policy["spec"]["policyTypes"] == ["Ingress"] and not policy["spec"]["ingress"]
+
+
+def test_an_upgrade_leaves_the_replicas_to_the_autoscaler(render):
+    assert "replicas" not in render({"autoscaling": KEDA})["Deployment", ""]["spec"]
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"replica": 2}, "'replica' not allowed"),
+        ({"device": "gpu"}, "/device"),
+        ({"shardsPerPod": 0}, "/shardsPerPod"),
+        ({"sharedMemory": "1GiB"}, "/sharedMemory"),
+        ({"flags": {"--quantize": "int4"}}, "--quantize"),
+        ({"flags": {"num-shard": 2}}, "use shardsPerPod"),
+        ({"flags": {"api-key": "hunter2"}}, "use secrets.apiKey"),
+        ({"ports": {"http": 9000}}, "must differ"),
+        ({"modelVolume": {"readOnly": True}}, "needs a modelVolume.existingClaim"),
+        ({"modelVolume": {"existingClaim": "a", "size": "1Gi"}}, "not both"),
+        ({"autoscaling": {"enabled": True}}, "needs autoscaling.prometheusAddress"),
+        ({"autoscaling": KEDA | {"minReplicas": 5}}, "above autoscaling.maxReplicas"),
+        (GROUP | {"autoscaling": KEDA}, "a release for each group"),
+        (GROUP | {"replicas": 2}, "a release for each group"),
+        (GROUP | {"device": "cpu"}, "CPU shards must share a pod"),
+        ({"multiHost": {"enabled": True, "healthPort": 7001}, "shardsPerPod": 2}, "apart"),
+    ],
+)
+def test_names_what_is_wrong_with_the_values(tmp_path, values, cause):
+    result = helm(tmp_path, "template", "llm", CHART, values=values)
+    assert result.returncode == 1 and cause in result.stderr
+
+
+def test_the_chart_passes_helms_linter_and_its_schema_knows_every_value(tmp_path):
+    assert helm(tmp_path, "lint", "--strict", CHART).returncode == 0
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    assert schema["properties"].keys() == {"global", *values}
+
+
+def test_one_version_everywhere():
+    version = run_nybble("--version").stdout.split()[-1]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+    assert f"ARG VERSION={version}\n" in (ROOT / "deploy/Dockerfile").read_text()
+    assert f'__version__ = "{version}"' in (ROOT / "sdk/python/nybble/__init__.py").read_text()

@@ -14,6 +14,8 @@ dependencies:
   - libabseil=20260526
   - libhwy=1.4.0
   - libcurl=8.23
+  - prometheus-cpp=1.3
+  - libopentelemetry-cpp=1.27
   - openssl=3
   - zlib=1.3
   - pcre2=10.47

@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "common/program/launcher_link.h"
 
 namespace nybble {
 namespace {
@@ -75,13 +74,20 @@ void ChildProcess::Signal(int signal) const {
   if (running()) kill(pid_, signal);
 }
 
+ChildNews ChildProcess::Listen() {
+  ChildNews news = ReceiveNews(error_pipe_);
+  error_.Update(news.error);
+  return news;
+}
+
 std::optional<ChildEnd> ChildProcess::Reap() {
   int status = 0;
   if (!running() || waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
   pid_ = 0;
+  Listen();
   return ChildEnd{.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
                   .exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-                  .error = ReceiveError(error_pipe_)};
+                  .error = error_};
 }
 
 }  // namespace nybble

@@ -13,10 +13,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/program/launcher_link.h"
 
 namespace nybble {
 
-// The descriptor on which a child may call SendError.
+// The descriptor on which a child may use launcher_link.h.
 inline constexpr int kChildErrorPipe = 3;
 
 struct ChildSpec {
@@ -49,6 +50,9 @@ class ChildProcess {
 
   void Signal(int signal) const;
 
+  // Never blocks. An error is kept for Reap.
+  ChildNews Listen();
+
   // Never blocks, and reports the end once.
   std::optional<ChildEnd> Reap();
 
@@ -56,6 +60,7 @@ class ChildProcess {
   std::string name_;
   pid_t pid_;
   int error_pipe_;
+  absl::Status error_;
 };
 
 // Where this program is, and so the others.

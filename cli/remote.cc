@@ -8,8 +8,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/byte_size.h"
 #include "common/program/flag_values.h"
 #include "common/program/printable.h"
+#include "common/text_file.h"
 
 namespace nybble {
 namespace {
@@ -25,6 +27,13 @@ FlagValue AddressValue(Remote& remote) {
           }};
 }
 
+FlagValue CertificatesValue(std::string& certificates) {
+  return {"FILE", "a readable file of PEM certificates", [&certificates](std::string_view path) {
+            certificates = ReadWholeFile(path, 16 * kMiB).value_or("");
+            return absl::StrContains(certificates, "-----BEGIN CERTIFICATE");
+          }};
+}
+
 }  // namespace
 
 std::vector<Flag> Remote::Flags() {
@@ -32,14 +41,19 @@ std::vector<Flag> Remote::Flags() {
           {.name = "--api-key",
            .value = TextValue(api_key, "KEY"),
            .help = WithDefault("The server's API key", "the variable API_KEY"),
-           .variables = {"API_KEY"}}};
+           .variables = {"API_KEY"}},
+          {"--tls", Switch(tls), "The server uses TLS"},
+          {"--tls-ca-file", CertificatesValue(root_certificates),
+           WithDefault("The same, and these authorities vouch for it", "the system's")}};
 }
 
 absl::Status Remote::Explain(const absl::Status& error) const {
+  if (IsUnreachable(error) && (tls || !root_certificates.empty())) return error;
   if (IsUnreachable(error)) {
-    return {error.code(), absl::StrCat("no server answers at ", address,
-                                       "; start one with `nybble serve` and wait for its Ready "
-                                       "line, or give its gRPC port with --address")};
+    return {error.code(),
+            absl::StrCat("no server answers at ", address,
+                         "; start one with `nybble serve` and wait for its Ready "
+                         "line, or give its gRPC port with --address, and --tls if it uses that")};
   }
   if (absl::IsUnauthenticated(error)) {
     return {error.code(), absl::StrCat("the server at ", address, " needs the right --api-key")};

@@ -17,11 +17,17 @@ struct Remote {
   std::string address = kDefaultAddress;
   bool address_is_given = false;
   std::string api_key;
+  bool tls = false;
+  std::string root_certificates;
 
   std::vector<Flag> Flags();
 
   // It does not retry: a person at a terminal would rather know.
-  Client Connect() const { return Client(address, {.api_key = api_key, .max_retries = 0}); }
+  Client Connect() const {
+    return Client(
+        address,
+        {.api_key = api_key, .max_retries = 0, .tls = tls, .root_certificates = root_certificates});
+  }
 
   // Adds what to do about a call's error.
   absl::Status Explain(const absl::Status& error) const;

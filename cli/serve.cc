@@ -22,7 +22,10 @@
 #include "common/model_config.h"
 #include "common/program/flag_values.h"
 #include "common/program/launcher_link.h"
+#include "common/program/logging.h"
+#include "common/program/secrets.h"
 #include "common/program/serve_flags.h"
+#include "common/program/stop_signal.h"
 #include "router/listen_address.h"
 #include "router/text/tokenizer.h"
 
@@ -30,11 +33,6 @@ namespace nybble {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Until there are children, stopping needs no care: a download resumes where it was cut.
-void ExitOnStopSignals() {
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { _exit(EXIT_SUCCESS); });
-}
 
 // Makes a folder that only this user can enter, and points the shards' sockets into it.
 absl::StatusOr<fs::path> MakeSocketFolder(ServeOptions& options) {
@@ -78,18 +76,30 @@ absl::Status UseEveryGpu(const ResolvedModel& model, ServeOptions& options) {
 
 // The children read the user's own arguments and variables again, so they see the same options.
 GroupSpec DescribeGroup(const ServeOptions& options, const ResolvedModel& model,
+                        const fs::path& socket_folder,
                         const std::vector<std::string>& user_arguments) {
   std::vector<std::string> arguments = {absl::StrCat("--shard-uds-path=", options.shard_uds_path),
                                         absl::StrCat("--num-shard=", options.num_shard),
                                         absl::StrCat(kErrorPipeFlag, "=", kChildErrorPipe),
                                         absl::StrCat(kModelFolderFlag, "=", model.folder.string())};
   if (!model.commit.empty()) arguments.push_back(absl::StrCat(kModelCommitFlag, "=", model.commit));
+  if (!socket_folder.empty()) {
+    arguments.push_back(absl::StrCat(kSocketFolderFlag, "=", socket_folder.string()));
+  }
   arguments.insert(arguments.end(), user_arguments.begin(), user_arguments.end());
 
-  const fs::path programs = ProgramFolder();
-  GroupSpec group{.router = {"the router", programs / "nybble-router", arguments}};
+  // An orphan's Heartbeat cleans up and ends it, so a stopped one only needs to run.
+  const auto child = [&arguments](std::string name, const char* program) {
+    return ChildSpec{.name = std::move(name),
+                     .program = ProgramFolder() / program,
+                     .arguments = arguments,
+                     .orphan_signal = SIGCONT};
+  };
+  GroupSpec group{.router = child("the router", "nybble-router"),
+                  .silence_limit = absl::Seconds(options.timeouts.shard),
+                  .drain_timeout = absl::Seconds(options.timeouts.drain)};
   for (int rank = 0; rank < options.num_shard; ++rank) {
-    ChildSpec shard{absl::StrCat("shard ", rank), programs / "nybble-shard", arguments};
+    ChildSpec shard = child(absl::StrCat("shard ", rank), "nybble-shard");
     shard.arguments.insert(shard.arguments.begin(), absl::StrCat("--rank=", rank));
     group.shards.push_back(std::move(shard));
   }
@@ -97,11 +107,12 @@ GroupSpec DescribeGroup(const ServeOptions& options, const ResolvedModel& model,
 }
 
 absl::Status Serve(ServeOptions options, const std::vector<std::string>& arguments) {
+  if (options.telemetry.json_output) LogAsJson();
   ABSL_RETURN_IF_ERROR(CheckServeOptions(options));
   ABSL_RETURN_IF_ERROR(CheckCanListen(options));
 
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
-  ExitOnStopSignals();
+  ExitOnStopSignals();            // A download resumes where it was cut.
   ModelRequest request = ModelRequestFor(options);
   request.check_files = [](const fs::path& folder) { return Tokenizer::Load(folder).status(); };
   ABSL_ASSIGN_OR_RETURN(const ResolvedModel model,
@@ -115,7 +126,10 @@ absl::Status Serve(ServeOptions options, const std::vector<std::string>& argumen
   if (options.shard_uds_path.empty()) {
     ABSL_ASSIGN_OR_RETURN(socket_folder, MakeSocketFolder(options));
   }
-  return Supervise(DescribeGroup(options, model, arguments));
+  if (!options.shard_addresses.empty() && !options.shard_secret.is_set()) {
+    setenv("SHARD_SECRET", RandomSecret().c_str(), /*overwrite=*/1);
+  }
+  return Supervise(DescribeGroup(options, model, socket_folder, arguments));
 }
 
 }  // namespace

@@ -17,6 +17,9 @@
 namespace nybble {
 namespace {
 
+constexpr absl::Duration kTick = absl::Milliseconds(250);
+constexpr absl::Duration kLongestBackoff = absl::Seconds(30);
+
 // How well the end of one process explains the failure of the group. The best comes first.
 enum class Blame { kCrash, kOwnError, kTerminated, kEcho, kCleanExit };
 
@@ -45,6 +48,12 @@ Failure Explain(const std::string& name, const ChildEnd& end) {
                                            strsignal(end.signal), ")", hint))};
 }
 
+Failure Frozen(const std::string& name, absl::Duration silence) {
+  return {Blame::kCrash,
+          absl::InternalError(absl::StrCat(name, " was silent for ", absl::FormatDuration(silence),
+                                           " (--shard-timeout), and was killed"))};
+}
+
 // Holds back the signals that matter here, so that they can be awaited.
 class Signals {
  public:
@@ -68,7 +77,7 @@ class Signals {
   // Negative if none came.
   int Await(absl::Duration timeout) const {
     const timespec limit = absl::ToTimespec(timeout);
-    return sigtimedwait(&awaited_, nullptr, timeout == absl::InfiniteDuration() ? nullptr : &limit);
+    return sigtimedwait(&awaited_, nullptr, &limit);
   }
 
  private:
@@ -76,41 +85,111 @@ class Signals {
   sigset_t previous_{};
 };
 
+struct Member {
+  const ChildSpec& spec;
+  std::unique_ptr<ChildProcess> process;
+  absl::Duration silence;
+  bool frozen = false;     // And killed for it.
+  bool was_ready = false;  // This process has said so.
+  absl::Duration backoff;  // Before the next restart. Zero again once the group serves.
+  absl::Time restart_at = absl::InfiniteFuture();
+
+  bool running() const { return process != nullptr && process->running(); }
+};
+
 class Group {
  public:
-  absl::Status Run(const GroupSpec& spec) {
-    ABSL_RETURN_IF_ERROR(Start(spec.router));
-    for (const ChildSpec& shard : spec.shards) ABSL_RETURN_IF_ERROR(Start(shard));
+  explicit Group(const GroupSpec& spec) : spec_(spec) {
+    members_.push_back({spec.router});
+    for (const ChildSpec& shard : spec.shards) members_.push_back({shard});
+  }
 
-    WaitUntil(absl::InfiniteDuration(), [&] { return stop_requested_ || failure_; });
-    WaitUntil(spec.failure_grace,
-              [&] { return stop_requested_ || (CauseIsKnown() && !children_[0]->running()); });
+  absl::Status Run() {
+    for (Member& member : members_) ABSL_RETURN_IF_ERROR(Start(member));
+
+    WaitUntil(absl::InfiniteDuration(), [&] { return stop_signal_ != 0 || failure_; });
+    WaitUntil(spec_.failure_grace,
+              [&] { return stop_signal_ != 0 || (CauseIsKnown() && !router().running()); });
     // A service manager signals every process at once, which is no failure.
-    if (stop_requested_ && !CauseIsKnown()) failure_.reset();
+    if (stop_signal_ != 0 && !CauseIsKnown()) failure_.reset();
     const absl::Status status = failure_ ? failure_->status : absl::OkStatus();
 
     LOG_IF(INFO, status.ok()) << "Stopping";
-    Stop(std::span(children_).first(1), spec.stop_timeout);
-    Stop(std::span(children_).subspan(1), spec.stop_timeout);
+    if (status.ok() && stop_signal_ == SIGTERM) {
+      Stop(std::span(members_).first(1), SIGTERM, spec_.drain_timeout + spec_.stop_timeout);
+    } else {
+      Stop(std::span(members_).first(1), SIGINT, spec_.stop_timeout);
+    }
+    restarts_ = false;
+    Stop(std::span(members_).subspan(1), SIGINT, spec_.stop_timeout);
     return status;
   }
 
  private:
-  absl::Status Start(const ChildSpec& spec) {
-    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<ChildProcess> child, ChildProcess::Start(spec));
-    children_.push_back(std::move(child));
+  Member& router() { return members_.front(); }
+
+  static absl::Status Start(Member& member) {
+    member.silence = absl::ZeroDuration();
+    member.frozen = member.was_ready = false;
+    member.restart_at = absl::InfiniteFuture();
+    ABSL_ASSIGN_OR_RETURN(member.process, ChildProcess::Start(member.spec));
     return absl::OkStatus();
   }
 
   bool CauseIsKnown() const { return failure_ && failure_->blame <= Blame::kOwnError; }
 
-  void ReapChildren() {
-    for (const std::unique_ptr<ChildProcess>& child : children_) {
-      const std::optional<ChildEnd> end = child->Reap();
-      if (!end) continue;
-      Failure failure = Explain(child->name(), *end);
-      VLOG(1) << child->name() << " has ended: " << failure.status.message();
-      if (!failure_ || failure.blame < failure_->blame) failure_ = std::move(failure);
+  void Listen(Member& member, absl::Duration elapsed) {
+    const ChildNews news = member.process->Listen();
+    if (news.ready) {
+      member.was_ready = true;
+      restarts_ = !failure_;
+      last_restart_cause_.clear();
+      for (Member& any : members_) any.backoff = absl::ZeroDuration();
+    }
+    member.silence = news.alive ? absl::ZeroDuration() : member.silence + elapsed;
+    if (member.silence < spec_.silence_limit) return;
+    member.frozen = true;
+    member.process->Signal(SIGKILL);
+  }
+
+  void OnEnd(Member& member, Failure failure) {
+    const bool is_router = &member == &router();
+    const bool router_returns =
+        member.was_ready && failure.blame == Blame::kCrash && stop_signal_ == 0;
+    if (restarts_ && (!is_router || router_returns)) {
+      last_restart_cause_ = failure.status.message();
+      LOG(WARNING) << "Restarting " << member.spec.name
+                   << (member.backoff == absl::ZeroDuration()
+                           ? ""
+                           : " in " + absl::FormatDuration(member.backoff))
+                   << ": " << last_restart_cause_;
+      member.restart_at = absl::Now() + member.backoff;
+      member.backoff = std::min(std::max(2 * member.backoff, spec_.first_backoff), kLongestBackoff);
+      return;
+    }
+    VLOG(1) << member.spec.name << " has ended: " << failure.status.message();
+    if (restarts_ && failure.blame == Blame::kEcho && !last_restart_cause_.empty()) {
+      failure = {Blame::kOwnError, absl::UnavailableError(absl::StrCat(
+                                       failure.status.message(), "; last, ", last_restart_cause_))};
+    }
+    restarts_ = false;
+    if (!failure_ || failure.blame < failure_->blame) failure_ = std::move(failure);
+  }
+
+  void Tend(absl::Duration elapsed) {
+    for (Member& member : members_) {
+      if (member.running()) {
+        Listen(member, elapsed);
+        if (const std::optional<ChildEnd> end = member.process->Reap()) {
+          Listen(router(), absl::ZeroDuration());  // It may have become ready just before.
+          OnEnd(member, member.frozen ? Frozen(member.spec.name, spec_.silence_limit)
+                                      : Explain(member.spec.name, *end));
+        }
+      }
+      if (!restarts_ || absl::Now() < member.restart_at) continue;
+      if (const absl::Status started = Start(member); !started.ok()) {
+        OnEnd(member, {Blame::kOwnError, started});
+      }
     }
   }
 
@@ -118,34 +197,41 @@ class Group {
   void WaitUntil(absl::Duration timeout, absl::FunctionRef<bool()> done) {
     const absl::Time deadline = absl::Now() + timeout;
     while (!done() && !impatient_ && absl::Now() < deadline) {
-      const int signal = signals_.Await(std::max(deadline - absl::Now(), absl::ZeroDuration()));
-      if (signal == SIGCHLD) {
-        ReapChildren();
-      } else if (signal > 0) {
-        impatient_ = stop_requested_ && signal == SIGINT;
-        stop_requested_ = true;
+      const absl::Time before = absl::Now();
+      const int signal = signals_.Await(std::clamp(deadline - before, absl::ZeroDuration(), kTick));
+      if (signal > 0 && signal != SIGCHLD) {
+        impatient_ = stop_signal_ != 0 && signal == SIGINT;
+        stop_signal_ = signal;
       }
+      // Time in which this process was suspended too is nobody's silence.
+      Tend(std::clamp(absl::Now() - before, absl::ZeroDuration(), kTick));
     }
   }
 
-  void Stop(std::span<std::unique_ptr<ChildProcess>> children, absl::Duration timeout) {
-    for (const auto& child : children) child->Signal(SIGTERM);
-    WaitUntil(timeout, [&] { return std::ranges::none_of(children, &ChildProcess::running); });
-    for (const auto& child : children) {
-      LOG_IF(WARNING, child->running()) << "Killing " << child->name() << ", which did not stop";
-      child->Signal(SIGKILL);
+  void Stop(std::span<Member> members, int signal, absl::Duration timeout) {
+    for (Member& member : members) {
+      member.restart_at = absl::InfiniteFuture();
+      member.process->Signal(signal);
+    }
+    WaitUntil(timeout, [&] { return std::ranges::none_of(members, &Member::running); });
+    for (const Member& member : members) {
+      LOG_IF(WARNING, member.running()) << "Killing " << member.spec.name << ", which did not stop";
+      member.process->Signal(SIGKILL);
     }
   }
 
+  const GroupSpec& spec_;
   Signals signals_;
-  std::vector<std::unique_ptr<ChildProcess>> children_;  // The router, then the shards.
+  std::vector<Member> members_;  // The router, then the shards.
+  bool restarts_ = false;
+  std::string last_restart_cause_;
   std::optional<Failure> failure_;
-  bool stop_requested_ = false;
+  int stop_signal_ = 0;
   bool impatient_ = false;
 };
 
 }  // namespace
 
-absl::Status Supervise(const GroupSpec& spec) { return Group().Run(spec); }
+absl::Status Supervise(const GroupSpec& spec) { return Group(spec).Run(); }
 
 }  // namespace nybble

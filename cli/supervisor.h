@@ -1,4 +1,4 @@
-// Runs a router and its shards as one group: all of them, or none.
+// Keeps a router and its shards running.
 #ifndef NYBBLE_CLI_SUPERVISOR_H_
 #define NYBBLE_CLI_SUPERVISOR_H_
 
@@ -13,13 +13,20 @@ namespace nybble {
 struct GroupSpec {
   ChildSpec router;
   std::vector<ChildSpec> shards;
+  absl::Duration silence_limit = absl::InfiniteDuration();  // Then a process is killed as frozen.
+  absl::Duration drain_timeout;                             // The router's own, after SIGTERM.
   // After a failure: for the router to answer its clients, and for the cause to show itself.
   absl::Duration failure_grace = absl::Seconds(1);
-  absl::Duration stop_timeout = absl::Seconds(10);  // From SIGTERM to SIGKILL.
+  absl::Duration stop_timeout = absl::Seconds(10);  // From a stop signal to SIGKILL.
+  absl::Duration first_backoff = absl::Milliseconds(500);
 };
 
-// Sleeps until SIGINT, SIGTERM or SIGHUP, which gives OK, or until a process ends, which gives the
-// first cause of the failure. Then it stops the router, and after it the shards. An error that is
+// Runs until SIGINT, SIGTERM or SIGHUP, which gives OK, or until the group fails, which gives the
+// first cause. Then it stops the router, and after it the shards. Only SIGTERM lets the router
+// drain.
+//
+// Until the router has been ready, the end of any process fails the group. After that, shards and a
+// crashed router are restarted, and the router decides when to give up. An error that is
 // UNAVAILABLE, ABORTED or CANCELLED counts as the echo of another process's end. The calling
 // process must have no other thread.
 absl::Status Supervise(const GroupSpec& spec);

@@ -10,6 +10,8 @@ find_package(Boost CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(opentelemetry-cpp CONFIG REQUIRED COMPONENTS sdk exporters_otlp_grpc)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(EDITLINE REQUIRED IMPORTED_TARGET libedit)

@@ -8,5 +8,7 @@ nybble_library(nybble_host
   SOURCES host_resources.cc shard_places.cc thread_pool.cc wait_word.cc
   DEPS absl::check absl::function_ref absl::strings absl::time Threads::Threads)
 
+nybble_library(nybble_shard_identity SOURCES shard_identity.cc DEPS absl::check OpenSSL::Crypto)
+
 add_subdirectory(program)
 add_subdirectory(hub)

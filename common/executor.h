@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/step.h"
 
 namespace nybble {
 
 // Raised with any change to proto/nybble/shard or to what its fields mean.
-inline constexpr uint32_t kShardProtocolVersion = 3;
+inline constexpr uint32_t kShardProtocolVersion = 4;
 
 // What the shards reserved at start-up. Any step within these bounds runs without allocating, and
 // one sequence of `max_total_tokens` always fits when it runs alone.
@@ -45,7 +46,7 @@ struct Capacity {
   bool operator==(const Capacity&) const = default;
 };
 
-// Runs steps in the order they were submitted. One thread calls Submit and Collect.
+// Runs steps in the order they were submitted. One thread calls every method.
 class Executor {
  public:
   virtual ~Executor() = default;
@@ -56,8 +57,17 @@ class Executor {
   // shows in Collect.
   virtual void Submit(const Step& step) = 0;
 
-  // Waits for the oldest uncollected step. After an error the executor is unusable.
+  // Waits for the oldest uncollected step. After an error, only Recover may follow.
   virtual absl::StatusOr<StepResult> Collect() = 0;
+
+  // Notices an error while no step is in flight. Never blocks.
+  virtual absl::Status Poll() { return absl::OkStatus(); }
+
+  // Starts afresh after an error: with no step in flight, empty slots and pages, and perhaps
+  // another capacity. Asks `give_up` every few milliseconds meanwhile. Its own error is final.
+  virtual absl::Status Recover(const absl::Status& cause, absl::FunctionRef<bool()> /*give_up*/) {
+    return cause;
+  }
 
   // One step runs while the next waits, which hides the round trip to the router.
   static constexpr int kMaxStepsInFlight = 2;

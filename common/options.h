@@ -76,6 +76,37 @@ struct HttpOptions {
   std::vector<std::string> cors_origins;      // "*" allows all.
 };
 
+// PEM files. Both are empty, or neither.
+struct TlsOptions {
+  std::string cert_file;
+  std::string key_file;
+
+  bool is_set() const { return !cert_file.empty(); }
+};
+
+// Given directly or in a file, which ReadSecret settles.
+struct SecretOption {
+  std::string value;
+  std::string file;
+
+  bool is_set() const { return !value.empty() || !file.empty(); }
+};
+
+// In seconds.
+struct Timeouts {
+  int step = 120;               // For a step on a GPU, or a layer on the CPU.
+  int shard = 20;               // Of silence from a process.
+  std::optional<int> recovery;  // Default: by the shards' load time.
+  int drain = 90;
+};
+
+struct TelemetryOptions {
+  std::optional<int> prometheus_port;
+  bool json_output = false;
+  std::string otlp_endpoint;  // Empty exports no traces.
+  std::string otlp_service_name = "nybble";
+};
+
 struct ServeOptions {
   ModelOptions model;
   std::string chat_template;          // A file, or the template itself. Default: the model's.
@@ -85,7 +116,6 @@ struct ServeOptions {
   bool num_shard_is_default = true;  // Then `nybble serve` makes it the number of GPUs.
   Device device = Device::kAuto;
   std::optional<int> threads;  // Over a host's shards. Default: the cores this process may use.
-  int step_timeout = 120;      // Seconds that a GPU may take for a step, or to reach the others.
   double cuda_memory_fraction = 1;  // Of each GPU's memory.
 
   std::optional<Dtype> dtype;                    // Default: bf16 for a bf16 checkpoint, else fp16.
@@ -106,10 +136,17 @@ struct ServeOptions {
 
   std::string hostname = "127.0.0.1";
   HttpOptions http;
-  std::string api_key;         // Empty lets everyone in.
-  int grpc_port = 50051;       // 0 takes any free port.
-  std::string shard_uds_path;  // Shard r listens on the Unix socket "<shard_uds_path>-<r>",
+  TlsOptions tls;
+  SecretOption api_key;         // Without one, everyone is let in.
+  int max_connections = 16384;  // On each port.
+  int grpc_port = 50051;        // 0 takes any free port.
+  std::string shard_uds_path;   // Shard r listens on the Unix socket "<shard_uds_path>-<r>",
   std::vector<std::string> shard_addresses;  // or if these are given, on the r-th HOST:PORT.
+  SecretOption shard_secret;
+  std::optional<int> shard_health_port;
+
+  Timeouts timeouts;
+  TelemetryOptions telemetry;
 
   bool print_address = false;
   std::vector<std::string> notices;  // For the log: settings that were ignored or replaced.

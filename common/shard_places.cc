@@ -18,6 +18,14 @@ std::string ShardAddress(const ServeOptions& options, int rank) {
   return options.shard_addresses[rank];
 }
 
+std::vector<std::pair<const char*, int>> ShardKeepalive(const ServeOptions& options) {
+  const int quarter_ms = 250 * options.timeouts.shard;
+  return {{"grpc.keepalive_time_ms", quarter_ms},
+          {"grpc.keepalive_timeout_ms", 3 * quarter_ms},
+          {"grpc.http2.ping_timeout_ms", 3 * quarter_ms},
+          {"grpc.http2.max_pings_without_data", 0}};
+}
+
 HostPlace PlaceOnHost(const ServeOptions& options, int rank) {
   const auto& addresses = options.shard_addresses;
   if (addresses.empty()) return {rank, options.num_shard};

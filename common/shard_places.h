@@ -3,6 +3,8 @@
 #define NYBBLE_COMMON_SHARD_PLACES_H_
 
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "common/options.h"
 
@@ -12,6 +14,10 @@ std::string ShardSocketPath(const ServeOptions& options, int rank);
 
 // In the form that gRPC takes: HOST:PORT, or "unix:" and a path.
 std::string ShardAddress(const ServeOptions& options, int rank);
+
+// gRPC's settings for either end of that link, which make it fail after --shard-timeout of silence.
+// A shard answers pings even during a step.
+std::vector<std::pair<const char*, int>> ShardKeepalive(const ServeOptions& options);
 
 // A shard among those whose addresses have the same host.
 struct HostPlace {

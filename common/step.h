@@ -87,7 +87,6 @@ struct SequenceStep {
 // Decodes and prefill chunks together, unpadded. A slot appears at most once in `sequences`. Steps
 // run in order, so a slot or page that one step uses last may be given out again in the next.
 struct Step {
-  uint64_t epoch = 0;
   uint64_t id = 0;
   std::vector<Admission> admissions;
   std::vector<SequenceStep> sequences;

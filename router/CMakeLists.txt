@@ -6,12 +6,13 @@ add_subdirectory(api)
 add_subdirectory(grpc)
 add_subdirectory(http)
 add_subdirectory(shards)
+add_subdirectory(telemetry)
 
 nybble_library(nybble_router_setup
-  SOURCES listen_address.cc startup.cc stop_signal.cc
-  DEPS nybble_scheduler absl::time)
+  SOURCES listen_address.cc startup.cc tls.cc
+  DEPS nybble_scheduler OpenSSL::SSL)
 
 nybble_program(nybble-router
-  SOURCES main.cc
-  DEPS nybble_grpc_server nybble_http_routes nybble_program nybble_shard_client)
+  SOURCES main.cc serving.cc
+  DEPS nybble_grpc_server nybble_http_routes nybble_program nybble_shard_client nybble_tracing)
 target_compile_definitions(nybble-router PRIVATE NYBBLE_VERSION="${PROJECT_VERSION}")

@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "router/tls.h"
 
 namespace nybble {
 namespace {
@@ -88,11 +89,12 @@ absl::StatusOr<std::vector<Listener>> Listen(const ListenAddress& address) {
 }
 
 absl::Status CheckCanListen(const ServeOptions& options) {
-  for (const ListenAddress& address : {GrpcAddress(options), HttpAddress(options)}) {
+  for (const ListenAddress& address :
+       {GrpcAddress(options), HttpAddress(options), MonitoringAddress(options)}) {
     ABSL_ASSIGN_OR_RETURN(const std::vector<Listener> listeners, Listen(address));
     CloseAll(listeners);
   }
-  return absl::OkStatus();
+  return options.tls.is_set() ? TlsContext::Load(options.tls).status() : absl::OkStatus();
 }
 
 }  // namespace nybble

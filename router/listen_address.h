@@ -29,6 +29,12 @@ inline ListenAddress HttpAddress(const ServeOptions& options) {
   return {.hostname = options.hostname, .port = options.http.port, .port_flag = "--port"};
 }
 
+inline ListenAddress MonitoringAddress(const ServeOptions& options) {
+  return {.hostname = options.hostname,
+          .port = options.telemetry.prometheus_port.value_or(0),
+          .port_flag = "--prometheus-port"};
+}
+
 // A socket that listens. It does not block, and the caller closes it.
 struct Listener {
   int fd = -1;
@@ -39,8 +45,9 @@ struct Listener {
 // One for each of the name's addresses that this machine has, all on one port.
 absl::StatusOr<std::vector<Listener>> Listen(const ListenAddress& address);
 
-// Binds both addresses and lets them go. A server opens its ports only once the model has loaded;
-// this tells the user at once, and with the cause, that it will not be able to.
+// Binds the addresses and lets them go, and tries the certificate. A server opens its ports only
+// once the model has loaded; this tells the user at once, and with the cause, that it will not be
+// able to.
 absl::Status CheckCanListen(const ServeOptions& options);
 
 }  // namespace nybble

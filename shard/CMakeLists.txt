@@ -28,8 +28,8 @@ else()
 endif()
 
 nybble_library(nybble_shard_service
-  SOURCES service.cc
-  DEPS nybble_shard nybble_program nybble_shard_proto)
+  SOURCES messages.cc servers.cc service.cc
+  DEPS nybble_shard nybble_program nybble_shard_identity nybble_shard_proto)
 
 nybble_program(nybble-shard
   SOURCES main.cc

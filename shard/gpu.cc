@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "common/shard_places.h"
@@ -23,10 +24,11 @@ absl::StatusOr<OpenedDevice> OpenGpu(const ServeOptions& options, int rank) {
         "CUDA_VISIBLE_DEVICES",
         place.shards, gpus, gpus));
   }
-  ABSL_RETURN_IF_ERROR(CheckNcclSharedMemory(place.shards, FreeSharedMemory()));
+  const std::string warning = FitNcclToSharedMemory(place.shards, SharedMemorySize());
+  LOG_IF(WARNING, place.index == 0 && !warning.empty()) << warning;
   ABSL_ASSIGN_OR_RETURN(CudaDevice device,
                         OpenCudaDevice({.ordinal = place.index,
-                                        .step_deadline = absl::Seconds(options.step_timeout),
+                                        .step_deadline = absl::Seconds(options.timeouts.step),
                                         .memory_fraction = options.cuda_memory_fraction}));
   return OpenedDevice{std::move(device.backend), CreateNcclRendezvous(*device.stream)};
 }

@@ -1,33 +1,95 @@
 // nybble-shard: loads one slice of a model and executes the router's steps.
+#include <unistd.h>
+
+#include <functional>
 #include <iostream>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/program/launcher_link.h"
 #include "common/program/server_program.h"
+#include "common/program/stop_signal.h"
 #include "common/shard_places.h"
 #include "shard/gpu.h"
+#include "shard/servers.h"
 #include "shard/service.h"
 #include "shard/shard.h"
+#include "shard/watchdog.h"
 
 namespace nybble {
 namespace {
 
-absl::Status Serve(const ServerContext& context) {
-  ABSL_ASSIGN_OR_RETURN(OpenedDevice device, OpenDevice(context.options, context.rank));
-  ABSL_ASSIGN_OR_RETURN(const auto shard, Shard::Load(context.options, context.model_folder,
-                                                      context.rank, std::move(device.backend)));
-  return ServeShard(*shard, *device.rendezvous, ModelIdentity(context, shard->config()),
-                    ShardAddress(context.options, context.rank));
+constexpr absl::Duration kTick = absl::Milliseconds(200);
+constexpr absl::Duration kDrainTick = absl::Milliseconds(20);
+
+// The router may have had the same signal, and be draining.
+constexpr absl::Duration kIdleBeforeExit = absl::Seconds(1);
+
+// Returns when the process should end.
+absl::Status Watch(const ShardService& service, Watchdog& watchdog, absl::Duration hang_limit,
+                   absl::Duration drain_timeout) {
+  absl::Duration draining;
+  while (true) {
+    ABSL_RETURN_IF_ERROR(service.status());
+    if (watchdog.HungFor(hang_limit)) {
+      return absl::InternalError(absl::StrCat("a step has made no progress in ",
+                                              absl::FormatDuration(hang_limit),
+                                              " (--step-timeout)"));
+    }
+    if (!AwaitStopSignal(kTick)) {
+      watchdog.Observe(kTick);
+      continue;
+    }
+    const bool unused = draining >= kIdleBeforeExit && watchdog.IdleFor(kIdleBeforeExit);
+    if (unused || !service.has_router() || WasInterrupted() || draining >= drain_timeout) {
+      return absl::OkStatus();
+    }
+    absl::SleepFor(kDrainTick);
+    watchdog.Observe(kDrainTick);
+    draining += kDrainTick;
+  }
+}
+
+absl::Status Serve(const ServerContext& context, const std::function<void()>& on_ready) {
+  const ServeOptions& options = context.options;
+  ABSL_ASSIGN_OR_RETURN(OpenedDevice device, OpenDevice(options, context.rank));
+  ABSL_ASSIGN_OR_RETURN(const auto shard, Shard::Load(options, context.model_folder, context.rank,
+                                                      std::move(device.backend)));
+  Watchdog watchdog;
+  const auto service = ShardService::Create({*shard, *device.rendezvous, watchdog,
+                                             ModelIdentity(context, shard->config()),
+                                             absl::Now() - context.started});
+  CatchStopSignals();
+  ABSL_RETURN_IF_ERROR(ListenForRouters(options, context.rank, *service));
+  on_ready();
+
+  // A GPU keeps --step-timeout itself, and knows the cause.
+  const absl::Duration hang_limit =
+      absl::Seconds(options.timeouts.step) * (shard->on_accelerator() ? 2 : 1);
+  const absl::Status outcome =
+      Watch(*service, watchdog, hang_limit, absl::Seconds(options.timeouts.drain));
+  if (options.shard_addresses.empty()) unlink(ShardSocketPath(options, context.rank).c_str());
+  context.exit_now(outcome);
+  return outcome;
 }
 
 }  // namespace
 }  // namespace nybble
 
 int main(int argc, char** argv) {
+  using nybble::ServerContext;
   if (argc == 2 && std::string_view(argv[1]) == nybble::kCountGpusFlag) {
     std::cout << nybble::UsableGpuCount() << '\n';
     return 0;
   }
-  return nybble::RunServerProgram(nybble::ServerRole::kShard, argc, argv, nybble::Serve);
+  absl::StatusOr<std::function<void()>> on_ready;
+  return nybble::RunServerProgram(
+      nybble::ServerRole::kShard, argc, argv,
+      [&](const ServerContext& context) {
+        on_ready = nybble::ListenForProbes(context.options, context.rank);
+        return on_ready.status();
+      },
+      [&](const ServerContext& context) { return nybble::Serve(context, *on_ready); });
 }

@@ -1,18 +1,42 @@
-// Serves a shard to its router over gRPC.
+// Serves a shard to one router after another.
 #ifndef NYBBLE_SHARD_SERVICE_H_
 #define NYBBLE_SHARD_SERVICE_H_
 
+#include <memory>
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "shard/comm/rendezvous.h"
 #include "shard/shard.h"
+#include "shard/watchdog.h"
+
+namespace grpc {
+class Service;
+}
 
 namespace nybble {
 
-// Listens on a ShardAddress until the process ends. Returns only if it cannot listen.
-absl::Status ServeShard(Shard& shard, Rendezvous& rendezvous, const std::string& model_identity,
-                        const std::string& address);
+class ShardService {
+ public:
+  struct Parts {
+    Shard& shard;
+    Rendezvous& rendezvous;
+    Watchdog& watchdog;
+    std::string model_identity;
+    absl::Duration load_time;
+  };
+
+  static std::unique_ptr<ShardService> Create(Parts parts);
+  virtual ~ShardService() = default;
+
+  virtual grpc::Service& grpc_service() = 0;
+
+  virtual bool has_router() const = 0;
+
+  // OK, or why only a new process can go on.
+  virtual absl::Status status() const = 0;
+};
 
 }  // namespace nybble
 

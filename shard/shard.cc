@@ -201,6 +201,7 @@ absl::Status Shard::PlanCapacity(int64_t free_bytes) {
                                    .dedicated = on_accelerator(),
                                    .requested_bytes = options_.kv_cache_memory,
                                    .host_bytes = options_.kv_host_memory,
+                                   .caches_prefixes = options_.prefix_caching,
                                    .context_length = config_.context_length,
                                    .max_total_tokens = options_.max_total_tokens,
                                    .slots = report_.max_sequences,

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <clocale>
 #include <cstdio>
+#include <cstdlib>
 #include <string_view>
 
 #include "absl/strings/strip.h"
@@ -21,6 +22,8 @@ EditLine* StartEditor() {
   // Under the locale "C", as in containers, libedit drops all but ASCII.
   std::setlocale(LC_CTYPE, "");
   if (std::string_view(nl_langinfo(CODESET)) != "UTF-8") std::setlocale(LC_CTYPE, "C.UTF-8");
+  // The library's own folder, which the empty entry stands for, is on the machine that built it.
+  setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo:", /*overwrite=*/0);
   return el_init("nybble", stdin, stdout, stderr);
 }
 

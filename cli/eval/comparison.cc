@@ -8,6 +8,9 @@
 #include <filesystem>
 #include <string>
 
+#include "absl/strings/str_cat.h"
+#include "common/byte_size.h"
+
 namespace nybble {
 namespace {
 
@@ -24,8 +27,18 @@ double LogSum(std::span<const float> logits) {
 
 }  // namespace
 
-absl::Status Comparison::Open() {
-  std::string path = std::filesystem::temp_directory_path() / "nybble-eval-XXXXXX";
+absl::Status Comparison::Open(int64_t logits) {
+  std::error_code error;
+  const std::filesystem::path folder = std::filesystem::temp_directory_path(error);
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot use TMPDIR");
+  if (const auto free = static_cast<int64_t>(std::filesystem::space(folder).available);
+      free < logits * int64_t{sizeof(uint16_t)}) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the baseline's logits need ", FormatByteSize(logits * int64_t{sizeof(uint16_t)}), " in ",
+        folder.string(), ", which has ", FormatByteSize(free),
+        "; set TMPDIR, or lower --windows or --context"));
+  }
+  std::string path = folder / "nybble-eval-XXXXXX";
   const int descriptor = mkstemp(path.data());
   if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot make a temporary file; set TMPDIR");
   file_.open(path, std::ios::in | std::ios::out | std::ios::binary);

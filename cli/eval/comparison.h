@@ -23,7 +23,7 @@ struct TextScores {
 // The baseline's logits wait in a nameless temporary file, 2 bytes for each.
 class Comparison {
  public:
-  absl::Status Open();
+  absl::Status Open(int64_t logits);  // How many the baseline will have.
 
   // First all positions of the baseline, then the same ones of the other model.
   void AddBaseline(std::span<const float> logits, TokenId next);

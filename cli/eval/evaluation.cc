@@ -5,9 +5,11 @@
 #include <memory>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "cli/corpus.h"
 #include "cli/eval/retrieval.h"
 #include "common/hub/model_source.h"
@@ -28,6 +30,7 @@ struct Job {
   std::unique_ptr<Tokenizer> tokenizer;
   Sequences windows;
   std::vector<RetrievalTask> tasks;
+  int vocab_size = 0;
   bool on_terminal = false;
 };
 
@@ -73,7 +76,7 @@ absl::StatusOr<Job> Prepare(EvalSettings& settings) {
     options.num_shard = std::clamp(UsableGpuCount(), 1, config.query_heads);
   }
 
-  Job job{.folder = model.folder, .on_terminal = hub.progress_bar};
+  Job job{.folder = model.folder, .vocab_size = config.vocab_size, .on_terminal = hub.progress_bar};
   ABSL_ASSIGN_OR_RETURN(job.tokenizer, Tokenizer::LoadFor(options.model.load_format, model.folder));
   ABSL_ASSIGN_OR_RETURN(
       job.windows,
@@ -81,6 +84,12 @@ absl::StatusOr<Job> Prepare(EvalSettings& settings) {
                        std::min(int64_t{settings.windows} * context, kMaxEvalTokens), context));
   if (!job.windows.empty() && job.windows.back().size() < 2) job.windows.pop_back();
   ABSL_RETURN_IF_ERROR(CheckWindows(job.windows, settings.text, config.vocab_size));
+  const int length = static_cast<int>(job.windows.front().size());
+  LOG_IF(WARNING, settings.context > length)
+      << "--text has only " << length << " tokens, so that is the context measured";
+  LOG_IF(WARNING, length > config.context_length)
+      << "--context is beyond the model's " << config.context_length
+      << " tokens, where even the baseline may be poor";
   if (!settings.no_retrieval) {
     ABSL_ASSIGN_OR_RETURN(job.tasks, MakeRetrievalTasks(job.windows.front(), *job.tokenizer));
   }
@@ -129,11 +138,16 @@ absl::StatusOr<Evaluation> Evaluate(EvalSettings settings) {
     baseline.quantize_head.reset();
   }
   Comparison comparison;
-  ABSL_RETURN_IF_ERROR(comparison.Open());
+  ABSL_RETURN_IF_ERROR(comparison.Open(TokenCount(job.windows) * job.vocab_size));
   absl::StatusOr<Evaluation::Side> first = Measure(job, baseline, /*is_baseline=*/true, comparison);
-  if (absl::IsResourceExhausted(first.status()) && baseline.quantize != settings.serve.quantize) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "for the 16-bit baseline, ", first.status().message(), "; --cache-only does without it"));
+  if (absl::IsResourceExhausted(first.status())) {
+    const std::string_view cause = first.status().message();
+    const bool weights_matter =
+        baseline.quantize != settings.serve.quantize && !settings.serve.kv_cache_memory;
+    return absl::ResourceExhaustedError(
+        absl::StrCat("for the baseline, whose cache is fp16, ",
+                     absl::StrReplaceAll(cause, {{"--max-total-tokens", "--context"}}),
+                     weights_matter ? "; --cache-only quantizes its weights too" : ""));
   }
   ABSL_ASSIGN_OR_RETURN(result.baseline, std::move(first));
   ABSL_ASSIGN_OR_RETURN(result.candidate,

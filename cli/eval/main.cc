@@ -15,7 +15,8 @@ Command EvalCommand(EvalSettings& settings, bool& json) {
       .name = "nybble eval",
       .summary =
           "Measures what quantizing costs on a model: runs a text with the formats that the "
-          "flags choose and in 16 bits, and compares the two.",
+          "flags choose and with the checkpoint's own weights and an fp16 cache, "
+          "and compares the two.",
       .flags = {
           {"--text", TextValue(settings.text, "FILE"),
            R"(Text like that which the model will see: plain, or JSON Lines with a "text" field)"},

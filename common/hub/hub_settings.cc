@@ -55,6 +55,9 @@ HubSettings HubSettingsFor(const ModelOptions& options) {
   settings.cache_folder =
       ExpandHome(Variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home + "/hub"));
   if (!options.hub_cache.empty()) settings.cache_folder = ExpandHome(options.hub_cache);
+  if (!Variable({"HF_HOME"}).empty()) {
+    settings.other_cache_folders = {ExpandHome(home + "/hub"), ExpandHome(home)};
+  }
   settings.token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"},
                             ReadToken(ExpandHome(Variable({"HF_TOKEN_PATH"}, home + "/token"))));
   settings.offline = IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
@@ -65,6 +68,12 @@ HubSettings HubSettingsFor(const ModelOptions& options) {
   }
   settings.ca_file = Variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"});
   settings.ca_folder = Variable({"SSL_CERT_DIR"});
+  // libcurl's own default is a path on the machine that built it.
+  for (const char* bundle :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (settings.ca_file.empty() && access(bundle, R_OK) == 0) settings.ca_file = bundle;
+  }
   return settings;
 }
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/options.h"
 
@@ -13,6 +14,8 @@ namespace nybble {
 struct HubSettings {
   std::string endpoint = "https://huggingface.co";  // Without a final slash.
   std::filesystem::path cache_folder;
+  // Where else a model may already be. TGI's images have used both /data and /data/hub.
+  std::vector<std::filesystem::path> other_cache_folders;
   std::string token;
   bool offline = false;
   bool progress_bar = false;  // Otherwise progress goes to the log.

@@ -206,6 +206,22 @@ absl::StatusOr<std::string> ResolveCommit(const ModelRequest& request, const Hub
   return *commit;
 }
 
+// A download goes to the user's own cache, since the others may be read-only.
+ModelCache ChooseCache(const ModelRequest& request, const HubSettings& settings) {
+  const auto is_complete = [&](const ModelCache& cache) {
+    const std::optional<std::string> commit = cache.CommitOf(request.revision);
+    if (!commit) return false;
+    const absl::StatusOr<CacheState> state = Inspect(request, cache, *commit);
+    return !state.ok() || state->missing.empty();  // A refusal would follow a download too.
+  };
+  ModelCache own(settings.cache_folder, request.model_id);
+  if (request.update || is_complete(own)) return own;
+  for (const fs::path& folder : settings.other_cache_folders) {
+    if (ModelCache other(folder, request.model_id); is_complete(other)) return other;
+  }
+  return own;
+}
+
 absl::StatusOr<ResolvedModel> ResolveFolder(const ModelRequest& request, const fs::path& folder) {
   if (std::error_code error; !fs::exists(folder / kConfig, error) && !error) {
     return absl::NotFoundError(
@@ -236,7 +252,7 @@ absl::StatusOr<ResolvedModel> ResolveModel(const ModelRequest& request,
     return absl::InvalidArgumentError(absl::StrCat(
         "--revision \"", request.revision, "\" is not the name of a branch, a tag or a commit"));
   }
-  const ModelCache cache(settings.cache_folder, request.model_id);
+  const ModelCache cache = ChooseCache(request, settings);
   ABSL_ASSIGN_OR_RETURN(const std::string commit, ResolveCommit(request, settings, cache));
   return ResolvedModel{.folder = cache.Snapshot(commit), .commit = commit};
 }

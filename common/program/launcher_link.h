@@ -2,14 +2,20 @@
 #ifndef NYBBLE_COMMON_PROGRAM_LAUNCHER_LINK_H_
 #define NYBBLE_COMMON_PROGRAM_LAUNCHER_LINK_H_
 
+#include <string>
+#include <thread>
+#include <vector>
+
 #include "absl/status/status.h"
 
 namespace nybble {
 
 // Hidden flags. The first two name the model that the launcher resolved, so that an update of the
-// cache cannot give the processes different ones. The last is the pipe for SendError.
+// cache cannot give the processes different ones. The others are the folder that it made for
+// the sockets, and the pipe for the functions below.
 inline constexpr char kModelFolderFlag[] = "--model-folder";
 inline constexpr char kModelCommitFlag[] = "--model-commit";
+inline constexpr char kSocketFolderFlag[] = "--socket-folder";
 inline constexpr char kErrorPipeFlag[] = "--error-pipe";
 
 // Makes the router print its gRPC address once it is ready, for `nybble chat`.
@@ -21,8 +27,26 @@ inline constexpr char kCountGpusFlag[] = "--count-gpus";
 // Returns whether the launcher got it.
 bool SendError(int pipe, const absl::Status& status);
 
-// Reads from a pipe that does not block. OK if nothing was sent.
-absl::Status ReceiveError(int pipe);
+void SendReady(int pipe);
+
+// Shows the launcher that this process is not frozen. If the launcher is killed, it removes the
+// `leftovers`, which are files or empty folders, in order, and ends the process.
+class Heartbeat {
+ public:
+  Heartbeat(int pipe, std::vector<std::string> leftovers);
+
+ private:
+  std::jthread thread_;
+};
+
+struct ChildNews {
+  bool alive = false;
+  bool ready = false;
+  absl::Status error;
+};
+
+// What has come since the last call, on a pipe that does not block.
+ChildNews ReceiveNews(int pipe);
 
 }  // namespace nybble
 

@@ -12,9 +12,11 @@
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "absl/time/time.h"
+#include "absl/time/clock.h"
+#include "common/log_fields.h"
 #include "common/program/printable.h"
 
 namespace nybble {
@@ -38,6 +40,22 @@ std::string_view LevelName(const absl::LogEntry& entry) {
   return absl::LogSeverityName(entry.log_severity());
 }
 
+bool logs_json = false;
+
+void WriteLine(absl::Time time, std::string_view level, std::string_view process,
+               std::string_view message) {
+  const std::string timestamp = absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", time, absl::UTCTimeZone());
+  if (!logs_json) {
+    WriteWhole(absl::StrFormat("%s %-5s %s: %s\n", timestamp, level, process, Printable(message)));
+    return;
+  }
+  nlohmann::ordered_json line = {
+      {"timestamp", timestamp}, {"level", level}, {"process", process}, {"message", message}};
+  if (const auto* fields = ScopedLogFields::Current()) line.update(*fields);
+  WriteWhole(line.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) +
+             "\n");
+}
+
 class LineSink : public absl::LogSink {
  public:
   LineSink(std::string process, bool debug) : process_(std::move(process)), debug_(debug) {}
@@ -50,12 +68,10 @@ class LineSink : public absl::LogSink {
     }
     const bool fatal = entry.log_severity() == absl::LogSeverity::kFatal;
     if (!debug_ && !fatal && IsFromLibrary(entry.source_filename())) return;
-    WriteWhole(absl::StrFormat(
-        "%s %-5s %s: %s%s\n",
-        absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", entry.timestamp(), absl::UTCTimeZone()),
-        LevelName(entry), process_,
-        fatal ? absl::StrFormat("%s:%d: ", entry.source_basename(), entry.source_line()) : "",
-        Printable(entry.text_message())));
+    const std::string place =
+        fatal ? absl::StrFormat("%s:%d: ", entry.source_basename(), entry.source_line()) : "";
+    WriteLine(entry.timestamp(), LevelName(entry), process_,
+              absl::StrCat(place, entry.text_message()));
   }
 
  private:
@@ -89,8 +105,14 @@ absl::Status SetUpLogging(std::string process) {
   return absl::OkStatus();
 }
 
+void LogAsJson() { logs_json = true; }
+
 int PrintError(std::string_view program, const absl::Status& status) {
-  WriteWhole(absl::StrFormat("%s: error: %s\n", program, Printable(status.message())));
+  if (logs_json) {
+    WriteLine(absl::Now(), "ERROR", program, status.message());
+  } else {
+    WriteWhole(absl::StrFormat("%s: error: %s\n", program, Printable(status.message())));
+  }
   return EXIT_FAILURE;
 }
 

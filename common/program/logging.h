@@ -14,6 +14,9 @@ namespace nybble {
 // VLOG(1) and the libraries' own messages show at the level debug. Call it once.
 absl::Status SetUpLogging(std::string process);
 
+// From now on each line is a JSON object, that of PrintError too.
+void LogAsJson();
+
 // Writes "program: error: message" as one line, and returns the exit code for it.
 int PrintError(std::string_view program, const absl::Status& status);
 

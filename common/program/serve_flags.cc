@@ -1,14 +1,11 @@
 #include "common/program/serve_flags.h"
 
-#include <sys/un.h>
-
 #include <algorithm>
 #include <array>
 #include <climits>
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -16,7 +13,6 @@
 #include "common/program/flag_values.h"
 #include "common/program/launcher_link.h"
 #include "common/program/tgi_flags.h"
-#include "common/shard_places.h"
 #include "common/step.h"
 
 namespace nybble {
@@ -26,8 +22,8 @@ constexpr int kMaxThreads = 1024;
 constexpr int kMaxPrefillTokens = 1 << 20;
 constexpr int kMaxRequests = 1 << 16;
 constexpr int kMaxStopSequences = 1024;
-constexpr int kMaxStepSeconds = 86'400;
-constexpr size_t kMaxSocketPathBytes = sizeof(sockaddr_un::sun_path) - 1;
+constexpr int kMaxSeconds = 86'400;
+constexpr int kMaxConnections = 1 << 20;
 
 // SageMaker's variables outrank the usual ones, which an image may have set.
 constexpr auto kSageMakerVariables = std::to_array<std::pair<std::string_view, const char*>>({
@@ -88,7 +84,9 @@ FlagValue HostSizeValue(int64_t& target) {
   FlagValue value = SizeValue(target);
   value.store = [&target, store = value.store](std::string_view text) {
     target = 0;
-    return text == "0" || store(text);
+    const bool zero =
+        text.starts_with('0') && text.find_first_of("123456789") == std::string_view::npos;
+    return zero || store(text);
   };
   return value;
 }
@@ -250,8 +248,8 @@ std::vector<Flag> HardwareFlags(ServeOptions& options) {
                    "none")},
       {"--cuda-memory-fraction", FractionValue(options.cuda_memory_fraction),
        WithDefault("The share of each GPU's memory to use", options.cuda_memory_fraction)},
-      {"--step-timeout", IntegerValue(options.step_timeout, 1, kMaxStepSeconds),
-       WithDefault("Seconds after which a GPU or its peers count as hung", options.step_timeout)},
+      {"--step-timeout", IntegerValue(options.timeouts.step, 1, kMaxSeconds),
+       WithDefault("Seconds after which a step counts as hung", options.timeouts.step)},
   };
 }
 
@@ -282,6 +280,8 @@ std::vector<Flag> LimitFlags(ServeOptions& options) {
        WithDefault("Alternatives reported for each token", requests.max_top_n_tokens)},
       {"--payload-limit", SizeValue(options.http.payload_limit),
        WithDefault("The largest HTTP body", FormatByteSize(options.http.payload_limit))},
+      {"--max-connections", IntegerValue(options.max_connections, 1, kMaxConnections),
+       WithDefault("Connections to each port", options.max_connections)},
   };
 }
 
@@ -295,8 +295,6 @@ std::vector<Flag> NetworkFlags(ServeOptions& options) {
        .letter = 'p'},
       {"--grpc-port", IntegerValue(options.grpc_port, 0, 65535),
        WithDefault("The gRPC port; 0 takes any free one", options.grpc_port)},
-      {"--api-key", TextValue(options.api_key, "KEY"),
-       "Clients must send this as a bearer token, except to check health"},
       {"--cors-allow-origin", OriginsValue(options.http.cors_origins),
        "Web pages from this origin may call the HTTP routes; can be repeated"},
       {"--shard-uds-path", TextValue(options.shard_uds_path, "PATH"),
@@ -307,32 +305,44 @@ std::vector<Flag> NetworkFlags(ServeOptions& options) {
   };
 }
 
-absl::Status CheckAgainstModel(const ServeOptions& options, const ModelConfig& config) {
-  if (options.num_shard > config.query_heads) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--num-shard is %d, but each shard needs one of the model's query heads; use at most %d",
-        options.num_shard, config.query_heads));
-  }
-  if (options.rope.is_set() && config.position_encoding != PositionEncoding::kRotary) {
-    return absl::InvalidArgumentError(
-        "--rope-scaling and --rope-factor need a model with RoPE; leave them out");
-  }
-  if (options.max_total_tokens > config.context_length &&
-      config.position_encoding == PositionEncoding::kLearned) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("--max-total-tokens is %d, beyond the model's context, whose positions are "
-                        "learned; use at most %d",
-                        *options.max_total_tokens, config.context_length));
-  }
-  if (!options.max_total_tokens && !options.rope.is_set() &&
-      options.max_input_tokens >= config.context_length) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--max-input-tokens is %d, which leaves no room in the model's context; use at most %d",
-        *options.max_input_tokens, config.context_length - 1));
-  }
-  // A checkpoint that TGI quantized shows it only in its tensors.
-  if (config.quantization.method == Quantization::Method::kNone) return absl::OkStatus();
-  return PrecisionAtLoad(options.quantize, config.quantization).status();
+std::vector<Flag> SecurityFlags(ServeOptions& options) {
+  return {
+      {"--api-key", TextValue(options.api_key.value, "KEY"),
+       "Clients must send this as a bearer token, except for health and metrics"},
+      {"--api-key-file", TextValue(options.api_key.file, "FILE"), "The same, from a file"},
+      {"--tls-cert-file", TextValue(options.tls.cert_file, "FILE"),
+       "Serve both ports over TLS, with this PEM certificate and its chain"},
+      {"--tls-key-file", TextValue(options.tls.key_file, "FILE"), "Its private key"},
+      {"--shard-secret", TextValue(options.shard_secret.value, "TEXT"),
+       "With --shard-addresses, the router and the shards accept only peers that have this"},
+      {"--shard-secret-file", TextValue(options.shard_secret.file, "FILE"),
+       "The same, from a file"},
+  };
+}
+
+std::vector<Flag> OperationFlags(ServeOptions& options) {
+  Timeouts& timeouts = options.timeouts;
+  TelemetryOptions& telemetry = options.telemetry;
+  return {
+      {.name = "--graceful-termination-timeout",
+       .value = IntegerValue(timeouts.drain, 0, kMaxSeconds),
+       .help = WithDefault("Seconds that open requests get after SIGTERM", timeouts.drain),
+       .letter = 'g'},
+      {"--shard-timeout", IntegerValue(timeouts.shard, 1, kMaxSeconds),
+       WithDefault("Seconds of silence after which a process counts as dead", timeouts.shard)},
+      {"--recovery-timeout", IntegerValue(timeouts.recovery, 1, kMaxSeconds),
+       WithDefault("Seconds that requests wait for a failed shard",
+                   "120, plus three times what loading took")},
+      {"--shard-health-port", IntegerValue(options.shard_health_port, 1, 65535),
+       "Shards answer gRPC health checks here; a host's further shards take the next ports"},
+      {"--prometheus-port", IntegerValue(telemetry.prometheus_port, 0, 65535),
+       "Also serve /metrics, /health and /live on this port, without TLS"},
+      {"--json-output", Switch(telemetry.json_output), "Log one JSON object to a line"},
+      {"--otlp-endpoint", TextValue(telemetry.otlp_endpoint, "URL"),
+       "Send traces to this OpenTelemetry collector over gRPC, such as http://localhost:4317"},
+      {"--otlp-service-name", TextValue(telemetry.otlp_service_name, "NAME"),
+       WithDefault("The service's name in traces", telemetry.otlp_service_name)},
+  };
 }
 
 }  // namespace
@@ -368,56 +378,11 @@ Command ServeCommand(std::string name, std::string summary, ServeOptions& option
   Append(command.flags, "Model", ChatFlags(options));
   Append(command.flags, "Limits", LimitFlags(options));
   Append(command.flags, "Network", NetworkFlags(options));
+  Append(command.flags, "Security", SecurityFlags(options));
+  Append(command.flags, "Operation", OperationFlags(options));
   Append(command.flags, "", TgiFlags(options));
   command.flags.push_back({kPrintAddressFlag, Switch(options.print_address)});
   return command;
-}
-
-bool SocketPathsWork(const ServeOptions& options) {
-  const std::string path = ShardSocketPath(options, options.num_shard - 1);
-  // gRPC reads the path as part of a list of URIs.
-  return path.size() <= kMaxSocketPathBytes && path.find_first_of(",#?%") == std::string::npos &&
-         !path.starts_with("//");
-}
-
-absl::Status CheckServeOptions(const ServeOptions& options) {
-  if (options.max_total_tokens && options.max_input_tokens >= options.max_total_tokens) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--max-input-tokens is %d; it must be below --max-total-tokens, which is %d",
-        *options.max_input_tokens, *options.max_total_tokens));
-  }
-  if (options.http.port != 0 && options.http.port == options.grpc_port) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--port and --grpc-port are both ", options.grpc_port, "; change one"));
-  }
-  const auto& addresses = options.shard_addresses;
-  if (!addresses.empty() && std::ssize(addresses) != options.num_shard) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("--num-shard is %d, but --shard-addresses lists %d; leave out --num-shard",
-                        options.num_shard, addresses.size()));
-  }
-  for (const std::string& address : addresses) {
-    if (std::ranges::count(addresses, address) == 1) continue;
-    return absl::InvalidArgumentError(absl::StrCat("--shard-addresses lists ", address,
-                                                   " twice; give each shard a port of its own"));
-  }
-  if (!SocketPathsWork(options)) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("--shard-uds-path is too long or has one of , # ? %% or a leading //; with "
-                        "the rank, a socket's path can have %d bytes",
-                        kMaxSocketPathBytes));
-  }
-  return absl::OkStatus();
-}
-
-ModelRequest ModelRequestFor(const ServeOptions& options) {
-  const bool real_weights = options.model.load_format != LoadFormat::kDummy;
-  return {
-      .model_id = options.model.model_id,
-      .revision = options.model.revision,
-      .needs_weights = real_weights,
-      .needs_tokenizer = real_weights,
-      .check = [options](const ModelConfig& config) { return CheckAgainstModel(options, config); }};
 }
 
 }  // namespace nybble

@@ -1,11 +1,14 @@
 #include "common/program/server_program.h"
 
+#include <unistd.h>
+
 #include <climits>
 #include <csignal>
 #include <cstdlib>
 #include <exception>
 #include <new>
 #include <optional>
+#include <vector>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
@@ -14,7 +17,10 @@
 #include "common/program/flag_values.h"
 #include "common/program/launcher_link.h"
 #include "common/program/logging.h"
+#include "common/program/secrets.h"
 #include "common/program/serve_flags.h"
+#include "common/program/stop_signal.h"
+#include "common/shard_places.h"
 
 namespace nybble {
 namespace {
@@ -22,7 +28,9 @@ namespace {
 struct Invocation {
   ServerContext context;
   std::string model_folder;
+  std::string socket_folder;
   std::optional<int> error_pipe;
+  std::optional<Heartbeat> heartbeat;
 };
 
 Command Describe(ServerRole role, Invocation& invocation) {
@@ -43,6 +51,7 @@ Command Describe(ServerRole role, Invocation& invocation) {
   }
   command.flags.push_back({kErrorPipeFlag, IntegerValue(invocation.error_pipe, 0, INT_MAX)});
   command.flags.push_back({kModelFolderFlag, TextValue(invocation.model_folder, "PATH")});
+  command.flags.push_back({kSocketFolderFlag, TextValue(invocation.socket_folder, "PATH")});
   command.flags.push_back({kModelCommitFlag, TextValue(context.model_commit, "HASH")});
   return command;
 }
@@ -61,17 +70,37 @@ absl::Status Check(const ServerContext& context) {
   return CheckServeOptions(context.options);
 }
 
-absl::Status Prepare(ServerRole role, Invocation& invocation) {
+void StartHeartbeat(Invocation& invocation) {
+  const ServeOptions& options = invocation.context.options;
+  std::vector<std::string> leftovers;
+  for (int rank = 0; options.shard_addresses.empty() && rank < options.num_shard; ++rank) {
+    leftovers.push_back(ShardSocketPath(options, rank));
+  }
+  if (!invocation.socket_folder.empty()) leftovers.push_back(invocation.socket_folder);
+  invocation.heartbeat.emplace(*invocation.error_pipe, std::move(leftovers));
+}
+
+absl::Status SetUp(ServerRole role, Invocation& invocation) {
   ServerContext& context = invocation.context;
   const bool router = role == ServerRole::kRouter;
+  if (context.options.telemetry.json_output) LogAsJson();
   ABSL_RETURN_IF_ERROR(Check(context));
   ABSL_RETURN_IF_ERROR(SetUpLogging(router ? "router" : absl::StrCat("shard ", context.rank)));
+  if (invocation.error_pipe) StartHeartbeat(invocation);
   for (const std::string& notice : context.options.notices) LOG_IF(WARNING, router) << notice;
+  if (router) {
+    ABSL_RETURN_IF_ERROR(ReadSecret("--api-key", context.options.api_key));
+  }
+  return ReadShardSecret(context.options);
+}
+
+absl::Status FindModel(ServerRole role, Invocation& invocation) {
+  ServerContext& context = invocation.context;
   context.model_folder = invocation.model_folder;
   if (!context.model_folder.empty()) return absl::OkStatus();
 
   ModelRequest request = ModelRequestFor(context.options);
-  (router ? request.needs_weights : request.needs_tokenizer) = false;
+  (role == ServerRole::kRouter ? request.needs_weights : request.needs_tokenizer) = false;
   ABSL_ASSIGN_OR_RETURN(const ResolvedModel model,
                         ResolveModel(request, HubSettingsFor(context.options.model)));
   context.model_folder = model.folder;
@@ -89,17 +118,29 @@ std::string ModelIdentity(const ServerContext& context, const ModelConfig& confi
                       config.rope_choice.empty() ? "" : ", with ", config.rope_choice);
 }
 
-int RunServerProgram(ServerRole role, int argc, char** argv,
-                     absl::FunctionRef<absl::Status(const ServerContext&)> serve) {
+int RunServerProgram(ServerRole role, int argc, char** argv, const ServerStage& prepare,
+                     const ServerStage& serve) {
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
+  ExitOnStopSignals();
   Invocation invocation;
   const Command command = Describe(role, invocation);
+  const auto report = [&](const absl::Status& status) {
+    if (status.ok()) return EXIT_SUCCESS;
+    if (invocation.error_pipe && SendError(*invocation.error_pipe, status)) return EXIT_FAILURE;
+    return PrintError(command.name, status);
+  };
+  invocation.context.exit_now = [&](const absl::Status& status) { _exit(report(status)); };
+  invocation.context.report_ready = [&] {
+    if (invocation.error_pipe) SendReady(*invocation.error_pipe);
+  };
   const absl::Status status = [&]() -> absl::Status {
     try {
       ABSL_ASSIGN_OR_RETURN(const Parsed parsed,
                             ParseCommandLine(command, {argv + 1, argv + argc}));
       if (parsed == Parsed::kAnswered) return absl::OkStatus();
-      ABSL_RETURN_IF_ERROR(Prepare(role, invocation));
+      ABSL_RETURN_IF_ERROR(SetUp(role, invocation));
+      ABSL_RETURN_IF_ERROR(prepare(invocation.context));
+      ABSL_RETURN_IF_ERROR(FindModel(role, invocation));
       return serve(invocation.context);
     } catch (const std::bad_alloc&) {
       return absl::ResourceExhaustedError(
@@ -108,9 +149,7 @@ int RunServerProgram(ServerRole role, int argc, char** argv,
       return absl::InternalError(error.what());
     }
   }();
-  if (status.ok()) return EXIT_SUCCESS;
-  if (invocation.error_pipe && SendError(*invocation.error_pipe, status)) return EXIT_FAILURE;
-  return PrintError(command.name, status);
+  return report(status);
 }
 
 }  // namespace nybble

@@ -20,7 +20,6 @@ constexpr std::string_view kBatching = "requests join the batch as soon as the K
 constexpr std::string_view kRendezvous = "the router introduces the shards to each other";
 constexpr std::string_view kGraphs = "GPUs always record graphs for their batch sizes";
 constexpr std::string_view kNoReports = "Nybble sends no reports";
-constexpr std::string_view kNoTraces = "Nybble exports no traces";
 constexpr std::string_view kNoWatermark = "requests for a watermark are refused";
 constexpr std::string_view kNoTunnel = "Nybble opens no tunnel";
 
@@ -36,15 +35,10 @@ constexpr auto kIgnoredFlags = std::to_array<IgnoredFlag>({
     {"--disable-custom-kernels", false, "Nybble has only its own kernels"},
     {"--master-addr", true, kRendezvous},
     {"--master-port", true, kRendezvous},
-    {"--prometheus-port", true, "Nybble exports no metrics"},
-    {"--json-output", false, "the log is plain text"},
-    {"--otlp-endpoint", true, kNoTraces},
-    {"--otlp-service-name", true, kNoTraces},
     {"--watermark-gamma", true, kNoWatermark},
     {"--watermark-delta", true, kNoWatermark},
     {"--disable-grammar-support", false, "requests with a grammar are always refused"},
     {"--enable-prefill-logprobs", false, "`decoder_input_details` always works"},
-    {"--graceful-termination-timeout", true, "a stop signal ends open requests at once"},
     {"--usage-stats", true, kNoReports},
     {"--disable-usage-stats", false, kNoReports},
     {"--disable-crash-reports", false, kNoReports},
@@ -65,7 +59,6 @@ Flag Ignored(const IgnoredFlag& ignored, std::vector<std::string>& notices) {
   Flag flag{std::string(ignored.name),
             {ignored.takes_value ? "VALUE" : "", "true or false", store}};
   if (flag.name == "--env") flag.letter = 'e';
-  if (flag.name == "--graceful-termination-timeout") flag.letter = 'g';
   return flag;
 }
 

@@ -1,7 +1,7 @@
 #include "kernels/cuda/page_stager.h"
 
 #include <algorithm>
-#include <numeric>
+#include <span>
 #include <vector>
 
 #include "absl/log/check.h"
@@ -20,9 +20,7 @@ PageStager::PageStager(Stream& stream, Allocations& memory, size_t buffer_bytes)
     Check(cudaEventCreateWithFlags(event, cudaEventDisableTiming));
   }
   for (DeviceSpan<std::byte>& buffer : buffers_) buffer = memory.NewSpan<std::byte>(buffer_bytes);
-  std::vector<int32_t> pages(kMostPages);
-  std::iota(pages.begin(), pages.end(), 0);
-  in_order_ = memory.NewCopy(pages);
+  table_ = memory.NewSpan<int32_t>(kMostPages);
 }
 
 PageStager::~PageStager() {
@@ -41,25 +39,34 @@ void PageStager::Synchronize() {
   Check(cudaEventRecord(released_[1 - current_], stream_.handle()));
 }
 
-PoolView PageStager::Stage(const PoolView& host, const Pages& pages) {
+PoolView PageStager::Stage(const PoolView& host, const Pages& pages, UploadRing& uploads) {
   Check(cudaEventRecord(released_[current_], stream_.handle()));
   current_ = 1 - current_;
   Check(cudaStreamWaitEvent(copies_, released_[current_], 0));
 
-  // One copy for each run of pages that are adjacent on the host, as most are.
-  const int32_t* table = host.table.Row(pages.slot);
+  // The buffer has them in the host's order, so that each run of adjacent ones takes one copy.
+  const std::span<const int32_t> ids(host.table.Row(pages.slot) + pages.first,
+                                     pages.end - pages.first);
+  std::vector<int32_t> sorted(ids.begin(), ids.end());
+  std::ranges::sort(sorted);
+  std::vector<int32_t> places;
+  for (const int32_t id : ids) {
+    places.push_back(static_cast<int32_t>(std::ranges::lower_bound(sorted, id) - sorted.begin()));
+  }
+  uploads.Upload(std::as_bytes(std::span(places)), table_.data);
+
   std::byte* buffer = buffers_[current_].data;
-  for (int first = pages.first, end = first + 1; first < pages.end && stream_.ok(); first = end++) {
-    while (end < pages.end && table[end] == table[end - 1] + 1) ++end;
-    Check(cudaMemcpy2DAsync(buffer + (first - pages.first) * pages.bytes, pages.bytes,
-                            host.Keys(pages.slot, first, 0), host.page_stride, pages.bytes,
-                            end - first, cudaMemcpyHostToDevice, copies_));
+  for (size_t first = 0, end = 1; first < sorted.size() && stream_.ok(); first = end++) {
+    while (end < sorted.size() && sorted[end] == sorted[end - 1] + 1) ++end;
+    Check(cudaMemcpy2DAsync(buffer + first * pages.bytes, pages.bytes,
+                            host.data + sorted[first] * host.page_stride, host.page_stride,
+                            pages.bytes, end - first, cudaMemcpyHostToDevice, copies_));
   }
   Check(cudaEventRecord(filled_, copies_));
   return {.layout = host.layout,
           .data = buffer,
           .page_stride = pages.bytes,
-          .table = {.data = in_order_.data - pages.first, .stride = 0}};
+          .table = {.data = table_.data - pages.first, .stride = 0}};
 }
 
 void PageStager::AwaitStaged() { Check(cudaStreamWaitEvent(stream_.handle(), filled_, 0)); }

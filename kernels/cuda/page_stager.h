@@ -8,6 +8,7 @@
 
 #include "kernels/allocations.h"
 #include "kernels/cuda/stream.h"
+#include "kernels/cuda/upload_ring.h"
 #include "kernels/kv_layout.h"
 
 namespace nybble::cuda {
@@ -36,7 +37,7 @@ class PageStager {
 
   // Starts copying, and returns where the pages will be. The kernels that read the result of the
   // previous call must have been enqueued.
-  PoolView Stage(const PoolView& host, const Pages& pages);
+  PoolView Stage(const PoolView& host, const Pages& pages, UploadRing& uploads);
 
   // Makes the GPU's stream wait for the latest copy.
   void AwaitStaged();
@@ -49,7 +50,7 @@ class PageStager {
   std::array<DeviceSpan<std::byte>, 2> buffers_;
   std::array<cudaEvent_t, 2> released_ = {};  // No kernel reads the buffer any more.
   cudaEvent_t filled_ = nullptr;
-  DeviceSpan<const int32_t> in_order_;  // 0, 1, 2, ...: the table of either buffer.
+  DeviceSpan<int32_t> table_;  // Of the latest buffer.
   int current_ = 0;
 };
 

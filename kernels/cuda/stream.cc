@@ -76,6 +76,16 @@ absl::Status Stream::status() const {
   return status_;
 }
 
+absl::Status Stream::Resume() {
+  {
+    const std::scoped_lock lock(status_mutex_);
+    if (absl::IsInternal(status_)) return status_;
+    status_ = absl::OkStatus();
+    ok_ = true;
+  }
+  return Wait(RecordFence());
+}
+
 absl::StatusOr<Buffer> Stream::Allocate(size_t bytes, Backend::Placement placement) {
   const bool on_host = placement == Backend::Placement::kHost;
   void* data = nullptr;

@@ -46,6 +46,10 @@ class Stream {
   bool ok() const { return ok_; }
   absl::Status status() const;
 
+  // Forgets an error that was not CUDA's own, such as a peer's death, once the GPU has finished
+  // what was launched. Any collective must have been aborted.
+  absl::Status Resume();
+
   // While waiting, asks `watcher` about failures that CUDA cannot see. Null removes it.
   void Watch(std::function<absl::Status()> watcher) { watcher_ = std::move(watcher); }
 

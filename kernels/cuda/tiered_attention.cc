@@ -93,7 +93,8 @@ void TieredAttention::StreamPages(const AttendOp& op, const AttentionPart& part)
     // The plan goes first, or it would queue behind the next copy.
     parts_.runner.PlanParts(Outline(op), {&piece, 1}, parts_.uploads);
     staged.cache.open = staged.cache.sealed = stager_.Stage(
-        op.cache.host, {rows_[part.first_row].slot, piece.first_page, piece.end_page, bytes});
+        op.cache.host, {rows_[part.first_row].slot, piece.first_page, piece.end_page, bytes},
+        parts_.uploads);
     stager_.AwaitStaged();
     parts_.runner.Run(staged, {.reads_totals = true, .writes_totals = true});
   }

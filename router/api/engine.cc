@@ -18,10 +18,11 @@ constexpr size_t kShortPrompt = 2048;
 
 }  // namespace
 
-Engine::Engine(const Tokenizer& tokenizer, Scheduler& scheduler, RequestLimits limits,
-               ChatTemplate chat_template)
+Engine::Engine(const Tokenizer& tokenizer, Scheduler& scheduler, Audience& audience,
+               RequestLimits limits, ChatTemplate chat_template)
     : tokenizer_(tokenizer),
       scheduler_(scheduler),
+      audience_(audience),
       limits_(std::move(limits)),
       chat_template_(std::move(chat_template)),
       workers_(kEngineWorkerThreads) {}

@@ -32,8 +32,8 @@ class Engine {
  public:
   using TokenizeCallback = absl::AnyInvocable<void(absl::StatusOr<Tokenized>) &&>;
 
-  // `tokenizer` and `scheduler` must outlive this object.
-  Engine(const Tokenizer& tokenizer, Scheduler& scheduler, RequestLimits limits,
+  // The first three must outlive this object.
+  Engine(const Tokenizer& tokenizer, Scheduler& scheduler, Audience& audience, RequestLimits limits,
          ChatTemplate chat_template = {});
 
   // Everything, a refusal included, is reported through `generation`, perhaps before this returns.
@@ -46,10 +46,17 @@ class Engine {
   void Tokenize(TokenizeRequest request, TokenizeCallback done);
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
+  Audience& audience() const { return audience_; }
   SchedulerLoad load() const { return scheduler_.load(); }
 
   // OK, or why it has stopped.
   absl::Status status() const { return scheduler_.status(); }
+  absl::Status readiness() const { return scheduler_.readiness(); }
+
+  // No request is open, and no answer unread.
+  bool idle() const {
+    return scheduler_.idle() && audience_.unread.empty() && tokenize_gate_.empty();
+  }
 
  private:
   absl::StatusOr<Ticket> Admit(const std::vector<RawRequest>& requests);
@@ -60,6 +67,7 @@ class Engine {
 
   const Tokenizer& tokenizer_;
   Scheduler& scheduler_;
+  Audience& audience_;
   const RequestLimits limits_;
   const ChatTemplate chat_template_;
   AdmissionGate tokenize_gate_{kMaxLongTokenizeCalls};

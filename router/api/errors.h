@@ -21,7 +21,9 @@ std::string_view FieldOf(const absl::Status& error);
 enum class Cause : char {
   kOther,
   kContextLength,
-  kChatTemplate,  // The message may quote the request, so it stays out of the log.
+  // The messages of these two may quote the request, so they stay out of the log.
+  kChatTemplate,
+  kUnreadable,
 };
 
 absl::Status WithCause(Cause cause, absl::Status error);

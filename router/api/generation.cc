@@ -2,20 +2,28 @@
 
 #include <utility>
 
-#include "absl/log/log.h"
-#include "absl/strings/str_format.h"
-#include "router/api/errors.h"
 #include "router/api/output_decoder.h"
 
 namespace nybble {
 namespace {
 
-uint64_t NextRequestId() {
-  static std::atomic<uint64_t> last_id = 0;
-  return ++last_id;
+// Roughly. Short texts are within the structs.
+size_t BytesOf(const TokenEvent& event) {
+  size_t bytes = sizeof(event) + event.text.size() + event.top.size() * sizeof(TokenLogprob);
+  if (event.echo) {
+    bytes += event.echo->tokens.size() * sizeof(TextToken);
+    for (const auto& top : event.echo->top)
+      bytes += sizeof(top) + top.size() * sizeof(TokenLogprob);
+  }
+  if (event.summary) {
+    bytes +=
+        event.summary->generated_text.size() + event.summary->prefill.size() * sizeof(TextToken);
+  }
+  return bytes;
 }
 
-double Milliseconds(std::chrono::duration<double, std::milli> duration) { return duration.count(); }
+// What a transport keeps for a call.
+constexpr size_t kCallBytes = size_t{32} << 10;
 
 }  // namespace
 
@@ -35,17 +43,22 @@ class Generation::Choice final : public SequenceListener {
   bool OnToken(ScoredToken token) override {
     TokenEvent event = decoder_.Push(std::move(token));
     event.choice = index_;
-    return generation_->Push(std::move(event));
+    return generation_->Push(std::move(event), last_token_);
   }
 
  private:
   std::shared_ptr<Generation> generation_;
   int index_;
   OutputDecoder decoder_;
+  std::optional<Clock::time_point> last_token_;
 };
 
-Generation::Generation(Delivery delivery, std::function<void()> on_ready)
-    : id_(NextRequestId()), delivery_(delivery), on_ready_(std::move(on_ready)) {}
+Generation::Generation(Audience& audience, RequestContext context, Delivery delivery,
+                       std::function<void()> on_ready)
+    : audience_(audience),
+      delivery_(delivery),
+      on_ready_(std::move(on_ready)),
+      record_{.context = std::move(context)} {}
 
 absl::StatusOr<std::optional<TokenEvent>> Generation::Next() {
   const std::scoped_lock lock(mutex_);
@@ -55,7 +68,7 @@ absl::StatusOr<std::optional<TokenEvent>> Generation::Next() {
     events_.pop_front();
   }
   if (events_.empty() && ended()) ticket_ = nullptr;
-  if (!event && !error_.ok()) return error_;
+  if (!event && !record_.error.ok()) return record_.error;
   return event;
 }
 
@@ -63,7 +76,7 @@ void Generation::Cancel(absl::Status reason) {
   {
     const std::scoped_lock lock(mutex_);
     cancelled_ = true;
-    error_.Update(std::move(reason));
+    record_.error.Update(std::move(reason));
     events_.clear();
     ticket_ = nullptr;
   }
@@ -72,24 +85,26 @@ void Generation::Cancel(absl::Status reason) {
 
 Timings Generation::timings() {
   const std::scoped_lock lock(mutex_);
-  const Clock::time_point started = started_.value_or(queued_);
-  return {.validation = queued_ - arrived_,
-          .queue = started - queued_,
-          .inference = last_token_ - started};
+  const Clock::time_point queued = record_.queued.value_or(record_.arrived);
+  const Clock::time_point started = record_.started.value_or(queued);
+  return {.validation = queued - record_.arrived,
+          .queue = started - queued,
+          .inference = record_.last_token - started};
 }
 
 std::shared_ptr<SequenceListener> Generation::AddChoice(const Tokenizer& tokenizer,
                                                         const ValidRequest& request) {
   OutputDecoder decoder(tokenizer, request);
   const std::scoped_lock lock(mutex_);
-  prompt_tokens_ += std::ssize(request.prompt);
-  return std::make_shared<Choice>(shared_from_this(), choices_++, std::move(decoder));
+  record_.prompt_tokens += std::ssize(request.prompt);
+  record_.max_new_tokens += request.max_new_tokens;
+  return std::make_shared<Choice>(shared_from_this(), record_.choices++, std::move(decoder));
 }
 
 void Generation::Accept(Ticket ticket) {
   {
     const std::scoped_lock lock(mutex_);
-    queued_ = Clock::now();
+    record_.queued = Clock::now();
     if (!ended()) ticket_ = std::move(ticket);
     accepted_ = true;
   }
@@ -103,59 +118,58 @@ void Generation::Refuse(absl::Status error) {
 
 void Generation::Start() {
   const std::scoped_lock lock(mutex_);
-  if (!started_) started_ = Clock::now();
+  if (!record_.started) record_.started = Clock::now();
 }
 
-bool Generation::Push(TokenEvent event) {
+bool Generation::Push(TokenEvent event, std::optional<Clock::time_point>& last) {
   const std::scoped_lock lock(mutex_);
   if (ended()) return false;
-  last_token_ = Clock::now();
-  if (++generated_tokens_ == 1) first_token_ = last_token_;
-  event.ends_request = event.summary && ++finished_choices_ == choices_;
-  if (event.ends_request) finish_reason_ = event.summary->finish_reason;
+  const Clock::time_point now = Clock::now();
+  const std::chrono::duration<double> waited = now - last.value_or(record_.arrived);
+  for (RequestObserver* observer : audience_.observers) observer->OnToken(!last, waited.count());
+  last = record_.last_token = now;
+  if (++record_.generated_tokens == 1) record_.first_token = now;
+  if (event.summary) record_.cached_tokens += event.summary->cached_tokens;
+  event.ends_request = event.summary && ++finished_choices_ == record_.choices;
+  if (event.ends_request) record_.finish_reason = event.summary->finish_reason;
   return events_.emplace_back(std::move(event)).summary == nullptr;
 }
 
 void Generation::Fail(absl::Status error) {
   const std::scoped_lock lock(mutex_);
   cancelled_ = true;
-  error_.Update(std::move(error));
+  record_.error.Update(std::move(error));
 }
 
 void Generation::Flush() {
-  std::string line;
+  std::optional<RequestRecord> final_record;
+  size_t unread_bytes = 0;
   {
     const std::scoped_lock lock(mutex_);
     if (delivery_ == Delivery::kAtEnd && !ended()) return;
-    if (ended() && !std::exchange(logged_, true)) line = LogLine();
+    if (ended() && !std::exchange(retired_, true)) {
+      record_.ended = Clock::now();
+      final_record = record_;
+      for (const TokenEvent& event : events_) unread_bytes += BytesOf(event);
+    }
   }
-  LOG_IF(INFO, !line.empty()) << line;
+  if (final_record) Retire(*final_record, unread_bytes);
   on_ready_();
 }
 
-std::string Generation::LogLine() const {
-  const Clock::time_point now = Clock::now();
-  std::string line = absl::StrFormat(
-      "Request %d: outcome=%s prompt_tokens=%d generated_tokens=%d queue_time=%.1fms", id_,
-      finish_reason_ ? std::string(FinishReasonName(*finish_reason_))
-                     : absl::StatusCodeToString(error_.code()),
-      prompt_tokens_, generated_tokens_, Milliseconds(started_.value_or(now) - arrived_));
-  if (generated_tokens_ > 0) {
-    absl::StrAppendFormat(&line, " time_to_first_token=%.1fms",
-                          Milliseconds(first_token_ - arrived_));
+void Generation::Retire(const RequestRecord& record, size_t unread_bytes) {
+  LogRequest(record);
+  for (RequestObserver* observer : audience_.observers) observer->OnEnd(record);
+  Ticket place;
+  if (unread_bytes > 0) {
+    place = audience_.unread.Enter(kCallBytes + unread_bytes, [weak = weak_from_this()] {
+      if (const auto self = weak.lock()) {
+        self->Cancel(absl::AbortedError("The answer was not read in time, and has been dropped"));
+      }
+    });
   }
-  if (choices_ > 1) {
-    absl::StrAppendFormat(&line, " choices=%d", choices_);
-  } else if (generated_tokens_ > 1) {
-    absl::StrAppendFormat(
-        &line, " time_per_token=%.2fms",
-        Milliseconds(last_token_ - first_token_) / static_cast<double>(generated_tokens_ - 1));
-  }
-  absl::StrAppendFormat(&line, " total_time=%.1fms", Milliseconds(now - arrived_));
-  if (finish_reason_) return line;
-  const bool quotes_text = CauseOf(error_) == Cause::kChatTemplate;
-  absl::StrAppendFormat(&line, " (%s)", quotes_text ? "chat template error" : error_.message());
-  return line;
+  const std::scoped_lock lock(mutex_);
+  ticket_ = events_.empty() ? nullptr : std::move(place);
 }
 
 }  // namespace nybble

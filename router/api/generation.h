@@ -10,12 +10,14 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "router/api/backlog.h"
 #include "router/api/events.h"
 #include "router/api/request.h"
+#include "router/api/request_record.h"
 #include "router/scheduler/admission_gate.h"
 #include "router/scheduler/sequence_request.h"
 #include "router/text/tokenizer.h"
@@ -30,14 +32,22 @@ struct Timings {
   std::chrono::nanoseconds inference{};
 };
 
-// Events wait here until the transport takes them, so the scheduler never waits for a client. The
-// request keeps its ticket until then, which bounds what clients that do not read can pile up. A
+inline constexpr size_t kMaxUnreadBytes = size_t{256} << 20;
+
+// Where requests go when they end. It must outlive the scheduler and the transports.
+struct Audience {
+  std::vector<RequestObserver*> observers;
+  Backlog unread{kMaxUnreadBytes};
+};
+
+// Events wait here until the transport takes them, so the scheduler never waits for a client. A
 // failure of one choice ends them all. Logs one line when it ends. Thread-safe.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
   // `on_ready` says that Next has something new or, with kEachToken, that the request is accepted.
   // It is called on any thread, with no lock held, and must not block.
-  Generation(Delivery delivery, std::function<void()> on_ready);
+  Generation(Audience& audience, RequestContext context, Delivery delivery,
+             std::function<void()> on_ready);
 
   // Whether it has passed every check and has its place in the queue.
   bool accepted() const { return accepted_.load(); }
@@ -60,38 +70,29 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
  private:
   class Choice;
-  using Clock = std::chrono::steady_clock;
+  using Clock = RequestRecord::Clock;
 
   void Start();
-  bool Push(TokenEvent event);  // Returns whether its choice goes on.
+  // Returns whether its choice goes on. `last` is the time of the choice's last token, if any.
+  bool Push(TokenEvent event, std::optional<Clock::time_point>& last);
   void Fail(absl::Status error);
   void Flush();
+  void Retire(const RequestRecord& record, size_t unread_bytes);
 
-  bool ended() const { return finish_reason_.has_value() || !error_.ok(); }
-  std::string LogLine() const;
+  bool ended() const { return record_.finish_reason.has_value() || !record_.error.ok(); }
 
-  const uint64_t id_;
+  Audience& audience_;
   const Delivery delivery_;
   const std::function<void()> on_ready_;
   std::atomic<bool> accepted_ = false;
   std::atomic<bool> cancelled_ = false;
 
   std::mutex mutex_;  // Guards the rest.
-  Ticket ticket_;
+  Ticket ticket_;     // Its place in the queue, and then in the backlog.
   std::deque<TokenEvent> events_;
-  int choices_ = 0;
+  RequestRecord record_;
   int finished_choices_ = 0;
-  std::optional<FinishReason> finish_reason_;  // Of the last choice to finish.
-  absl::Status error_;
-  bool logged_ = false;
-
-  int64_t prompt_tokens_ = 0;  // Both over all choices.
-  int64_t generated_tokens_ = 0;
-  Clock::time_point arrived_ = Clock::now();
-  Clock::time_point queued_;
-  std::optional<Clock::time_point> started_;
-  Clock::time_point first_token_;
-  Clock::time_point last_token_;
+  bool retired_ = false;
 };
 
 }  // namespace nybble

@@ -2,10 +2,11 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <mutex>
@@ -17,6 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "nybble/v1/generation.grpc.pb.h"
 #include "router/grpc/messages.h"
+#include "router/grpc/security.h"
 
 namespace nybble {
 namespace {
@@ -25,10 +27,26 @@ namespace {
 constexpr int kMaxMessageBytes = 2 * kMaxInputBytes;
 
 constexpr int kMinClientPingIntervalMs = 5'000;
+// Keeps proxies from closing a stream that waits, and finds clients that have vanished.
+constexpr int kPingIntervalMs = 20'000;
+constexpr int kPingTimeoutMs = 600'000;  // A blocking client answers only while it reads.
+
+// Of messages on their way in, over all connections. Beyond it, gRPC ends calls.
+constexpr size_t kMaxBufferedBytes = size_t{512} << 20;
+constexpr int kLeastCallsPerConnection = 2048;
+
 constexpr auto kShutdownGrace = std::chrono::milliseconds(500);
 
 grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+RequestContext Identify(grpc::CallbackServerContext& context, std::string_view method) {
+  RequestContext request{.id = RequestIdFor(MetadataOf(context, "x-request-id")),
+                         .route = absl::StrCat(v1::Generation::service_full_name(), "/", method),
+                         .traceparent = std::string(MetadataOf(context, "traceparent"))};
+  context.AddTrailingMetadata("x-request-id", request.id);
+  return request;
 }
 
 // What the unary and the streaming call share. A call owns itself until gRPC is done with it, which
@@ -40,11 +58,13 @@ class GenerateCall : public Reactor {
       : deadline_(context.deadline()), engine_(engine) {}
 
   static Reactor* Start(const std::shared_ptr<GenerateCall>& call, RawRequest request,
-                        Delivery delivery) {
+                        RequestContext context, Delivery delivery) {
     call->self_ = call;
-    call->generation_ = std::make_shared<Generation>(delivery, [weak = std::weak_ptr(call)] {
-      if (const auto alive = weak.lock()) alive->Send();
-    });
+    call->generation_ = std::make_shared<Generation>(call->engine_.audience(), std::move(context),
+                                                     delivery, [weak = std::weak_ptr(call)] {
+                                                       if (const auto alive = weak.lock())
+                                                         alive->Send();
+                                                     });
     call->engine_.Generate(std::move(request), call->generation_);
     return call.get();
   }
@@ -154,14 +174,15 @@ class GenerationService final : public v1::Generation::CallbackService {
                                      v1::GenerateResponse* response) override {
     if (const auto key = CheckKey(*context); !key.ok()) return FinishNow(*context, key);
     return UnaryCall::Start(std::make_shared<UnaryCall>(*context, engine_, *response),
-                            ReadRequest(*request), Delivery::kAtEnd);
+                            ReadRequest(*request), Identify(*context, "Generate"),
+                            Delivery::kAtEnd);
   }
 
   grpc::ServerWriteReactor<v1::GenerateStreamResponse>* GenerateStream(
       grpc::CallbackServerContext* context, const v1::GenerateRequest* request) override {
     if (const auto key = CheckKey(*context); !key.ok()) return new RefusedStream(key);
     return StreamCall::Start(std::make_shared<StreamCall>(*context, engine_), ReadRequest(*request),
-                             Delivery::kEachToken);
+                             Identify(*context, "GenerateStream"), Delivery::kEachToken);
   }
 
   grpc::ServerUnaryReactor* Tokenize(grpc::CallbackServerContext* context,
@@ -187,10 +208,7 @@ class GenerationService final : public v1::Generation::CallbackService {
 
  private:
   grpc::Status CheckKey(const grpc::CallbackServerContext& context) const {
-    const auto& metadata = context.client_metadata();
-    const auto found = metadata.find("authorization");
-    const grpc::string_ref value = found == metadata.end() ? "" : found->second;
-    return ToGrpc(api_key_.Check({value.data(), value.size()}));
+    return ToGrpc(api_key_.Check(MetadataOf(context, "authorization")));
   }
 
   Engine& engine_;
@@ -209,14 +227,23 @@ class Server final : public GrpcServer {
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   }
 
-  bool Listen(const std::string& address) {
+  bool Listen(const std::string& address, const ServeOptions& options) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port_);
+    builder.AddListeningPort(address, CredentialsFor(options.tls), &port_);
     builder.RegisterService(&service_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    if (options.api_key.is_set()) GuardReflection(builder, ApiKey(options.api_key.value));
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxBufferedBytes));
+    builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
+    builder.AddChannelArgument(
+        GRPC_ARG_MAX_CONCURRENT_STREAMS,
+        std::max(kLeastCallsPerConnection, 2 * options.max_concurrent_requests));
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kPingIntervalMs);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     // Otherwise a second server would share the port, and get half of the connections.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     // By default, clients that ping during a long unary call are disconnected.
@@ -225,8 +252,15 @@ class Server final : public GrpcServer {
                                kMinClientPingIntervalMs);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return false;
-    server_->GetHealthCheckService()->SetServingStatus(v1::Generation::service_full_name(), true);
+    SetReady(true);
     return true;
+  }
+
+  void SetReady(bool ready) override {
+    if (std::exchange(ready_, ready) == ready) return;
+    for (const char* name : {"", v1::Generation::service_full_name()}) {
+      server_->GetHealthCheckService()->SetServingStatus(name, ready);
+    }
   }
 
   int port() const override { return port_; }
@@ -235,15 +269,16 @@ class Server final : public GrpcServer {
   GenerationService service_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
+  bool ready_ = false;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ListenAddress& address,
-                                                              Engine& engine, ServerInfo info,
-                                                              ApiKey api_key) {
-  auto server = std::make_unique<Server>(engine, std::move(info), std::move(api_key));
-  if (server->Listen(address.ToString())) return server;
+                                                              const ServeOptions& options,
+                                                              Engine& engine, ServerInfo info) {
+  auto server = std::make_unique<Server>(engine, std::move(info), ApiKey(options.api_key.value));
+  if (server->Listen(address.ToString(), options)) return server;
   return absl::UnavailableError(absl::StrCat("Cannot listen on ", address.ToString(),
                                              "; change --hostname or ", address.port_flag));
 }

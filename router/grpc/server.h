@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "router/api/api_key.h"
+#include "common/options.h"
 #include "router/api/engine.h"
 #include "router/api/server_info.h"
 #include "router/listen_address.h"
@@ -17,11 +17,14 @@ class GrpcServer {
  public:
   // `engine` must outlive the server.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const ListenAddress& address,
-                                                           Engine& engine, ServerInfo info,
-                                                           ApiKey api_key);
+                                                           const ServeOptions& options,
+                                                           Engine& engine, ServerInfo info);
 
   // Gives open calls a moment to send their status, then cancels them.
   virtual ~GrpcServer() = default;
+
+  // What health checks say. It starts ready.
+  virtual void SetReady(bool ready) = 0;
 
   // The one it listens on, which is news if it was asked for port 0.
   virtual int port() const = 0;

@@ -43,34 +43,55 @@ void Connection::ReadRequest() {
   switch (reader_.Parse()) {
     case RequestReader::Progress::kNeedsInput:
       return;
-    case RequestReader::Progress::kAwaitsContinue:
-      output_ += "HTTP/1.1 100 Continue\r\n\r\n";
+    case RequestReader::Progress::kAwaitsBody:
+      if (std::optional<HttpResponse> refusal = handler_.Screen(reader_.request())) {
+        Refuse(*std::move(refusal));
+      } else if (reader_.framing().expects_continue) {
+        output_ += "HTTP/1.1 100 Continue\r\n\r\n";
+      }
       return;
     case RequestReader::Progress::kRefused:
       Refuse(reader_.refusal().status, reader_.refusal().message);
       return;
     case RequestReader::Progress::kComplete:
-      state_ = State::kAwaitingResponse;
-      framing_ = reader_.framing();
-      cors_headers_ = CorsHeaders(options_.cors_origins, reader_.request());
+      AwaitResponse(reader_.framing());
       host_.Dispatch(std::move(reader_.request()));
       return;
   }
 }
 
-void Connection::Refuse(int status, std::string_view message) {
+void Connection::AwaitResponse(Framing framing) {
   state_ = State::kAwaitingResponse;
-  framing_ = {.keep_alive = false, .head_only = reader_.framing().head_only};
-  cors_headers_ = CorsHeaders(options_.cors_origins, reader_.request());
-  Respond(handler_.Refuse(reader_.request().path, status, message));
+  framing_ = framing;
+  const HttpRequest& request = reader_.request();
+  request_headers_ = CorsHeaders(options_.cors_origins, request);
+  if (!request.id.empty()) request_headers_.emplace_back("x-request-id", request.id);
+}
+
+void Connection::Refuse(int status, std::string_view message) {
+  Refuse(handler_.Refuse(reader_.request().path, status, message));
+}
+
+void Connection::Refuse(HttpResponse response) {
+  AwaitResponse({.keep_alive = false, .head_only = reader_.framing().head_only});
+  reader_.Abandon();
+  Respond(std::move(response));
+}
+
+void Connection::Shed() {
+  if (state_ == State::kReading && reader_.started()) {
+    Refuse(429, kTooManyLargeRequests);
+  } else {
+    Close();
+  }
 }
 
 void Connection::Respond(HttpResponse response) {
   if (state_ != State::kAwaitingResponse) return;
-  if (!response.json.empty()) response.headers.emplace_back("content-type", "application/json");
-  response.headers.emplace_back("content-length", absl::StrCat(response.json.size()));
+  if (!response.body.empty()) response.headers.emplace_back("content-type", response.content_type);
+  response.headers.emplace_back("content-length", absl::StrCat(response.body.size()));
   StartResponse(response.status, std::move(response.headers));
-  if (!framing_.head_only) output_ += response.json;
+  if (!framing_.head_only) output_ += response.body;
   Flush();
 }
 
@@ -88,7 +109,7 @@ void Connection::RespondWithEvents(HttpHeaders headers, EventSource source) {
 void Connection::StartResponse(int status, HttpHeaders headers) {
   state_ = State::kSending;
   last_progress_ = Clock::now();
-  headers.insert(headers.end(), cors_headers_.begin(), cors_headers_.end());
+  headers.insert(headers.end(), request_headers_.begin(), request_headers_.end());
   if (!framing_.keep_alive) headers.emplace_back("connection", "close");
   output_ += ResponseHead(status, headers);
 }
@@ -164,6 +185,8 @@ void Connection::Tick() {
 void Connection::Close() {
   if (std::exchange(state_, State::kClosed) == State::kClosed) return;
   source_ = nullptr;
+  reader_.Abandon();
+  std::string().swap(output_);
   if (Exchange::Task task = std::exchange(on_leave_, nullptr)) std::move(task)();
   host_.Disconnect();
 }

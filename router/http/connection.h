@@ -13,10 +13,15 @@
 
 namespace nybble {
 
+inline constexpr std::string_view kTooManyLargeRequests =
+    "Model is overloaded: too many large requests are arriving at once";
+
 // Takes one request at a time. It reads all the while, so it notices when the client leaves. It
 // never blocks, and belongs to the server's thread.
 class Connection {
  public:
+  using Clock = std::chrono::steady_clock;
+
   // What it needs of the server.
   class Host {
    public:
@@ -42,8 +47,19 @@ class Connection {
   // Called about once a second, for time-outs and keep-alives.
   void Tick();
 
+  // Answers without waiting for the rest of the request, and then closes.
+  void Refuse(int status, std::string_view message);
+
   void Close();
   void CloseWhenIdle();  // Otherwise, takes no further request.
+
+  // For a server that is short of memory or connections.
+  size_t held_bytes() const { return reader_.held_bytes() + output_.size(); }
+  Clock::time_point last_progress() const { return last_progress_; }
+  bool waits_for_client() const {
+    return state_ != State::kAwaitingResponse && !(source_ && output_.empty());
+  }
+  void Shed();  // Afterwards it holds next to nothing.
 
   // These serve the Exchange of the request in progress.
   void Respond(HttpResponse response);
@@ -51,8 +67,6 @@ class Connection {
   void OnLeave(Exchange::Task task);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   enum class State {
     kReading,
     kAwaitingResponse,
@@ -63,7 +77,8 @@ class Connection {
 
   void ReadRequest();
   void StartResponse(int status, HttpHeaders headers);
-  void Refuse(int status, std::string_view message);
+  void Refuse(HttpResponse response);
+  void AwaitResponse(Framing framing);
   void AppendChunk(std::string_view bytes);
   void PullEvents();
   void FinishResponse();
@@ -75,7 +90,7 @@ class Connection {
   State state_ = State::kReading;
   RequestReader reader_;
   Framing framing_;
-  HttpHeaders cors_headers_;
+  HttpHeaders request_headers_;  // Those of the response that follow from the request.
   EventSource source_;
   Exchange::Task on_leave_;
 

@@ -44,7 +44,7 @@ HttpResponse Write(Dialect dialect, const Description& description, std::string_
                    std::string_view field) {
   HttpResponse response{.status = description.status};
   if (response.status == 401) response.headers.emplace_back("www-authenticate", "Bearer");
-  JsonWriter json(response.json);
+  JsonWriter json(response.body);
   json.Object([&] {
     if (dialect == Dialect::kTgi) {
       json.Member("error", absl::StrCat(description.tgi_prefix, message));
@@ -68,6 +68,7 @@ HttpResponse ErrorResponse(Dialect dialect, const absl::Status& error) {
 }
 
 HttpResponse ErrorResponse(Dialect dialect, int status, std::string_view message) {
+  if (status == 429) return ErrorResponse(dialect, absl::ResourceExhaustedError(message));
   return Write(dialect, {status, status == 404 ? "not_found" : "validation"}, message, "");
 }
 

@@ -3,6 +3,7 @@
 #define NYBBLE_ROUTER_HTTP_EXCHANGE_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,6 +19,8 @@ struct HttpRequest {
   std::string authorization;
   std::string origin;
   std::string preflight_headers;  // Access-Control-Request-Headers.
+  std::string id;                 // From x-request-id, or new.
+  std::string traceparent;
   std::string body;
 };
 
@@ -27,7 +30,8 @@ using HttpHeaders = std::vector<std::pair<std::string_view, std::string>>;
 struct HttpResponse {
   int status = 200;
   HttpHeaders headers;
-  std::string json;  // The body, if any.
+  std::string body;
+  std::string_view content_type = "application/json";
 };
 
 // Appends the server-sent events that are ready, or a good many of them, and returns whether more
@@ -62,6 +66,9 @@ class HttpHandler {
   virtual ~HttpHandler() = default;
 
   virtual void Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange) = 0;
+
+  // A refusal that needs no body, so that a stranger's is never kept.
+  virtual std::optional<HttpResponse> Screen(const HttpRequest& head) = 0;
 
   // The response to a request that the server cannot read. `path` is empty if it is not known.
   virtual HttpResponse Refuse(std::string_view path, int status, std::string_view message) = 0;

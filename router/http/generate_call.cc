@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "router/api/errors.h"
 
 namespace nybble {
 namespace {
@@ -19,15 +20,20 @@ class Call : public std::enable_shared_from_this<Call> {
   Call(GenerateCall call, std::shared_ptr<Exchange> exchange)
       : call_(std::move(call)), exchange_(std::move(exchange)) {}
 
-  void Start(Engine& engine) {
+  void Start(const absl::Status& read_error, RequestContext context, Engine& engine) {
     generation_ = std::make_shared<Generation>(
+        engine.audience(), std::move(context),
         call_.stream ? Delivery::kEachToken : Delivery::kAtEnd, [weak = weak_from_this()] {
           if (const std::shared_ptr<Call> self = weak.lock()) self->OnReady();
         });
     exchange_->OnLeave([self = shared_from_this()] {
       self->generation_->Cancel(absl::CancelledError("The client has left"));
     });
-    engine.GenerateAll(std::move(call_.requests), generation_);
+    if (read_error.ok()) {
+      engine.GenerateAll(std::move(call_.requests), generation_);
+    } else {
+      generation_->Refuse(WithCause(Cause::kUnreadable, read_error));
+    }
   }
 
  private:
@@ -62,7 +68,7 @@ class Call : public std::enable_shared_from_this<Call> {
     while (events.size() < kBatchBytes) {
       absl::StatusOr<std::optional<TokenEvent>> next = generation_->Next();
       if (!next.ok()) {
-        absl::StrAppend(&events, "data: ", ErrorResponse(call_.dialect, next.status()).json,
+        absl::StrAppend(&events, "data: ", ErrorResponse(call_.dialect, next.status()).body,
                         "\n\n");
         return false;
       }
@@ -82,8 +88,9 @@ class Call : public std::enable_shared_from_this<Call> {
 
 }  // namespace
 
-void StartCall(GenerateCall call, Engine& engine, const std::shared_ptr<Exchange>& exchange) {
-  std::make_shared<Call>(std::move(call), exchange)->Start(engine);
+void StartCall(GenerateCall call, const absl::Status& read_error, RequestContext context,
+               Engine& engine, const std::shared_ptr<Exchange>& exchange) {
+  std::make_shared<Call>(std::move(call), exchange)->Start(read_error, std::move(context), engine);
 }
 
 }  // namespace nybble

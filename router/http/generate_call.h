@@ -46,7 +46,9 @@ struct GenerateCall {
 };
 
 // A stream starts only once the Engine has accepted the request, so a refusal has its own status.
-void StartCall(GenerateCall call, Engine& engine, const std::shared_ptr<Exchange>& exchange);
+// So has `read_error`, from reading the request, unless it is OK.
+void StartCall(GenerateCall call, const absl::Status& read_error, RequestContext context,
+               Engine& engine, const std::shared_ptr<Exchange>& exchange);
 
 }  // namespace nybble
 

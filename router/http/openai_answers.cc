@@ -41,7 +41,7 @@ class OpenAiFormat final : public AnswerFormat {
   HttpResponse Whole(std::vector<ChoiceEvents> sequences, const Timings& /*timings*/) override {
     for (const ChoiceEvents& events : sequences) CountUsage(events.back());
     HttpResponse response;
-    JsonWriter json(response.json);
+    JsonWriter json(response.body);
     json.Object([&] {
       WriteHead(options_.is_chat ? "chat.completion" : "text_completion", json);
       json.Key("choices").List([&] {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "router/api/request_record.h"
 
 namespace nybble {
 namespace {
@@ -31,12 +32,22 @@ struct RequestReader::Parser : http::request_parser<http::string_body> {};
 RequestReader::RequestReader(int64_t max_body_bytes) : max_body_bytes_(max_body_bytes) {}
 RequestReader::~RequestReader() = default;
 
+size_t RequestReader::held_bytes() const {
+  return input_.size() + (parser_ == nullptr ? 0 : head_bytes_ + parser_->get().body().size());
+}
+
+void RequestReader::Abandon() {
+  std::string().swap(input_);
+  parser_ = nullptr;
+}
+
 RequestReader::Progress RequestReader::Parse() {
   if (parser_ == nullptr) {
     input_.erase(0, input_.find_first_not_of("\r\n"));  // Some clients end a body with a line end.
     if (input_.empty()) return Progress::kNeedsInput;
     request_ = {};
     framing_ = {};
+    head_bytes_ = 0;
     parser_ = std::make_unique<Parser>();
     parser_->header_limit(kMaxHttpHeadBytes);
     parser_->body_limit(max_body_bytes_);
@@ -47,7 +58,9 @@ RequestReader::Progress RequestReader::Parse() {
   Progress progress = Progress::kNeedsInput;
   while (!error && !parser_->is_done() && parsed < input_.size()) {
     const bool in_head = !parser_->is_header_done();
-    parsed += parser_->put(boost::asio::buffer(input_) + parsed, error);
+    const size_t taken = parser_->put(boost::asio::buffer(input_) + parsed, error);
+    parsed += taken;
+    if (in_head) head_bytes_ += taken;
     if (in_head && (parser_->is_header_done() || error == http::error::body_limit)) {
       progress = ReadHead();
       if (progress == Progress::kRefused) return progress;
@@ -80,7 +93,9 @@ RequestReader::Progress RequestReader::ReadHead() {
               .path = PathOf(head.target()),
               .authorization = head[http::field::authorization],
               .origin = head[http::field::origin],
-              .preflight_headers = head[http::field::access_control_request_headers]};
+              .preflight_headers = head[http::field::access_control_request_headers],
+              .id = RequestIdFor(head["x-request-id"]),
+              .traceparent = head["traceparent"]};
   framing_ = {.keep_alive = head.keep_alive() && head.version() >= 11,
               .chunks = head.version() >= 11,
               .head_only = head.method() == http::verb::head};
@@ -90,15 +105,14 @@ RequestReader::Progress RequestReader::ReadHead() {
     return Refuse(415, absl::StrCat("A compressed body (", std::string_view(http::to_string(field)),
                                     ") is not supported"));
   }
-  return framing_.chunks && absl::EqualsIgnoreCase(head[http::field::expect], "100-continue")
-             ? Progress::kAwaitsContinue
-             : Progress::kNeedsInput;
+  framing_.expects_continue =
+      framing_.chunks && absl::EqualsIgnoreCase(head[http::field::expect], "100-continue");
+  return Progress::kAwaitsBody;
 }
 
 RequestReader::Progress RequestReader::Refuse(int status, std::string message) {
   refusal_ = {.status = status, .message = std::move(message)};
   framing_.keep_alive = false;
-  input_.clear();
   return Progress::kRefused;
 }
 

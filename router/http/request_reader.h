@@ -18,13 +18,14 @@ struct Framing {
   bool keep_alive = false;
   bool chunks = true;  // HTTP/1.0 has none.
   bool head_only = false;
+  bool expects_continue = false;
 };
 
 class RequestReader {
  public:
   enum class Progress {
     kNeedsInput,
-    kAwaitsContinue,  // Once for a request: the client waits for "100 Continue".
+    kAwaitsBody,  // At most once for a request, whose head is then known.
     kComplete,
     kRefused,  // For good.
   };
@@ -39,6 +40,10 @@ class RequestReader {
 
   void Append(std::string_view bytes) { input_ += bytes; }
   size_t unparsed_bytes() const { return input_.size(); }
+  size_t held_bytes() const;
+
+  // Frees what it holds. No request may follow.
+  void Abandon();
 
   // Whether a part of a request has arrived.
   bool started() const { return parser_ != nullptr; }
@@ -60,6 +65,7 @@ class RequestReader {
   int64_t max_body_bytes_;
   std::string input_;
   std::unique_ptr<Parser> parser_;
+  size_t head_bytes_ = 0;
   HttpRequest request_;
   Framing framing_;
   Refusal refusal_;

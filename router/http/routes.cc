@@ -26,24 +26,22 @@ constexpr size_t kMaxPathBytesShown = 100;
 // One request at its route.
 struct Visit {
   Engine& engine;
+  Metrics& metrics;
   const ServedModel& model;
   const std::shared_ptr<Exchange>& exchange;
   RequestField body;
+  RequestContext context;
 };
 
 HttpResponse JsonResponse(auto write) {
   HttpResponse response;
-  JsonWriter json(response.json);
+  JsonWriter json(response.body);
   write(json);
   return response;
 }
 
 void Start(const Visit& visit, GenerateCall call) {
-  if (visit.body.ok()) {
-    StartCall(std::move(call), visit.engine, visit.exchange);
-  } else {
-    visit.exchange->Respond(ErrorResponse(call.dialect, visit.body.status()));
-  }
+  StartCall(std::move(call), visit.body.status(), visit.context, visit.engine, visit.exchange);
 }
 
 template <TgiRoute kRoute>
@@ -93,12 +91,20 @@ void ChatTokenize(const Visit& visit) {
   });
 }
 
+HttpResponse HealthResponse(const absl::Status& status) {
+  if (status.ok()) return {};
+  return {.status = 503, .body = R"({"error":"unhealthy","error_type":"healthcheck"})"};
+}
+
 void Health(const Visit& visit) {
+  visit.exchange->Respond(HealthResponse(visit.engine.readiness()));
+}
+void Live(const Visit& visit) { visit.exchange->Respond(HealthResponse(visit.engine.status())); }
+
+void Scrape(const Visit& visit) {
   visit.exchange->Respond(
-      visit.engine.status().ok()
-          ? HttpResponse()
-          : HttpResponse{.status = 503,
-                         .json = R"({"error":"unhealthy","error_type":"healthcheck"})"});
+      {.body = visit.metrics.Scrape(visit.engine.load(), visit.engine.readiness().ok()),
+       .content_type = "text/plain; version=0.0.4; charset=utf-8"});
 }
 
 void Info(const Visit& visit) {
@@ -128,6 +134,9 @@ struct Route {
   bool Covers(std::string_view other) const {
     return path.size() > 1 && path.ends_with('/') ? other.starts_with(path) : other == path;
   }
+
+  // Then it needs no key.
+  bool monitors() const { return serve == Health || serve == Live || serve == Scrape; }
 };
 
 constexpr auto kRoutes = std::to_array<Route>({
@@ -143,10 +152,21 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/health", Health},
     {"GET", "/ping", Health},
     {"POST", "/ping", Health},
+    {"GET", "/live", Live},
+    {"GET", "/metrics", Scrape},
     {"GET", "/info", Info},
     {"GET", "/v1/models", Models},
     {"GET", "/v1/models/", Model},
 });
+
+const Route* FindRoute(const HttpRequest& request) {
+  const std::string_view method =
+      request.method == "HEAD" ? "GET" : std::string_view(request.method);
+  const auto* found = std::ranges::find_if(kRoutes, [&](const Route& route) {
+    return route.method == method && route.Covers(request.path);
+  });
+  return found == kRoutes.end() ? nullptr : found;
+}
 
 Dialect DialectOf(std::string_view path) {
   return path.starts_with("/v1/") ? Dialect::kOpenAi : Dialect::kTgi;
@@ -176,34 +196,45 @@ HttpResponse DescribePath(const HttpRequest& request) {
 
 }  // namespace
 
-Routes::Routes(Engine& engine, ServerInfo info, ApiKey api_key)
+Routes::Routes(Engine& engine, Metrics& metrics, ServerInfo info, ApiKey api_key, Scope scope)
     : engine_(engine),
+      metrics_(metrics),
       model_{std::move(info), engine.tokenizer(), absl::ToUnixSeconds(absl::Now())},
-      api_key_(std::move(api_key)) {}
+      api_key_(std::move(api_key)),
+      scope_(scope) {}
+
+std::optional<HttpResponse> Routes::Screen(const HttpRequest& head) {
+  const Route* route = FindRoute(head);
+  if (route != nullptr && route->monitors()) return std::nullopt;
+  if (scope_ == Scope::kMonitoring) {
+    return Refuse(head.path, 404, "This port has only /metrics, /health and /live");
+  }
+  if (route == nullptr) return DescribePath(head);
+  const absl::Status key = api_key_.Check(head.authorization);
+  return key.ok() ? std::nullopt : std::optional(ErrorResponse(DialectOf(head.path), key));
+}
 
 void Routes::Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange) {
-  if (request.method == "HEAD") request.method = "GET";
-  const auto* route = std::ranges::find_if(kRoutes, [&request](const Route& route) {
-    return route.method == request.method && route.Covers(request.path);
-  });
-  if (route == kRoutes.end()) {
-    exchange->Respond(DescribePath(request));
+  if (std::optional<HttpResponse> refusal = Screen(request)) {
+    exchange->Respond(*std::move(refusal));
     return;
   }
-  const bool is_health = route->serve == Health;
-  if (const absl::Status key = api_key_.Check(request.authorization); !key.ok() && !is_health) {
-    exchange->Respond(ErrorResponse(DialectOf(request.path), key));
-    return;
-  }
-
-  const absl::StatusOr<Json> body =
-      route->method == "POST" && !is_health ? ParseRequestJson(request.body, "The body") : Json();
+  const Route& route = *FindRoute(request);
+  const absl::StatusOr<Json> body = route.method == "POST" && !route.monitors()
+                                        ? ParseRequestJson(request.body, "The body")
+                                        : Json();
   if (!body.ok()) {
     exchange->Respond(Refuse(request.path, 400, body.status().message()));
     return;
   }
   absl::Status field_error;
-  route->serve({engine_, model_, exchange, RequestField(*body, field_error)});
+  route.serve({engine_,
+               metrics_,
+               model_,
+               exchange,
+               RequestField(*body, field_error),
+               {std::move(request.id), absl::StrCat(route.method, " ", route.path),
+                std::move(request.traceparent)}});
 }
 
 HttpResponse Routes::Refuse(std::string_view path, int status, std::string_view message) {

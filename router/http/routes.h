@@ -3,6 +3,7 @@
 #define NYBBLE_ROUTER_HTTP_ROUTES_H_
 
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "router/api/api_key.h"
@@ -10,21 +11,27 @@
 #include "router/api/server_info.h"
 #include "router/http/exchange.h"
 #include "router/http/served_model.h"
+#include "router/telemetry/metrics.h"
 
 namespace nybble {
 
 class Routes final : public HttpHandler {
  public:
-  // `engine` must outlive this object.
-  Routes(Engine& engine, ServerInfo info, ApiKey api_key);
+  enum class Scope { kAll, kMonitoring };
+
+  // `engine` and `metrics` must outlive this object.
+  Routes(Engine& engine, Metrics& metrics, ServerInfo info, ApiKey api_key, Scope scope);
 
   void Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange) override;
+  std::optional<HttpResponse> Screen(const HttpRequest& head) override;
   HttpResponse Refuse(std::string_view path, int status, std::string_view message) override;
 
  private:
   Engine& engine_;
+  Metrics& metrics_;
   const ServedModel model_;
   const ApiKey api_key_;
+  const Scope scope_;
 };
 
 }  // namespace nybble

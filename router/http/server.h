@@ -1,4 +1,4 @@
-// Serves HTTP/1.1. Only server.cc includes Asio's sockets.
+// Serves HTTP/1.1. Only server.cc and client.cc include Asio's sockets.
 #ifndef NYBBLE_ROUTER_HTTP_SERVER_H_
 #define NYBBLE_ROUTER_HTTP_SERVER_H_
 
@@ -16,7 +16,8 @@ class HttpServer {
  public:
   // `handler` must outlive the server.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const ListenAddress& address,
-                                                           HttpOptions options,
+                                                           const ServeOptions& options,
+                                                           const TlsOptions& tls,
                                                            HttpHandler& handler);
 
   // Gives open requests a moment to send their response, then drops them.

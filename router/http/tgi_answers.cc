@@ -40,7 +40,7 @@ class TgiFormat final : public AnswerFormat {
   HttpResponse Whole(std::vector<ChoiceEvents> choices, const Timings& timings) override {
     SortBestFirst(choices);
     HttpResponse response{.headers = TimingHeaders(*choices.front().back().summary, timings)};
-    JsonWriter json(response.json);
+    JsonWriter json(response.body);
     const auto write = [&] { json.Object([&] { WriteAnswer(choices, json); }); };
     options_.in_list ? json.List(write) : write();
     return response;

@@ -50,6 +50,7 @@ GenerateCall ReadTgiCall(const RequestField& body, TgiRoute route, const ServedM
     body["inputs"].Fail(absl::StrCat("has an image, which is not supported: ", kOnlyText));
   }
   RawParameters raw = ReadParameters(fields, call.stream);
+  body["cache_salt"].Read(raw.cache_salt);  // Where OpenAI's routes have it.
   call.format = MakeTgiFormat({.details = fields["details"].Or(false) || raw.decoder_input_details,
                                .in_list = is_root,
                                .text_prefix = fields["return_full_text"].Or(is_root) ? inputs : "",

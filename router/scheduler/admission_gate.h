@@ -17,6 +17,7 @@ class AdmissionGate {
   explicit AdmissionGate(int places) : places_(places) {}
 
   int places() const { return places_; }
+  bool empty() const { return taken_->load() == 0; }
 
   // Null unless `count` places are free.
   Ticket TryEnter(int count = 1) {

@@ -10,17 +10,25 @@
 #include "absl/strings/str_format.h"
 
 namespace nybble {
+namespace {
+
+absl::Status CacheHasShrunk() {
+  return absl::InternalError(
+      "The shards have restarted with a KV cache too small for this request; --kv-cache-memory "
+      "fixes its size");
+}
+
+}  // namespace
 
 Batcher::Batcher(const Capacity& capacity, int max_prefill_tokens)
     : capacity_(capacity),
       max_prefill_tokens_(max_prefill_tokens),
-      pages_(capacity),
+      pages_(capacity, max_prefill_tokens),
       slots_(capacity.slots) {}
 
 void Batcher::Add(SequenceRequest request) {
   const int prompt_length = static_cast<int>(request.prompt.size());
   CHECK(prompt_length > 0 && request.max_new_tokens > 0);
-  CHECK_LE(request.max_new_tokens, capacity_.max_total_tokens - prompt_length);
   const int first_scored_row = request.score_prompt ? 0 : prompt_length - 1;
   waiting_.push_back(std::make_shared<Sequence>(Sequence{
       .arrival = arrivals_++,
@@ -37,6 +45,7 @@ void Batcher::Add(SequenceRequest request) {
   if (request.cache_salt) added.pages.keys = PageKeys(*request.cache_salt);
   added.pages.keys.Extend(added.tokens);
   ++open_sequences_;
+  FitToCapacity(SequencePtr(waiting_.back()));
 }
 
 void Batcher::DropCancelled() {
@@ -59,7 +68,8 @@ absl::Status Batcher::Apply(StepResult result, double seconds) {
                         rows, result.id, result.tokens.size()));
   }
   auto token = result.tokens.begin();
-  for (const auto& [sequence, scored_rows] : step.entries) {
+  for (const auto& [sequence, begin, end, scored_rows] : step.entries) {
+    if (end >= sequence->suspicion.end) sequence->suspicion = {};
     for (int row = 0; row < scored_rows; ++row) Deliver(sequence, std::move(*token++));
   }
   // Time counts only while both kinds of sequence want it.
@@ -85,19 +95,35 @@ void Batcher::Deliver(const SequencePtr& sequence, ScoredToken token) {
   sequence->pages.keys.Extend(sequence->tokens);
   unflushed_.push_back(sequence->listener);
   const bool wants_more = sequence->listener->OnToken(std::move(token));
-  if (!wants_more || position == sequence->pages.max_length) End(sequence);
+  if (wants_more && position < sequence->pages.max_length) return;
+  wants_more && sequence->cut_short ? Fail(sequence, CacheHasShrunk()) : End(sequence);
 }
 
-void Batcher::FailAll(const absl::Status& error) {
+// Only after a restart can a request that was within the server's limits be beyond the shards'.
+void Batcher::FitToCapacity(const SequencePtr& sequence) {
+  const int longest = capacity_.max_total_tokens - 1;
+  if (sequence->pages.max_length <= longest) return;
+  sequence->pages.max_length = longest;
+  sequence->cut_short = true;
+  if (sequence->length() > longest) Fail(sequence, CacheHasShrunk());
+}
+
+// Oldest first.
+std::vector<SequencePtr> Batcher::OpenSequences() const {
   std::vector<SequencePtr> all(running_.begin(), running_.end());
   all.insert(all.end(), waiting_.begin(), waiting_.end());
   for (const StepInFlight& step : in_flight_) {
     for (const auto& entry : step.entries) all.push_back(entry.sequence);
   }
+  std::erase_if(all, [](const SequencePtr& sequence) { return sequence->listener == nullptr; });
+  std::ranges::sort(all, {}, &Sequence::arrival);
+  all.erase(std::ranges::unique(all).begin(), all.end());
+  return all;
+}
+
+void Batcher::FailAll(const absl::Status& error) {
+  for (const SequencePtr& sequence : OpenSequences()) Fail(sequence, error);
   in_flight_.clear();
-  for (const SequencePtr& sequence : all) {
-    if (sequence->listener != nullptr) Fail(sequence, error);
-  }
 }
 
 void Batcher::Fail(const SequencePtr& sequence, absl::Status error) {
@@ -129,7 +155,9 @@ SchedulerLoad Batcher::load() const {
   SchedulerLoad load{.queued = queued,
                      .running = open_sequences_ - queued,
                      .used_host_pages = store.used(Pool::kHost),
+                     .cached_host_pages = store.cached(Pool::kHost),
                      .total_host_pages = store.size(Pool::kHost),
+                     .cache_tokens = capacity_.CacheTokens(),
                      .cached_tokens = cached_tokens_,
                      .preemptions = preemptions_,
                      .steps = applied_steps_};
@@ -137,6 +165,9 @@ SchedulerLoad Batcher::load() const {
     load.used_pages += store.used(pool);
     load.cached_pages += store.cached(pool);
     load.total_pages += store.size(pool);
+  }
+  for (const SequencePtr& sequence : running_) {
+    load.running_max_tokens += sequence->pages.max_length + 1;
   }
   return load;
 }

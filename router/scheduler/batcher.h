@@ -26,7 +26,7 @@ namespace nybble {
 // their own, which get at most half of the time.
 //
 // Sequences leave the queue in order of arrival, except past one that waits for older ones to end.
-// One that needs a page takes those of the youngest, which returns to the queue and is later
+// One that needs pages takes those of the youngest, which returns to the queue and is later
 // prefilled again; the youngest itself waits. The oldest is never preempted and fits alone, so
 // every sequence ends.
 class Batcher {
@@ -47,10 +47,19 @@ class Batcher {
   // Ends every sequence, and forgets the steps in flight.
   void FailAll(const absl::Status& error);
 
+  // After a failure of the shards: forgets the steps in flight, and queues every sequence again to
+  // go on from its last token. One that keeps causing failures ends instead. Reset must follow
+  // before the next step.
+  void Rewind();
+
+  // Starts over with empty slots and pages.
+  void Reset(const Capacity& capacity);
+
   // Flushes the listeners that have had a token or an error since the last call.
   void FlushListeners();
 
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
+  StepReport oldest_step() const { return in_flight_.front().report; }
   SchedulerLoad load() const;
 
  private:
@@ -60,10 +69,14 @@ class Batcher {
   struct StepInFlight {
     struct Entry {
       SequencePtr sequence;
+      int begin = 0;  // Its rows.
+      int end = 0;
       int scored_rows = 0;
     };
     uint64_t id = 0;
     bool on_host = false;
+    bool isolated = false;
+    StepReport report;
     std::vector<Entry> entries;
   };
 
@@ -74,18 +87,26 @@ class Batcher {
 
   void PromiseDecodePages();
   void GrowOrPreempt(Sequence& sequence);
+  void RecallLentPages();
+  bool PreemptYoungerThan(uint64_t arrival, bool needs_stored_pages);
   void AdmitWaiting();
+  int SparePages() const;
   bool Fits(const Sequence& sequence, int spare_pages, bool counts_shared) const;
   void Admit(const SequencePtr& sequence);
   void AdoptCachedPages(Sequence& sequence);
   void Evict(const SequencePtr& sequence);
 
   bool HostHasItsTurn() const;
-  Plan PlanTier(bool on_host);
+  std::optional<Plan> PlanIsolated();
+  Plan PlanTier(bool on_host, const Sequence* alone = nullptr);
   std::vector<SequencePtr> ReadyToPrefill(bool on_host) const;
   void PlanPrefills(const std::vector<SequencePtr>& sequences, int max_tokens, Plan& plan);
   int PlanTokens(const SequencePtr& sequence, int token_count, Plan& plan);
   void Complete(Plan& plan);
+
+  std::vector<SequencePtr> OpenSequences() const;
+  void SuspectRowsInFlight();
+  void FitToCapacity(const SequencePtr& sequence);
 
   void Deliver(const SequencePtr& sequence, ScoredToken token);
   void Fail(const SequencePtr& sequence, absl::Status error);

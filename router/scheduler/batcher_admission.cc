@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/log/check.h"
 #include "router/scheduler/batcher.h"
 
 namespace nybble {
@@ -22,46 +23,67 @@ void Batcher::PromiseDecodePages() {
 
 // Makes room for one more token, unless only older sequences hold pages.
 void Batcher::GrowOrPreempt(Sequence& sequence) {
-  while (!pages_.Grow(sequence.pages, sequence.next_row_to_run + 1)) {
-    const auto youngest = std::find_if(running_.rbegin(), running_.rend(), [&](const auto& other) {
-      return other->pages.promised > (capacity_.seals_pages ? 1 : 0);
-    });
-    if (youngest == running_.rend() || (*youngest)->arrival <= sequence.arrival) return;
-    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): Evict erases the original.
-    const SequencePtr victim = *youngest;
-    Evict(victim);
-    InsertByAge(waiting_, victim);
-    ++preemptions_;
+  while (!pages_.Grow(sequence.pages, sequence.next_row_to_run + 1) &&
+         PreemptYoungerThan(sequence.arrival, /*needs_stored_pages=*/true)) {
   }
+}
+
+void Batcher::RecallLentPages() {
+  while (pages_.spare() < 0) {
+    CHECK(PreemptYoungerThan(running_.front()->arrival, /*needs_stored_pages=*/true));
+  }
+}
+
+bool Batcher::PreemptYoungerThan(uint64_t arrival, bool needs_stored_pages) {
+  const auto youngest = std::find_if(running_.rbegin(), running_.rend(), [&](const auto& other) {
+    return !needs_stored_pages || other->pages.promised > (capacity_.seals_pages ? 1 : 0);
+  });
+  if (youngest == running_.rend() || (*youngest)->arrival <= arrival) return false;
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): Evict erases the original.
+  const SequencePtr victim = *youngest;
+  Evict(victim);
+  InsertByAge(waiting_, victim);
+  ++preemptions_;
+  return true;
+}
+
+// After the headroom of the running sequences.
+int Batcher::SparePages() const {
+  int spare = pages_.spare();
+  for (const SequencePtr& sequence : running_) {
+    const int length = std::max(sequence->prefill_length, sequence->next_row_to_run);
+    spare -= pages_.MissingPages(sequence->pages, length + kHeadroomTokens);
+  }
+  return spare;
 }
 
 void Batcher::AdmitWaiting() {
   if (waiting_.empty() || slots_.available() == 0) return;
-  const auto headroom = [this](const Sequence& sequence) {
-    const int length = std::max(sequence.prefill_length, sequence.next_row_to_run);
-    return pages_.MissingPages(sequence.pages, length + kHeadroomTokens);
-  };
-  int all_headroom = 0;
-  for (const SequencePtr& sequence : running_) all_headroom += headroom(*sequence);
-
+  int spare = SparePages();
   for (size_t i = 0; i < waiting_.size() && slots_.available() > 0;) {
     const SequencePtr sequence = waiting_[i];
-    if (Fits(*sequence, pages_.unpromised() - all_headroom, /*counts_shared=*/i == 0)) {
+    // Those who have passed the oldest keep what it can lend them, and no more.
+    const bool is_oldest =
+        i == 0 && (running_.empty() || sequence->arrival < running_.front()->arrival);
+    const int lendable = is_oldest ? pages_.LendableOf(sequence->pages, sequence->length()) : 0;
+    if (Fits(*sequence, spare + lendable, /*counts_shared=*/i == 0)) {
       waiting_.erase(waiting_.begin() + static_cast<std::ptrdiff_t>(i));
       Admit(sequence);
-      all_headroom += headroom(*sequence);
-    } else if (!running_.empty() && running_.front()->arrival < waiting_.front()->arrival) {
-      ++i;  // The first would wait anyway. Once the older ones have ended, nobody passes it.
-    } else {
+      RecallLentPages();  // What it has found in the prefix cache, it cannot lend.
+    } else if (!is_oldest) {
+      ++i;
+      continue;
+    } else if (sequence->awaits_sampled_tokens() ||
+               !PreemptYoungerThan(sequence->arrival, /*needs_stored_pages=*/false)) {
       return;
     }
+    spare = SparePages();
   }
 }
 
 // Counting shared pages takes time in proportion to the prompt.
 bool Batcher::Fits(const Sequence& sequence, int spare_pages, bool counts_shared) const {
-  const bool awaits_sampled_tokens = sequence.next_row_to_score >= sequence.length();
-  if (awaits_sampled_tokens || !pages_.HasStagingFor(sequence.pages)) return false;
+  if (sequence.awaits_sampled_tokens() || !pages_.HasStagingFor(sequence.pages)) return false;
   const int needed = pages_.MissingPages(sequence.pages, sequence.length() + kHeadroomTokens);
   return needed <= spare_pages ||
          (counts_shared &&

@@ -1,5 +1,6 @@
 // The part of the Batcher that fills a step with the rows of running sequences.
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "absl/log/check.h"
@@ -25,11 +26,14 @@ std::optional<Step> Batcher::PlanStep() {
   for (const SequencePtr& sequence : running_) {
     if (sequence->prefill_left() > 0) AdoptCachedPages(*sequence);
   }
+  RecallLentPages();
   AdmitWaiting();
   for (const SequencePtr& sequence : running_) pages_.Restore(sequence->pages);
 
+  std::optional<Plan> isolated = PlanIsolated();
+  if (isolated && isolated->step.sequences.empty()) return std::nullopt;
   const bool host_first = HostHasItsTurn();
-  Plan plan = PlanTier(host_first);
+  Plan plan = isolated ? *std::move(isolated) : PlanTier(host_first);
   if (plan.step.sequences.empty()) plan = PlanTier(!host_first);
   if (plan.step.sequences.empty()) {
     CHECK(open_sequences_ == 0 || !in_flight_.empty()) << "A sequence does not fit even alone";
@@ -46,9 +50,9 @@ bool Batcher::HostHasItsTurn() const {
          std::ranges::none_of(in_flight_, &StepInFlight::on_host);
 }
 
-Batcher::Plan Batcher::PlanTier(bool on_host) {
+Batcher::Plan Batcher::PlanTier(bool on_host, const Sequence* alone) {
   // Both lists come first, because planning may move a sequence's pages.
-  const std::vector<SequencePtr> prefilling = ReadyToPrefill(on_host);
+  std::vector<SequencePtr> prefilling = ReadyToPrefill(on_host);
   std::vector<SequencePtr> decoding;
   for (const SequencePtr& sequence : running_) {
     const bool has_page = sequence->next_row_to_run < sequence->pages.promised * kPageTokens;
@@ -56,7 +60,10 @@ Batcher::Plan Batcher::PlanTier(bool on_host) {
       decoding.push_back(sequence);
     }
   }
-  Plan plan;
+  Plan plan{.record = {.isolated = alone != nullptr}};
+  for (std::vector<SequencePtr>* list : {&prefilling, &decoding}) {
+    std::erase_if(*list, [=](const SequencePtr& other) { return alone && other.get() != alone; });
+  }
   int tokens_left = capacity_.max_step_tokens;
   for (const SequencePtr& sequence : decoding) {
     tokens_left -= PlanTokens(sequence, std::min(tokens_left, 1), plan);
@@ -65,15 +72,17 @@ Batcher::Plan Batcher::PlanTier(bool on_host) {
   return plan;
 }
 
-// Oldest first.
+// Oldest first. Of those that need the same page, the one with least left to do computes it.
 std::vector<SequencePtr> Batcher::ReadyToPrefill(bool on_host) const {
+  std::vector<SequencePtr> prefilling;
+  std::ranges::copy_if(running_, std::back_inserter(prefilling), &Sequence::prefill_left);
+  std::ranges::stable_sort(prefilling, {}, &Sequence::prefill_left);
   std::vector<SequencePtr> leaders;
-  for (const SequencePtr& sequence : running_) {
+  for (const SequencePtr& sequence : prefilling) {
     const auto leads = [&](const SequencePtr& other) { return Follows(*sequence, *other); };
-    if (sequence->prefill_left() > 0 && std::ranges::none_of(leaders, leads)) {
-      leaders.push_back(sequence);
-    }
+    if (std::ranges::none_of(leaders, leads)) leaders.push_back(sequence);
   }
+  std::ranges::sort(leaders, {}, &Sequence::arrival);
   std::erase_if(leaders, [=](const SequencePtr& leader) { return leader->on_host() != on_host; });
   return leaders;
 }
@@ -114,6 +123,9 @@ void Batcher::PlanPrefills(const std::vector<SequencePtr>& sequences, int max_to
 
 // Plans as many of `token_count` tokens as the free pages allow, and returns their number.
 int Batcher::PlanTokens(const SequencePtr& sequence, int token_count, Plan& plan) {
+  if (sequence->suspicion.isolates() && !plan.record.isolated) {
+    token_count = std::min(token_count, sequence->suspicion.begin - sequence->next_row_to_run);
+  }
   if (token_count <= 0) return 0;
   SequenceStep step{
       .slot = sequence->slot, .position = sequence->next_row_to_run, .token_count = token_count};
@@ -127,12 +139,16 @@ int Batcher::PlanTokens(const SequencePtr& sequence, int token_count, Plan& plan
                                     .prompt_length = sequence->prompt_length,
                                     .sampling = sequence->sampling});
   }
+  plan.record.report.prefills |= sequence->prefill_left() > 0;
   sequence->next_row_to_run += step.token_count;
   sequence->furthest_row = std::max(sequence->furthest_row, sequence->next_row_to_run);
   step.scored_rows = std::max(0, sequence->next_row_to_run - sequence->next_row_to_score);
   sequence->next_row_to_score += step.scored_rows;
 
-  plan.record.entries.push_back({.sequence = sequence, .scored_rows = step.scored_rows});
+  plan.record.entries.push_back({.sequence = sequence,
+                                 .begin = step.position,
+                                 .end = sequence->next_row_to_run,
+                                 .scored_rows = step.scored_rows});
   return plan.step.sequences.emplace_back(std::move(step)).token_count;
 }
 
@@ -147,6 +163,7 @@ void Batcher::Complete(Plan& plan) {
     if (sequence->next_row_to_run == sequence->pages.max_length) Evict(sequence);
   }
   plan.step.reads_host_pages = plan.record.on_host;
+  plan.record.report.admissions = static_cast<int>(plan.step.admissions.size());
 }
 
 }  // namespace nybble

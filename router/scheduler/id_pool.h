@@ -9,7 +9,7 @@
 namespace nybble {
 
 // Hands out the id that was freed last, and failing that the lowest one never used. The shards
-// touch a pool's memory only as it is used, so it grows no larger than the peak load needed.
+// touch a pool's memory only as it is used, so what is never needed costs nothing.
 class IdPool {
  public:
   explicit IdPool(int size) : size_(size) {}

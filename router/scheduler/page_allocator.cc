@@ -9,17 +9,32 @@
 namespace nybble {
 namespace {
 
+constexpr int kStepsAhead = 8;
+
 int PagesFor(const PageTable& table, int length) {
   return DivideUp(std::min(length, table.max_length), kPageTokens);
 }
 
 }  // namespace
 
-PageAllocator::PageAllocator(const Capacity& capacity)
-    : seals_pages_(capacity.seals_pages), window_(capacity.window), store_(capacity) {}
+PageAllocator::PageAllocator(const Capacity& capacity, int max_prefill_tokens)
+    : seals_pages_(capacity.seals_pages),
+      window_(capacity.window),
+      soon_needed_(kStepsAhead * DivideUp(max_prefill_tokens, kPageTokens)),
+      store_(capacity) {}
 
-int PageAllocator::unpromised() const {
-  return store_.available(Pool::kDevice) + store_.available(Pool::kHost) - outstanding_;
+int PageAllocator::Lendable(int outstanding) const {
+  return std::max(0, outstanding - soon_needed_) / 2;
+}
+
+int PageAllocator::spare() const {
+  int spare = store_.available(Pool::kDevice) + store_.available(Pool::kHost) - outstanding_;
+  for (const PageTable* table : admitted_) spare += Lendable(Outstanding(*table));
+  return spare;
+}
+
+int PageAllocator::LendableOf(const PageTable& table, int length) const {
+  return Lendable(MissingPages(table, length));
 }
 
 int PageAllocator::MissingPages(const PageTable& table, int length) const {
@@ -58,7 +73,7 @@ void PageAllocator::Admit(PageTable& table, int length) {
 
 bool PageAllocator::Grow(PageTable& table, int length) {
   const int missing = MissingPages(table, length);
-  if (missing > unpromised()) return false;
+  if (missing > 0 && missing > spare()) return false;
   outstanding_ += missing;
   table.promised = std::max(table.promised, PagesFor(table, length));
   return true;
@@ -81,34 +96,6 @@ int PageAllocator::Adopt(PageTable& table, int length) {
     table.full = table.published = table.size();
   }
   return table.size() - before;
-}
-
-void PageAllocator::Restore(PageTable& table) {
-  const int needed = table.host_pages + outstanding_ + static_cast<int>(admitted_.size());
-  if (table.host_pages == 0 || needed > store_.available(Pool::kDevice)) return;
-  for (Page* page : table.pages) {
-    if (page != nullptr && page->pool == Pool::kHost) store_.Move(*page);
-  }
-  for (PageTable* other : admitted_) other->spilled = 0;
-}
-
-// Host pages slow a sequence down, so as few as possible get any.
-bool PageAllocator::MakeRoomOnDevice() {
-  if (store_.available(Pool::kDevice) > 0) return true;
-  PageTable* victim = nullptr;
-  const auto rank = [](const PageTable& table) {
-    return std::pair(table.host_pages > 0, table.promised);
-  };
-  for (PageTable* table : admitted_) {
-    int& oldest = table->spilled;
-    while (oldest < table->full &&
-           (table->pages[oldest] == nullptr || table->pages[oldest]->pool != Pool::kDevice)) {
-      ++oldest;
-    }
-    if (oldest < table->full && (victim == nullptr || rank(*table) > rank(*victim))) victim = table;
-  }
-  if (victim != nullptr) store_.Move(*victim->pages[victim->spilled]);
-  return victim != nullptr;
 }
 
 void PageAllocator::Assign(PageTable& table, SequenceStep& step) {

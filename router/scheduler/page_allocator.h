@@ -26,27 +26,32 @@ struct PageTable : PageUser {
   int published = 0;  // Offered to the prefix cache.
   int told = 0;       // The shards know where they are.
   int passed = 0;     // No window reaches them any more.
-  int spilled = 0;    // None of these can go to the host.
+  int spilled = 0;    // None of these should go to the host.
 
   int size() const { return static_cast<int>(pages.size()); }
 };
 
 // Stored pages grow in number with a sequence, and only they can run out under it. They are
 // promised ahead, out of both tiers together, and taken on the device as they are written. If it
-// has none left, the oldest full page of a long sequence moves to the host.
+// has none left, the oldest full page of a long sequence moves to the host. A long prompt lends
+// half of the pages that it will not need for a while, so that others run beside it.
 //
 // Between steps a sequence holds at most two staging pages, page 0 and the one it is filling, and
 // Admit sets that many aside. A prefill chunk borrows more for one step, so decodes must be
 // assigned before chunks.
 class PageAllocator {
  public:
-  explicit PageAllocator(const Capacity& capacity);
+  PageAllocator(const Capacity& capacity, int max_prefill_tokens);
 
   const PageStore& store() const { return store_; }
   std::vector<PageMove> TakeMoves() { return store_.TakeMoves(); }
 
-  // The stored pages that are neither used nor promised.
-  int unpromised() const;
+  // The stored pages that can still be promised. If it is below 0, a prompt needs back what it has
+  // lent, and nothing may be assigned.
+  int spare() const;
+
+  // What an empty table would add to that, once admitted for `length` positions.
+  int LendableOf(const PageTable& table, int length) const;
 
   // The stored pages that `table` has not been promised for `length` positions, or for all it will
   // ever run.
@@ -67,7 +72,8 @@ class PageAllocator {
   // positions. Returns how many.
   int Adopt(PageTable& table, int length);
 
-  // Brings the table's host pages back, if the device has room for them all to stay.
+  // Brings the table's host pages back, if the device has room for them all to stay, or in
+  // exchange for those of a far longer sequence that has host pages anyway.
   void Restore(PageTable& table);
 
   // Takes the promised pages that `step` starts. Shortens it, even to nothing, if the device has
@@ -91,10 +97,13 @@ class PageAllocator {
   int Outstanding(const PageTable& table) const;
   void Append(PageTable& table, Page& page);
   void Publish(PageTable& table);
+  int Lendable(int outstanding) const;
+  void Exchange(PageTable& table, PageTable& longer);
   bool MakeRoomOnDevice();
 
   bool seals_pages_;
   int window_;
+  int soon_needed_;  // Pages of a prompt, which it does not lend.
   PageStore store_;
   std::vector<PageTable*> admitted_;
   int outstanding_ = 0;  // Stored pages that are promised and not yet taken.

@@ -6,20 +6,31 @@
 #include "absl/strings/str_format.h"
 
 namespace nybble {
+namespace {
+
+// How soon a failure is noticed while there is no work.
+constexpr auto kIdlePoll = std::chrono::milliseconds(200);
+
+absl::Status Stopping() { return absl::UnavailableError("The server is stopping"); }
+
+}  // namespace
 
 Scheduler::Scheduler(Executor& executor, const SchedulerOptions& options)
     : executor_(executor),
+      options_(options),
       gate_(options.max_concurrent_requests),
       batcher_(executor.capacity(), options.max_batch_prefill_tokens),
       load_(batcher_.load()),
       thread_([this] { Run(); }) {}
 
 Scheduler::~Scheduler() {
-  Stop(absl::UnavailableError("The server is stopping"));
+  Stop(Stopping());
   thread_.join();
 }
 
 absl::StatusOr<Ticket> Scheduler::Reserve(int sequences) {
+  const std::scoped_lock lock(mutex_);
+  if (draining_) return Stopping();
   if (Ticket ticket = gate_.TryEnter(sequences)) return ticket;
   return absl::ResourceExhaustedError(absl::StrFormat(
       "Model is overloaded: %s%d requests are queued or running (--max-concurrent-requests)",
@@ -37,6 +48,11 @@ absl::Status Scheduler::Submit(SequenceRequest request) {
   return absl::OkStatus();
 }
 
+void Scheduler::Drain() {
+  const std::scoped_lock lock(mutex_);
+  draining_ = true;
+}
+
 void Scheduler::Stop(absl::Status reason) {
   const std::scoped_lock lock(mutex_);
   status_.Update(std::move(reason));
@@ -46,6 +62,17 @@ void Scheduler::Stop(absl::Status reason) {
 absl::Status Scheduler::status() const {
   const std::scoped_lock lock(mutex_);
   return status_;
+}
+
+absl::Status Scheduler::readiness() const {
+  const std::scoped_lock lock(mutex_);
+  if (!status_.ok()) return status_;
+  if (draining_) return Stopping();
+  if (recovering_) return absl::UnavailableError("The server is waiting for a shard");
+  if (step_due_ && Clock::now() > *step_due_) {
+    return absl::UnavailableError("A step is taking longer than --step-timeout");
+  }
+  return absl::OkStatus();
 }
 
 SchedulerLoad Scheduler::load() const {
@@ -58,7 +85,7 @@ void Scheduler::Run() {
     batcher_.DropCancelled();
     SubmitSteps();
     Publish();
-    AwaitProgress();
+    if (const absl::Status status = AwaitProgress(); !status.ok()) Recover(status);
   }
   batcher_.FailAll(status());
   Publish();
@@ -76,7 +103,7 @@ void Scheduler::SubmitSteps() {
   while (batcher_.steps_in_flight() < Executor::kMaxStepsInFlight) {
     const std::optional<Step> step = batcher_.PlanStep();
     if (!step) return;
-    if (batcher_.steps_in_flight() == 1) step_started_ = std::chrono::steady_clock::now();
+    if (batcher_.steps_in_flight() == 1) step_started_ = Clock::now();
     executor_.Submit(*step);
   }
 }
@@ -87,22 +114,54 @@ void Scheduler::Publish() {
     const std::scoped_lock lock(mutex_);
     load_ = batcher_.load();
     load_.queued += static_cast<int>(arrivals_.size());
+    load_.restarts = restarts_;
+    step_due_.reset();
+    if (batcher_.steps_in_flight() > 0) step_due_ = step_started_ + options_.step_timeout;
   }
   batcher_.FlushListeners();
 }
 
-void Scheduler::AwaitProgress() {
+absl::Status Scheduler::AwaitProgress() {
   if (batcher_.steps_in_flight() == 0) {
     std::unique_lock lock(mutex_);
-    wake_.wait(lock, [this] { return !arrivals_.empty() || !status_.ok(); });
-    return;
+    if (wake_.wait_for(lock, kIdlePoll, [this] { return !arrivals_.empty() || !status_.ok(); })) {
+      return absl::OkStatus();
+    }
+    lock.unlock();
+    return executor_.Poll();
   }
   absl::StatusOr<StepResult> result = executor_.Collect();
-  const auto now = std::chrono::steady_clock::now();
-  const std::chrono::duration<double> taken = now - std::exchange(step_started_, now);
+  const Clock::time_point now = Clock::now();
+  StepReport report = batcher_.oldest_step();
+  report.seconds = std::chrono::duration<double>(now - std::exchange(step_started_, now)).count();
   const absl::Status applied =
-      result.ok() ? batcher_.Apply(*std::move(result), taken.count()) : result.status();
-  if (!applied.ok()) Stop(absl::UnavailableError(applied.message()));
+      result.ok() ? batcher_.Apply(*std::move(result), report.seconds) : result.status();
+  report.failed = !applied.ok();
+  if (options_.on_step) options_.on_step(report);
+  return applied;
+}
+
+void Scheduler::Recover(const absl::Status& cause) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!status_.ok()) return;
+    recovering_ = true;
+  }
+  batcher_.Rewind();
+  const absl::Status recovered = executor_.Recover(cause, [this] {
+    const bool stopped = !TakeArrivals().ok();
+    batcher_.DropCancelled();
+    Publish();
+    return stopped;
+  });
+  if (!recovered.ok()) {
+    Stop(absl::UnavailableError(recovered.message()));
+    return;
+  }
+  batcher_.Reset(executor_.capacity());
+  ++restarts_;
+  const std::scoped_lock lock(mutex_);
+  recovering_ = false;
 }
 
 }  // namespace nybble

@@ -15,6 +15,17 @@ namespace nybble {
 
 inline constexpr int kNoSlot = -1;
 
+// The rows [begin, end) were in flight each of the last `failures` times that the shards failed.
+struct Suspicion {
+  int failures = 0;  // 0 again once they have run.
+  int begin = 0;
+  int end = 0;
+
+  // Then those rows run in steps of their own, which shows whether they are the cause.
+  bool isolates() const { return failures >= 2; }
+  bool convicts() const { return failures >= 4; }
+};
+
 // Row r runs the token at position r, and yields the token at position r + 1.
 struct Sequence {
   uint64_t arrival = 0;
@@ -24,6 +35,8 @@ struct Sequence {
   std::shared_ptr<SequenceListener> listener;  // Null once the sequence has ended.
   Ticket ticket;
   bool started = false;
+  bool cut_short = false;  // The shards came back with too little room for all of its output.
+  Suspicion suspicion;
 
   // Rows are scored once each, in order. Preemption leaves these alone: results in flight count.
   int next_row_to_score = 0;
@@ -39,6 +52,7 @@ struct Sequence {
 
   int length() const { return static_cast<int>(tokens.size()); }
   int prefill_left() const { return std::max(0, prefill_length - next_row_to_run); }
+  bool awaits_sampled_tokens() const { return next_row_to_score >= length(); }
   bool on_host() const { return pages.host_pages > 0; }
 };
 

@@ -61,10 +61,21 @@ struct SchedulerLoad {
   int cached_pages = 0;
   int total_pages = 0;
   int used_host_pages = 0;
+  int cached_host_pages = 0;
   int total_host_pages = 0;
+  int64_t cache_tokens = 0;        // What the cache holds.
+  int64_t running_max_tokens = 0;  // What the running sequences may grow to.
   int64_t cached_tokens = 0;
   int64_t preemptions = 0;
   int64_t steps = 0;
+  int64_t restarts = 0;
+};
+
+struct StepReport {
+  bool prefills = false;
+  int admissions = 0;
+  double seconds = 0;
+  bool failed = false;
 };
 
 }  // namespace nybble

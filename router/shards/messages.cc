@@ -132,7 +132,6 @@ ShardDescription ReadDescription(const wire::Hello& hello, const wire::Ready& re
 }
 
 void WriteStepMessage(const Step& step, wire::Step& message) {
-  message.set_epoch(step.epoch);
   message.set_id(step.id);
   for (const Admission& entry : step.admissions) WriteAdmission(entry, *message.add_admissions());
   for (const SequenceStep& entry : step.sequences) WriteSequence(entry, *message.add_sequences());

@@ -3,25 +3,24 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/completion_queue.h>
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
-#include <grpcpp/support/channel_arguments.h>
 
 #include <algorithm>
 #include <chrono>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/shard_places.h"
 #include "nybble/shard/v1/shard.grpc.pb.h"
 #include "router/shards/messages.h"
+#include "router/shards/shard_channel.h"
 
 namespace nybble {
 namespace {
@@ -30,27 +29,12 @@ namespace wire = shard::v1;
 using Clock = std::chrono::system_clock;  // The one that gRPC's deadlines take.
 
 constexpr auto kConnectRetry = std::chrono::milliseconds(20);
+constexpr auto kNetworkRetry = std::chrono::milliseconds(200);
 constexpr auto kWaitingNotice = std::chrono::seconds(15);
 
 // A GPU shard keeps --step-timeout itself, and knows the cause, unless it is stuck in a launch.
 constexpr auto kReportingTime = std::chrono::seconds(5);
 constexpr int kWarmUpTimeouts = 5;
-
-// A shard answers pings even during a step, so only a frozen one misses them.
-constexpr int kPingIntervalMs = 5'000;
-constexpr int kPingTimeoutMs = 15'000;
-
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // They would keep a copy of what is sent.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingIntervalMs);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
-  arguments.SetInt("grpc.http2.ping_timeout_ms", kPingTimeoutMs);  // For pings of any other kind.
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-}
 
 // The tag of an operation on the completion queue: what to do when it ends.
 using Completion = std::function<void(bool ok)>;
@@ -59,8 +43,8 @@ using Completion = std::function<void(bool ok)>;
 // neither side can be stuck writing while the other is too.
 class Stream {
  public:
-  Stream(int rank, std::string address, grpc::CompletionQueue& queue)
-      : rank_(rank), address_(std::move(address)), channel_(MakeChannel(address_)) {
+  Stream(int rank, std::string address, const ShardChannels& channels, grpc::CompletionQueue& queue)
+      : rank_(rank), address_(std::move(address)), channel_(channels.Open(address_)) {
     context_.set_wait_for_ready(true);
     call_ = wire::Shard::NewStub(channel_)->AsyncRun(&context_, &queue, &on_start_);
   }
@@ -82,7 +66,20 @@ class Stream {
   }
 
   // gRPC's own back-off starts at a second, and cannot be set below 100 ms.
-  void RetryNow() { grpc::experimental::ChannelResetConnectionBackoff(channel_.get()); }
+  void RetrySoon() {
+    if (Clock::now() < next_retry_) return;
+    grpc::experimental::ChannelResetConnectionBackoff(channel_.get());
+    if (!address_.starts_with("unix:")) next_retry_ = Clock::now() + kNetworkRetry;
+  }
+
+  // Why it cannot connect, if that is known. Only a call that does not wait is told.
+  std::string ConnectionError() {
+    if (channel_->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_TRANSIENT_FAILURE) return "";
+    grpc::ClientContext context;
+    context.set_deadline(Clock::now() + kConnectRetry);
+    const grpc::Status status = wire::Shard::NewStub(channel_)->Run(&context)->Finish();
+    return status.error_code() == grpc::StatusCode::UNAVAILABLE ? status.error_message() : "";
+  }
 
   void Cancel() { context_.TryCancel(); }
 
@@ -131,6 +128,7 @@ class Stream {
   const int rank_;
   const std::string address_;
   const std::shared_ptr<grpc::Channel> channel_;
+  Clock::time_point next_retry_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientAsyncReaderWriter<wire::RunRequest, wire::RunResponse>> call_;
 
@@ -150,12 +148,10 @@ class Stream {
 
 class GrpcShardClient final : public ShardClient {
  public:
-  GrpcShardClient(const ServeOptions& options, std::string model_identity)
-      : model_identity_(std::move(model_identity)), step_timeout_(options.step_timeout) {
-    for (int rank = 0; rank < options.num_shard; ++rank) {
-      streams_.emplace_back(rank, ShardAddress(options, rank), queue_);
-    }
-  }
+  GrpcShardClient(const ServeOptions& options, std::string model_identity, uint64_t epoch)
+      : model_identity_(std::move(model_identity)),
+        epoch_(epoch),
+        step_timeout_(options.timeouts.step) {}
 
   ~GrpcShardClient() override {
     Close();
@@ -164,13 +160,15 @@ class GrpcShardClient final : public ShardClient {
     HandleEvent(Clock::time_point::max());  // A queue must report its shutdown before it goes.
   }
 
-  absl::Status Handshake(absl::FunctionRef<bool()> give_up) {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<wire::Hello> hellos, ReceiveHellos(give_up));
+  absl::Status Handshake(const ServeOptions& options, absl::FunctionRef<bool()> give_up) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<wire::Hello> hellos, ReceiveHellos(options, give_up));
     ABSL_RETURN_IF_ERROR(CheckShardsAgree(hellos));
 
     on_accelerators_ = hellos.front().on_accelerator();
     const Clock::time_point deadline = DeadlineAfter(kWarmUpTimeouts * step_timeout_);
+    const absl::Time joined = absl::Now();
     wire::RunRequest join;
+    join.mutable_join()->set_epoch(epoch_);
     join.mutable_join()->set_rendezvous(hellos.front().rendezvous());
     Broadcast(std::move(join));
     std::vector<wire::Ready> readies;
@@ -180,23 +178,25 @@ class GrpcShardClient final : public ShardClient {
                             streams_[rank].Take(wire::RunResponse::kReady));
       readies.push_back(message.ready());
       shards_.push_back(ReadDescription(hellos[rank], message.ready()));
+      load_time_ = std::max(load_time_, absl::Seconds(hellos[rank].load_seconds()));
     }
+    load_time_ += absl::Now() - joined;
     capacity_ = CommonCapacity(readies);
     return absl::OkStatus();
   }
 
   const Capacity& capacity() const override { return capacity_; }
   const std::vector<ShardDescription>& shards() const override { return shards_; }
+  absl::Duration load_time() const override { return load_time_; }
 
   void Submit(const Step& step) override {
     wire::RunRequest message;
     WriteStepMessage(step, *message.mutable_step());
-    const std::scoped_lock lock(mutex_);
+    message.mutable_step()->set_epoch(epoch_);
     Broadcast(std::move(message));
   }
 
   absl::StatusOr<StepResult> Collect() override {
-    const std::scoped_lock lock(mutex_);
     Stream& first = streams_.front();
     const Clock::time_point deadline = DeadlineAfter(step_timeout_);
     while (failure_.ok() && !first.has_message()) {
@@ -208,8 +208,6 @@ class GrpcShardClient final : public ShardClient {
   }
 
   absl::Status Poll() override {
-    const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock.owns_lock()) return absl::OkStatus();  // Collect is watching.
     while (HandleEvent(Clock::time_point())) {
     }
     return failure_;
@@ -220,7 +218,7 @@ class GrpcShardClient final : public ShardClient {
   }
 
  private:
-  // A step on the CPU may take any time, and only a dead or frozen process can hold it up.
+  // A step on the CPU may take any time. A shard that hangs in one ends itself.
   Clock::time_point DeadlineAfter(std::chrono::seconds time) const {
     return on_accelerators_ ? Clock::now() + time + kReportingTime : Clock::time_point::max();
   }
@@ -246,11 +244,14 @@ class GrpcShardClient final : public ShardClient {
     streams_.front().Write(std::move(message));
   }
 
-  absl::StatusOr<std::vector<wire::Hello>> ReceiveHellos(absl::FunctionRef<bool()> give_up) {
-    const int count = static_cast<int>(streams_.size());
+  // In the order of ranks, so that of two routers, one gets all the shards.
+  absl::StatusOr<std::vector<wire::Hello>> ReceiveHellos(const ServeOptions& options,
+                                                         absl::FunctionRef<bool()> give_up) {
+    const int count = options.num_shard;
+    const ShardChannels channels(options);
     std::vector<wire::Hello> hellos;
     for (int rank = 0; rank < count; ++rank) {
-      Stream& stream = streams_[rank];
+      Stream& stream = streams_.emplace_back(rank, ShardAddress(options, rank), channels, queue_);
       ABSL_RETURN_IF_ERROR(AwaitMessage(stream, give_up));
       ABSL_ASSIGN_OR_RETURN(const wire::RunResponse message,
                             stream.Take(wire::RunResponse::kHello));
@@ -270,22 +271,29 @@ class GrpcShardClient final : public ShardClient {
     while (failure_.ok() && !stream.has_message()) {
       if (give_up()) return absl::CancelledError("Stopped while waiting for the shards");
       if (Clock::now() > deadline) return Hung("warming up");
-      stream.RetryNow();
+      const std::string error = stream.ConnectionError();
+      if (absl::StrContainsIgnoreCase(error, "certificate verify failed")) {
+        return absl::FailedPreconditionError(absl::StrCat(
+            stream.name(), " has another secret; give the router and every shard the same one"));
+      }
+      stream.RetrySoon();
       HandleEvent(Clock::now() + kConnectRetry);
       if (Clock::now() < next_notice) continue;
-      LOG(INFO) << stream.name() << " is not ready yet; waiting for it at " << stream.address();
+      LOG(INFO) << stream.name() << " is not ready yet; waiting for it at " << stream.address()
+                << (error.empty() ? "" : " (" + error + ")");
       next_notice = Clock::time_point::max();
     }
     return failure_;
   }
 
   const std::string model_identity_;
+  const uint64_t epoch_;
   const std::chrono::seconds step_timeout_;
+  absl::Duration load_time_;
   bool on_accelerators_ = false;
   Capacity capacity_;
   std::vector<ShardDescription> shards_;
 
-  std::mutex mutex_;  // Held by the thread that uses the rest. Only Stream::Cancel needs no lock.
   grpc::CompletionQueue queue_;
   std::deque<Stream> streams_;  // By rank. A deque, because tags point into them.
   absl::Status failure_;
@@ -293,10 +301,12 @@ class GrpcShardClient final : public ShardClient {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ShardClient>> ShardClient::Connect(
-    const ServeOptions& options, std::string model_identity, absl::FunctionRef<bool()> give_up) {
-  auto client = std::make_unique<GrpcShardClient>(options, std::move(model_identity));
-  ABSL_RETURN_IF_ERROR(client->Handshake(give_up));
+absl::StatusOr<std::unique_ptr<ShardClient>> ShardClient::Connect(const ServeOptions& options,
+                                                                  std::string model_identity,
+                                                                  absl::FunctionRef<bool()> give_up,
+                                                                  uint64_t epoch) {
+  auto client = std::make_unique<GrpcShardClient>(options, std::move(model_identity), epoch);
+  ABSL_RETURN_IF_ERROR(client->Handshake(options, give_up));
   return client;
 }
 

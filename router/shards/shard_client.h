@@ -9,14 +9,15 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "common/executor.h"
 #include "common/options.h"
 #include "router/api/server_info.h"
 
 namespace nybble {
 
-// One gRPC stream to each shard. It has no thread: messages are handled by whichever thread is in
-// Collect or Poll. The first stream to end, or to stop answering pings, fails the whole group with
+// One gRPC stream to each shard. It has no thread: messages are handled in
+// Collect and Poll. The first stream to end, or to stop answering pings, fails the whole group with
 // an error that names its shard.
 class ShardClient : public Executor {
  public:
@@ -24,13 +25,14 @@ class ShardClient : public Executor {
   // `give_up`, which is asked every few milliseconds, returns true.
   static absl::StatusOr<std::unique_ptr<ShardClient>> Connect(const ServeOptions& options,
                                                               std::string model_identity,
-                                                              absl::FunctionRef<bool()> give_up);
+                                                              absl::FunctionRef<bool()> give_up,
+                                                              uint64_t epoch = 0);
 
   // By rank.
   virtual const std::vector<ShardDescription>& shards() const = 0;
 
-  // Notices a failure while nobody is in Collect. Never blocks, and any thread may call it.
-  virtual absl::Status Poll() = 0;
+  // What the slowest shard took to load, plus what the group took to warm up.
+  virtual absl::Duration load_time() const = 0;
 
   // Ends the streams, so that Collect returns at once. Any thread may call it.
   virtual void Close() = 0;

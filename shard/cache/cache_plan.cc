@@ -17,10 +17,12 @@ constexpr int kOpenPagesPerSequence = 2;
 // memory for open pages balances the two at about a thousand tokens a sequence.
 constexpr int kOpenShareDivisor = 3;
 
+constexpr int64_t kMostPages = INT32_MAX / 4;
+
 int HostPages(const CacheRequest& request) {
   const int64_t page_bytes =
       request.sealed_page_bytes > 0 ? request.sealed_page_bytes : request.open_page_bytes;
-  return static_cast<int>(std::min<int64_t>(request.host_bytes / page_bytes, INT32_MAX / 2));
+  return static_cast<int>(std::min<int64_t>(request.host_bytes / page_bytes, kMostPages));
 }
 
 // The least device memory in which one sequence of this length runs.
@@ -52,8 +54,8 @@ absl::Status TooSmall(const CacheRequest& request, int64_t budget, int64_t neede
   }
   return absl::ResourceExhaustedError(
       absl::StrCat("a sequence of ", request.max_total_tokens.value_or(kPageTokens),
-                   " tokens needs ", FormatByteSize(needed),
-                   " of KV cache per shard, but there is ", FormatByteSize(budget), "; ", fixes));
+                   " tokens needs ", FormatByteSize(needed), " of KV cache per shard, which is ",
+                   FormatByteSize(needed - budget), " more than there is; ", fixes));
 }
 
 }  // namespace
@@ -65,20 +67,31 @@ absl::StatusOr<Capacity> PlanCache(const CacheRequest& request) {
         FormatByteSize(request.free_bytes), " that each shard has left after its weights; use ",
         "--kv-cache-memory ", request.free_bytes * 9 / 10 / kMiB, "MiB or less"));
   }
+  if (request.host_bytes > 0 && HostPages(request) == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--kv-host-memory is ", FormatByteSize(request.host_bytes),
+                     ", less than one page; give a size such as 4GiB"));
+  }
   const int64_t needed = BytesFor(request, request.max_total_tokens.value_or(1));
-  const int64_t modest = std::max(std::min(request.default_bytes, request.free_bytes / 2), needed);
+  const int64_t usual = std::min(request.default_bytes, request.free_bytes / 2);
+  // A quarter of that lets others run beside the longest sequence.
+  const int64_t modest = std::max(
+      usual, needed + std::clamp<int64_t>((request.free_bytes - needed) / 2, 0, usual / 4));
   const int64_t budget = request.requested_bytes.value_or(
       request.dedicated ? request.free_bytes : std::min(modest, request.free_bytes));
   if (budget < needed) return TooSmall(request, budget, needed);
 
-  // No pool is larger than all the slots together could fill.
+  // No pool is larger than all the slots together could fill, unless it was asked for and the rest
+  // can hold prefixes.
   const int longest = request.max_total_tokens.value_or(request.context_length);
-  const int64_t useful_pages = int64_t{request.slots} * DivideUp(longest, kPageTokens);
+  const int64_t useful_pages = request.caches_prefixes && request.requested_bytes
+                                   ? kMostPages
+                                   : int64_t{request.slots} * DivideUp(longest, kPageTokens);
   Capacity capacity{.seals_pages = request.sealed_page_bytes > 0, .host_pages = HostPages(request)};
   if (capacity.seals_pages) {
     const int64_t open_pages =
         std::min({budget / kOpenShareDivisor / request.open_page_bytes,
-                  (budget - needed) / request.open_page_bytes + kOpenPagesPerSequence,
+                  (budget - needed) / 2 / request.open_page_bytes + kOpenPagesPerSequence,
                   int64_t{kOpenPagesPerSequence} * request.slots +
                       DivideUp(request.max_prefill_tokens, kPageTokens)});
     capacity.open_pages = std::max(static_cast<int>(open_pages), kOpenPagesPerSequence);

@@ -20,6 +20,7 @@ struct CacheRequest {
   bool dedicated = false;     // Nothing else needs the memory, so the default is all of it.
   std::optional<int64_t> requested_bytes;
   int64_t host_bytes = 0;
+  bool caches_prefixes = false;
 
   int context_length = 0;
   std::optional<int> max_total_tokens;

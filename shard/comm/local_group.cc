@@ -19,7 +19,8 @@ namespace nybble {
 namespace {
 
 // Every shard has loaded its weights before the router asks them to connect.
-constexpr timeval kConnectTimeout = {.tv_sec = 30};
+constexpr int kConnectTimeoutMs = 30'000;
+constexpr int kPollMs = 20;
 
 constexpr size_t kPathOffset = offsetof(sockaddr_un, sun_path);
 
@@ -29,10 +30,15 @@ absl::Status Failure(std::string_view action) {
                    "; CPU shards must run on one host as one user"));
 }
 
-Descriptor NewSocket() {
-  Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &kConnectTimeout, sizeof(kConnectTimeout));
-  return socket;
+Descriptor NewSocket() { return Descriptor(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
+
+absl::Status AwaitInput(const Descriptor& socket, absl::FunctionRef<bool()> give_up) {
+  pollfd event = {.fd = socket.get(), .events = POLLIN};
+  for (int waited = 0; waited < kConnectTimeoutMs && !give_up(); waited += kPollMs) {
+    if (poll(&event, 1, kPollMs) > 0) return absl::OkStatus();
+  }
+  return absl::UnavailableError(
+      "the other shards have not connected; CPU shards must run on one host as one user");
 }
 
 // A socket without a path has no file permissions, so we check who is at the other end.
@@ -84,11 +90,12 @@ absl::StatusOr<LocalGroup> LocalGroup::Listen() {
   return group;
 }
 
-absl::Status LocalGroup::Accept(int peer_count, size_t bytes) {
+absl::Status LocalGroup::Accept(int peer_count, size_t bytes, absl::FunctionRef<bool()> give_up) {
   const Descriptor file(memfd_create("nybble-collectives", MFD_CLOEXEC));
   if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) return Failure("create shared memory");
   ABSL_RETURN_IF_ERROR(Map(file, bytes));
   while (std::ssize(peers_) < peer_count) {
+    ABSL_RETURN_IF_ERROR(AwaitInput(listener_, give_up));
     Descriptor peer(TEMP_FAILURE_RETRY(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)));
     if (peer.get() < 0) return Failure("reach the other shards");
     if (!IsOurUser(peer)) continue;
@@ -102,7 +109,8 @@ absl::Status LocalGroup::Accept(int peer_count, size_t bytes) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<LocalGroup> LocalGroup::Connect(const std::string& address, size_t bytes) {
+absl::StatusOr<LocalGroup> LocalGroup::Connect(const std::string& address, size_t bytes,
+                                               absl::FunctionRef<bool()> give_up) {
   LocalGroup group;
   const Descriptor& leader = group.peers_.emplace_back(NewSocket());
   sockaddr_un name = {.sun_family = AF_UNIX};
@@ -110,6 +118,7 @@ absl::StatusOr<LocalGroup> LocalGroup::Connect(const std::string& address, size_
   if (connect(leader.get(), reinterpret_cast<sockaddr*>(&name), kPathOffset + length) != 0) {
     return Failure("reach shard 0");
   }
+  ABSL_RETURN_IF_ERROR(AwaitInput(leader, give_up));
   DescriptorMessage message;
   errno = EACCES;
   if (!IsOurUser(leader) ||

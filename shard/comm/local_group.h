@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/device_memory.h"
 
@@ -38,10 +39,11 @@ class LocalGroup {
   const std::string& address() const { return address_; }
 
   // On rank 0: creates `bytes` of zeros and waits for the other ranks to connect.
-  absl::Status Accept(int peer_count, size_t bytes);
+  absl::Status Accept(int peer_count, size_t bytes, absl::FunctionRef<bool()> give_up);
 
   // On the other ranks.
-  static absl::StatusOr<LocalGroup> Connect(const std::string& address, size_t bytes);
+  static absl::StatusOr<LocalGroup> Connect(const std::string& address, size_t bytes,
+                                            absl::FunctionRef<bool()> give_up);
 
   std::byte* memory() const { return static_cast<std::byte*>(memory_.get()); }
 

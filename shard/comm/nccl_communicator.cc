@@ -23,6 +23,8 @@ absl::Status NcclError(const cuda::NcclLibrary& nccl, ncclResult_t result, ncclC
                                              "; NCCL_DEBUG=WARN shows more"));
 }
 
+absl::Status Abandoned() { return absl::UnavailableError("the router has given up the group"); }
+
 // The group is non-blocking, which is what lets it be aborted when a peer dies or goes silent.
 class NcclCommunicator final : public Communicator {
  public:
@@ -46,6 +48,7 @@ class NcclCommunicator final : public Communicator {
     Await(nccl_.ncclCommInitRankConfig(&group_, membership_.shard_count, id, membership_.rank,
                                        &config));
     stream_.Watch([this] {
+      if (membership_.abandoned()) return Abandoned();
       const ncclResult_t state = State();
       return state == ncclSuccess || state == ncclInProgress ? absl::OkStatus()
                                                              : NcclError(nccl_, state, group_);
@@ -109,6 +112,7 @@ class NcclCommunicator final : public Communicator {
             absl::FormatDuration(stream_.deadline()),
             "; check that they run, and that NCCL_SOCKET_IFNAME names a network between them")));
       }
+      if (membership_.abandoned()) return stream_.Fail(Abandoned());
       if (waited > absl::Milliseconds(1)) absl::SleepFor(absl::Microseconds(200));
       result = State();
     }
@@ -159,6 +163,8 @@ class NcclRendezvous final : public Rendezvous {
     ABSL_RETURN_IF_ERROR(communicator->Connect(id));
     return communicator;
   }
+
+  absl::Status Leave() override { return stream_.Resume(); }
 
  private:
   cuda::Stream& stream_;

@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <string_view>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
@@ -17,23 +16,21 @@ constexpr int64_t kBytesPerShard = 64 * kMiB;
 
 }  // namespace
 
-int64_t FreeSharedMemory() {
+int64_t SharedMemorySize() {
   std::error_code error;
   const std::filesystem::space_info space = std::filesystem::space("/dev/shm", error);
-  return error ? 0 : static_cast<int64_t>(space.available);
+  return error ? 0 : static_cast<int64_t>(space.capacity);
 }
 
-absl::Status CheckNcclSharedMemory(int shards_on_host, int64_t free_bytes) {
-  const char* disabled = std::getenv("NCCL_SHM_DISABLE");
+std::string FitNcclToSharedMemory(int shards_on_host, int64_t bytes) {
+  constexpr char kSwitch[] = "NCCL_SHM_DISABLE";
   const int64_t needed = shards_on_host * kBytesPerShard;
-  if (shards_on_host == 1 || free_bytes >= needed ||
-      (disabled != nullptr && std::string_view(disabled) == "1")) {
-    return absl::OkStatus();
-  }
-  return absl::ResourceExhaustedError(absl::StrCat(
+  if (shards_on_host == 1 || bytes >= needed || std::getenv(kSwitch) != nullptr) return "";
+  setenv(kSwitch, "1", /*overwrite=*/0);
+  return absl::StrCat(
       "NCCL needs ", FormatByteSize(needed), " of /dev/shm for ", shards_on_host,
-      " shards, and there is ", FormatByteSize(free_bytes),
-      "; give the container --shm-size=1g, or set NCCL_SHM_DISABLE=1, which may be slower"));
+      " shards, and there is ", FormatByteSize(bytes),
+      ", so it does without, which may be slower; give the container --shm-size=1g");
 }
 
 }  // namespace nybble

@@ -3,15 +3,15 @@
 #define NYBBLE_SHARD_COMM_NCCL_MEMORY_H_
 
 #include <cstdint>
-
-#include "absl/status/status.h"
+#include <string>
 
 namespace nybble {
 
-// In /dev/shm. 0 if there is none.
-int64_t FreeSharedMemory();
+// The size of /dev/shm, on which a host's shards agree whenever they ask. 0 if there is none.
+int64_t SharedMemorySize();
 
-absl::Status CheckNcclSharedMemory(int shards_on_host, int64_t free_bytes);
+// If it is too small, tells NCCL to do without, and returns a warning. Otherwise empty.
+std::string FitNcclToSharedMemory(int shards_on_host, int64_t bytes);
 
 }  // namespace nybble
 

@@ -3,6 +3,7 @@
 #define NYBBLE_SHARD_COMM_RENDEZVOUS_H_
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -15,6 +16,8 @@ struct Membership {
   int rank = 0;
   int shard_count = 0;
   size_t gathered_floats = 0;  // The rows times the columns of the largest slice given to Gather.
+  // Asked while waiting for a peer. Once true, the wait fails: the router has given up the group.
+  std::function<bool()> abandoned = [] { return false; };
 };
 
 class Rendezvous {
@@ -27,6 +30,10 @@ class Rendezvous {
   // Waits for all the ranks.
   virtual absl::StatusOr<std::unique_ptr<Communicator>> Join(const std::string& invitation,
                                                              const Membership& membership) = 0;
+
+  // After the communicator is gone, and perhaps failed. An error means that this process cannot
+  // join again.
+  virtual absl::Status Leave() = 0;
 };
 
 }  // namespace nybble

@@ -25,10 +25,11 @@ struct Mailbox {
 
 class SharedMemoryCommunicator final : public Communicator {
  public:
-  SharedMemoryCommunicator(LocalGroup group, int rank, int shard_count)
+  SharedMemoryCommunicator(LocalGroup group, const Membership& membership)
       : group_(std::move(group)),
-        rank_(rank),
-        mailboxes_(reinterpret_cast<Mailbox*>(group_.memory()), shard_count) {}
+        abandoned_(membership.abandoned),
+        rank_(membership.rank),
+        mailboxes_(reinterpret_cast<Mailbox*>(group_.memory()), membership.shard_count) {}
 
   void AllReduce(const Tensor& tensor) override {
     // The padding between rows is summed too, which is harmless.
@@ -93,7 +94,7 @@ class SharedMemoryCommunicator final : public Communicator {
     mailboxes_[rank_].rounds_posted.Advance();
     for (Mailbox& mailbox : mailboxes_) {
       while (!mailbox.rounds_posted.WaitWhile(previous, kLivenessPeriod)) {
-        if (group_.PeerHasLeft()) {
+        if (group_.PeerHasLeft() || abandoned_()) {
           group_.Leave();
           broken_ = true;
           return false;
@@ -104,6 +105,7 @@ class SharedMemoryCommunicator final : public Communicator {
   }
 
   LocalGroup group_;
+  std::function<bool()> abandoned_;
   int rank_;
   std::span<Mailbox> mailboxes_;
   uint32_t round_ = 0;
@@ -121,12 +123,16 @@ class SharedMemoryRendezvous final : public Rendezvous {
                                                      const Membership& membership) override {
     const size_t bytes = membership.shard_count * sizeof(Mailbox);
     if (membership.rank == 0) {
-      ABSL_RETURN_IF_ERROR(group_.Accept(membership.shard_count - 1, bytes));
+      ABSL_RETURN_IF_ERROR(group_.Accept(membership.shard_count - 1, bytes, membership.abandoned));
     } else {
-      ABSL_ASSIGN_OR_RETURN(group_, LocalGroup::Connect(invitation, bytes));
+      ABSL_ASSIGN_OR_RETURN(group_, LocalGroup::Connect(invitation, bytes, membership.abandoned));
     }
-    return std::make_unique<SharedMemoryCommunicator>(std::move(group_), membership.rank,
-                                                      membership.shard_count);
+    return std::make_unique<SharedMemoryCommunicator>(std::move(group_), membership);
+  }
+
+  absl::Status Leave() override {
+    group_ = LocalGroup();
+    return absl::OkStatus();
   }
 
  private:

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
@@ -36,6 +37,8 @@ class SupervisorTest : public testing::Test {
       idle() { while :; do sleep 0.01; done; }
       await() { until [ -s "$1" ]; do sleep 0.01; done; }
       await_end() { await "$1"; while kill -0 "$(cat "$1")" 2>/dev/null; do sleep 0.01; done; }
+      ready() { printf '\376' >&3; }
+      beat() { while printf '\377' >&3; do sleep 0.01; done; }
       fail() { printf '\003%s' "$1" >&3; exit 1; }
       echo_failure() { printf '\016%s' "$1" >&3; exit 1; }
     )sh";
@@ -63,7 +66,7 @@ class SupervisorTest : public testing::Test {
 TEST_F(SupervisorTest, StopsTheRouterBeforeTheShards) {
   EXPECT_EQ(
       RunGroup("trap 'sleep 0.1; echo router >> order; exit' TERM; await up; kill $PPID; idle",
-               {"trap 'echo shard >> order; exit' TERM; echo > up; idle"}),
+               {"trap 'echo shard >> order; exit' INT; echo > up; idle"}),
       "");
   EXPECT_EQ(Read("order"), "router\nshard\n");
 }
@@ -71,7 +74,7 @@ TEST_F(SupervisorTest, StopsTheRouterBeforeTheShards) {
 TEST_F(SupervisorTest, KillsWhatDoesNotStop) {
   spec_.stop_timeout = absl::Milliseconds(20);
   EXPECT_EQ(
-      RunGroup("trap '' TERM; await up; kill -INT $PPID; idle", {"trap '' TERM; echo > up; idle"}),
+      RunGroup("trap '' INT; await up; kill -INT $PPID; idle", {"trap '' INT; echo > up; idle"}),
       "");
 }
 
@@ -105,6 +108,36 @@ TEST_F(SupervisorTest, SigtermToEveryProcessIsNoFailure) {
 TEST_F(SupervisorTest, EvenACleanExitIsAFailure) {
   spec_.failure_grace = absl::ZeroDuration();
   EXPECT_EQ(RunGroup("exit 0", {"idle"}), "the router exited unexpectedly with code 0");
+}
+
+TEST_F(SupervisorTest, OnceReadyItRestartsAShardWithGrowingPauses) {
+  spec_.first_backoff = absl::Milliseconds(200);
+  const absl::Time start = absl::Now();
+  EXPECT_EQ(
+      RunGroup("ready; echo > up; await done; kill $PPID; idle",
+               {"await up; echo >> lives; [ $(wc -l < lives) = 4 ] || exit 1; echo > done; idle"}),
+      "");
+  EXPECT_GE(absl::Now() - start, absl::Milliseconds(0 + 200 + 400));
+}
+
+TEST_F(SupervisorTest, ASilentProcessIsKilledAndRestarted) {
+  spec_.silence_limit = absl::Seconds(1);
+  EXPECT_EQ(
+      RunGroup("ready; beat", {"[ -s first ] && kill $PPID && beat; echo > first; kill -STOP $$"}),
+      "");
+}
+
+TEST_F(SupervisorTest, ARouterThatGivesUpEndsTheGroupWithTheShardsCause) {
+  spec_.first_backoff = absl::Hours(1);
+  EXPECT_EQ(RunGroup("ready; echo > up; await_end second; echo_failure late",
+                     {"await up; [ -s first ] && echo $$ > second; echo > first; fail cause"}),
+            "late; last, cause");
+}
+
+TEST_F(SupervisorTest, ACrashedRouterIsRestartedOnlyIfItHadBeenReady) {
+  EXPECT_THAT(RunGroup("[ -s lives ] || ready; echo >> lives; sleep 0.3; kill -KILL $$", {"idle"}),
+              HasSubstr("the router was ended by signal 9"));
+  EXPECT_EQ(Read("lives"), "\n\n");
 }
 
 TEST_F(SupervisorTest, AMissingProgramEndsThoseAlreadyStarted) {

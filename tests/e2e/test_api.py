@@ -298,7 +298,7 @@ def test_an_invalid_request_names_its_field_before_any_token(tiny, field, prompt
 def test_a_request_is_logged_without_its_text(tiny):
     tiny.generate("confidential", max_new_tokens=7, ignore_eos=True, stop=["confidential"])
     tiny.wait_for_log(
-        r"Request \d+: outcome=length prompt_tokens=12 generated_tokens=7 queue_time=[\d.]+ms "
+        r"Request \w{16}: outcome=length prompt_tokens=12 generated_tokens=7 queue_time=[\d.]+ms "
         r"time_to_first_token=[\d.]+ms time_per_token=[\d.]+ms"
     )
     assert "confidential" not in tiny.log

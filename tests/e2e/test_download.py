@@ -91,7 +91,7 @@ def test_fetches_only_what_is_needed_into_the_standard_layout(hub, env, repo):
 def test_fetches_tokenizer_model_only_where_it_stands_alone(hub, env, older):
     files = NEEDED | {name: name.encode() for name in ["tokenizer.model", *older]}
     hub.publish(files)
-    assert download(env) == NEEDED
+    assert download(env) == without(without(files, "tokenizer.model"), "added_tokens.json")
     hub.publish(without(files, "tokenizer.json"))
     assert download(env) == without(files, "tokenizer.json")
     assert download(env | {"HF_HUB_OFFLINE": 1}) == without(files, "tokenizer.json")
@@ -300,6 +300,22 @@ def test_serve_fetches_no_dummy_weights_and_then_starts_without_the_hub(hub, env
         assert (server.info().model_id, server.info().model_sha) == (MODEL, commit)
     assert not hub.requests
     assert modification_times() == before
+
+
+@pytest.mark.parametrize(
+    ("stored", "variables"), [("hf", {}), ("hf/hub", {"HUGGINGFACE_HUB_CACHE": "hf"})]
+)
+def test_serve_finds_a_model_where_either_of_tgis_images_keeps_it(
+    hub, env, tmp_path, stored, variables
+):
+    commit = hub.publish({"config.json": FILES["config.json"]})
+    flags = ("--model-id", MODEL, "--load-format", "dummy")
+    with Server(*flags, "--huggingface-hub-cache", tmp_path / stored, env=env):
+        hub.requests.clear()
+    before = set(tmp_path.rglob("*"))
+    with Server(*flags, env=env | {k: tmp_path / v for k, v in variables.items()}) as server:
+        assert server.info().model_sha == commit
+    assert not hub.requests and set(tmp_path.rglob("*")) == before
 
 
 def test_serve_goes_on_if_only_optional_files_are_in_doubt(hub, env, repo):

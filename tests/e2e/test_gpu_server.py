@@ -1,19 +1,17 @@
 """Whole servers with the CUDA back end: the real one without a driver, and on emulated GPUs."""
 
-import contextlib
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 
-from harness import BUILD_DIR, EMULATED_BIN_DIR, ROOT, Server, serve_error, write_tiny_config
+from harness import BUILD_DIR, EMULATED_BIN_DIR, ROOT, Server, serve_error, web, write_tiny_config
 from harness.programs import TIMEOUT_SECONDS, environment
+from harness.server import free_ports
 
 pytestmark = pytest.mark.skipif(
     not EMULATED_BIN_DIR.exists(), reason="this build has no CUDA back end"
@@ -32,14 +30,6 @@ def model(tmp_path_factory):
 def emulated(*flags, **machine):
     env = {f"SIMT_{name.upper()}": value for name, value in machine.items()}
     return Server(*flags, env=env, programs=EMULATED_BIN_DIR)
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as sockets:
-        bound = [
-            sockets.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in bound]
 
 
 def logprobs(server, prompt):
@@ -107,27 +97,34 @@ def test_refuses_in_one_line(model, flags, machine, cause):
     assert cause in serve_error(*model, *flags, env=machine, programs=EMULATED_BIN_DIR)
 
 
-def assert_fails(server, cause):
-    with pytest.raises(grpc.RpcError) as failure:
-        server.generate([1], max_new_tokens=20, ignore_eos=True)
-    assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
-    assert cause in failure.value.details()
+def tokens(server):
+    return list(server.generate([1], max_new_tokens=12, ignore_eos=True).details.tokens)
 
 
-def test_a_gpu_fault_reaches_the_client_and_ends_the_server(model):
-    with emulated(*model, fault_at_graph=5) as server:
-        assert_fails(server, "failed while running a step: a planted fault")
-        assert server.wait() == 1
-        assert "a planted fault" in server.log.splitlines()[-1]
+def test_a_shard_whose_gpu_faults_is_replaced(model):
+    with emulated(*model, gpus=1) as server:
+        expected = [token.id for token in tokens(server)]
+    with emulated(*model, gpus=1, fault_at_graph=8) as server:
+        assert [token.id for token in tokens(server)] == expected
+        server.wait_for_log(
+            "Restarting shard 0: GPU 0 failed while running a step: a planted fault"
+        )
 
 
-def test_a_frozen_peer_ends_the_step_at_its_deadline(model):
-    with emulated(*model, "--step-timeout", 4, "--max-batch-prefill-tokens", 1) as server:
-        peer = server.shards[1]
-        peer.send_signal(signal.SIGSTOP)
-        assert_fails(server, "GPU 0 has not finished a step in 4s")
-        peer.send_signal(signal.SIGCONT)
-        assert server.wait() == 1
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_gpu_shard_keeps_its_weights_when_its_peer_fails(model, how):
+    with emulated(*model, "--shard-timeout", 4, "--max-batch-prefill-tokens", 4) as server:
+        expected = tokens(server)
+        survivor, peer = server.shards
+        stream = server.stream([1], max_new_tokens=12, ignore_eos=True)
+        first = next(stream)
+        peer.send_signal(how)
+        assert [message.token.id for message in (first, *stream)] == [
+            token.id for token in expected
+        ]
+        assert tokens(server) == expected
+        assert web.restarts(server) == 1
+        assert server.shards[0] == survivor and server.shards[1] != peer
 
 
 @pytest.mark.parametrize("gpus", [1, 2])

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import http.client
 import json
+import signal
 import socket
 
 import grpc
@@ -233,21 +234,21 @@ def test_stopping_tells_open_requests(long_model):
         raw_socket(server),
     ):
         server.wait_for_requests(2)
-        server.process.terminate()
+        server.process.send_signal(signal.SIGINT)
         last = web.read_reply(stream.getresponse()).events()[-1]
         assert "stopping" in last["error"]["message"]
         assert web.read_reply(unary.getresponse()).status == 503
         assert server.wait() == 0
 
 
-def test_the_api_key_guards_all_but_health(tiny_model):
+def test_the_api_key_guards_all_but_health_and_metrics(tiny_model):
     with Server(*tiny_model, env={"API_KEY": "Sesame"}) as server:
         for key in [None, "Bearer sesame", "Bearer Sesame2", "Bearer ", "Sesame"]:
             headers = {"Authorization": key} if key else {}
             for method, path in [("POST", "/"), ("POST", "/chat_tokenize"), ("GET", "/v1/models")]:
                 reply = web.request(server, method, path, None, headers)
                 assert reply.status == 401 and reply.json()["error"]
-        for path in ("/", "/health", "/ping"):
+        for path in ("/", "/health", "/ping", "/live", "/metrics"):
             assert web.request(server, "GET", path).status == 200
         assert (
             web.request(server, "POST", "/", SMALL, {"Authorization": "bearer Sesame"}).status

@@ -12,7 +12,6 @@ import subprocess
 import time
 from pathlib import Path
 
-import grpc
 import psutil
 import pytest
 
@@ -25,9 +24,10 @@ from harness import (
     run_nybble,
     serve_error,
     wait_until,
+    web,
     write_tiny_config,
 )
-from harness.programs import LOG_LINE, environment, only_error_line
+from harness.programs import LOG_LINE, environment
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ from harness.programs import LOG_LINE, environment, only_error_line
         (["--kv-cache-memory", "lots"], ["--kv-cache-memory", "512MiB"]),
         (["--shards", 2], ["--shards", "--num-shard"]),
         (["--num-shard", 5], ["--num-shard", "at most 4"]),
-        (["--max-total-tokens", 4096], ["--max-total-tokens", "at most 2048"]),
+        (["--max-input-tokens", 4096], ["--max-input-tokens", "at most 2047"]),
         (["--model-id", "./no\nsuch"], ["no folder ./no\\nsuch"]),
     ],
 )
@@ -168,32 +168,39 @@ def test_a_signal_to_the_foreground_group_stops_it_cleanly(tiny_model, how):
         assert levels == {"INFO "}, server.log
 
 
-def test_nothing_outlives_a_killed_launcher(tiny_model):
+@pytest.mark.parametrize("frozen", [False, True])
+def test_nothing_outlives_a_killed_launcher(tiny_model, frozen):
     with Server(*tiny_model, "--num-shard", 2) as server:
         assert len(server.children) == 3
+        for child in server.children if frozen else []:
+            child.suspend()
         assert server.stop(signal.SIGKILL) == -signal.SIGKILL
 
 
-def test_a_killed_shard_fails_the_client_and_is_named(tiny_model):
+@pytest.mark.parametrize("everyone", [False, True])
+def test_sigterm_turns_unready_and_lets_open_requests_finish(tiny_model, everyone):
+    fields = {"max_new_tokens": 300, "ignore_eos": True}
     with Server(*tiny_model, "--num-shard", 2) as server:
-        shard = server.shards[1]
-        shard.suspend()  # So that the request cannot end first.
-        stream = server.stream("a", max_new_tokens=100)
-        wait_until(lambda: server.info().load.running_requests == 1, "the request runs")
-        shard.kill()
-        with pytest.raises(grpc.RpcError) as failure:
-            list(stream)
-        assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
-        assert server.wait() == 1
-        line = only_error_line(server.log)
-        assert "shard 1 was ended by signal 9" in line and "memory" in line
+        expected = server.generate("a", **fields)
+        processes = [server.process, *server.children] if everyone else [server.process]
+        shards = server.shards
+        shards[0].suspend()
+        stream = server.stream("a", **fields)
+        server.wait_for_requests(1)
+        for process in processes:  # systemd signals them all.
+            process.terminate()
+        server.wait_for_log("Draining")
 
-
-def test_a_killed_router_ends_the_shards(tiny_model):
-    with Server(*tiny_model, "--num-shard", 2) as server:
-        server.router.kill()
-        assert server.wait() == 1
-        assert "the router was ended by signal 9" in only_error_line(server.log)
+        assert [web.request(server, "GET", path).status for path in ("/health", "/live")] == [
+            503,
+            200,
+        ]
+        assert not server.is_serving()
+        assert web.post(server, "/generate", inputs="a").status == 503
+        shards[0].resume()
+        assert [message.token for message in stream] == list(expected.details.tokens)
+        assert server.wait() == 0
+        assert " WARN " not in server.log
 
 
 def test_every_thread_sleeps_when_idle(tiny_model):

@@ -3,16 +3,12 @@
 import contextlib
 import random
 import signal
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import psutil
 import pytest
 
-from harness import BIN_DIR, Server, pb, pb_grpc, wait_until
-from harness.programs import environment, only_error_line
+from harness import Server, pb, pb_grpc, wait_until
 
 PLACES = 4
 
@@ -154,56 +150,9 @@ def open_requests(server):
     return [lambda: list(stream), unary.result]
 
 
-@pytest.mark.parametrize("rank", [0, 1])
-def test_a_killed_shard_leaves_no_client_hanging(long_model, rank):
-    with Server(*long_model, "--num-shard", 2) as server:
-        requests = open_requests(server)
-        server.shards[rank].kill()
-        assert {failure(end).code() for end in requests} == {grpc.StatusCode.UNAVAILABLE}
-        assert server.wait() == 1
-
-
-def test_a_frozen_shard_leaves_no_client_hanging(long_model):
-    with Server(*long_model, "--num-shard", 2) as server:
-        requests = open_requests(server)
-        shard = server.shards[1]
-        shard.suspend()
-        for error in map(failure, requests):
-            assert error.code() == grpc.StatusCode.UNAVAILABLE
-            assert "Shard 1" in error.details()
-        with contextlib.suppress(psutil.NoSuchProcess):
-            shard.resume()
-        assert server.wait() == 1
-
-
-def test_an_idle_router_on_its_own_exits_naming_the_shard_it_lost(tiny_model):
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as processes:
-
-        def start(program):
-            flags = [
-                *tiny_model,
-                "--shard-uds-path",
-                f"{folder}/shard",
-                "--grpc-port=0",
-                "--port=0",
-            ]
-            process = subprocess.Popen(
-                [BIN_DIR / program, *flags], env=environment(), stderr=subprocess.PIPE, text=True
-            )
-            processes.enter_context(process)
-            processes.callback(process.kill)
-            return process
-
-        router, shard = start("nybble-router"), start("nybble-shard")
-        assert any("Ready: gRPC on" in line for line in router.stderr)
-        shard.kill()
-        assert router.wait(60) == 1
-        assert "Shard 0 has stopped" in only_error_line(router.stderr.read())
-
-
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
-def test_stopping_fails_open_requests_and_exits_cleanly(long_model, how):
-    with Server(*long_model) as server:
+@pytest.mark.parametrize(("how", "seconds"), [(signal.SIGTERM, 1), (signal.SIGINT, 3600)])
+def test_stopping_fails_the_requests_that_get_no_more_time(long_model, how, seconds):
+    with Server(*long_model, "--graceful-termination-timeout", seconds) as server:
         requests = open_requests(server)
         with ThreadPoolExecutor(len(requests)) as pool:
             errors = pool.map(failure, requests)

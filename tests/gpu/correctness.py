@@ -3,6 +3,7 @@
 import contextlib
 import math
 import re
+import secrets
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -108,6 +109,7 @@ def nccl(host: Host) -> Iterator[Row]:
 
     # NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
     on_gpus += ("--shard-addresses", f"127.0.0.1:{free_port()},localhost:{free_port()}")
+    on_gpus += ("--shard-secret", secrets.token_hex())
     with contextlib.ExitStack() as processes:
         for rank in range(2):
             env = {

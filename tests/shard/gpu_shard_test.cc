@@ -138,7 +138,7 @@ TEST_F(GpuShardTest, AFaultEndsTheStepWithAnError) {
 TEST_F(GpuShardTest, ASilentPeerEndsTheStepAtTheDeadline) {
   options_.num_shard = 2;
   options_.max_batch_prefill_tokens = 8;
-  options_.step_timeout = 5;
+  options_.timeouts.step = 5;
   ShardGroup group = Load().value();
   Prefill(group);
   group.leader().Submit(Decode(group, 5));
@@ -159,7 +159,7 @@ TEST_F(GpuShardTest, APeerThatNcclSeesLeaveEndsTheStepAtOnce) {
 TEST_F(GpuShardTest, APeerThatJoinsAndGoesSilentEndsTheWarmUp) {
   options_.num_shard = 2;
   options_.max_batch_prefill_tokens = 1;
-  options_.step_timeout = 2;
+  options_.timeouts.step = 2;
   OpenedDevice ours = OpenDevice(options_, 0).value();
   const OpenedDevice theirs = OpenDevice(options_, 1).value();
   const auto shard = Shard::Load(options_, folder_.path(), 0, std::move(ours.backend)).value();
@@ -171,7 +171,7 @@ TEST_F(GpuShardTest, APeerThatJoinsAndGoesSilentEndsTheWarmUp) {
 }
 
 TEST_F(GpuShardTest, APeerThatNeverJoinsIsAnErrorAtTheDeadline) {
-  options_.step_timeout = 1;
+  options_.timeouts.step = 1;
   const OpenedDevice device = OpenDevice(options_, 0).value();
   EXPECT_THAT(
       device.rendezvous->Join(device.rendezvous->Invite().value(), {0, 2, 1}).status().message(),

@@ -126,12 +126,14 @@ TEST_F(GpuStartTest, TheMemoryFractionBoundsTheCache) {
 
 TEST(NcclMemoryTest, NamesTheSizeAndTheFix) {
   unsetenv("NCCL_SHM_DISABLE");
-  EXPECT_TRUE(CheckNcclSharedMemory(1, 0).ok());
-  EXPECT_TRUE(CheckNcclSharedMemory(4, kGiB).ok());
-  EXPECT_THAT(CheckNcclSharedMemory(4, 64 * kMiB).message(),
+  EXPECT_EQ(FitNcclToSharedMemory(1, 0), "");
+  EXPECT_EQ(FitNcclToSharedMemory(4, kGiB), "");
+  EXPECT_EQ(std::getenv("NCCL_SHM_DISABLE"), nullptr);
+  EXPECT_THAT(FitNcclToSharedMemory(4, 64 * kMiB),
               AllOf(HasSubstr("for 4 shards, and there is 64"), HasSubstr("--shm-size=1g")));
-  setenv("NCCL_SHM_DISABLE", "1", 1);
-  EXPECT_TRUE(CheckNcclSharedMemory(4, 64 * kMiB).ok());
+  EXPECT_STREQ(std::getenv("NCCL_SHM_DISABLE"), "1");
+  setenv("NCCL_SHM_DISABLE", "0", 1);
+  EXPECT_EQ(FitNcclToSharedMemory(4, 64 * kMiB), "");
 }
 
 }  // namespace

@@ -36,11 +36,16 @@ absl::Status CheckSettings(std::string_view address, const ClientOptions& option
     return absl::InvalidArgumentError(absl::StrCat(
         "the address must be the gRPC port's HOST:PORT, such as ", kDefaultAddress, ", not a URL"));
   }
+  if (!options.root_certificates.empty() &&
+      !absl::StrContains(options.root_certificates, "-----BEGIN")) {
+    return absl::InvalidArgumentError(
+        "`root_certificates` must be PEM text, such as a file's content");
+  }
   if (std::ranges::all_of(options.api_key, absl::ascii_isprint)) return absl::OkStatus();
   return absl::InvalidArgumentError("`api_key` must be printable ASCII");
 }
 
-std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
+std::shared_ptr<grpc::Channel> Connect(const std::string& address, const ClientOptions& options) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetLoadBalancingPolicyName("round_robin");  // Over the replicas behind one name.
@@ -48,7 +53,12 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
   // Between attempts to connect, calls fail at once, so these must be short for retries to work.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  const auto credentials = options.tls || !options.root_certificates.empty()
+                               ? grpc::SslCredentials({.pem_root_certs = options.root_certificates,
+                                                       .pem_private_key = "",
+                                                       .pem_cert_chain = ""})
+                               : grpc::InsecureChannelCredentials();
+  return grpc::CreateCustomChannel(address, credentials, arguments);
 }
 
 // gRPC itself uses RESOURCE_EXHAUSTED for a message that is too large.
@@ -203,7 +213,7 @@ Client::Client(std::string_view address, ClientOptions options) {
   absl::StripAsciiWhitespace(&options.api_key);
   auto channel = std::make_shared<internal::Channel>(std::string(address), std::move(options));
   channel->status = CheckSettings(address, channel->options);
-  channel->grpc = Connect(channel->address);
+  channel->grpc = Connect(channel->address, channel->options);
   channel->stub = v1::Generation::NewStub(channel->grpc);
   channel_ = std::move(channel);
 }

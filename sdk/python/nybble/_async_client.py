@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc.aio
 
 from nybble import _messages
-from nybble._attempts import CHANNEL_OPTIONS, Attempts, BaseClient, pauses
+from nybble._attempts import Attempts, BaseClient, pauses
 from nybble._errors import CancelledError, GenerationError
 from nybble._types import Chunk, Info, Parameters, Prompt, Response, Tokenization
 
@@ -78,7 +78,7 @@ class AsyncClient(BaseClient):
         if self._closed.is_set():
             raise CancelledError("The client is closed")
         if self._channel is None:
-            self._channel = grpc.aio.insecure_channel(self.address, CHANNEL_OPTIONS)
+            self._channel = self._open_channel(grpc.aio)
         return self._channel
 
     async def _call(self, request: _messages.Request[T], timeout: float | None) -> T:

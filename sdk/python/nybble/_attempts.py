@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import grpc
+
 from nybble._errors import OverloadedError, UnavailableError, translate
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
@@ -32,12 +34,17 @@ class BaseClient:
         max_retries: int = 5,
         initial_backoff: float = 0.25,
         max_backoff: float = 8.0,
+        tls: bool = False,
+        root_certificates: bytes | str | None = None,
     ) -> None:
         """`address` is HOST:PORT or any gRPC target. The first call connects.
 
         Times are in seconds. A timeout covers a whole call, retries and all of a stream included.
         A call is repeated while the server is unavailable or overloaded, but never once a token has
         arrived. The wait doubles each time up to the maximum, and is cut by up to half at random.
+
+        With `tls`, the server's certificate is checked against the usual authorities, or against
+        the PEM text of `root_certificates`, which implies `tls`.
         """
         if address.lower().startswith(("http://", "https://")):
             raise ValueError(
@@ -47,6 +54,12 @@ class BaseClient:
         key = (api_key or "").strip()
         if not (key.isascii() and key.isprintable()):
             raise ValueError("`api_key` must be printable ASCII")
+        roots = (
+            root_certificates.encode() if isinstance(root_certificates, str) else root_certificates
+        )
+        if roots is not None and b"-----BEGIN" not in roots:
+            raise ValueError("`root_certificates` must be PEM text, such as a file's content")
+        self._credentials = grpc.ssl_channel_credentials(roots) if tls or roots else None
         self.address = address
         self.timeout = timeout
         self.max_retries = max_retries
@@ -55,6 +68,12 @@ class BaseClient:
         self._metadata = (("authorization", f"Bearer {key}"),) if key else None
         self._channel: Any = None
         self._closed = threading.Event()
+
+    def _open_channel(self, api: Any) -> Any:
+        """`api` is grpc or grpc.aio."""
+        if self._credentials is None:
+            return api.insecure_channel(self.address, CHANNEL_OPTIONS)
+        return api.secure_channel(self.address, self._credentials, CHANNEL_OPTIONS)
 
 
 def pauses(seconds: float, *closed: threading.Event) -> Iterator[float]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc
 
 from nybble import _messages
-from nybble._attempts import CHANNEL_OPTIONS, Attempts, BaseClient, pauses
+from nybble._attempts import Attempts, BaseClient, pauses
 from nybble._errors import CancelledError, GenerationError
 from nybble._types import Chunk, Info, Parameters, Prompt, Response, Tokenization
 
@@ -67,7 +67,7 @@ class Client(BaseClient):
             if self._closed.is_set():
                 raise CancelledError("The client is closed")
             if self._channel is None:
-                self._channel = grpc.insecure_channel(self.address, CHANNEL_OPTIONS)
+                self._channel = self._open_channel(grpc)
         return self._channel
 
     def _call(self, request: _messages.Request[T], timeout: float | None) -> T:

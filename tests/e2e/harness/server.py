@@ -3,6 +3,7 @@
 import contextlib
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 import threading
@@ -46,7 +47,7 @@ class Server:
     """Serves on free ports while the `with` block runs.
 
     Leaving the block stops the server and checks that it exits with 0, unless the test has taken
-    the exit code itself with `wait` or `stop`.
+    the exit code itself with `wait` or `stop`. `command` may also be a router or a shard alone.
     """
 
     address: str  # HOST:PORT, for gRPC.
@@ -55,9 +56,14 @@ class Server:
     stub: Any
 
     def __init__(
-        self, *flags: object, env: Mapping[str, object] | None = None, programs: Path = BIN_DIR
+        self,
+        *flags: object,
+        env: Mapping[str, object] | None = None,
+        programs: Path = BIN_DIR,
+        command: Sequence[object] = (),
     ) -> None:
-        self._command = [str(programs / "nybble"), "serve", "--grpc-port", "0", *map(str, flags)]
+        command = command or [programs / "nybble", "serve"]
+        self._command = [*map(str, command), "--grpc-port", "0", *map(str, flags)]
         self._env = {"PORT": 0, **(env or {})}
         self._lines: list[str] = []
         self._log_ended = False
@@ -67,7 +73,7 @@ class Server:
     def __enter__(self) -> Self:
         self.start()
         try:
-            ready = self.wait_for_log(r"Ready: gRPC on (\S+) and HTTP on (\S+)$")
+            ready = self.wait_for_log(r"Ready: gRPC on (\S+) and HTTP on ([^\s\"]+)")
         except BaseException:
             self.close()
             raise
@@ -83,7 +89,7 @@ class Server:
                 print(self.log)
             elif self.process.returncode is None:
                 self.channel.close()
-                assert self.stop() == 0, self.log
+                assert self.stop(signal.SIGINT) == 0, self.log
         finally:
             self.close()
 
@@ -161,8 +167,7 @@ class Server:
         # Every process of the group holds the log open, so its end proves that all are gone.
         self._reader.join(60)
         assert self._log_ended, f"a process outlived nybble serve:\n{self.log}"
-        if code != -signal.SIGKILL:
-            assert not list(self.temp_dir.iterdir())
+        assert not list(self.temp_dir.iterdir())
         return code
 
     def generate(self, prompt: Prompt, *, timeout: float = TIMEOUT_SECONDS, **fields: Any) -> Any:
@@ -179,6 +184,12 @@ class Server:
 
     def info(self) -> Any:
         return self.stub.Info(pb.InfoRequest(), timeout=TIMEOUT_SECONDS)
+
+    def is_serving(self) -> bool:
+        """By gRPC's health check, whose answer has the status in field 1."""
+        reply = self.channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=60)
+        assert reply in (b"\x08\x01", b"\x08\x02")
+        return bool(reply == b"\x08\x01")
 
     def prompt_logprobs(self, ids: Sequence[int]) -> list[float]:
         """Of each token but the first."""
@@ -201,6 +212,29 @@ class Server:
         info = self.info()
         assert info.load.kv_pages_used == 0
         assert info.load.steps - steps < info.max_total_tokens // 2
+
+
+@contextlib.contextmanager
+def lone_shard(*flags: object, prefix: Sequence[object] = (), **options: Any) -> Iterator[Server]:
+    """A nybble-shard that nobody restarts. It may still be loading."""
+    shard = Server(*flags, command=[*prefix, BIN_DIR / "nybble-shard"], **options)
+    shard.start()
+    try:
+        yield shard
+    finally:
+        shard.close()
+
+
+def lone_router(*flags: object, **options: Any) -> Server:
+    return Server(*flags, command=[BIN_DIR / "nybble-router"], **options)
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as sockets:
+        bound = [
+            sockets.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in bound]
 
 
 def serve_error(

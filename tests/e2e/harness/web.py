@@ -54,5 +54,17 @@ def request(
         connection.close()
 
 
+def metrics(server: Server) -> dict[str, float]:
+    """By name and labels, as the text spells them."""
+    reply = request(server, "GET", "/metrics")
+    assert reply.headers["content-type"].startswith("text/plain; version=0.0.4")
+    lines = (line.rsplit(" ", 1) for line in reply.body.decode().splitlines() if line[0] != "#")
+    return {name: float(value) for name, value in lines}
+
+
+def restarts(server: Server) -> int:
+    return int(metrics(server)["nybble_shard_restarts_total"])
+
+
 def post(server: Server, path: str, **fields: object) -> Reply:
     return request(server, "POST", path, fields)

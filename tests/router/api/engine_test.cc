@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -23,10 +24,11 @@ constexpr Capacity kCapacity = {
 class Client {
  public:
   Client(Engine& engine, RawRequest request)
-      : generation_(std::make_shared<Generation>(Delivery::kEachToken, [bell = bell_] {
-          const std::scoped_lock lock(bell->mutex);
-          bell->rung.notify_one();
-        })) {
+      : generation_(std::make_shared<Generation>(engine.audience(), RequestContext(),
+                                                 Delivery::kEachToken, [bell = bell_] {
+                                                   const std::scoped_lock lock(bell->mutex);
+                                                   bell->rung.notify_one();
+                                                 })) {
     engine.Generate(std::move(request), generation_);
   }
 
@@ -60,9 +62,11 @@ class EngineTest : public testing::Test {
 
   std::unique_ptr<Tokenizer> tokenizer_ = Tokenizer::Bytes();
   FakeExecutor executor_{kCapacity};
+  Audience audience_{.unread = Backlog(200 << 10)};
   Scheduler scheduler_{executor_, {.max_concurrent_requests = 2}};
   Engine engine_{*tokenizer_,
                  scheduler_,
+                 audience_,
                  {.vocab_size = 256, .max_input_tokens = 4095, .max_total_tokens = 4096}};
 };
 
@@ -82,15 +86,16 @@ TEST_F(EngineTest, AnswersShortAndLongPromptsWithTheirLogprobs) {
   }
 }
 
-TEST_F(EngineTest, AClientThatDoesNotReadDelaysNobodyAndKeepsItsPlace) {
-  Client idle = Start("a", 100);
+TEST_F(EngineTest, AClientThatDoesNotReadKeepsNobodyOutAndIsDroppedPastTheLimit) {
+  std::vector<Client> idle;
+  for (int i = 0; i < 10; ++i) {
+    idle.push_back(Start("a", 100));
+    while (!scheduler_.idle()) std::this_thread::yield();
+  }
+  EXPECT_FALSE(engine_.idle());
   EXPECT_EQ(Start("b", 200).Outcome(), absl::StatusCode::kOk);
-  EXPECT_EQ(engine_.load().used_pages, 0);
-
-  Client second_idle = Start("c", 1);
-  EXPECT_EQ(Start("d", 1).Outcome(), absl::StatusCode::kResourceExhausted);
-  EXPECT_EQ(idle.ReadToEnd()->generated_tokens, 100);
-  EXPECT_EQ(Start("d", 1).Outcome(), absl::StatusCode::kOk);
+  EXPECT_EQ(idle.front().Outcome(), absl::StatusCode::kAborted);
+  EXPECT_EQ(idle.back().ReadToEnd()->generated_tokens, 100);
 }
 
 TEST_F(EngineTest, RefusedRequestsKeepNoPlace) {

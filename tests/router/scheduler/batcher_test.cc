@@ -71,18 +71,17 @@ TEST(BatcherTest, PreemptsTheYoungestOnceAndScoresItsPromptOnce) {
   }
 }
 
-TEST(BatcherTest, ShortRequestsPassOneThatWaitsForPagesOnlyWhileOlderOnesRun) {
+TEST(BatcherTest, ShortRequestsPassOneThatWaitsForPagesAndGiveWayOnceItIsTheOldest) {
   Rig rig(Fp16(5), 512);
   const auto oldest = rig.Add(MakeRequest(10, 40));
   const auto large = rig.Add(MakeRequest(300, 1));
   const auto passing = rig.Add(MakeRequest(1, 60));
   while (!oldest->ended()) rig.Turn();
   EXPECT_EQ(passing->tokens.size(), 40U);
-  const auto late = rig.Add(MakeRequest(1, 1));
-  while (large->starts == 0) {
-    ASSERT_EQ(late->starts, 0);
-    ASSERT_TRUE(rig.Turn());
-  }
+  rig.Turn();
+  EXPECT_EQ(large->starts, 1);
+  rig.Drain();
+  for (const auto& request : {large, passing}) EXPECT_EQ(request->tokens, request->expected);
 }
 
 TEST(BatcherTest, CancellingFreesPagesBeforeTheNextStep) {
@@ -138,11 +137,13 @@ class RandomLoad {
     const Capacity capacity = TinyCapacity(prefill_tokens);
     Rig rig(capacity, prefill_tokens);
     std::vector<std::shared_ptr<Recorder>> requests;
+    const int restarts = Chance(3) ? 3 : 0;  // A fourth could count as a request's fault.
     while (requests.size() < 16) {
       if (Chance(20)) requests.push_back(AddRequest(rig, capacity.max_total_tokens));
       if (Chance(100) && !requests.empty()) {
         requests[Between(0, static_cast<int>(requests.size()) - 1)]->cancel = true;
       }
+      if (rig.restarts < restarts && Chance(60)) rig.Restart(capacity);
       rig.Turn(Chance(10) ? 1 : 2);
     }
     rig.Drain();
@@ -169,7 +170,7 @@ class RandomLoad {
 
   // Down to the least that the shards guarantee.
   Capacity TinyCapacity(int prefill_tokens) {
-    const int pages = Between(1, 9);
+    const int pages = Between(1, Chance(8) ? 40 : 9);
     Capacity capacity = Chance(2) ? Fp16(pages + Between(0, 3))
                                   : Quantized(std::min(pages, 2) + (Chance(4) ? 0 : Between(1, 10)),
                                               pages - 1 + Between(0, 2));

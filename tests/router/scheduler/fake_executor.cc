@@ -1,6 +1,7 @@
 #include "tests/router/scheduler/fake_executor.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <limits>
 #include <set>
@@ -26,12 +27,28 @@ ScoredToken Score(std::span<const TokenId> seen, int window, std::vector<TokenId
 
 }  // namespace
 
-FakeExecutor::FakeExecutor(const Capacity& capacity)
-    : capacity_(capacity),
-      slots_(capacity.slots),
-      open_(capacity.open_pages),
-      sealed_(capacity.sealed_pages),
-      host_(capacity.host_pages) {}
+FakeExecutor::FakeExecutor(const Capacity& capacity) { Restart(capacity); }
+
+void FakeExecutor::Restart(const Capacity& capacity) {
+  capacity_ = capacity;
+  slots_.assign(capacity.slots, {});
+  open_.assign(capacity.open_pages, {});
+  sealed_.assign(capacity.sealed_pages, {});
+  host_.assign(capacity.host_pages, {});
+  results_.clear();
+  crashed_ = false;
+  Fail(absl::OkStatus());
+}
+
+absl::Status FakeExecutor::Recover(const absl::Status& cause, absl::FunctionRef<bool()> give_up) {
+  for (bool paused = true; paused;) {
+    if (!absl::IsUnavailable(cause) || give_up()) return cause;
+    std::unique_lock lock(mutex_);
+    paused = !changed_.wait_for(lock, std::chrono::milliseconds(1), [this] { return !paused_; });
+  }
+  Restart(capacity_);
+  return absl::OkStatus();
+}
 
 void FakeExecutor::Submit(const Step& step) {
   CHECK_LT(std::ssize(results_), kMaxStepsInFlight);
@@ -42,6 +59,7 @@ absl::StatusOr<StepResult> FakeExecutor::Collect() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return !paused_ || !error_.ok(); });
   if (!error_.ok()) return error_;
+  if (crashed_) return absl::UnavailableError("Crashed");
   CHECK(!results_.empty());
   StepResult result = std::move(results_.front());
   results_.pop_front();
@@ -117,6 +135,7 @@ void FakeExecutor::Write(const SequenceStep& sequence) {
        ++slot.written) {
     Page& page = open_.at(slot.pages.at(slot.written / kPageTokens).open_page);
     page[slot.written % kPageTokens] = slot.history.at(slot.written);
+    crashed_ |= slot.history[slot.written] == kFatalToken;
   }
 }
 

@@ -17,6 +17,9 @@ namespace nybble {
 // A history that holds this token has NaN log-probabilities from there on.
 inline constexpr TokenId kPoisonToken = '!';
 
+// Running this token fails the step, as a crash would.
+inline constexpr TokenId kFatalToken = 999;
+
 // Each scored row is a hash of the tokens that it reads back through the pages, so a page that is
 // lost, shared or reused too soon changes the output. A step that breaks the contract of step.h
 // aborts. The tokens it samples are the letters 'a' to 'z'.
@@ -27,8 +30,12 @@ class FakeExecutor : public Executor {
   const Capacity& capacity() const override { return capacity_; }
   void Submit(const Step& step) override;
   absl::StatusOr<StepResult> Collect() override;
+  absl::Status Recover(const absl::Status& cause, absl::FunctionRef<bool()> give_up) override;
 
-  // For other threads. While paused, Collect waits.
+  // Forgets everything, errors too.
+  void Restart(const Capacity& capacity);
+
+  // For other threads. While paused, Collect and Recover wait. Only UNAVAILABLE can be recovered.
   void SetPaused(bool paused);
   void Fail(absl::Status error);
 
@@ -54,6 +61,7 @@ class FakeExecutor : public Executor {
   std::vector<Page> sealed_;
   std::vector<Page> host_;
   std::deque<StepResult> results_;
+  bool crashed_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -121,5 +121,68 @@ TEST(FairnessTest, NoStepCostsMoreThanTwoFullChunksAndAShortPromptGoesAtOnce) {
   }
 }
 
+// Returns the turns that a new request takes.
+int TurnsFor(Rig& rig, const SequenceRequest& request) {
+  const auto recorder = rig.Add(request);
+  int turns = 0;
+  for (; !recorder->ended(); ++turns) rig.Turn();
+  EXPECT_EQ(recorder->tokens, recorder->expected);
+  return turns;
+}
+
+SequenceRequest WithPrefixOf(const SequenceRequest& other, int shared, SequenceRequest request) {
+  std::copy_n(other.prompt.begin(), shared, request.prompt.begin());
+  return Cached(std::move(request));
+}
+
+TEST(FairnessTest, AShortPromptDoesNotWaitForALongOneThatBeginsAlike) {
+  Rig rig(Quantized(/*open_pages=*/32, /*sealed_pages=*/1000), 512);
+  rig.Add(MakeRequest(20'000, 1));
+  const SequenceRequest second = Cached(MakeRequest(20'500, 1));
+  rig.Add(second);
+  rig.Turn();
+  EXPECT_LE(TurnsFor(rig, WithPrefixOf(second, 2000, MakeRequest(2020, 1))), 2020 / 256 + 3);
+}
+
+TEST(FairnessTest, OthersRunBesideAPromptThatWillFillTheCache) {
+  Rig rig(Quantized(/*open_pages=*/32, /*sealed_pages=*/500), 512);
+  const auto large = rig.Add(MakeRequest(32'000, 2));
+  rig.Turn();
+  EXPECT_LE(TurnsFor(rig, MakeRequest(600, 20)), 3 + 20 + 2);
+  const auto lasting = rig.Add(MakeRequest(600, 300));
+  rig.Drain();
+  EXPECT_EQ(rig.batcher.load().preemptions, 1);
+  for (const auto& request : {large, lasting}) EXPECT_EQ(request->tokens, request->expected);
+}
+
+TEST(FairnessTest, APromptThatWaitsForTheWholeCacheHoldsNobodyUp) {
+  Rig rig(Quantized(/*open_pages=*/32, /*sealed_pages=*/500), 512);
+  const auto first = rig.Add(MakeRequest(500, 10));
+  const auto large = rig.Add(MakeRequest(32'000, 2));
+  const auto passing = rig.Add(MakeRequest(500, 2000));
+  while (!first->ended()) rig.Turn();
+  EXPECT_LE(TurnsFor(rig, MakeRequest(100, 3)), 3 + 2);
+  while (!large->ended()) rig.Turn();
+  EXPECT_FALSE(passing->ended());
+  rig.Drain();
+  for (const auto& request : {large, passing}) EXPECT_EQ(request->tokens, request->expected);
+}
+
+TEST(HostTierTest, AShortRequestTakesASharedPrefixBackToTheDevice) {
+  Rig rig(Tiered(20, 200), 256);
+  const SequenceRequest request = Cached(MakeRequest(12'000, 1));
+  const auto large = rig.Add(request);
+  while (rig.batcher.load().used_host_pages < 10) rig.Turn();
+  const size_t start = rig.steps.size();
+  TurnsFor(rig, WithPrefixOf(request, 256, MakeRequest(270, 20)));
+  EXPECT_GE(rig.batcher.load().cached_tokens, 192);
+  for (const Step& step : std::span(rig.steps).subspan(start)) {
+    EXPECT_TRUE(!step.reads_host_pages || step.sequences.front().slot == 0);
+    EXPECT_EQ(step.sequences.size(), 1U);
+  }
+  rig.Drain();
+  EXPECT_EQ(large->tokens, large->expected);
+}
+
 }  // namespace
 }  // namespace nybble

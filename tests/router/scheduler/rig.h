@@ -51,9 +51,20 @@ struct Rig {
     }
     if (batcher.steps_in_flight() == 0) return false;
     const bool on_host = steps[steps.size() - batcher.steps_in_flight()].reads_host_pages;
-    CHECK_OK(batcher.Apply(*executor.Collect(), on_host ? host_step_seconds : 1));
+    if (absl::StatusOr<StepResult> result = executor.Collect(); result.ok()) {
+      CHECK_OK(batcher.Apply(*std::move(result), on_host ? host_step_seconds : 1));
+    } else {
+      Restart(executor.capacity());
+    }
     batcher.FlushListeners();
     return true;
+  }
+
+  void Restart(Capacity capacity) {
+    ++restarts;
+    batcher.Rewind();
+    executor.Restart(capacity);
+    batcher.Reset(capacity);
   }
 
   void Drain() {
@@ -73,6 +84,7 @@ struct Rig {
   Batcher batcher;
   std::vector<Step> steps;
   double host_step_seconds = 1;
+  int restarts = 0;
 };
 
 using Counts = std::vector<std::vector<int>>;

@@ -78,6 +78,37 @@ TEST_F(SchedulerTest, AnExecutorErrorFailsEveryRequest) {
   EXPECT_EQ(scheduler_.Submit(MakeRequest(1, 1)), absl::UnavailableError("Shard 1 has stopped"));
 }
 
+TEST_F(SchedulerTest, RequestsWaitWhileTheExecutorRecovers) {
+  executor_.SetPaused(true);
+  const auto before = Submit(MakeRequest(100, 9));
+  executor_.Fail(absl::UnavailableError("Shard 1 has stopped"));
+  while (scheduler_.readiness().ok()) std::this_thread::yield();
+  EXPECT_TRUE(scheduler_.status().ok());
+
+  const auto during = Submit(MakeRequest(100, 9));
+  Submit(MakeRequest(5, 5))->cancel = true;
+  while (scheduler_.load().queued != 2) std::this_thread::yield();
+  executor_.SetPaused(false);
+  for (const auto& request : {before, during}) {
+    request->flushed_end.wait();
+    EXPECT_EQ(request->tokens, request->expected);
+  }
+  EXPECT_EQ(scheduler_.load().restarts, 1);
+  EXPECT_TRUE(scheduler_.readiness().ok());
+}
+
+TEST_F(SchedulerTest, DrainingRefusesNewRequestsAndFinishesTheOpenOnes) {
+  executor_.SetPaused(true);
+  const auto request = Submit(MakeRequest(5, 5));
+  scheduler_.Drain();
+  EXPECT_TRUE(absl::IsUnavailable(scheduler_.Reserve().status()));
+  EXPECT_FALSE(scheduler_.readiness().ok() || scheduler_.idle());
+  executor_.SetPaused(false);
+  request->flushed_end.wait();
+  EXPECT_EQ(request->tokens, request->expected);
+  EXPECT_TRUE(scheduler_.idle());
+}
+
 TEST_F(SchedulerTest, StoppingOutranksTheErrorThatInterruptsTheStep) {
   executor_.SetPaused(true);
   const auto request = Submit(MakeRequest(5, 5));

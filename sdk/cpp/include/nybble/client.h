@@ -35,6 +35,11 @@ struct ClientOptions {
   int max_retries = 5;
   absl::Duration initial_backoff = absl::Milliseconds(250);
   absl::Duration max_backoff = absl::Seconds(8);
+
+  // For a server with TLS. Its certificate is checked against the system's authorities, or against
+  // the PEM text of `root_certificates`, which implies `tls`.
+  bool tls = false;
+  std::string root_certificates{};
 };
 
 struct CallOptions {

@@ -1,10 +1,13 @@
-#include "router/stop_signal.h"
+#include "common/program/stop_signal.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 
 #include "absl/log/check.h"
 
@@ -12,20 +15,25 @@ namespace nybble {
 namespace {
 
 int stop_event = -1;  // Never read, so it stays ready once written.
+std::atomic<bool> interrupted = false;
 
-void OnStopSignal(int /*signal*/) {
+void OnStopSignal(int signal) {
   const int saved_errno = errno;
+  if (signal == SIGINT) interrupted = true;
   eventfd_write(stop_event, 1);
   errno = saved_errno;
 }
 
 }  // namespace
 
+void ExitOnStopSignals() {
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { _exit(EXIT_SUCCESS); });
+}
+
 void CatchStopSignals() {
   stop_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   PCHECK(stop_event >= 0);
-  std::signal(SIGTERM, OnStopSignal);
-  std::signal(SIGINT, OnStopSignal);
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, OnStopSignal);
 }
 
 bool AwaitStopSignal(absl::Duration timeout) {
@@ -36,5 +44,7 @@ bool AwaitStopSignal(absl::Duration timeout) {
   } while (ready < 0 && errno == EINTR);
   return ready > 0;
 }
+
+bool WasInterrupted() { return interrupted; }
 
 }  // namespace nybble

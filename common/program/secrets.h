@@ -1,0 +1,23 @@
+// Settles the secrets among a server's options. No error quotes one.
+#ifndef NYBBLE_COMMON_PROGRAM_SECRETS_H_
+#define NYBBLE_COMMON_PROGRAM_SECRETS_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "common/options.h"
+
+namespace nybble {
+
+// Fills `secret.value` from the file, if there is one. `flag` is the one that gives it directly.
+absl::Status ReadSecret(std::string_view flag, SecretOption& secret);
+
+// The same for the shards' secret, which --shard-addresses requires.
+absl::Status ReadShardSecret(ServeOptions& options);
+
+std::string RandomSecret();
+
+}  // namespace nybble
+
+#endif  // NYBBLE_COMMON_PROGRAM_SECRETS_H_

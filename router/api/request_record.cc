@@ -1,0 +1,81 @@
+#include "router/api/request_record.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "absl/log/log.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "common/log_fields.h"
+#include "router/api/errors.h"
+
+namespace nybble {
+namespace {
+
+constexpr size_t kMaxIdBytes = 128;
+
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+std::string_view WithoutQuotes(const absl::Status& error) {
+  if (CauseOf(error) == Cause::kChatTemplate) return "chat template error";
+  return CauseOf(error) == Cause::kUnreadable ? "a field is not valid" : error.message();
+}
+
+}  // namespace
+
+std::string RequestIdFor(std::string_view given) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("-_.:/+=", c);
+  };
+  if (!given.empty() && given.size() <= kMaxIdBytes && std::ranges::all_of(given, is_plain)) {
+    return std::string(given);
+  }
+  thread_local std::mt19937_64 random = [] {
+    std::random_device device;
+    std::seed_seq seed{device(), device(), device(), device()};
+    return std::mt19937_64(seed);
+  }();
+  return absl::StrFormat("%016x", random());
+}
+
+std::string RequestRecord::Outcome() const {
+  return finish_reason ? std::string(FinishReasonName(*finish_reason))
+                       : absl::StatusCodeToString(error.code());
+}
+
+void LogRequest(const RequestRecord& record) {
+  nlohmann::ordered_json fields = {{"request_id", record.context.id},
+                                   {"route", record.context.route},
+                                   {"outcome", record.Outcome()}};
+  std::string line = absl::StrFormat("Request %s: outcome=%s", record.context.id, record.Outcome());
+  const auto add_count = [&](const char* name, int64_t count) {
+    absl::StrAppendFormat(&line, " %s=%d", name, count);
+    fields[name] = count;
+  };
+  const auto add_time = [&](const std::string& name, Milliseconds time) {
+    absl::StrAppendFormat(&line, " %s=%.2fms", name, time.count());
+    fields[name + "_ms"] = std::round(time.count() * 100) / 100;
+  };
+  add_count("prompt_tokens", record.prompt_tokens);
+  add_count("generated_tokens", record.generated_tokens);
+  add_time("queue_time", record.started.value_or(record.ended) - record.arrived);
+  if (record.generated_tokens > 0) {
+    add_time("time_to_first_token", record.first_token - record.arrived);
+  }
+  if (record.choices > 1) {
+    add_count("choices", record.choices);
+  } else if (record.generated_tokens > 1) {
+    add_time("time_per_token",
+             (record.last_token - record.first_token) / (record.generated_tokens - 1));
+  }
+  add_time("total_time", record.ended - record.arrived);
+  if (!record.finish_reason) {
+    absl::StrAppendFormat(&line, " (%s)", WithoutQuotes(record.error));
+  }
+  const ScopedLogFields scope(fields);
+  LOG(INFO) << line;
+}
+
+}  // namespace nybble

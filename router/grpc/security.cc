@@ -1,0 +1,78 @@
+#include "router/grpc/security.h"
+
+#include <grpc/grpc.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/security/tls_certificate_provider.h>
+#include <grpcpp/security/tls_credentials_options.h>
+#include <grpcpp/support/server_interceptor.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace nybble {
+namespace {
+
+namespace experimental = grpc::experimental;
+
+constexpr unsigned kCertificateRefreshSeconds = 1;
+
+class KeyCheck final : public experimental::Interceptor {
+ public:
+  KeyCheck(grpc::ServerContextBase& context, const ApiKey& api_key)
+      : context_(context), api_key_(api_key) {}
+
+  void Intercept(experimental::InterceptorBatchMethods* batch) override {
+    if (batch->QueryInterceptionHookPoint(
+            experimental::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
+      if (const absl::Status key = api_key_.Check(MetadataOf(context_, "authorization"));
+          !key.ok()) {
+        grpc_call_cancel_with_status(context_.c_call(), GRPC_STATUS_UNAUTHENTICATED,
+                                     std::string(key.message()).c_str(), nullptr);
+      }
+    }
+    batch->Proceed();
+  }
+
+ private:
+  grpc::ServerContextBase& context_;
+  const ApiKey& api_key_;
+};
+
+class ReflectionGuard final : public experimental::ServerInterceptorFactoryInterface {
+ public:
+  explicit ReflectionGuard(ApiKey api_key) : api_key_(std::move(api_key)) {}
+
+  experimental::Interceptor* CreateServerInterceptor(experimental::ServerRpcInfo* info) override {
+    const bool reflects = absl::NullSafeStringView(info->method()).starts_with("/grpc.reflection.");
+    return reflects ? new KeyCheck(*info->server_context(), api_key_) : nullptr;
+  }
+
+ private:
+  const ApiKey api_key_;
+};
+
+}  // namespace
+
+std::string_view MetadataOf(const grpc::ServerContextBase& context, const char* key) {
+  const auto found = context.client_metadata().find(key);
+  if (found == context.client_metadata().end()) return "";
+  return {found->second.data(), found->second.size()};
+}
+
+std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const TlsOptions& tls) {
+  if (!tls.is_set()) return grpc::InsecureServerCredentials();
+  return experimental::TlsServerCredentials(
+      experimental::TlsServerCredentialsOptions::Create(
+          std::make_shared<experimental::FileWatcherCertificateProvider>(
+              tls.key_file, tls.cert_file, kCertificateRefreshSeconds))
+          .value());
+}
+
+void GuardReflection(grpc::ServerBuilder& builder, ApiKey api_key) {
+  std::vector<std::unique_ptr<experimental::ServerInterceptorFactoryInterface>> guards;
+  guards.push_back(std::make_unique<ReflectionGuard>(std::move(api_key)));
+  builder.experimental().SetInterceptorCreators(std::move(guards));
+}
+
+}  // namespace nybble

@@ -1,0 +1,32 @@
+// Opens gRPC channels to shards.
+#ifndef NYBBLE_ROUTER_SHARDS_SHARD_CHANNEL_H_
+#define NYBBLE_ROUTER_SHARDS_SHARD_CHANNEL_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "common/options.h"
+#include "common/shard_identity.h"
+
+namespace grpc {
+class Channel;
+}
+
+namespace nybble {
+
+class ShardChannels {
+ public:
+  // `options` must outlive this object.
+  explicit ShardChannels(const ServeOptions& options);
+
+  std::shared_ptr<grpc::Channel> Open(const std::string& address) const;
+
+ private:
+  const ServeOptions& options_;
+  std::optional<ShardIdentity> identity_;  // Across hosts.
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_SHARDS_SHARD_CHANNEL_H_

@@ -1,0 +1,51 @@
+// The shards, through any number of their failures.
+#ifndef NYBBLE_ROUTER_SHARDS_SHARD_GROUP_H_
+#define NYBBLE_ROUTER_SHARDS_SHARD_GROUP_H_
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "common/executor.h"
+#include "common/options.h"
+#include "router/shards/shard_client.h"
+
+namespace nybble {
+
+// Recovers by connecting again, until --recovery-timeout. Restarting a shard's process is the
+// business of the launcher or of Kubernetes.
+class ShardGroup final : public Executor {
+ public:
+  ShardGroup(ServeOptions options, std::string model_identity, std::unique_ptr<ShardClient> first);
+
+  const Capacity& capacity() const override { return client_->capacity(); }
+  void Submit(const Step& step) override { client_->Submit(step); }
+  absl::StatusOr<StepResult> Collect() override;
+  absl::Status Poll() override { return client_->Poll(); }
+  absl::Status Recover(const absl::Status& cause, absl::FunctionRef<bool()> give_up) override;
+
+  // Makes Collect return at once. Any thread may call it.
+  void Close();
+
+ private:
+  absl::Status Reconnect(absl::FunctionRef<bool()> give_up);
+  void Replace(std::unique_ptr<ShardClient> client);
+
+  const ServeOptions options_;
+  const std::string model_identity_;
+  const std::string formats_;  // A stream must go on with the model that began it.
+  absl::Duration load_time_;   // The longest seen.
+  uint64_t epoch_ = 0;
+  int failed_steps_ = 0;  // In a row.
+
+  std::mutex mutex_;  // For Close.
+  std::unique_ptr<ShardClient> client_;
+  bool closed_ = false;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_SHARDS_SHARD_GROUP_H_

@@ -1,0 +1,198 @@
+#include "router/telemetry/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <array>
+#include <chrono>
+#include <cmath>
+#include <mutex>
+#include <vector>
+
+namespace nybble {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Gauge;
+using prometheus::Histogram;
+using prometheus::Labels;
+using Buckets = Histogram::BucketBoundaries;
+
+// TGI's: 35 of them, from 0.15 ms to 146 s.
+Buckets DurationBuckets() {
+  Buckets buckets;
+  for (int i = 1; i <= 35; ++i) buckets.push_back(0.0001 * std::pow(1.5, i));
+  return buckets;
+}
+
+Buckets CountBuckets(int most) {
+  Buckets buckets = {1};
+  while (buckets.back() < most) buckets.push_back(2 * buckets.back());
+  return buckets;
+}
+
+double Seconds(std::chrono::duration<double> time) { return time.count(); }
+
+// The first three are TGI's.
+constexpr auto kFailureKinds =
+    std::to_array({"validation", "overloaded", "dropped", "unavailable", "generation"});
+
+const char* FailureKind(const absl::Status& error) {
+  if (absl::IsInvalidArgument(error)) return "validation";
+  if (absl::IsResourceExhausted(error)) return "overloaded";
+  if (absl::IsCancelled(error) || absl::IsDeadlineExceeded(error)) return "dropped";
+  return absl::IsUnavailable(error) ? "unavailable" : "generation";
+}
+
+class Prometheus final : public Metrics {
+ public:
+  explicit Prometheus(int max_total_tokens) : token_buckets_(CountBuckets(max_total_tokens)) {
+    for (const char* kind : kFailureKinds) Failures(kind);  // So that a rate sees the first.
+  }
+
+  void OnToken(bool first, double seconds) override {
+    (first ? first_token_ : between_tokens_).Observe(seconds);
+    generated_total_.Increment();
+  }
+
+  void OnEnd(const RequestRecord& record) override {
+    requests_.Increment();
+    if (record.started) prompt_total_.Increment(static_cast<double>(record.prompt_tokens));
+    if (!record.finish_reason || !record.queued || !record.started) {
+      Failures(FailureKind(record.error)).Increment();
+      return;
+    }
+    successes_.Increment();
+    const auto generated = static_cast<double>(record.generated_tokens);
+    const double inference = Seconds(record.last_token - *record.started);
+    duration_.Observe(Seconds(record.ended - record.arrived));
+    validation_.Observe(Seconds(*record.queued - record.arrived));
+    queueing_.Observe(Seconds(*record.started - *record.queued));
+    inference_.Observe(inference);
+    per_token_.Observe(inference / generated);
+    input_length_.Observe(static_cast<double>(record.prompt_tokens));
+    max_new_tokens_.Observe(static_cast<double>(record.max_new_tokens));
+    generated_tokens_.Observe(generated);
+  }
+
+  void OnStep(const StepReport& step) override {
+    const StepMetrics& metrics = step.prefills ? prefill_ : decode_;
+    metrics.count.Increment();
+    (step.failed ? metrics.failures : metrics.successes).Increment();
+    if (step.admissions > 0) admissions_.Observe(step.admissions);
+    if (step.failed) return;
+    metrics.duration.Observe(step.seconds);
+    metrics.forward.Observe(step.seconds);
+  }
+
+  std::string Scrape(const SchedulerLoad& load, bool ready) override {
+    const std::scoped_lock lock(scraping_);
+    Set("nybble_ready", "Whether /health answers 200", ready ? 1 : 0);
+    Set("tgi_queue_size", "Sequences waiting", load.queued);
+    Set("tgi_batch_current_size", "Sequences running", load.running);
+    Set("tgi_batch_current_max_tokens", "Tokens that the running sequences may grow to",
+        load.running_max_tokens);
+    Set("tgi_batch_max_total_tokens", "Tokens that the KV cache holds", load.cache_tokens);
+    SetPages("host", load.used_host_pages, load.cached_host_pages, load.total_host_pages);
+    SetPages("device", load.used_pages - load.used_host_pages,
+             load.cached_pages - load.cached_host_pages, load.total_pages - load.total_host_pages);
+    Raise("nybble_cached_tokens_total", "Prompt tokens found in the prefix cache",
+          load.cached_tokens);
+    Raise("nybble_preemptions_total", "Sequences sent back to the queue for lack of pages",
+          load.preemptions);
+    Raise("nybble_shard_restarts_total", "Times that the shards were re-formed", load.restarts);
+    return prometheus::TextSerializer().Serialize(registry_.Collect());
+  }
+
+ private:
+  struct StepMetrics {
+    Counter& count;
+    Counter& successes;
+    Counter& failures;
+    Histogram& duration;
+    Histogram& forward;
+  };
+
+  // The registry returns a metric that it has already.
+  Counter& CounterOf(const char* name, const char* help, const Labels& labels = {}) {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(labels);
+  }
+
+  Histogram& HistogramOf(const char* name, const char* help,
+                         const Buckets& buckets = DurationBuckets(), const Labels& labels = {}) {
+    auto& family = prometheus::BuildHistogram().Name(name).Help(help).Register(registry_);
+    return family.Add(labels, buckets);
+  }
+
+  void Set(const char* name, const char* help, int64_t value, const Labels& labels = {}) {
+    Gauge& gauge = prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(labels);
+    gauge.Set(static_cast<double>(value));
+  }
+
+  void Raise(const char* name, const char* help, int64_t total) {
+    Counter& counter = CounterOf(name, help);
+    counter.Increment(static_cast<double>(total) - counter.Value());
+  }
+
+  void SetPages(const char* tier, int used, int cached, int total) {
+    for (const auto& [state, count] : {std::pair("used", used), std::pair("cached", cached),
+                                       std::pair("free", total - used - cached)}) {
+      Set("nybble_kv_pages", "KV pages of 64 tokens", count, {{"tier", tier}, {"state", state}});
+    }
+  }
+
+  Counter& Failures(const char* kind) {
+    return CounterOf("tgi_request_failure", "Requests that failed", {{"err", kind}});
+  }
+
+  StepMetrics StepsOf(const char* method) {
+    const Labels labels = {{"method", method}};
+    const Buckets buckets = DurationBuckets();
+    return {CounterOf("tgi_batch_inference_count", "Steps", labels),
+            CounterOf("tgi_batch_inference_success", "Steps that succeeded", labels),
+            CounterOf("tgi_batch_inference_failure", "Steps that failed", labels),
+            HistogramOf("tgi_batch_inference_duration", "Seconds of a step", buckets, labels),
+            HistogramOf("tgi_batch_forward_duration", "Seconds of a step", buckets, labels)};
+  }
+
+  prometheus::Registry registry_;
+  std::mutex scraping_;
+  const Buckets token_buckets_;
+
+  Counter& requests_ = CounterOf("tgi_request_count", "Requests that have ended");
+  Counter& successes_ = CounterOf("tgi_request_success", "Requests that succeeded");
+  Counter& prompt_total_ = CounterOf("nybble_prompt_tokens_total", "Prompt tokens, cached or not");
+  Counter& generated_total_ = CounterOf("nybble_generated_tokens_total", "Tokens generated");
+  Histogram& duration_ = HistogramOf("tgi_request_duration", "Seconds of a request");
+  Histogram& validation_ =
+      HistogramOf("tgi_request_validation_duration", "Seconds of checking and tokenizing");
+  Histogram& queueing_ = HistogramOf("tgi_request_queue_duration", "Seconds in the queue");
+  Histogram& inference_ = HistogramOf("tgi_request_inference_duration", "Seconds after the queue");
+  Histogram& per_token_ = HistogramOf("tgi_request_mean_time_per_token_duration",
+                                      "Seconds after the queue, for each token generated");
+  Histogram& first_token_ =
+      HistogramOf("nybble_time_to_first_token_seconds", "From a request's arrival");
+  Histogram& between_tokens_ =
+      HistogramOf("nybble_time_between_tokens_seconds", "Between two tokens of a sequence");
+  Histogram& input_length_ =
+      HistogramOf("tgi_request_input_length", "Tokens of a prompt", token_buckets_);
+  Histogram& max_new_tokens_ =
+      HistogramOf("tgi_request_max_new_tokens", "Tokens asked for", token_buckets_);
+  Histogram& generated_tokens_ =
+      HistogramOf("tgi_request_generated_tokens", "Tokens of an answer", token_buckets_);
+  Histogram& admissions_ =
+      HistogramOf("tgi_batch_next_size", "Sequences that join in one step", CountBuckets(256));
+  const StepMetrics prefill_ = StepsOf("prefill");
+  const StepMetrics decode_ = StepsOf("decode");
+};
+
+}  // namespace
+
+std::unique_ptr<Metrics> Metrics::Create(int max_total_tokens) {
+  return std::make_unique<Prometheus>(max_total_tokens);
+}
+
+}  // namespace nybble

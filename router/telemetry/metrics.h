@@ -1,0 +1,26 @@
+// Prometheus metrics. docs/operations.md lists them.
+#ifndef NYBBLE_ROUTER_TELEMETRY_METRICS_H_
+#define NYBBLE_ROUTER_TELEMETRY_METRICS_H_
+
+#include <memory>
+#include <string>
+
+#include "router/api/request_record.h"
+#include "router/scheduler/sequence_request.h"
+
+namespace nybble {
+
+// Thread-safe. No label comes from a request.
+class Metrics : public RequestObserver {
+ public:
+  static std::unique_ptr<Metrics> Create(int max_total_tokens);
+
+  virtual void OnStep(const StepReport& step) = 0;
+
+  // In Prometheus's text format.
+  virtual std::string Scrape(const SchedulerLoad& load, bool ready) = 0;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_TELEMETRY_METRICS_H_

@@ -1,0 +1,68 @@
+// The server's side of TLS, on sockets that do not block.
+#ifndef NYBBLE_ROUTER_TLS_H_
+#define NYBBLE_ROUTER_TLS_H_
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "common/options.h"
+
+struct ssl_ctx_st;
+struct ssl_st;
+
+namespace nybble {
+
+class TlsSession {
+ public:
+  enum class State { kOk, kWantsInput, kWantsRoom, kGotPlainHttp, kEnded };
+
+  struct Transfer {
+    size_t bytes = 0;
+    State state = State::kOk;
+  };
+
+  TlsSession(ssl_ctx_st* context, int socket);
+
+  // Takes at most one record, so with a buffer of 16 KiB or more, nothing is held back.
+  Transfer Read(std::span<char> buffer);
+
+  // After kWantsRoom, the next call must begin with the bytes that were not taken.
+  Transfer Write(std::string_view bytes);
+
+  void EndWriting();
+
+ private:
+  State StateAfter(int result) const;
+
+  std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
+};
+
+// A certificate and its key.
+class TlsContext {
+ public:
+  // An error names the flag and the cause.
+  static absl::StatusOr<TlsContext> Load(TlsOptions files);
+
+  // Loads the files again if they have changed, and keeps the old ones if the new are unusable.
+  void Refresh();
+
+  TlsSession Accept(int socket) const { return {context_.get(), socket}; }
+
+ private:
+  using Times = std::pair<std::filesystem::file_time_type, std::filesystem::file_time_type>;
+
+  Times ChangeTimes() const;
+
+  TlsOptions files_;
+  Times loaded_;
+  std::shared_ptr<ssl_ctx_st> context_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_TLS_H_

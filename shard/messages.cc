@@ -1,0 +1,97 @@
+#include "shard/messages.h"
+
+#include <utility>
+#include <vector>
+
+namespace nybble {
+namespace {
+
+namespace wire = shard::v1;
+
+SamplingParams FromWire(const wire::Sampling& message) {
+  std::vector<TokenBias> logit_bias;
+  for (const auto& [id, bias] : message.logit_bias()) logit_bias.push_back({id, bias});
+  return {.temperature = message.temperature(),
+          .top_k = message.top_k(),
+          .top_p = message.top_p(),
+          .typical_p = message.typical_p(),
+          .repetition_penalty = message.repetition_penalty(),
+          .frequency_penalty = message.frequency_penalty(),
+          .presence_penalty = message.presence_penalty(),
+          .seed = message.seed(),
+          .choice_index = message.choice_index(),
+          .min_new_tokens = message.min_new_tokens(),
+          .stop_token_ids = {message.stop_token_ids().begin(), message.stop_token_ids().end()},
+          .top_n = message.top_n(),
+          .logit_bias = std::move(logit_bias)};
+}
+
+}  // namespace
+
+void ToWire(const ShardReport& report, wire::Hello& hello) {
+  hello.set_protocol_version(kShardProtocolVersion);
+  hello.set_rank(report.rank);
+  hello.set_shard_count(report.shard_count);
+  hello.set_max_prefill_tokens(report.max_prefill_tokens);
+  hello.set_max_sequences(report.max_sequences);
+  hello.set_device(report.device);
+  hello.set_weight_format(WeightFormatName(report.weight_format));
+  hello.set_head_format(WeightFormatName(report.head_format));
+  hello.set_cache_format(KvFormatName(report.cache_format));
+  hello.set_query_heads(report.query_heads);
+  hello.set_kv_heads(report.kv_heads);
+  hello.set_weight_bytes(report.weight_bytes);
+  hello.set_workspace_bytes(report.workspace_bytes);
+}
+
+void ToWire(const ShardReport& report, wire::Ready& ready) {
+  wire::Capacity& capacity = *ready.mutable_capacity();
+  capacity.set_slots(report.capacity.slots);
+  capacity.set_open_pages(report.capacity.open_pages);
+  capacity.set_sealed_pages(report.capacity.sealed_pages);
+  capacity.set_seals_pages(report.capacity.seals_pages);
+  capacity.set_max_step_tokens(report.capacity.max_step_tokens);
+  capacity.set_max_total_tokens(report.capacity.max_total_tokens);
+  capacity.set_window(report.capacity.window);
+  capacity.set_host_pages(report.capacity.host_pages);
+  capacity.set_attention_depth(report.capacity.attention_depth);
+  ready.set_host_cache_bytes(report.host_cache_bytes);
+  ready.set_cache_bytes(report.cache_bytes);
+}
+
+void ToWire(const StepResult& result, wire::StepResult& message) {
+  message.set_id(result.id);
+  for (const ScoredToken& token : result.tokens) {
+    wire::ScoredToken& scored = *message.add_tokens();
+    scored.set_id(token.id);
+    scored.set_logprob(token.logprob);
+    for (const TokenLogprob& alternative : token.top) {
+      scored.add_top_ids(alternative.id);
+      scored.add_top_logprobs(alternative.logprob);
+    }
+  }
+}
+
+Step FromWire(const wire::Step& message) {
+  Step step{.id = message.id(), .reads_host_pages = message.reads_host_pages()};
+  for (const wire::PageMove& move : message.moves()) {
+    step.moves.push_back({move.device_page(), move.host_page(), move.to_host()});
+  }
+  for (const wire::Admission& admission : message.admissions()) {
+    step.admissions.push_back({admission.slot(),
+                               {admission.tokens().begin(), admission.tokens().end()},
+                               admission.prompt_length(),
+                               FromWire(admission.sampling())});
+  }
+  for (const wire::SequenceStep& sequence : message.sequences()) {
+    step.sequences.push_back(
+        {sequence.slot(), sequence.position(), sequence.token_count(), sequence.scored_rows()});
+    for (const wire::PageAssignment& page : sequence.pages()) {
+      step.sequences.back().pages.push_back(
+          {page.index(), page.open_page(), page.sealed_page(), page.host_page()});
+    }
+  }
+  return step;
+}
+
+}  // namespace nybble

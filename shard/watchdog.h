@@ -1,0 +1,88 @@
+// Tells a shard that hangs from one that is slow, idle, or held up by a peer.
+#ifndef NYBBLE_SHARD_WATCHDOG_H_
+#define NYBBLE_SHARD_WATCHDOG_H_
+
+#include <atomic>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "absl/time/time.h"
+#include "shard/comm/communicator.h"
+
+namespace nybble {
+
+// One thread calls Observe, and any may call the rest. It adds up the time between observations and
+// reads no clock, so a process that was suspended does not count as hung.
+class Watchdog {
+ public:
+  void BeginWork() { Note(work_, 1); }
+  void EndWork() { Note(work_, -1); }
+  void ForgetWork() { work_ = 0; }
+
+  // For the other shards, in the middle of work.
+  void BeginWaiting() { Note(waits_, 1); }
+  void EndWaiting() { Note(waits_, -1); }
+
+  void Observe(absl::Duration elapsed) {
+    const uint64_t events = events_;
+    unchanged_ =
+        std::exchange(seen_events_, events) == events ? unchanged_ + elapsed : absl::ZeroDuration();
+  }
+
+  // One that waits gets longer, so that the peer that hangs is the first to go.
+  bool HungFor(absl::Duration limit) const {
+    return work_ > 0 && unchanged_ > (waits_ > 0 ? 3 * limit : limit);
+  }
+
+  bool IdleFor(absl::Duration time) const { return work_ == 0 && unchanged_ >= time; }
+
+ private:
+  void Note(std::atomic<int>& count, int change) {
+    ++events_;
+    count += change;
+  }
+
+  std::atomic<int> work_ = 0;
+  std::atomic<int> waits_ = 0;
+  std::atomic<uint64_t> events_ = 0;
+  uint64_t seen_events_ = 0;
+  absl::Duration unchanged_;
+};
+
+// Every layer has a collective, even on a lone shard, so these show a long step's progress.
+class WatchedCommunicator final : public Communicator {
+ public:
+  WatchedCommunicator(Communicator& shards, Watchdog& watchdog)
+      : shards_(shards), watchdog_(watchdog) {}
+
+  void AllReduce(const Tensor& tensor) override {
+    watchdog_.BeginWaiting();
+    shards_.AllReduce(tensor);
+    watchdog_.EndWaiting();
+  }
+
+  Tensor Gather(const Tensor& slice, std::span<const int> boundaries,
+                const Tensor& whole) override {
+    watchdog_.BeginWaiting();
+    const Tensor gathered = shards_.Gather(slice, boundaries, whole);
+    watchdog_.EndWaiting();
+    return gathered;
+  }
+
+  void Broadcast(DeviceSpan<TokenId> ids) override {
+    watchdog_.BeginWaiting();
+    shards_.Broadcast(ids);
+    watchdog_.EndWaiting();
+  }
+
+  absl::Status status() const override { return shards_.status(); }
+
+ private:
+  Communicator& shards_;
+  Watchdog& watchdog_;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_SHARD_WATCHDOG_H_

@@ -1,0 +1,189 @@
+"""Streams that outlive the failure of a shard, and what happens when it does not come back."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+
+import grpc
+import psutil
+import pytest
+
+from harness import Server, chaos, wait_until, web, write_tiny_config
+from harness.programs import TIMEOUT_SECONDS, only_error_line
+from harness.server import lone_router, lone_shard
+
+FIELDS = {"max_new_tokens": 200, "ignore_eos": True, "do_sample": True, "seed": 1}
+
+
+@pytest.fixture
+def sockets():
+    with tempfile.TemporaryDirectory() as folder:
+        yield ("--shard-uds-path", f"{folder}/shard")
+
+
+def tokens_of(stream):
+    return [message.token for message in stream]
+
+
+def health(server):
+    return [web.request(server, "GET", path).status for path in ("/health", "/live")]
+
+
+def test_streams_end_bit_identical_through_random_kills_and_freezes(tiny_model):
+    with Server(*tiny_model, *chaos.FLAGS) as server:
+        assert chaos.survive(server, faults=6, seed=1) >= chaos.STREAMS
+        assert web.restarts(server) >= 6
+        assert server.info().load.kv_pages_used == 0
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("kills", [True, False])
+def test_only_the_shard_that_failed_is_replaced(tiny_model, rank, kills):
+    with Server(*tiny_model, "--num-shard", 2, "--shard-timeout", 3) as server:
+        expected = tokens_of(server.stream("a", **FIELDS))
+        before = server.shards
+        before[rank].suspend()
+        stream = server.stream("a", **FIELDS)
+        if kills:
+            server.wait_for_requests(1)
+            before[rank].kill()
+        assert tokens_of(stream) == expected
+        assert [old == new for old, new in zip(before, server.shards, strict=True)] == [
+            rank != 0,
+            rank != 1,
+        ]
+        cause = "was ended by signal 9" if kills else "was silent for 3s"
+        server.wait_for_log(f"Restarting shard {rank}: shard {rank} {cause}")
+
+
+def test_a_shard_that_answers_pings_but_hangs_in_a_step_ends_itself(long_model):
+    with Server(*long_model, "--threads", 1, "--step-timeout", 2) as server:
+        (shard,) = server.shards
+        stream = server.stream([1] * 20_000, max_new_tokens=2)
+        wait_until(lambda: server.info().load.steps > 5, "it computes")
+        busiest = max(shard.threads(), key=lambda thread: thread.user_time).id
+        ptrace, seize, interrupt, stopped_too = ctypes.CDLL(None).ptrace, 0x4206, 0x4207, 0x40000000
+        if ptrace(seize, busiest, None, None) != 0:
+            pytest.skip("this system lets no test stop one thread")
+        ptrace(interrupt, busiest, None, None)
+        while os.WIFSTOPPED(os.waitpid(busiest, stopped_too)[1]):
+            pass
+        server.wait_for_log("Restarting shard 0: a step has made no progress in 2s")
+        assert len(list(stream)) == 2
+
+
+def test_requests_queue_while_a_shard_is_away_and_the_wrong_one_is_named(
+    tiny_model, sockets, tmp_path
+):
+    flags = (*tiny_model, *sockets)
+    with lone_shard(*flags) as first, lone_router(*flags) as router:
+        expected = tokens_of(router.stream("a", **FIELDS))
+        assert health(router) == [200, 200] and router.is_serving()
+        first.process.kill()
+        wait_until(
+            lambda: health(router) == [503, 200] and not router.is_serving(), "it is unready"
+        )
+        stream = router.stream("a", **FIELDS)
+        router.wait_for_requests(1)
+
+        with lone_shard(*flags, "--model-id", write_tiny_config(tmp_path, vocab_size=300)):
+            router.wait_for_log("Shard 0 has llama with config checksum")
+        with lone_shard(*flags, "--kv-cache-dtype", "int2"):
+            router.wait_for_log("The shards now have .* int2 cache, and had .* int8 cache")
+        with lone_shard(*flags):
+            assert tokens_of(stream) == expected
+            wait_until(lambda: health(router) == [200, 200] and router.is_serving(), "it is ready")
+
+
+def test_past_the_deadline_clients_are_told_and_the_server_exits(tmp_path):
+    flags = ("--model-id", write_tiny_config(tmp_path), "--load-format", "dummy")
+    with Server(*flags, "--recovery-timeout", 3) as server:
+        (tmp_path / "config.json").unlink()
+        server.shards[0].kill()
+        with pytest.raises(grpc.RpcError) as failure:
+            server.generate("a")
+        assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
+        assert "--recovery-timeout" in failure.value.details()
+        assert server.wait() == 1
+        line = only_error_line(server.log)
+        assert "have not come back in 3s" in line and "config.json" in line
+        assert "Restarting shard 0 in 1s" in server.log
+
+
+def test_the_launcher_restarts_a_killed_router_over_the_same_shards(tiny_model):
+    with Server(*tiny_model, "--num-shard", 2) as server:
+        expected = web.post(server, "/generate", inputs="a", parameters=FIELDS).json()
+        shards = server.shards
+        server.router.kill()
+        server.http_address = server.wait_for_log(r"(?s)Restarting the router.* HTTP on (\S+)")[1]
+        assert web.post(server, "/generate", inputs="a", parameters=FIELDS).json() == expected
+        assert server.shards == shards
+
+
+def test_a_second_router_takes_over_when_the_first_leaves(tiny_model, sockets):
+    flags = (*tiny_model, *sockets, "--num-shard", 2)
+    with lone_shard(*flags, "--rank", 0) as shard, lone_shard(*flags, "--rank", 1):
+        with lone_router(*flags) as first, contextlib.closing(lone_router(*flags)) as second:
+            second.start()
+            expected = web.post(first, "/generate", inputs="a", parameters=FIELDS).json()
+            assert "Ready" not in second.log
+            assert first.stop() == 0
+            second.http_address = second.wait_for_log(r"HTTP on (\S+)")[1]
+            assert web.post(second, "/generate", inputs="a", parameters=FIELDS).json() == expected
+            assert shard.stop() == 0
+        assert not os.path.lexists(sockets[1] + "-0")
+
+
+def in_own_network(test_name):
+    """Runs the test again where it may make links. Returns False in that inner run."""
+    if os.environ.get("NYBBLE_IN_OWN_NETWORK"):
+        return False
+    unshare = ["unshare", "--user", "--map-root-user", "--net"]
+    path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+    if not shutil.which("ip", path=path) or subprocess.run([*unshare, "true"]).returncode != 0:
+        pytest.skip("this system has no `ip`, or no network namespaces")
+    command = [*unshare, sys.executable, "-m", "pytest", "-q", f"{__file__}::{test_name}"]
+    env = os.environ | {"NYBBLE_IN_OWN_NETWORK": "1", "PATH": path}
+    subprocess.run(command, env=env, timeout=TIMEOUT_SECONDS, check=True)
+    return True
+
+
+def test_a_stream_goes_on_after_the_link_between_hosts_was_cut(tiny_model, request):
+    if in_own_network(request.node.name):
+        return
+
+    def ip(command, prefix=()):
+        subprocess.run([*prefix, "ip", *command.split()], check=True)
+
+    with subprocess.Popen(["unshare", "--net", "cat"], stdin=subprocess.PIPE) as host:
+        wait_until(lambda: psutil.Process(host.pid).name() == "cat", "the second host exists")
+        there = ["nsenter", f"--net=/proc/{host.pid}/ns/net"]
+        ip(f"link add name near type veth peer name far netns {host.pid}")
+        for link, address, prefix in [("near", "192.0.2.1", ()), ("far", "192.0.2.2", there)]:
+            ip(f"address add {address}/24 dev {link}", prefix)
+            ip(f"link set {link} up", prefix)
+            ip("link set lo up", prefix)
+        flags = (*tiny_model, "--shard-addresses", "192.0.2.2:7000,192.0.2.2:7001")
+        flags += ("--shard-secret", "a secret of some length", "--shard-timeout", 2)
+        with (
+            lone_shard(*flags, "--rank", 0, prefix=there) as first,
+            lone_shard(*flags, "--rank", 1, "--hostname", "0.0.0.0", prefix=there) as second,
+            lone_router(*flags) as router,
+        ):
+            fields = FIELDS | {"max_new_tokens": 2000}
+            expected = tokens_of(router.stream("a", **fields))
+            stream = router.stream("a", **fields)
+            head = next(stream)
+            ip("link set far down", there)
+            router.wait_for_log("requests wait up to")
+            time.sleep(1)
+            ip("link set far up", there)
+            assert tokens_of([head, *stream]) == expected
+            wait_until(lambda: web.restarts(router) == 1, "the group has formed again")
+            assert [shard.stop(signal.SIGINT) for shard in (first, second)] == [0, 0]

@@ -1,0 +1,15 @@
+# Other builds only compile the targets, so that they stay in step with the code.
+function(nybble_fuzzer name)
+  if(NYBBLE_SANITIZER MATCHES fuzzer)
+    nybble_test_program(${name}_fuzzer SOURCES ${name}.cc DEPS ${ARGN})
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    nybble_library(${name}_fuzzer SOURCES ${name}.cc DEPS ${ARGN})
+  endif()
+endfunction()
+
+nybble_fuzzer(pickle nybble_checkpoint)
+nybble_fuzzer(requests nybble_http_routes nybble_fake_executor)
+nybble_fuzzer(safetensors nybble_checkpoint)
+nybble_fuzzer(templates nybble_chat)
+nybble_fuzzer(tokenizer nybble_text)

@@ -1,0 +1,103 @@
+// The input is a route's number and a body or, after a first byte past the routes, raw HTTP.
+#include <array>
+#include <cstdint>
+#include <future>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "absl/log/globals.h"
+#include "router/http/request_reader.h"
+#include "router/http/routes.h"
+#include "tests/router/scheduler/fake_executor.h"
+
+namespace nybble {
+namespace {
+
+constexpr auto kPaths =
+    std::to_array({"/generate", "/generate_stream", "/invocations", "/tokenize", "/chat_tokenize",
+                   "/v1/chat/completions", "/v1/completions"});
+constexpr int kContext = 48;
+
+// Checks that a request gets exactly one answer, in JSON.
+class Answer final : public Exchange {
+ public:
+  void Respond(HttpResponse response) override {
+    CHECK(response.body.empty() || response.content_type != "application/json" ||
+          nlohmann::json::accept(response.body));
+    source_.set_value(nullptr);
+  }
+  void RespondWithEvents(HttpHeaders /*headers*/, EventSource source) override {
+    source_.set_value(std::move(source));
+  }
+  void Wake() override {}
+  void OnLeave(Task task) override { on_leave_ = std::move(task); }
+  void Offload(Task task) override { std::move(task)(); }
+
+  void Await() {
+    EventSource source = answered_.get();
+    for (std::string events; source && source(events); events.clear()) std::this_thread::yield();
+    on_leave_ = nullptr;
+  }
+
+ private:
+  std::promise<EventSource> source_;
+  std::future<EventSource> answered_ = source_.get_future();
+  Task on_leave_;
+};
+
+struct Server {
+  void Serve(HttpRequest request) {
+    const auto answer = std::make_shared<Answer>();
+    routes.Handle(std::move(request), answer);
+    answer->Await();
+  }
+
+  std::unique_ptr<Tokenizer> tokenizer = Tokenizer::Bytes();
+  RequestLimits limits{
+      .vocab_size = 256, .max_input_tokens = kContext - 1, .max_total_tokens = kContext};
+  FakeExecutor executor{
+      {.slots = 4, .open_pages = 4, .max_step_tokens = 600, .max_total_tokens = kContext}};
+  Audience audience;
+  Scheduler scheduler{executor, {.max_concurrent_requests = 8}};
+  Engine engine{
+      *tokenizer,
+      scheduler,
+      audience,
+      limits,
+      {jinja::Template::Parse("{% for m in messages %}{{ m.content }}{% endfor %}").value(), {}}};
+  std::unique_ptr<Metrics> metrics = Metrics::Create(kContext);
+  Routes routes{
+      engine, *metrics, {.limits = limits, .shards = {{}}}, ApiKey(""), Routes::Scope::kAll};
+};
+
+void ReadInPieces(std::string_view bytes, size_t piece, Server& server) {
+  RequestReader reader(/*max_body_bytes=*/1000);
+  for (size_t at = 0; at < bytes.size(); at += piece) {
+    reader.Append(bytes.substr(at, piece));
+    RequestReader::Progress progress = reader.Parse();
+    for (; progress == RequestReader::Progress::kComplete; progress = reader.Parse()) {
+      server.Serve(std::move(reader.request()));
+    }
+    if (progress == RequestReader::Progress::kRefused) return;
+  }
+}
+
+}  // namespace
+}  // namespace nybble
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
+  static nybble::Server server;
+  if (size == 0) return 0;
+  const std::string_view rest(reinterpret_cast<const char*>(data + 1), size - 1);
+  if (data[0] < nybble::kPaths.size()) {
+    server.Serve({.method = "POST", .path = nybble::kPaths[data[0]], .body = std::string(rest)});
+  } else {
+    nybble::ReadInPieces(rest, data[0], server);
+  }
+  return 0;
+}

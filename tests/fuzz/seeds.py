@@ -1,0 +1,115 @@
+"""Writes the inputs that each fuzzer starts from, into FOLDER/NAME/corpus."""
+
+import io
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
+from tokenizers import pre_tokenizers as pre
+
+from harness.jinja_cases import FAILING, RENDERING
+
+TEXT = "ab  é́ 12<s>世\n"
+
+
+def tensors() -> dict[str, torch.Tensor]:
+    return {"a": torch.ones(2, 3), "b": torch.ones(4, dtype=torch.bfloat16), "c": torch.arange(2)}
+
+
+def safetensors_seeds() -> Iterator[bytes]:
+    yield safetensors.torch.save(tensors())
+    yield safetensors.torch.save({"a": torch.ones(1, 1).half()}, {"format": "pt"})
+
+
+def pickle_seeds() -> Iterator[bytes]:
+    shared = torch.ones(4, 4)
+    for value in (tensors(), torch.nn.Linear(2, 2).state_dict(), {"a": shared.T, "b": shared[1]}):
+        for zipped in (True, False):
+            file = io.BytesIO()
+            torch.save(value, file, _use_new_zipfile_serialization=zipped)
+            yield file.getvalue()
+
+
+def templates_seeds() -> Iterator[bytes]:
+    return (source.encode() for source in [*RENDERING, *FAILING])
+
+
+def tokenizer_seeds() -> Iterator[bytes]:
+    pieces = ["<unk>", "a", "b", "ab", "▁", "Ġ", "1", "<0xE4>", "<0xB8>", "<0x96>"]
+    marks = [
+        decoders.Replace("▁", " "),
+        decoders.ByteFallback(),
+        decoders.Fuse(),
+        decoders.Strip(" ", 1),
+    ]
+    for stages in (
+        {"pre_tokenizer": pre.ByteLevel(), "post_processor": processors.ByteLevel()},
+        {
+            "normalizer": normalizers.NFC(),
+            "pre_tokenizer": pre.Sequence(
+                [
+                    pre.Split(Regex(r"\p{L}+|\s+(?!\S)"), "isolated"),
+                    pre.Digits(),
+                    pre.Punctuation(),
+                    pre.ByteLevel(),
+                ]
+            ),
+        },
+        {"pre_tokenizer": pre.Metaspace(), "decoder": decoders.Metaspace()},
+        {
+            "normalizer": normalizers.Sequence(
+                [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+            ),
+            "post_processor": processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 10)]),
+            "decoder": decoders.Sequence(marks),
+        },
+    ):
+        vocabulary = {piece: index for index, piece in enumerate(pieces)}
+        tokenizer = Tokenizer(
+            models.BPE(vocabulary, [("a", "b")], unk_token="<unk>", byte_fallback=True)
+        )
+        tokenizer.add_tokens([AddedToken("<s>", special=True, lstrip=True), AddedToken("12")])
+        for name, stage in ({"decoder": decoders.ByteLevel()} | stages).items():
+            setattr(tokenizer, name, stage)
+        yield f"{tokenizer.to_str()}\0{TEXT}".encode()
+
+
+def requests_seeds() -> Iterator[bytes]:
+    shared = {"stop": ["b"], "seed": 1, "top_p": 0.5, "logit_bias": {"3": 1}, "cache_salt": "s"}
+    tgi = shared | {"max_new_tokens": 3, "details": True, "top_n_tokens": 2, "truncate": 4}
+    openai = shared | {"max_tokens": 3, "n": 2, "stream_options": {"include_usage": True}}
+    messages = [{"role": "user", "content": [{"type": "text", "text": TEXT}]}]
+    for body in (
+        {"inputs": TEXT, "parameters": tgi},
+        {
+            "inputs": "a",
+            "parameters": {"best_of": 2, "do_sample": True, "decoder_input_details": True},
+        },
+        {"messages": messages, "logprobs": True, "top_logprobs": 2, "stream": True, **openai},
+        {"prompt": [[1, 2], [3]], "echo": True, "logprobs": 1, **openai},
+    ):
+        text = json.dumps(body).encode()
+        yield from (bytes([route]) + text for route in range(7))
+        yield b"\x20POST / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n%b" % (
+            len(text),
+            text,
+        )
+    chunks = b'e\r\n{"inputs":"a"}\r\n0\r\n\r\n'
+    yield b"\xffPOST //tokenize?a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks
+    yield b"\x09GET http://a/v1/models/b HTTP/1.1\r\nOrigin: c\r\n\r\nHEAD /info HTTP/1.0\r\n\r\n"
+
+
+def main() -> None:
+    for make in (pickle_seeds, requests_seeds, safetensors_seeds, templates_seeds, tokenizer_seeds):
+        corpus = Path(sys.argv[1], make.__name__.removesuffix("_seeds"), "corpus")
+        corpus.mkdir(parents=True, exist_ok=True)
+        for index, seed in enumerate(make()):
+            (corpus / f"seed-{index}").write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+// The input is a template.
+#include <cstdint>
+#include <string_view>
+
+#include "absl/log/check.h"
+#include "router/chat/chat_template.h"
+#include "router/text/unicode.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace nybble;
+  const auto parsed = jinja::Template::Parse({reinterpret_cast<const char*>(data), size});
+  if (!parsed.ok()) return 0;
+  const auto text =
+      ChatTemplate(*parsed, {{"bos_token", "<s>"}})
+          .Render(
+              {.messages = {{"system", " Be brief.\n"},
+                            {"user", "Héllo, 世界"},
+                            {"assistant", "a</think>b"}},
+               .continue_final_message = size % 2 == 0,
+               .chat_template_kwargs =
+                   R"({"numbers": [3, 1, 2], "table": {"a": [true, null, 1.5, "é"]}, "nothing": null})"});
+  if (text.ok()) CHECK_EQ(ValidUtf8Size(*text), text->size());
+  return 0;
+}

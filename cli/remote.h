@@ -1,4 +1,4 @@
-// What `nybble generate` and `nybble chat` share: the way to a server, and printing its answers.
+// What `generate`, `chat` and `bench` share: the way to a server, and printing its answers.
 #ifndef NYBBLE_CLI_REMOTE_H_
 #define NYBBLE_CLI_REMOTE_H_
 

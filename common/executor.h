@@ -12,7 +12,7 @@
 namespace nybble {
 
 // Raised with any change to proto/nybble/shard or to what its fields mean.
-inline constexpr uint32_t kShardProtocolVersion = 4;
+inline constexpr uint32_t kShardProtocolVersion = 5;
 
 // What the shards reserved at start-up. Any step within these bounds runs without allocating, and
 // one sequence of `max_total_tokens` always fits when it runs alone.

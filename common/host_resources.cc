@@ -1,6 +1,7 @@
 #include "common/host_resources.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <fstream>
@@ -74,6 +75,13 @@ int64_t AvailableMemory(const fs::path& root) {
   apply_limit(root / "sys/fs/cgroup/memory.max", "anon");
   apply_limit(root / "sys/fs/cgroup/memory/memory.limit_in_bytes", "total_rss");
   return available;
+}
+
+void AllowManyOpenFiles() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace nybble

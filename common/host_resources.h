@@ -16,6 +16,9 @@ int AvailableCores(const std::filesystem::path& root = "/");
 // Bytes that can be allocated without swapping. The page cache counts as available.
 int64_t AvailableMemory(const std::filesystem::path& root = "/");
 
+// Each connection takes a descriptor, and the usual soft limit is 1,024.
+void AllowManyOpenFiles();
+
 }  // namespace nybble
 
 #endif  // NYBBLE_COMMON_HOST_RESOURCES_H_

@@ -103,6 +103,7 @@ struct Timeouts {
 struct TelemetryOptions {
   std::optional<int> prometheus_port;
   bool json_output = false;
+  int profile_steps = 0;      // In each breakdown by kernel. 0 makes none.
   std::string otlp_endpoint;  // Empty exports no traces.
   std::string otlp_service_name = "nybble";
 };
@@ -132,6 +133,7 @@ struct ServeOptions {
   int max_batch_prefill_tokens = 512;   // Prompt tokens in one step.
   int max_concurrent_requests = 128;    // Queued plus running.
   std::optional<int> max_batch_size;    // Running. Default: as many as the shards take.
+  int speculate = 0;                    // The most tokens to guess for a sequence in a step.
   RequestOptions requests;
 
   std::string hostname = "127.0.0.1";

@@ -76,12 +76,17 @@ struct PageMove {
 // Each of the last `scored_rows` of them yields one ScoredToken, for the position after it. Where
 // the history has a token there, that token is scored. At the end of the history a token is sampled
 // and appended, so the next step can run it before the router has seen it.
+//
+// `drafts` guess what follows a single row at the end of the history. Each runs as one more row,
+// within the same page and never as its last, and samples too. The history is then right up to the
+// first token that differs from its draft, and the slot's next step begins with that token.
 struct SequenceStep {
   int32_t slot = 0;
   int32_t position = 0;
   int32_t token_count = 0;
   int32_t scored_rows = 0;
   std::vector<PageAssignment> pages;
+  std::vector<TokenId> drafts;
 };
 
 // Decodes and prefill chunks together, unpadded. A slot appears at most once in `sequences`. Steps
@@ -113,7 +118,7 @@ struct ScoredToken {
 
 struct StepResult {
   uint64_t id = 0;
-  std::vector<ScoredToken> tokens;  // Every scored row, in the order of Step::sequences.
+  std::vector<ScoredToken> tokens;  // Every scored row and draft, in the order of Step::sequences.
 };
 
 }  // namespace nybble

@@ -6,7 +6,7 @@ target_compile_definitions(nybble_simd INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
 
 nybble_library(nybble_kernels
-  SOURCES allocations.cc float_types.cc quantize_weights.cc
+  SOURCES allocations.cc float_types.cc quantize_weights.cc timed_backend.cc
   DEPS nybble_common nybble_simd absl::function_ref)
 
 nybble_library(nybble_cpu_backend

@@ -149,7 +149,8 @@ struct AttentionOutline {
 struct ScoredRow {
   int32_t row = 0;
   TokenRef token;
-  int32_t samples = 0;  // 1 at the end of the history, 0 where the next token is known.
+  int32_t samples =
+      0;  // 1 at the end of the history and of its drafts, 0 where the next token is known.
 };
 
 // out[i] = in[scored[i].row]. The tensors do not overlap.

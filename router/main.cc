@@ -1,5 +1,4 @@
 // nybble-router: queues requests, plans the shards' steps and streams the answers.
-#include <sys/resource.h>
 
 #include <cstdlib>
 #include <memory>
@@ -11,6 +10,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "common/host_resources.h"
 #include "common/model_config.h"
 #include "common/program/server_program.h"
 #include "common/program/stop_signal.h"
@@ -25,14 +25,6 @@
 
 namespace nybble {
 namespace {
-
-// Each HTTP client takes a descriptor, and the usual soft limit is 1,024.
-void AllowManyOpenFiles() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 // TGI reads HOSTNAME. Containers set it to their own name, but these two are meant for a server.
 void WarnOfHostnameVariable(const ServeOptions& options) {

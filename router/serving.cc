@@ -66,6 +66,7 @@ absl::Status Serve(const ServerContext& context, const ServerInfo& info, const T
   Audience audience{.observers = std::move(observers)};
   Scheduler scheduler(shards, {.max_concurrent_requests = info.max_concurrent_requests,
                                .max_batch_prefill_tokens = info.max_batch_prefill_tokens,
+                               .speculate = options.speculate,
                                .step_timeout = std::chrono::seconds(options.timeouts.step),
                                .on_step = [&](const StepReport& step) { metrics->OnStep(step); }});
   Engine engine(tokenizer, scheduler, audience, info.limits, chat_template);

@@ -86,6 +86,7 @@ Step FromWire(const wire::Step& message) {
   for (const wire::SequenceStep& sequence : message.sequences()) {
     step.sequences.push_back(
         {sequence.slot(), sequence.position(), sequence.token_count(), sequence.scored_rows()});
+    step.sequences.back().drafts.assign(sequence.drafts().begin(), sequence.drafts().end());
     for (const wire::PageAssignment& page : sequence.pages()) {
       step.sequences.back().pages.push_back(
           {page.index(), page.open_page(), page.sealed_page(), page.host_page()});

@@ -9,6 +9,7 @@
 #include "common/byte_size.h"
 #include "common/host_resources.h"
 #include "common/shard_places.h"
+#include "kernels/timed_backend.h"
 #include "shard/cache/cache_plan.h"
 #include "shard/model/load_weights.h"
 #include "shard/model/locate_weights.h"
@@ -81,6 +82,11 @@ Shard::Shard(ServeOptions options, std::unique_ptr<Backend> backend)
 absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
                                                    const std::filesystem::path& model_folder,
                                                    int rank, std::unique_ptr<Backend> backend) {
+  if (const int steps = options.telemetry.profile_steps; steps > 0) {
+    backend = CreateTimedBackend(std::move(backend), steps, [rank](const std::string& line) {
+      LOG_IF(INFO, rank == 0) << line;
+    });
+  }
   std::unique_ptr<Shard> shard(new Shard(options, std::move(backend)));
   ABSL_RETURN_IF_ERROR(CheckHostTier(options, rank));
   const int64_t free_bytes =

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 
@@ -46,19 +47,37 @@ absl::Status Slots::Admit(const Admission& admission) {
   return absl::OkStatus();
 }
 
+absl::Status Slots::AddDrafts(int slot, std::span<const TokenId> drafts) {
+  State& state = states_[slot];
+  if (state.length + std::ssize(drafts) > limits_.max_tokens || !AreTokens(drafts)) {
+    return absl::InternalError(absl::StrCat("the drafts for slot ", slot, " are invalid"));
+  }
+  backend_.Upload(std::as_bytes(drafts), history_.Row(slot) + state.length);
+  state.length += static_cast<int>(drafts.size());
+  state.has_drafts = true;
+  return absl::OkStatus();
+}
+
+void Slots::SettleDrafts(int slot, int position) {
+  State& state = states_[slot];
+  if (std::exchange(state.has_drafts, false)) state.length = std::min(state.length, position + 1);
+}
+
+bool Slots::AreTokens(std::span<const TokenId> ids) const {
+  return std::ranges::all_of(ids, [&](TokenId id) { return id >= 0 && id < limits_.vocab_size; });
+}
+
 // The router has validated the request. This checks only what kernels rely on to stay in bounds.
 bool Slots::IsValid(const Admission& admission) const {
   const SamplingParams& params = admission.sampling;
-  const auto is_token = [&](TokenId id) { return id >= 0 && id < limits_.vocab_size; };
+  const auto is_of_token = [&](const TokenBias& bias) { return AreTokens({&bias.id, 1}); };
   const auto length = std::ssize(admission.tokens);
   return admission.slot >= 0 && admission.slot < limits_.slots && admission.prompt_length >= 1 &&
          admission.prompt_length <= length && length <= limits_.max_tokens &&
-         std::ranges::all_of(admission.tokens, is_token) && params.temperature >= 0 &&
-         params.top_n >= 0 && params.top_n <= kMaxTopTokens &&
-         params.stop_token_ids.size() <= kMaxStopTokenIds &&
-         std::ranges::all_of(params.stop_token_ids, is_token) &&
-         params.logit_bias.size() <= kMaxLogitBiases &&
-         std::ranges::all_of(params.logit_bias, is_token, &TokenBias::id);
+         AreTokens(admission.tokens) && params.temperature >= 0 && params.top_n >= 0 &&
+         params.top_n <= kMaxTopTokens && params.stop_token_ids.size() <= kMaxStopTokenIds &&
+         AreTokens(params.stop_token_ids) && params.logit_bias.size() <= kMaxLogitBiases &&
+         std::ranges::all_of(params.logit_bias, is_of_token);
 }
 
 }  // namespace nybble

@@ -2,6 +2,7 @@
 #ifndef NYBBLE_SHARD_SLOTS_H_
 #define NYBBLE_SHARD_SLOTS_H_
 
+#include <span>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -28,6 +29,11 @@ class Slots {
   int length(int slot) const { return states_[slot].length; }
   void NoteSampledToken(int slot) { ++states_[slot].length; }
 
+  // Appends guesses, which the tokens sampled in the same step replace.
+  absl::Status AddDrafts(int slot, std::span<const TokenId> drafts);
+  // If the last step had drafts, drops what it sampled after `position`.
+  void SettleDrafts(int slot, int position);
+
   int top_n(int slot) const { return states_[slot].top_n; }
 
   DeviceTable<TokenId> history() const { return history_; }
@@ -38,8 +44,10 @@ class Slots {
   struct State {
     int length = 0;
     int top_n = 0;
+    bool has_drafts = false;
   };
 
+  bool AreTokens(std::span<const TokenId> ids) const;
   bool IsValid(const Admission& admission) const;
 
   Limits limits_;

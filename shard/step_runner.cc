@@ -107,21 +107,29 @@ absl::Status StepRunner::Enqueue(const Step& step, PendingStep& pending) {
 }
 
 absl::Status StepRunner::AddRows(const SequenceStep& sequence) {
-  const auto& [slot, position, token_count, scored_rows, pages] = sequence;
-  const int64_t end = int64_t{position} + token_count;
+  const auto& [slot, position, token_count, scored_rows, pages, drafts] = sequence;
+  const int64_t known_end = int64_t{position} + token_count;
+  const int64_t end = known_end + std::ssize(drafts);
   if (slot < 0 || slot >= capacity().slots || position < 0 || token_count < 1 ||
-      end > std::min(parts_.slots.length(slot), capacity().max_total_tokens) || scored_rows < 0 ||
-      scored_rows > token_count || std::ssize(rows_) + token_count > capacity().max_step_tokens ||
+      known_end > parts_.slots.length(slot) || end > capacity().max_total_tokens ||
+      scored_rows < 0 || scored_rows > token_count ||
+      std::ssize(rows_) + end - position > capacity().max_step_tokens ||
+      (!drafts.empty() && position / kPageTokens != end / kPageTokens) ||
       (!rows_.empty() && rows_.back().slot == slot)) {
     return absl::InternalError(absl::StrCat("the step for slot ", slot, " is out of bounds"));
   }
   ABSL_RETURN_IF_ERROR(parts_.cache.Assign(slot, pages));
+  parts_.slots.SettleDrafts(slot, position);
 
+  const int first_sampling = parts_.slots.length(slot) - 1;
+  if (!drafts.empty()) {
+    ABSL_RETURN_IF_ERROR(parts_.slots.AddDrafts(slot, drafts));
+  }
   for (int at = position; at < end; ++at) {
-    if (at >= end - scored_rows) {
-      const bool samples = at + 1 == parts_.slots.length(slot);
+    if (at >= known_end - scored_rows) {
+      const bool samples = at >= first_sampling;
       scored_.push_back({static_cast<int32_t>(rows_.size()), {slot, at}, samples ? 1 : 0});
-      if (samples) parts_.slots.NoteSampledToken(slot);
+      if (at + 1 == parts_.slots.length(slot)) parts_.slots.NoteSampledToken(slot);
     }
     rows_.push_back({slot, at});
   }

@@ -18,6 +18,7 @@
 namespace nybble {
 namespace {
 
+constexpr int kMaxDrafts = 62;  // They stay within a page.
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxPrefillTokens = 1 << 20;
 constexpr int kMaxRequests = 1 << 16;
@@ -270,6 +271,9 @@ std::vector<Flag> LimitFlags(ServeOptions& options) {
        WithDefault("Requests running at once", "what the cache holds, up to 256")},
       {"--prefix-caching", BoolValue(options.prefix_caching),
        WithDefault("Reuse the KV pages of prompts that begin alike", "true")},
+      {"--speculate", IntegerValue(options.speculate, 0, kMaxDrafts),
+       WithDefault("Guess up to this many tokens a step from the text so far, for the same output",
+                   options.speculate)},
       {"--max-best-of", IntegerValue(requests.max_best_of, 1, kMaxRequests),
        WithDefault("Sequences for one prompt: `best_of` and `n`", requests.max_best_of)},
       {"--max-client-batch-size", IntegerValue(requests.max_client_batch_size, 1, kMaxRequests),
@@ -328,6 +332,8 @@ std::vector<Flag> OperationFlags(ServeOptions& options) {
        .value = IntegerValue(timeouts.drain, 0, kMaxSeconds),
        .help = WithDefault("Seconds that open requests get after SIGTERM", timeouts.drain),
        .letter = 'g'},
+      {"--profile-steps", IntegerValue(telemetry.profile_steps, 0, INT_MAX),
+       "Log the time that each kernel takes, as the mean of this many steps"},
       {"--shard-timeout", IntegerValue(timeouts.shard, 1, kMaxSeconds),
        WithDefault("Seconds of silence after which a process counts as dead", timeouts.shard)},
       {"--recovery-timeout", IntegerValue(timeouts.recovery, 1, kMaxSeconds),

@@ -139,7 +139,9 @@ int RunServerProgram(ServerRole role, int argc, char** argv, const ServerStage& 
                             ParseCommandLine(command, {argv + 1, argv + argc}));
       if (parsed == Parsed::kAnswered) return absl::OkStatus();
       ABSL_RETURN_IF_ERROR(SetUp(role, invocation));
-      ABSL_RETURN_IF_ERROR(prepare(invocation.context));
+      if (prepare) {
+        ABSL_RETURN_IF_ERROR(prepare(invocation.context));
+      }
       ABSL_RETURN_IF_ERROR(FindModel(role, invocation));
       return serve(invocation.context);
     } catch (const std::bad_alloc&) {

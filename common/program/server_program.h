@@ -33,8 +33,8 @@ using ServerStage = std::function<absl::Status(const ServerContext&)>;
 // Describes the model so that the processes of a group can check that they have the same one.
 std::string ModelIdentity(const ServerContext& context, const ModelConfig& config);
 
-// Parses and checks the flags, sets up logging, calls `prepare`, finds or fetches the model, and
-// calls `serve`. Returns the exit code. An error becomes one line: on standard error or, under
+// Parses and checks the flags, sets up logging, calls any `prepare`, finds or fetches the model,
+// and calls `serve`. Returns the exit code. An error becomes one line: on standard error or, under
 // `nybble serve`, sent to the launcher, which prints only the first of a group.
 int RunServerProgram(ServerRole role, int argc, char** argv, const ServerStage& prepare,
                      const ServerStage& serve);

@@ -26,7 +26,6 @@ constexpr std::string_view kNoTunnel = "Nybble opens no tunnel";
 constexpr auto kIgnoredFlags = std::to_array<IgnoredFlag>({
     {"--trust-remote-code", false, "Nybble never runs a model's code"},
     {"--validation-workers", true, "long prompts are tokenized on two threads"},
-    {"--speculate", true, "Nybble does not speculate"},
     {"--waiting-served-ratio", true, kBatching},
     {"--max-waiting-tokens", true, kBatching},
     {"--max-batch-total-tokens", true, "--kv-cache-memory sizes the KV cache"},

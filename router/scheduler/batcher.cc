@@ -20,9 +20,10 @@ absl::Status CacheHasShrunk() {
 
 }  // namespace
 
-Batcher::Batcher(const Capacity& capacity, int max_prefill_tokens)
+Batcher::Batcher(const Capacity& capacity, int max_prefill_tokens, int max_drafts)
     : capacity_(capacity),
       max_prefill_tokens_(max_prefill_tokens),
+      max_drafts_(max_drafts),
       pages_(capacity, max_prefill_tokens),
       slots_(capacity.slots) {}
 
@@ -61,16 +62,18 @@ void Batcher::DropCancelled() {
 absl::Status Batcher::Apply(StepResult result, double seconds) {
   const StepInFlight& step = in_flight_.front();
   size_t rows = 0;
-  for (const auto& entry : step.entries) rows += entry.scored_rows;
+  for (const auto& entry : step.entries) rows += entry.scored_rows + entry.drafts.size();
   if (result.id != step.id || result.tokens.size() != rows) {
     return absl::InternalError(
         absl::StrFormat("Step %d with %d scored rows was answered as step %d with %d", step.id,
                         rows, result.id, result.tokens.size()));
   }
   auto token = result.tokens.begin();
-  for (const auto& [sequence, begin, end, scored_rows] : step.entries) {
-    if (end >= sequence->suspicion.end) sequence->suspicion = {};
-    for (int row = 0; row < scored_rows; ++row) Deliver(sequence, std::move(*token++));
+  for (const StepInFlight::Entry& entry : step.entries) {
+    if (entry.end >= entry.sequence->suspicion.end) entry.sequence->suspicion = {};
+    for (int row = 0; row < entry.scored_rows; ++row) Deliver(entry.sequence, std::move(*token++));
+    DeliverDrafted(entry, {token, entry.drafts.size()});
+    token += std::ssize(entry.drafts);
   }
   // Time counts only while both kinds of sequence want it.
   host_lead_ = std::max(host_lead_ + (step.on_host ? seconds : -seconds), 0.0);
@@ -93,6 +96,11 @@ void Batcher::Deliver(const SequencePtr& sequence, ScoredToken token) {
   }
   sequence->tokens.push_back(token.id);
   sequence->pages.keys.Extend(sequence->tokens);
+  if (sequence->drafter) {
+    sequence->drafter->Append(sequence->tokens);
+  } else if (max_drafts_ > 0) {
+    sequence->drafter.emplace(sequence->tokens);
+  }
   unflushed_.push_back(sequence->listener);
   const bool wants_more = sequence->listener->OnToken(std::move(token));
   if (wants_more && position < sequence->pages.max_length) return;
@@ -160,7 +168,9 @@ SchedulerLoad Batcher::load() const {
                      .cache_tokens = capacity_.CacheTokens(),
                      .cached_tokens = cached_tokens_,
                      .preemptions = preemptions_,
-                     .steps = applied_steps_};
+                     .steps = applied_steps_,
+                     .drafted_tokens = drafted_tokens_,
+                     .accepted_tokens = accepted_tokens_};
   for (const Pool pool : {Pool::kDevice, Pool::kHost, Pool::kStaging}) {
     load.used_pages += store.used(pool);
     load.cached_pages += store.cached(pool);

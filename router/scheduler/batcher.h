@@ -6,6 +6,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -31,7 +32,7 @@ namespace nybble {
 // every sequence ends.
 class Batcher {
  public:
-  Batcher(const Capacity& capacity, int max_prefill_tokens);
+  Batcher(const Capacity& capacity, int max_prefill_tokens, int max_drafts = 0);
 
   void Add(SequenceRequest request);
   void DropCancelled();
@@ -72,10 +73,12 @@ class Batcher {
       int begin = 0;  // Its rows.
       int end = 0;
       int scored_rows = 0;
+      std::vector<TokenId> drafts;  // Their rows follow `end`.
     };
     uint64_t id = 0;
     bool on_host = false;
     bool isolated = false;
+    bool has_drafts = false;  // Then it is the only step in flight.
     StepReport report;
     std::vector<Entry> entries;
   };
@@ -104,6 +107,11 @@ class Batcher {
   int PlanTokens(const SequencePtr& sequence, int token_count, Plan& plan);
   void Complete(Plan& plan);
 
+  bool WaitsToDraft() const;
+  bool MayDraft() const;
+  void PlanDrafts(Plan& plan);
+  void DeliverDrafted(const StepInFlight::Entry& entry, std::span<ScoredToken> tokens);
+
   std::vector<SequencePtr> OpenSequences() const;
   void SuspectRowsInFlight();
   void FitToCapacity(const SequencePtr& sequence);
@@ -116,6 +124,7 @@ class Batcher {
 
   Capacity capacity_;
   int max_prefill_tokens_;
+  int max_drafts_;
   PageAllocator pages_;
   IdPool slots_;
 
@@ -132,6 +141,8 @@ class Batcher {
   int64_t applied_steps_ = 0;
   int64_t preemptions_ = 0;
   int64_t cached_tokens_ = 0;
+  int64_t drafted_tokens_ = 0;
+  int64_t accepted_tokens_ = 0;
 };
 
 }  // namespace nybble

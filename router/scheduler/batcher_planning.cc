@@ -22,6 +22,7 @@ bool Follows(const Sequence& follower, const Sequence& leader) {
 }  // namespace
 
 std::optional<Step> Batcher::PlanStep() {
+  if (WaitsToDraft()) return std::nullopt;
   PromiseDecodePages();
   for (const SequencePtr& sequence : running_) {
     if (sequence->prefill_left() > 0) AdoptCachedPages(*sequence);
@@ -39,6 +40,7 @@ std::optional<Step> Batcher::PlanStep() {
     CHECK(open_sequences_ == 0 || !in_flight_.empty()) << "A sequence does not fit even alone";
     return std::nullopt;
   }
+  PlanDrafts(plan);
   Complete(plan);
   plan.step.id = plan.record.id = planned_steps_++;
   in_flight_.push_back(std::move(plan.record));

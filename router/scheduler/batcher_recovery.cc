@@ -28,7 +28,7 @@ void Batcher::Rewind() {
 void Batcher::SuspectRowsInFlight() {
   std::map<Sequence*, Suspicion> suspects;
   for (const StepInFlight& step : in_flight_) {
-    for (const auto& [sequence, begin, end, scored_rows] : step.entries) {
+    for (const auto& [sequence, begin, end, scored_rows, drafts] : step.entries) {
       Suspicion& rows = suspects.try_emplace(sequence.get(), 1, begin, end).first->second;
       rows = {1, std::min(rows.begin, begin), std::max(rows.end, end)};
     }

@@ -19,7 +19,7 @@ Scheduler::Scheduler(Executor& executor, const SchedulerOptions& options)
     : executor_(executor),
       options_(options),
       gate_(options.max_concurrent_requests),
-      batcher_(executor.capacity(), options.max_batch_prefill_tokens),
+      batcher_(executor.capacity(), options.max_batch_prefill_tokens, options.speculate),
       load_(batcher_.load()),
       thread_([this] { Run(); }) {}
 

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "common/step.h"
+#include "router/scheduler/drafter.h"
 #include "router/scheduler/page_allocator.h"
 #include "router/scheduler/sequence_request.h"
 
@@ -37,6 +39,7 @@ struct Sequence {
   bool started = false;
   bool cut_short = false;  // The shards came back with too little room for all of its output.
   Suspicion suspicion;
+  std::optional<Drafter> drafter;  // When speculating, from the first token of the output.
 
   // Rows are scored once each, in order. Preemption leaves these alone: results in flight count.
   int next_row_to_score = 0;

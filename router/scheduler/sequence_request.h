@@ -69,6 +69,8 @@ struct SchedulerLoad {
   int64_t preemptions = 0;
   int64_t steps = 0;
   int64_t restarts = 0;
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;  // Of those.
 };
 
 struct StepReport {

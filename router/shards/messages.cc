@@ -65,6 +65,7 @@ void WriteSequence(const SequenceStep& sequence, wire::SequenceStep& message) {
   message.set_position(sequence.position);
   message.set_token_count(sequence.token_count);
   message.set_scored_rows(sequence.scored_rows);
+  message.mutable_drafts()->Assign(sequence.drafts.begin(), sequence.drafts.end());
   for (const PageAssignment& page : sequence.pages) {
     wire::PageAssignment& entry = *message.add_pages();
     entry.set_index(page.index);

@@ -103,6 +103,8 @@ class Prometheus final : public Metrics {
           load.cached_tokens);
     Raise("nybble_preemptions_total", "Sequences sent back to the queue for lack of pages",
           load.preemptions);
+    Raise("nybble_drafted_tokens_total", "Guesses that --speculate has run", load.drafted_tokens);
+    Raise("nybble_accepted_tokens_total", "Those that were right", load.accepted_tokens);
     Raise("nybble_shard_restarts_total", "Times that the shards were re-formed", load.restarts);
     return prometheus::TextSerializer().Serialize(registry_.Collect());
   }

@@ -5,6 +5,7 @@ import json
 import random
 import subprocess
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,12 +20,25 @@ class DeepStep(NamedTuple):
     resident_bytes: float
 
 
+def steps_at_depth(
+    folder: Path, cases: Sequence[tuple[int, int, int]], *flags: object
+) -> list[DeepStep]:
+    """A case is the number of sequences, their depth, and the rows of each in a step."""
+    command = [BUILD_DIR / "tests/bin/steps_at_depth", "--model-id", folder, "--load-format=dummy"]
+    command += ["--shard-uds-path=unused", "--max-concurrent-requests", max(cases)[0]]
+    command += ["--max-total-tokens", max(depth + rows for _, depth, rows in cases) + 64, *flags]
+    output = subprocess.check_output(
+        [*map(str, command)],
+        input="\n".join(" ".join(map(str, case)) for case in cases),
+        text=True,
+        env=environment({"LOG_LEVEL": "error"}),
+    )
+    return [DeepStep(*map(float, line.split())) for line in output.splitlines()]
+
+
 def decode_at_depth(folder: Path, depth: int, cache: str, *flags: object) -> DeepStep:
-    command = [BUILD_DIR / "tests/bin/decode_at_depth", "--model-id", folder, "--load-format=dummy"]
-    command += ["--shard-uds-path=unused", "--max-concurrent-requests=1", "--quantize=int4"]
-    command += ["--kv-cache-dtype", cache, "--max-total-tokens", depth, *flags]
-    output = subprocess.check_output([*map(str, command)], env=environment({"LOG_LEVEL": "warn"}))
-    return DeepStep(*map(float, output.split()))
+    formats = ("--quantize=int4", "--kv-cache-dtype", cache)
+    return steps_at_depth(folder, [(1, depth, 1)], *formats, *flags)[0]
 
 
 def random_prompt(length: int) -> list[int]:

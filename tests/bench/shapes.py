@@ -69,8 +69,8 @@ class Shape:
         (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
         return folder
 
-    def write_q4_0(self, path: Path) -> Path:
-        """Writes a GGUF file in which every matrix is Q4_0, as `llama-quantize --pure` gives."""
+    def write_gguf(self, path: Path, kind: str) -> Path:
+        """Every matrix is F16, Q8_0 or Q4_0, as `llama-quantize --pure` gives."""
         config = self.config
         writer = gguf.GGUFWriter(path, "llama")
         writer.add_tokenizer_model("none")
@@ -86,19 +86,18 @@ class Shape:
             writer.add_uint32(f"llama.{key}", value)
         writer.add_float32("llama.attention.layer_norm_rms_epsilon", config["rms_norm_eps"])
 
-        random = numpy.random.default_rng(0)
+        code = gguf.GGMLQuantizationType[kind]
+        blocks = numpy.random.default_rng(0).normal(0, 0.02, (30_011, 32)).astype(numpy.float32)
+        pool = gguf.quantize(blocks, code).view(numpy.uint8)
+        block_bytes = pool.shape[1]
         for _, name, size in self.weights():
             if len(size) == 1:
                 writer.add_tensor(f"{name}.weight", numpy.ones(size, numpy.float32))
                 continue
-            # A block is an fp16 scale and 32 codes.
-            blocks = random.integers(256, size=(size[0], size[1] // 32, 18), dtype=numpy.uint8)
-            scales = random.choice(numpy.array([-0.005, 0.005], numpy.float16), blocks.shape[:2])
-            blocks[..., :2] = scales[..., None].view(numpy.uint8)
             writer.add_tensor(
                 f"{name}.weight",
-                blocks.reshape(size[0], -1),
-                raw_dtype=gguf.GGMLQuantizationType.Q4_0,
+                numpy.resize(pool, (size[0], size[1] // 32 * block_bytes)),
+                raw_dtype=code,
             )
         writer.write_header_to_file()
         writer.write_kv_data_to_file()

@@ -109,6 +109,9 @@ def test_what_is_cached_and_how_it_is_reported(tiny_model):
             web.post(server, "/generate_stream", **fields).events()[0]["details"]["cached_tokens"]
             == 0
         )
+        salted = {"inputs": "x" * 300, "parameters": {"max_new_tokens": 1}, "cache_salt": "third"}
+        replies = [web.post(server, "/generate", **salted) for _ in range(2)]
+        assert [reply.headers["x-cached-tokens"] for reply in replies] == ["0", "256"]
 
 
 def test_evicted_prefixes_come_back_from_the_host(tiny_model):

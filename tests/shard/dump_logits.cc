@@ -38,5 +38,6 @@ absl::Status DumpLogits(const ServerContext& context) {
 }  // namespace nybble
 
 int main(int argc, char** argv) {
-  return nybble::RunServerProgram(nybble::ServerRole::kShard, argc, argv, nybble::DumpLogits);
+  return nybble::RunServerProgram(nybble::ServerRole::kShard, argc, argv, /*prepare=*/{},
+                                  nybble::DumpLogits);
 }

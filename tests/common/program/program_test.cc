@@ -134,7 +134,7 @@ TEST_F(ServeFlagsTest, TakesATgiCommandLine) {
   EXPECT_EQ(options_.requests.max_top_n_tokens, 5);
   EXPECT_EQ(options_.http.payload_limit, 2'000'000);
   EXPECT_THAT(options_.http.cors_origins, ElementsAre("https://a.example"));
-  EXPECT_EQ(options_.api_key, "k");
+  EXPECT_EQ(options_.api_key.value, "k");
   EXPECT_EQ(options_.kv_cache_dtype, KvFormat::kInt8);
   EXPECT_THAT(options_.notices, ElementsAre(HasSubstr("fp8_e4m3fn gives int8"),
                                             HasSubstr("--trust-remote-code is ignored")));

@@ -125,6 +125,8 @@ struct Totals {
   int64_t cached_tokens = 0;
   int64_t spills = 0;
   int64_t restores = 0;
+  int64_t accepted_drafts = 0;
+  int64_t rejected_drafts = 0;
 };
 
 class RandomLoad {
@@ -135,7 +137,7 @@ class RandomLoad {
   void Run(Totals& totals) {
     const int prefill_tokens = Chance(4) ? Between(1, 8) : Between(9, 300);
     const Capacity capacity = TinyCapacity(prefill_tokens);
-    Rig rig(capacity, prefill_tokens);
+    Rig rig(capacity, prefill_tokens, /*max_drafts=*/Chance(2) ? 0 : Between(1, 20));
     std::vector<std::shared_ptr<Recorder>> requests;
     const int restarts = Chance(3) ? 3 : 0;  // A fourth could count as a request's fault.
     while (requests.size() < 16) {
@@ -152,6 +154,8 @@ class RandomLoad {
     const SchedulerLoad load = rig.batcher.load();
     EXPECT_THAT((std::vector{load.used_pages, load.queued, load.running}), ElementsAre(0, 0, 0));
     ExpectPrefillWithin(prefill_tokens, rig.steps, capacity.slots);
+    totals.accepted_drafts += load.accepted_tokens;
+    totals.rejected_drafts += load.drafted_tokens - load.accepted_tokens;
     totals.preemptions += load.preemptions;
     totals.cached_tokens += load.cached_tokens;
     for (const Step& step : rig.steps) {
@@ -193,6 +197,7 @@ class RandomLoad {
     const int room = max_total - prompt_length;
     SequenceRequest request = MakeRequest(prompt_length, Chance(2) ? room : Between(1, room));
     request.score_prompt = Chance(4);
+    if (Chance(2)) request.prompt.front() = kEchoToken;
     if (!Chance(5)) request.cache_salt = Chance(5) ? "other" : "";
     if (!histories_.empty() && !Chance(3)) {
       const std::vector<TokenId>& earlier = histories_[random_() % histories_.size()];
@@ -262,6 +267,8 @@ TEST(BatcherTest, AnyLoadGivesEachRequestWhatItGetsAloneAndLeavesNoPageInUse) {
   EXPECT_GT(totals.cached_tokens, 500 * kPageTokens);
   EXPECT_GT(totals.spills, 500);
   EXPECT_GT(totals.restores, 50);
+  EXPECT_GT(totals.accepted_drafts, 5000);
+  EXPECT_GT(totals.rejected_drafts, 5000);
 }
 
 }  // namespace

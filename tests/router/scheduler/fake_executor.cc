@@ -19,7 +19,12 @@ ScoredToken Score(std::span<const TokenId> seen, int window, std::vector<TokenId
   uint64_t hash = 1;
   for (const TokenId id : visible) hash = ((hash ^ (hash >> 29)) + id + 1) * 0x9E3779B97F4A7C15;
   hash >>= 40;
-  if (history.size() == seen.size()) history.push_back(static_cast<TokenId>('a' + (hash % 26)));
+  const bool echoes =
+      history.front() == kEchoToken && seen.size() > kEchoDistance && hash % 23 != 0;
+  if (history.size() == seen.size()) {
+    history.push_back(echoes ? seen[seen.size() - kEchoDistance]
+                             : static_cast<TokenId>('a' + (hash % 26)));
+  }
   const bool poisoned = std::ranges::find(visible, kPoisonToken) != visible.end();
   return {.id = history.at(seen.size()),
           .logprob = poisoned ? std::numeric_limits<float>::quiet_NaN() : -1.0F * hash};
@@ -88,9 +93,10 @@ StepResult FakeExecutor::Run(const Step& step) {
   int tokens = 0;
   for (const SequenceStep& sequence : step.sequences) {
     CHECK(slots.insert(sequence.slot).second);
-    tokens += sequence.token_count;
+    tokens += sequence.token_count + static_cast<int>(sequence.drafts.size());
     Place(sequence);
     Write(sequence);
+    AddDrafts(sequence);
   }
   CHECK_LE(tokens, capacity_.max_step_tokens);
   for (const SequenceStep& sequence : step.sequences) Seal(sequence);
@@ -98,7 +104,8 @@ StepResult FakeExecutor::Run(const Step& step) {
   StepResult result{.id = step.id};
   for (const SequenceStep& sequence : step.sequences) {
     Slot& slot = slots_[sequence.slot];
-    for (int row = slot.written - sequence.scored_rows; row < slot.written; ++row) {
+    const int first = sequence.position + sequence.token_count - sequence.scored_rows;
+    for (int row = first; row < slot.written; ++row) {
       result.tokens.push_back(
           Score(ReadUpTo(slot, row, step.reads_host_pages), capacity_.window, slot.history));
     }
@@ -128,6 +135,11 @@ void FakeExecutor::Place(const SequenceStep& sequence) {
 
 void FakeExecutor::Write(const SequenceStep& sequence) {
   Slot& slot = slots_.at(sequence.slot);
+  if (std::exchange(slot.had_drafts, false)) {
+    CHECK_LE(sequence.position, slot.written);
+    slot.written = sequence.position;
+    slot.history.resize(sequence.position + 1);
+  }
   CHECK(sequence.position == slot.written ||
         (sequence.position > slot.written && sequence.position % kPageTokens == 0));
   CHECK(sequence.token_count > 0 && sequence.scored_rows <= sequence.token_count);
@@ -136,6 +148,16 @@ void FakeExecutor::Write(const SequenceStep& sequence) {
     Page& page = open_.at(slot.pages.at(slot.written / kPageTokens).open_page);
     page[slot.written % kPageTokens] = slot.history.at(slot.written);
     crashed_ |= slot.history[slot.written] == kFatalToken;
+  }
+}
+
+void FakeExecutor::AddDrafts(const SequenceStep& sequence) {
+  Slot& slot = slots_[sequence.slot];
+  for (const TokenId draft : sequence.drafts) {
+    CHECK(sequence.scored_rows == 1 && std::ssize(slot.history) == sequence.position + 1);
+    CHECK_EQ((slot.written + 1) / kPageTokens, sequence.position / kPageTokens);
+    open_.at(slot.pages.back().open_page)[slot.written++ % kPageTokens] = draft;
+    slot.had_drafts = true;
   }
 }
 

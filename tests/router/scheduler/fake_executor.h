@@ -20,6 +20,10 @@ inline constexpr TokenId kPoisonToken = '!';
 // Running this token fails the step, as a crash would.
 inline constexpr TokenId kFatalToken = 999;
 
+// After a history that begins with this token, most tokens repeat the one `kEchoDistance` before.
+inline constexpr TokenId kEchoToken = 998;
+inline constexpr int kEchoDistance = 7;
+
 // Each scored row is a hash of the tokens that it reads back through the pages, so a page that is
 // lost, shared or reused too soon changes the output. A step that breaks the contract of step.h
 // aborts. The tokens it samples are the letters 'a' to 'z'.
@@ -46,12 +50,14 @@ class FakeExecutor : public Executor {
     std::vector<TokenId> history;
     std::vector<PageAssignment> pages;
     int written = 0;
+    bool had_drafts = false;
   };
 
   StepResult Run(const Step& step);
   void Move(const PageMove& move);
   void Place(const SequenceStep& sequence);
   void Write(const SequenceStep& sequence);
+  void AddDrafts(const SequenceStep& sequence);
   void Seal(const SequenceStep& sequence);
   std::vector<TokenId> ReadUpTo(const Slot& slot, int row, bool reads_host) const;
 

@@ -31,8 +31,8 @@ inline Capacity Quantized(int open_pages, int sealed_pages) {
 
 // The scheduler's loop, one turn at a time.
 struct Rig {
-  Rig(const Capacity& capacity, int max_prefill_tokens)
-      : executor(capacity), batcher(capacity, max_prefill_tokens) {}
+  Rig(const Capacity& capacity, int max_prefill_tokens, int max_drafts = 0)
+      : executor(capacity), batcher(capacity, max_prefill_tokens, max_drafts) {}
 
   std::shared_ptr<Recorder> Add(SequenceRequest request) {
     auto recorder = Record(request, executor.capacity().window);

@@ -1,4 +1,4 @@
-#include "cli/chat/interrupts.h"
+#include "cli/interrupts.h"
 
 #include <semaphore.h>
 

@@ -1,6 +1,6 @@
 // Turns Ctrl-C into a request to stop.
-#ifndef NYBBLE_CLI_CHAT_INTERRUPTS_H_
-#define NYBBLE_CLI_CHAT_INTERRUPTS_H_
+#ifndef NYBBLE_CLI_INTERRUPTS_H_
+#define NYBBLE_CLI_INTERRUPTS_H_
 
 #include <mutex>
 #include <stop_token>
@@ -29,4 +29,4 @@ class Interrupts {
 
 }  // namespace nybble
 
-#endif  // NYBBLE_CLI_CHAT_INTERRUPTS_H_
+#endif  // NYBBLE_CLI_INTERRUPTS_H_

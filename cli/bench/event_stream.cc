@@ -1,0 +1,100 @@
+#include "cli/bench/event_stream.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "router/json/json.h"
+
+namespace nybble::bench {
+namespace {
+
+constexpr size_t kMaxLineBytes = 16 << 20;
+constexpr size_t kMaxMessageBytes = 300;
+
+// Null if there is none.
+const Json& Member(const Json& object, const char* name) {
+  static const Json kNull;
+  const auto found = object.find(name);
+  return found == object.end() ? kNull : *found;
+}
+
+int Count(const Json& value) {
+  return value.is_number() ? static_cast<int>(std::clamp(value.get<double>(), 0.0, 1e9)) : 0;
+}
+
+bool HasText(const Json& choice) {
+  const Json& delta = Member(choice, "delta");
+  return std::ranges::any_of(
+      std::array{&Member(choice, "text"), &Member(delta, "content"), &Member(delta, "reasoning"),
+                 &Member(delta, "reasoning_content")},
+      [](const Json* text) { return text->is_string() && *text != ""; });
+}
+
+}  // namespace
+
+bool EventStream::Read(std::string_view bytes, Clock::time_point now) {
+  while (outcome_.status.ok() && !bytes.empty()) {
+    const size_t end = bytes.find_first_of("\r\n");
+    line_ += bytes.substr(0, end);
+    if (line_.size() > kMaxLineBytes)
+      outcome_.status = absl::DataLossError("an event is over 16 MiB");
+    if (end == std::string_view::npos) break;
+    bytes.remove_prefix(end + 1);
+    if (std::string_view data = line_; absl::ConsumePrefix(&data, "data:")) {
+      ReadEvent(absl::StripAsciiWhitespace(data), now);
+    }
+    line_.clear();
+  }
+  return outcome_.status.ok();
+}
+
+void EventStream::ReadEvent(std::string_view data, Clock::time_point now) {
+  finished_ |= data == "[DONE]";
+  if (data.empty() || data == "[DONE]") return;
+  const absl::StatusOr<Json> event = ParseRequestJson(data, "an event");
+  outcome_.status.Update(event.status());
+  if (!event.ok()) return;
+  if (!Member(*event, "error").is_null()) outcome_.status = absl::UnknownError(ErrorMessage(data));
+  if (const Json& usage = Member(*event, "usage"); usage.is_object()) {
+    outcome_.usage = {Count(Member(usage, "prompt_tokens")),
+                      Count(Member(Member(usage, "prompt_tokens_details"), "cached_tokens")),
+                      Count(Member(usage, "completion_tokens"))};
+  }
+  const Json& choices = Member(*event, "choices");
+  if (!choices.is_array() || choices.empty()) return;
+  const Json& reason = Member(choices[0], "finish_reason");
+  const bool ends = reason.is_string() && reason != "";
+  const bool opens = Member(choices[0], "delta").contains("role") && outcome_.arrivals.empty();
+  finished_ |= ends;
+  if (HasText(choices[0]) || (!ends && !opens)) {
+    outcome_.arrivals.push_back(now);  // A token that is part of a character has no text.
+  } else if (ends) {
+    empty_end_ = now;
+  }
+}
+
+Outcome EventStream::Finish(const absl::Status& transfer) && {
+  Read("\n", Clock::now());
+  outcome_.status.Update(transfer);
+  const int tokens = outcome_.usage ? outcome_.usage->output_tokens : 1;
+  if (empty_end_ && std::ssize(outcome_.arrivals) < tokens)
+    outcome_.arrivals.push_back(*empty_end_);
+  if (!finished_ || outcome_.arrivals.empty()) {
+    outcome_.status.Update(absl::DataLossError("the stream of events ended before the answer did"));
+  }
+  return std::move(outcome_);
+}
+
+std::string ErrorMessage(std::string_view body) {
+  const Json json = ParseRequestJson(body, "").value_or(Json());
+  const Json& error = Member(json, "error");
+  for (const Json* text : {&Member(error, "message"), &error, &Member(json, "message")}) {
+    if (text->is_string()) return text->get<std::string>().substr(0, kMaxMessageBytes);
+  }
+  return std::string(absl::StripAsciiWhitespace(body).substr(0, kMaxMessageBytes));
+}
+
+}  // namespace nybble::bench

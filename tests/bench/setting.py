@@ -1,0 +1,62 @@
+"""What all sections of the benchmarks share: the options, the machine, and how ratios are taken."""
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from harness import BUILD_DIR, Server
+from shapes import Shape
+
+INT4 = ("--quantize", "int4", "--quantize-head", "int4")
+
+type Table = Iterator[Sequence[str]]  # The first row is the header.
+
+
+def spread(values: Sequence[float], unit: str = "") -> str:
+    return f"{statistics.median(values):.2f}{unit} ({min(values):.2f}–{max(values):.2f})"
+
+
+def ratios(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    return spread([a / b for a, b in zip(ours, theirs, strict=True)], "×")
+
+
+def test_data() -> Path | None:
+    if folder := os.environ.get("NYBBLE_TEST_DATA"):
+        return Path(folder)
+    print("This section needs NYBBLE_TEST_DATA.", file=sys.stderr)
+    return None
+
+
+class Setting:
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self.rounds: int = options.rounds
+        self.llama_cpp: Path | None = options.llama_cpp
+        self.ik_llama_cpp: Path | None = options.ik_llama_cpp
+        self.shapes = [Shape(name) for name in options.shapes]
+        self.scratch = scratch
+        limits = subprocess.check_output([BUILD_DIR / "tests/bin/machine_limits"]).split()
+        self.cores, self.bandwidth = int(limits[0]), float(limits[1])
+
+    def machine(self) -> str:
+        name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        with self.serve(Shape("135m")) as server:
+            device = server.info().shards[0].device
+        return f"{name[1] if name else 'Unnamed CPU'}: {device}, reading {self.bandwidth} GB/s"
+
+    def folder_of(self, shape: Shape, **config: object) -> Path:
+        return shape.write_config(Path(tempfile.mkdtemp(dir=self.scratch)), **config)
+
+    def serve(self, shape: Shape, *flags: object, **config: object) -> Server:
+        folder = self.folder_of(shape, **config)
+        return Server("--model-id", folder, "--load-format", "dummy", "--device", "cpu", *flags)
+
+    def alternate[T](self, *sides: Callable[[], T], warm_up: bool = True) -> list[tuple[T, ...]]:
+        """Measures the sides in turn, and returns each one's rounds."""
+        rounds = [[side() for side in sides] for _ in range(warm_up + self.rounds)]
+        return list(zip(*rounds[warm_up:], strict=True))

@@ -1,0 +1,159 @@
+"""The sections on the speed of prefill and decoding."""
+
+import json
+import sys
+import time
+from collections.abc import Sequence
+from functools import partial
+from statistics import median
+
+from engines import DECODE, DEEP, PREFILL, STREAMS, LlamaCpp, Work, time_nybble
+from harness import SMOLLM2, Server, web
+from long_context import steps_at_depth
+from setting import INT4, Setting, Table, ratios
+from shapes import Shape
+
+CHECKPOINTS: dict[str, dict[str, object]] = {
+    "GPTQ": {"quant_method": "gptq", "group_size": 128},
+    "GPTQ, act-order": {"quant_method": "gptq", "group_size": 128, "desc_act": True},
+    "AWQ": {"quant_method": "awq", "group_size": 128},
+    "NF4": {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"},
+}
+
+DRAFT = (
+    "The harbour town wakes before dawn. Fishing boats leave the quay one by one, and the bakery on "
+    "the corner lights its ovens. By seven o'clock the market square is full of stalls that sell "
+    "bread, cheese, flowers and the morning's catch. Children walk to school along the sea wall, "
+    "while the old ferry carries workers across the bay to the shipyard. In the afternoon the wind "
+    "usually rises, the boats come home, and teh gulls follow them all the way to the pier."
+)
+TASKS = {
+    "rewriting a text": f"Correct the spelling in this text, and repeat all of it:\n\n{DRAFT}",
+    "free text": "Write a story about a clockmaker who travels to the mountains.",
+}
+
+
+def _against_peers(
+    setting: Setting, shape: Shape, kind: str, flags: Sequence[str], works: Sequence[Work]
+) -> Table:
+    model = shape.write_gguf(setting.scratch / "model.gguf", kind)
+    folders = {"llama.cpp": setting.llama_cpp, "ik_llama.cpp": setting.ik_llama_cpp}
+    peers = {
+        name: LlamaCpp(folder, model, setting.cores, is_fork=name == "ik_llama.cpp")
+        for name, folder in folders.items()
+        if folder is not None
+    }
+    with setting.serve(shape, *flags) as server:
+        weight_bytes = min(server.info().shards[0].weight_bytes, model.stat().st_size)
+        for work in works:
+            ours, *others = setting.alternate(
+                partial(time_nybble, server, work),
+                *(partial(peer.time, work) for peer in peers.values()),
+            )
+            share = median(ours) * weight_bytes / 1e9 / setting.bandwidth
+            for (name, peer), theirs in zip(peers.items(), others, strict=True):
+                yield (
+                    *(shape.name, kind, work.name, f"{median(ours):.1f}"),
+                    *(f"{name} `{peer.best[work]}`", f"{median(theirs):.1f}", ratios(ours, theirs)),
+                    f"{share:.0%}" if work == DECODE else "",
+                )
+
+
+def _peer_header(setting: Setting) -> Sequence[str] | None:
+    if setting.llama_cpp or setting.ik_llama_cpp:
+        return "shape", "weights", "work", "Nybble", "peer", "its speed", "ratio", "of bandwidth"
+    print("This section needs --llama-cpp or --ik-llama-cpp.", file=sys.stderr)
+    return None
+
+
+def int4_peers(setting: Setting) -> Table:
+    if header := _peer_header(setting):
+        yield header
+        for shape in setting.shapes:
+            works = [PREFILL, DECODE, STREAMS] + [DEEP] * (shape.name == "135m")
+            yield from _against_peers(
+                setting, shape, "Q4_0", (*INT4, "--kv-cache-dtype", "int4"), works
+            )
+
+
+def wide_peers(setting: Setting) -> Table:
+    if header := _peer_header(setting):
+        yield header
+        for shape in setting.shapes:
+            for kind, flags in [("F16", ()), ("Q8_0", ("--quantize", "int8"))]:
+                yield from _against_peers(setting, shape, kind, flags, [PREFILL, DECODE])
+
+
+def cliffs(setting: Setting) -> Table:
+    """Each format alone against 16-bit weights and cache. A step's speed, without the router."""
+    works = {"batch 1": (1, 1), "batch 4": (4, 1), "batch 32": (32, 1), "prefill": (1, 128)}
+    cases = [(count, depth, rows) for depth in (0, 8192) for count, rows in works.values()]
+    formats = [("--quantize", name) for name in ("int8", "int4", "nf4")]
+    formats += [("--kv-cache-dtype", name) for name in ("int8", "k8v4", "int4", "k4v2", "int2")]
+    yield "shape", "format", *works, *(f"{work} at 8,192" for work in works)
+    for shape in setting.shapes:
+        sixteen_bits = ("--kv-cache-dtype", "fp16", "--kv-cache-memory", "9GiB")
+        measure = partial(steps_at_depth, setting.folder_of(shape), cases, *sixteen_bits)
+        sides = setting.alternate(
+            measure, *(partial(measure, *flags) for flags in formats), warm_up=False
+        )
+        base, *others = (
+            [[step.seconds for step in case] for case in zip(*side, strict=True)] for side in sides
+        )
+        for flags, times in zip(formats, others, strict=True):
+            yield shape.name, f"`{' '.join(flags)}`", *map(ratios, base, times)
+
+
+def checkpoints(setting: Setting) -> Table:
+    yield "shape", "checkpoint", "decoding against int4"
+    for shape in setting.shapes:
+        with setting.serve(shape, *INT4) as int4:
+            for name, config in CHECKPOINTS.items():
+                with setting.serve(shape, *INT4[2:], quantization_config=config) as server:
+                    sides = (partial(time_nybble, side, DECODE) for side in (server, int4))
+                    yield shape.name, name, ratios(*setting.alternate(*sides))
+
+
+def scaling(setting: Setting) -> Table:
+    yield "comparison", "ratio"
+    small, large = Shape("135m"), setting.shapes[-1]
+    pair = Work("two streams", new_tokens=64, streams=2)
+    for name in ("int4", "nf4"):
+        with setting.serve(large, "--quantize", name, *INT4[2:]) as server:
+            one, two = setting.alternate(*(partial(time_nybble, server, w) for w in (DECODE, pair)))
+        steps = [speed / 2 for speed in two]
+        yield f"{large.name}, {name}: a step's time at batch 2 against 1", ratios(one, steps)
+
+    deep = Work("deep", new_tokens=32, prompt_tokens=8192)
+    for name, shape, work, flag, values in [
+        ("int4 against fp16 cache at depth 8,192", small, deep, "--kv-cache-dtype", "int4 fp16"),
+        ("2 shards against 1, on 2 threads in all", large, DECODE, "--num-shard", "2 1"),
+    ]:
+        servers = (setting.serve(shape, *INT4, "--threads", 2, flag, v) for v in values.split())
+        with next(servers) as first, next(servers) as second:
+            speeds = setting.alternate(*(partial(time_nybble, s, work) for s in (first, second)))
+        yield f"{shape.name}: {name}", ratios(*speeds)
+
+
+def _answer_speed(server: Server, task: str) -> float:
+    """After a first answer the prompt is mostly cached, so this is nearly all decoding."""
+    messages = [{"role": "user", "content": task}]
+    start = time.perf_counter()
+    reply = web.post(
+        server, "/v1/chat/completions", messages=messages, temperature=0, max_tokens=100
+    )
+    return float(
+        json.loads(reply.body)["usage"]["completion_tokens"] / (time.perf_counter() - start)
+    )
+
+
+def speculation(setting: Setting) -> Table:
+    yield "SmolLM2-135M-Instruct", "task", "tokens a second without", "`--speculate 8` against it"
+    for name, flags in [("16-bit", ()), ("int4", ("--quantize", "int4"))]:
+        model = ("--model-id", SMOLLM2, "--device", "cpu", *flags)
+        with Server(*model) as plain, Server(*model, "--speculate", 8) as guessing:
+            for task, prompt in TASKS.items():
+                without, with_drafts = setting.alternate(
+                    *(partial(_answer_speed, server, prompt) for server in (plain, guessing))
+                )
+                yield name, task, f"{median(without):.1f}", ratios(with_drafts, without)

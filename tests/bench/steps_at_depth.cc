@@ -1,0 +1,124 @@
+// Times steps deep in sequences whose caches are filled with copies of one real page. Takes the
+// flags of a shard; with --kv-host-memory, the copies are in the host tier.
+//
+// For each line "SEQUENCES DEPTH ROWS" of its input, where one row is decoding and more are a
+// prefill chunk, it prints the seconds of a step, the bytes of cache before those rows, and the
+// peak resident bytes.
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <iostream>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
+#include "common/program/server_program.h"
+#include "common/shard_places.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "tests/shard/shard_group.h"
+
+namespace nybble {
+namespace {
+
+constexpr size_t kMostSteps = 9;
+constexpr absl::Duration kEnough = absl::Seconds(1);
+
+struct Case {
+  int sequences = 0;
+  int depth = 0;  // Whole pages.
+  int rows = 0;
+};
+
+Admission AdmissionOf(int slot, int length) {
+  Admission admission = {slot, std::vector<TokenId>(length), length};
+  for (int i = 0; i < length; ++i) admission.tokens[i] = (slot + i) % 251;
+  return admission;
+}
+
+// Leaves a real first page in open page 0, which all sequences share, and a second in host page 0.
+absl::Status MakeRealPages(ShardGroup& group) {
+  return group
+      .Run({{.admissions = {AdmissionOf(0, 2 * kPageTokens + 1)},
+             .sequences = {group.Rows(0, 0, 2 * kPageTokens, 0)}},
+            {.admissions = {AdmissionOf(0, 1)},
+             .sequences = {{.token_count = 1, .pages = {{.open_page = 0}}}},
+             .moves = {{.device_page = 1, .host_page = 0, .to_host = true}}}})
+      .status();
+}
+
+Step FirstStep(const Case& work, bool seals, bool on_host) {
+  Step step{.reads_host_pages = on_host};
+  int next_open = 1;
+  int next_sealed = 0;
+  int next_host = 1;
+  if (on_host) step.moves.push_back({.device_page = 1, .host_page = 0, .to_host = false});
+  for (int slot = 0; slot < work.sequences; ++slot) {
+    step.admissions.push_back(AdmissionOf(slot, work.depth + work.rows));
+    SequenceStep& sequence =
+        step.sequences.emplace_back(slot, work.depth, work.rows, work.rows == 1 ? 1 : 0);
+    for (int index = 0; index * kPageTokens < work.depth + work.rows; ++index) {
+      PageAssignment& page = sequence.pages.emplace_back(index);
+      if (index * kPageTokens >= work.depth) {
+        page.open_page = next_open++;
+        if (seals && index > 0) page.sealed_page = next_sealed++;
+      } else if (index == 0) {
+        page.open_page = 0;
+      } else if (on_host) {
+        step.moves.push_back({1, page.host_page = next_host++, true});
+      } else {
+        step.moves.push_back(
+            {seals ? page.sealed_page = next_sealed++ : page.open_page = next_open++, 0, false});
+      }
+    }
+  }
+  return step;
+}
+
+// The median, after the step that fills the cache.
+absl::StatusOr<absl::Duration> TimeSteps(ShardGroup& group, Step step) {
+  ABSL_RETURN_IF_ERROR(group.Run({step}).status());
+  step.admissions.clear();
+  step.moves.clear();
+  std::vector<absl::Duration> times;
+  for (const absl::Time end = absl::Now() + kEnough;
+       times.size() < kMostSteps && (times.size() % 2 == 0 || absl::Now() < end);) {
+    for (SequenceStep& sequence : step.sequences) {
+      sequence.pages.clear();
+      sequence.position += sequence.scored_rows;
+    }
+    const absl::Time start = absl::Now();
+    ABSL_RETURN_IF_ERROR(group.Run({step}).status());
+    times.push_back(absl::Now() - start);
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+absl::Status TimeCases(const ServerContext& context) {
+  ServeOptions options = context.options;
+  const bool on_host = options.kv_host_memory > 0;
+  if (!on_host) options.kv_host_memory = 16 << 20;  // The copies pass through it.
+  ABSL_ASSIGN_OR_RETURN(ShardGroup group, ShardGroup::Load(options, context.model_folder, [&] {
+                          return CreateCpuBackend({.threads = ThreadsOfShard(options, 0)});
+                        }));
+  ABSL_RETURN_IF_ERROR(MakeRealPages(group));
+  for (Case work; std::cin >> work.sequences >> work.depth >> work.rows;) {
+    work.depth -= work.depth % kPageTokens;
+    ABSL_ASSIGN_OR_RETURN(const absl::Duration time,
+                          TimeSteps(group, FirstStep(work, group.capacity().seals_pages, on_host)));
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    std::cout << absl::ToDoubleSeconds(time) << ' '
+              << group.report(0).page_bytes * work.sequences * (work.depth / kPageTokens) << ' '
+              << usage.ru_maxrss * 1024 << '\n';
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace nybble
+
+int main(int argc, char** argv) {
+  return nybble::RunServerProgram(nybble::ServerRole::kShard, argc, argv, /*prepare=*/{},
+                                  nybble::TimeCases);
+}

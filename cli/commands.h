@@ -10,6 +10,7 @@
 namespace nybble {
 
 absl::Status RunServe(const std::vector<std::string>& arguments);
+absl::Status RunHost(const std::vector<std::string>& arguments);
 absl::Status RunGenerate(const std::vector<std::string>& arguments);
 absl::Status RunChat(const std::vector<std::string>& arguments);
 absl::Status RunBench(const std::vector<std::string>& arguments);

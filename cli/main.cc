@@ -27,6 +27,7 @@ constexpr std::array kSubcommands = {
     Subcommand{"eval", "Measure what quantizing costs on a model", RunEval},
     Subcommand{"quantize", "Make a GPTQ checkpoint of a model", RunQuantize},
     Subcommand{"download", "Fetch a model into the cache, or update it", RunDownload},
+    Subcommand{"host", "Run one host's shards of a server that spans several", RunHost},
 };
 
 void PrintUsage() {

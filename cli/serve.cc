@@ -97,7 +97,8 @@ GroupSpec DescribeGroup(const ServeOptions& options, const ResolvedModel& model,
   };
   GroupSpec group{.router = child("the router", "nybble-router"),
                   .silence_limit = absl::Seconds(options.timeouts.shard),
-                  .drain_timeout = absl::Seconds(options.timeouts.drain)};
+                  .drain_timeout = absl::Seconds(options.timeouts.drain),
+                  .recovery_seconds = options.timeouts.recovery};
   for (int rank = 0; rank < options.num_shard; ++rank) {
     ChildSpec shard = child(absl::StrCat("shard ", rank), "nybble-shard");
     shard.arguments.insert(shard.arguments.begin(), absl::StrCat("--rank=", rank));

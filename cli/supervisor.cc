@@ -13,6 +13,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/recovery_times.h"
 
 namespace nybble {
 namespace {
@@ -89,9 +90,10 @@ struct Member {
   const ChildSpec& spec;
   std::unique_ptr<ChildProcess> process;
   absl::Duration silence;
-  bool frozen = false;     // And killed for it.
-  bool was_ready = false;  // This process has said so.
-  absl::Duration backoff;  // Before the next restart. Zero again once the group serves.
+  bool frozen = false;  // And killed for it.
+  absl::Time started_at;
+  std::optional<absl::Time> ready_at;  // When this process first said so.
+  absl::Duration backoff;              // Before the next restart. Zero again once the group serves.
   absl::Time restart_at = absl::InfiniteFuture();
 
   bool running() const { return process != nullptr && process->running(); }
@@ -99,8 +101,8 @@ struct Member {
 
 class Group {
  public:
-  explicit Group(const GroupSpec& spec) : spec_(spec) {
-    members_.push_back({spec.router});
+  explicit Group(const GroupSpec& spec) : spec_(spec), restarts_(!spec.router) {
+    if (spec.router) members_.push_back({*spec.router});
     for (const ChildSpec& shard : spec.shards) members_.push_back({shard});
   }
 
@@ -109,28 +111,32 @@ class Group {
 
     WaitUntil(absl::InfiniteDuration(), [&] { return stop_signal_ != 0 || failure_; });
     WaitUntil(spec_.failure_grace,
-              [&] { return stop_signal_ != 0 || (CauseIsKnown() && !router().running()); });
+              [&] { return stop_signal_ != 0 || (CauseIsKnown() && !RouterRuns()); });
     // A service manager signals every process at once, which is no failure.
     if (stop_signal_ != 0 && !CauseIsKnown()) failure_.reset();
     const absl::Status status = failure_ ? failure_->status : absl::OkStatus();
 
     LOG_IF(INFO, status.ok()) << "Stopping";
+    const std::span draining = std::span(members_).first(spec_.router ? 1 : members_.size());
     if (status.ok() && stop_signal_ == SIGTERM) {
-      Stop(std::span(members_).first(1), SIGTERM, spec_.drain_timeout + spec_.stop_timeout);
+      Stop(draining, SIGTERM, spec_.drain_timeout + spec_.stop_timeout);
     } else {
-      Stop(std::span(members_).first(1), SIGINT, spec_.stop_timeout);
+      Stop(draining, SIGINT, spec_.stop_timeout);
     }
     restarts_ = false;
-    Stop(std::span(members_).subspan(1), SIGINT, spec_.stop_timeout);
+    Stop(std::span(members_).subspan(draining.size()), SIGINT, spec_.stop_timeout);
     return status;
   }
 
  private:
-  Member& router() { return members_.front(); }
+  bool IsRouter(const Member& member) const { return spec_.router && &member == members_.data(); }
+  bool RouterRuns() const { return spec_.router && members_.front().running(); }
 
   static absl::Status Start(Member& member) {
     member.silence = absl::ZeroDuration();
-    member.frozen = member.was_ready = false;
+    member.frozen = false;
+    member.started_at = absl::Now();
+    member.ready_at.reset();
     member.restart_at = absl::InfiniteFuture();
     ABSL_ASSIGN_OR_RETURN(member.process, ChildProcess::Start(member.spec));
     return absl::OkStatus();
@@ -140,8 +146,9 @@ class Group {
 
   void Listen(Member& member, absl::Duration elapsed) {
     const ChildNews news = member.process->Listen();
-    if (news.ready) {
-      member.was_ready = true;
+    if (news.ready && !member.ready_at) member.ready_at = absl::Now();
+    if (news.ready && IsRouter(member)) {
+      if (!restarts_) load_time_ = absl::Now() - member.started_at;
       restarts_ = !failure_;
       last_restart_cause_.clear();
       for (Member& any : members_) any.backoff = absl::ZeroDuration();
@@ -152,11 +159,33 @@ class Group {
     member.process->Signal(SIGKILL);
   }
 
+  bool Returns(const Member& member, Blame blame) const {
+    if (spec_.router && !IsRouter(member)) return true;
+    return member.ready_at && stop_signal_ == 0 && (!spec_.router || blame == Blame::kCrash);
+  }
+
+  // A restarted router cannot tell that it is one, and would wait for its shards for ever.
+  void LimitRoutersReturn() {
+    const Member& router = members_.front();
+    const absl::Duration timeout = RecoveryTimeout(spec_.recovery_seconds, load_time_);
+    if (!restarts_ || router.ready_at || absl::Now() < router.started_at + timeout) return;
+    restarts_ = false;
+    failure_ = {Blame::kOwnError,
+                absl::UnavailableError(absl::StrCat(
+                    "The restarted router has not become ready in ", absl::FormatDuration(timeout),
+                    " (--recovery-timeout); last, ", last_restart_cause_))};
+  }
+
   void OnEnd(Member& member, Failure failure) {
-    const bool is_router = &member == &router();
-    const bool router_returns =
-        member.was_ready && failure.blame == Blame::kCrash && stop_signal_ == 0;
-    if (restarts_ && (!is_router || router_returns)) {
+    if (restarts_ && Returns(member, failure.blame)) {
+      if (stop_signal_ != 0 && failure.blame == Blame::kCleanExit) {
+        // It had the signal too. Most likely the router has just left it, and will not need it.
+        member.restart_at = absl::Now() + spec_.failure_grace;
+        return;
+      }
+      if (!spec_.router && absl::Now() - *member.ready_at > kStableUptime) {
+        member.backoff = absl::ZeroDuration();
+      }
       last_restart_cause_ = failure.status.message();
       LOG(WARNING) << "Restarting " << member.spec.name
                    << (member.backoff == absl::ZeroDuration()
@@ -181,7 +210,7 @@ class Group {
       if (member.running()) {
         Listen(member, elapsed);
         if (const std::optional<ChildEnd> end = member.process->Reap()) {
-          Listen(router(), absl::ZeroDuration());  // It may have become ready just before.
+          Listen(members_.front(), absl::ZeroDuration());  // A router may just have become ready.
           OnEnd(member, member.frozen ? Frozen(member.spec.name, spec_.silence_limit)
                                       : Explain(member.spec.name, *end));
         }
@@ -191,6 +220,7 @@ class Group {
         OnEnd(member, {Blame::kOwnError, started});
       }
     }
+    if (spec_.router) LimitRoutersReturn();
   }
 
   // Also gives up at a second Ctrl-C.
@@ -222,8 +252,9 @@ class Group {
 
   const GroupSpec& spec_;
   Signals signals_;
-  std::vector<Member> members_;  // The router, then the shards.
-  bool restarts_ = false;
+  std::vector<Member> members_;  // Any router, then the shards.
+  bool restarts_;
+  absl::Duration load_time_;
   std::string last_restart_cause_;
   std::optional<Failure> failure_;
   int stop_signal_ = 0;

@@ -1,7 +1,8 @@
-// Keeps a router and its shards running.
+// Keeps a router and its shards running, or the shards of one host.
 #ifndef NYBBLE_CLI_SUPERVISOR_H_
 #define NYBBLE_CLI_SUPERVISOR_H_
 
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -11,10 +12,11 @@
 namespace nybble {
 
 struct GroupSpec {
-  ChildSpec router;
+  std::optional<ChildSpec> router;
   std::vector<ChildSpec> shards;
   absl::Duration silence_limit = absl::InfiniteDuration();  // Then a process is killed as frozen.
-  absl::Duration drain_timeout;                             // The router's own, after SIGTERM.
+  absl::Duration drain_timeout;                             // The processes' own, after SIGTERM.
+  std::optional<int> recovery_seconds;  // For a restarted router to become ready.
   // After a failure: for the router to answer its clients, and for the cause to show itself.
   absl::Duration failure_grace = absl::Seconds(1);
   absl::Duration stop_timeout = absl::Seconds(10);  // From a stop signal to SIGKILL.
@@ -29,6 +31,8 @@ struct GroupSpec {
 // crashed router are restarted, and the router decides when to give up. An error that is
 // UNAVAILABLE, ABORTED or CANCELLED counts as the echo of another process's end. The calling
 // process must have no other thread.
+//
+// Without a router, a shard is restarted if it had been ready, and otherwise fails the group.
 absl::Status Supervise(const GroupSpec& spec);
 
 }  // namespace nybble

@@ -10,6 +10,9 @@
 
 namespace nybble {
 
+// The metadata of a router that is forming its group again.
+inline constexpr char kRecoveringKey[] = "nybble-recovering";
+
 std::string ShardSocketPath(const ServeOptions& options, int rank);
 
 // In the form that gRPC takes: HOST:PORT, or "unix:" and a path.

@@ -51,6 +51,8 @@ absl::StatusOr<ServerInfo> DescribeServer(const ServerContext& context, const Mo
 absl::Status Prepare(const ServerContext& context) {
   AllowManyOpenFiles();
   WarnOfHostnameVariable(context.options);
+  LOG_IF(WARNING, std::getenv("API_KEY") != nullptr && !context.options.api_key.is_set())
+      << "The variable API_KEY is empty, so clients need no key";
   return CheckCanListen(context.options);
 }
 

@@ -2,15 +2,18 @@
 
 #include <iostream>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "common/program/stop_signal.h"
+#include "common/recovery_times.h"
 #include "router/api/engine.h"
 #include "router/grpc/server.h"
 #include "router/http/routes.h"
@@ -27,28 +30,49 @@ namespace {
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(200);
 constexpr absl::Duration kDrainInterval = absl::Milliseconds(10);
 
+// The launcher's back-off ends only once a group that has formed again has shown that it works.
+class Probation {
+ public:
+  // True once for each recovery.
+  bool HasPassed(const SchedulerLoad& load, bool ready) {
+    if (std::exchange(restarts_, load.restarts) != load.restarts) {
+      steps_ = load.steps;
+      ends_ = absl::Now() + kStableUptime;
+    }
+    if (!ends_ || !ready || (load.steps == steps_ && absl::Now() < *ends_)) return false;
+    ends_.reset();
+    return true;
+  }
+
+ private:
+  int64_t restarts_ = 0;
+  int64_t steps_ = 0;
+  std::optional<absl::Time> ends_;
+};
+
 absl::Status Watch(const ServerContext& context, const Scheduler& scheduler, GrpcServer& grpc) {
-  int64_t restarts = 0;
+  Probation probation;
   while (!AwaitStopSignal(kWatchInterval)) {
     ABSL_RETURN_IF_ERROR(scheduler.status());
-    grpc.SetReady(scheduler.readiness().ok());
-    if (const int64_t now = scheduler.load().restarts; std::exchange(restarts, now) != now) {
-      context.report_ready();
-    }
+    const bool ready = scheduler.readiness().ok();
+    grpc.SetReady(ready);
+    grpc.RefreshCertificate();
+    if (probation.HasPassed(scheduler.load(), ready)) context.report_ready();
   }
   return absl::OkStatus();
 }
 
-void Drain(Scheduler& scheduler, const Engine& engine, GrpcServer& grpc, absl::Duration timeout) {
+void Drain(Scheduler& scheduler, absl::FunctionRef<bool()> idle, GrpcServer& grpc,
+           absl::Duration timeout) {
   scheduler.Drain();
   grpc.SetReady(false);
-  if (engine.idle() || WasInterrupted()) return;
+  if (idle() || WasInterrupted()) return;
   LOG(INFO) << "Draining: open requests have " << timeout;
   const absl::Time deadline = absl::Now() + timeout;
-  while (!engine.idle() && !WasInterrupted() && scheduler.status().ok() && absl::Now() < deadline) {
+  while (!idle() && !WasInterrupted() && scheduler.status().ok() && absl::Now() < deadline) {
     absl::SleepFor(kDrainInterval);
   }
-  LOG_IF(WARNING, !engine.idle()) << "Ending the requests that are still open";
+  LOG_IF(WARNING, !idle()) << "Ending the requests that are still open";
 }
 
 }  // namespace
@@ -79,10 +103,9 @@ absl::Status Serve(const ServerContext& context, const ServerInfo& info, const T
   std::unique_ptr<GrpcServer> grpc;
   std::unique_ptr<HttpServer> http;
   std::unique_ptr<HttpServer> monitoring;
-  absl::Status outcome;
   // Before the servers go, so that they still send each open request its error.
   const absl::Cleanup stop = [&] {
-    scheduler.Stop(outcome.ok() ? absl::UnavailableError("The server is stopping") : outcome);
+    scheduler.Stop(absl::UnavailableError("The server is stopping"));
     shards.Close();  // The scheduler may be waiting for a long step.
   };
   ABSL_ASSIGN_OR_RETURN(grpc, GrpcServer::Start(grpc_address, options, engine, info));
@@ -102,9 +125,10 @@ absl::Status Serve(const ServerContext& context, const ServerInfo& info, const T
             << http_address.ToString();
   if (options.print_address) std::cout << grpc_address.ToString() + "\n" << std::flush;
 
-  outcome = Watch(context, scheduler, *grpc);
-  if (outcome.ok()) Drain(scheduler, engine, *grpc, absl::Seconds(options.timeouts.drain));
-  return outcome;
+  ABSL_RETURN_IF_ERROR(Watch(context, scheduler, *grpc));
+  const auto idle = [&] { return engine.idle() && !http->IsAnswering(); };
+  Drain(scheduler, idle, *grpc, absl::Seconds(options.timeouts.drain));
+  return absl::OkStatus();
 }
 
 }  // namespace nybble

@@ -1,6 +1,7 @@
 #include "router/tls.h"
 
 #include <openssl/err.h>
+#include <openssl/pem.h>
 #include <openssl/ssl.h>
 
 #include <string>
@@ -21,6 +22,14 @@ absl::Status Unusable(std::string_view flag, const std::string& path, std::strin
                      std::generic_category().message(ERR_GET_REASON(error))));
   }
   return absl::InvalidArgumentError(absl::StrCat(flag, " ", path, " must hold ", need));
+}
+
+std::string Written(const auto& write) {
+  const std::unique_ptr<BIO, decltype(&BIO_free)> memory(BIO_new(BIO_s_mem()), BIO_free);
+  write(memory.get());
+  char* data = nullptr;
+  const size_t size = BIO_get_mem_data(memory.get(), &data);
+  return {data, size};
 }
 
 }  // namespace
@@ -91,13 +100,32 @@ absl::StatusOr<TlsContext> TlsContext::Load(TlsOptions files) {
   return tls;
 }
 
-void TlsContext::Refresh() {
-  if (const Times now = ChangeTimes(); std::exchange(loaded_, now) == now) return;
+bool TlsContext::Refresh(std::string_view protocol) {
+  if (const Times now = ChangeTimes(); std::exchange(loaded_, now) == now) return false;
   absl::StatusOr<TlsContext> fresh = Load(files_);
-  LOG_IF(WARNING, !fresh.ok()) << "Keeping the old certificate: " << fresh.status().message();
-  if (!fresh.ok()) return;
+  LOG_IF(WARNING, !fresh.ok()) << "Keeping the old certificate for " << protocol << ": "
+                               << fresh.status().message();
+  if (!fresh.ok()) return false;
   *this = *std::move(fresh);
-  LOG(INFO) << "Loaded a new certificate";
+  LOG(INFO) << "Loaded a new certificate for " << protocol;
+  return true;
+}
+
+std::string TlsContext::KeyPem() const {
+  return Written([this](BIO* out) {
+    PEM_write_bio_PrivateKey(out, SSL_CTX_get0_privatekey(context_.get()), nullptr, nullptr, 0,
+                             nullptr, nullptr);
+  });
+}
+
+std::string TlsContext::ChainPem() const {
+  return Written([this](BIO* out) {
+    PEM_write_bio_X509(out, SSL_CTX_get0_certificate(context_.get()));
+    STACK_OF(X509)* issuers = nullptr;
+    SSL_CTX_get0_chain_certs(context_.get(), &issuers);
+    for (int i = 0; i < sk_X509_num(issuers); ++i)
+      PEM_write_bio_X509(out, sk_X509_value(issuers, i));
+  });
 }
 
 TlsContext::Times TlsContext::ChangeTimes() const {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -49,7 +50,12 @@ class TlsContext {
   static absl::StatusOr<TlsContext> Load(TlsOptions files);
 
   // Loads the files again if they have changed, and keeps the old ones if the new are unusable.
-  void Refresh();
+  // Returns whether it took new ones. The log names `protocol`.
+  bool Refresh(std::string_view protocol);
+
+  // What it has loaded, in the plainest PEM.
+  std::string KeyPem() const;
+  std::string ChainPem() const;
 
   TlsSession Accept(int socket) const { return {context_.get(), socket}; }
 

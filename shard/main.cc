@@ -64,6 +64,7 @@ absl::Status Serve(const ServerContext& context, const std::function<void()>& on
   CatchStopSignals();
   ABSL_RETURN_IF_ERROR(ListenForRouters(options, context.rank, *service));
   on_ready();
+  context.report_ready();
 
   // A GPU keeps --step-timeout itself, and knows the cause.
   const absl::Duration hang_limit =

@@ -40,6 +40,7 @@ void ToWire(const ShardReport& report, wire::Hello& hello) {
   hello.set_cache_format(KvFormatName(report.cache_format));
   hello.set_query_heads(report.query_heads);
   hello.set_kv_heads(report.kv_heads);
+  hello.set_weights_checksum(report.weights_checksum);
   hello.set_weight_bytes(report.weight_bytes);
   hello.set_workspace_bytes(report.workspace_bytes);
 }

@@ -1,7 +1,6 @@
 #include "shard/service.h"
 
 #include <atomic>
-#include <chrono>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -9,6 +8,7 @@
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
+#include "common/shard_places.h"
 #include "nybble/shard/v1/shard.grpc.pb.h"
 #include "shard/messages.h"
 #include "shard/step_loop.h"
@@ -20,6 +20,7 @@ namespace wire = shard::v1;
 using Stream = grpc::ServerReaderWriter<wire::RunResponse, wire::RunRequest>;
 
 constexpr absl::Duration kCancelPoll = absl::Milliseconds(10);
+constexpr absl::Duration kRightOfReturn = absl::Seconds(1);
 
 // Ahead of the stream's own status, which waits for clean-ups that a hung device can block.
 void ReportFailure(Stream& stream, const absl::Status& error) {
@@ -50,11 +51,8 @@ class Service final : public ShardService, public wire::Shard::Service {
   absl::Status status() const override { return broken_ ? breakage_ : absl::OkStatus(); }
 
   grpc::Status Run(grpc::ServerContext* context, Stream* stream) override {
-    // The last router's step may still be running, or that router may be draining.
-    std::unique_lock lock(in_use_, std::defer_lock);
-    while (!lock.try_lock_for(absl::ToChronoMilliseconds(kCancelPoll))) {
-      if (context->IsCancelled()) return grpc::Status::CANCELLED;
-    }
+    const std::unique_lock lock = AwaitTurn(*context);
+    if (!lock.owns_lock()) return grpc::Status::CANCELLED;
     absl::Status outcome = status();
     if (outcome.ok()) {
       has_router_ = true;
@@ -66,6 +64,17 @@ class Service final : public ShardService, public wire::Shard::Service {
   }
 
  private:
+  // The last router's step may still be running, or that router may be draining. Or it has left
+  // only to form its group again, so a new router gives it time to come back.
+  std::unique_lock<std::mutex> AwaitTurn(const grpc::ServerContext& context) {
+    const bool recovering = context.client_metadata().contains(kRecoveringKey);
+    for (; !context.IsCancelled(); absl::SleepFor(kCancelPoll)) {
+      std::unique_lock lock(in_use_, std::try_to_lock);
+      if (lock.owns_lock() && (recovering || absl::Now() > left_at_ + kRightOfReturn)) return lock;
+    }
+    return {};
+  }
+
   absl::Status Serve(const grpc::ServerContext& context, Stream& stream) {
     const ShardReport& report = parts_.shard.report();
     wire::RunResponse response;
@@ -138,10 +147,12 @@ class Service final : public ShardService, public wire::Shard::Service {
     breakage_ = parts_.rendezvous.Leave();
     broken_ = !breakage_.ok();
     parts_.watchdog.ForgetWork();
+    left_at_ = absl::Now();
   }
 
   const Parts parts_;
-  std::timed_mutex in_use_;
+  std::mutex in_use_;
+  absl::Time left_at_ = absl::InfinitePast();
   std::atomic<bool> has_router_ = false;
   std::atomic<bool> broken_ = false;
   absl::Status breakage_;  // Fixed once `broken_` is set.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/crc/crc32c.h"
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -30,6 +31,17 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> CheckpointFor(const ModelOptions& op
                                                           const std::filesystem::path& folder) {
   if (options.load_format == LoadFormat::kAuto) return OpenCheckpoint(folder, config);
   return CreateRandomCheckpoint(config.bfloat16_weights ? FloatType::kBf16 : FloatType::kFp16);
+}
+
+// Tells a model from its fine-tunes, which have the same config, at one page of reading a tensor.
+uint32_t SampleChecksum(const Checkpoint& checkpoint) {
+  constexpr size_t kSampleBytes = 256;
+  absl::crc32c_t checksum{};
+  for (const auto& [name, record] : checkpoint.records()) {
+    checksum =
+        absl::ExtendCrc32c(checksum, record.bytes.substr(record.bytes.size() / 2, kSampleBytes));
+  }
+  return static_cast<uint32_t>(checksum);
 }
 
 // Shards that start together each find all of the memory free.
@@ -119,7 +131,8 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
             .cache_format = options.kv_cache_dtype,
             .query_heads = shard->slice_.query_heads.size(),
             .kv_heads = shard->slice_.kv_heads.size(),
-            .weight_bytes = WeightBytes(shard->weights_, *shard->backend_)};
+            .weight_bytes = WeightBytes(shard->weights_, *shard->backend_),
+            .weights_checksum = SampleChecksum(*checkpoint)};
   report.page_bytes = shard->cache_shape().FullPageBytes();
   ABSL_RETURN_IF_ERROR(shard->ReserveWorkspace());
   const int64_t left = free_bytes - report.weight_bytes - report.workspace_bytes;

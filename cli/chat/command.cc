@@ -39,12 +39,13 @@ struct ChatOptions {
   std::vector<std::string> server_flags;
 };
 
-// Every flag of `nybble serve` but those about addresses. The help shows the usual ones.
+// Every flag of `nybble serve` but those about addresses and keys. The help shows the usual ones.
 std::vector<Flag> ServerFlags(ChatOptions& options) {
   std::vector<Flag> flags = ServeCommand("", "", options.checked_here).flags;
-  std::erase_if(flags, [](const Flag& flag) { return flag.group == "Network"; });
+  std::erase_if(
+      flags, [](const Flag& flag) { return flag.group == "Network" || flag.group == "Security"; });
   for (Flag& flag : flags) {
-    if (flag.group == "Limits") flag.help.clear();
+    if (flag.group == "Limits" || flag.group == "Operation") flag.help.clear();
     flag.group = "With any of these, chat starts a server of its own";
     flag.variables.clear();
     flag.value.store = [&options, inner = flag](std::string_view text) {

@@ -53,6 +53,7 @@ LineEditor::LineEditor() : history_(history_init(), history_end), editor_(StartE
 std::optional<std::string> LineEditor::Read() {
   std::string message;
   for (prompt_ = ">>> ";; prompt_ = "... ") {
+    el_set(editor_.get(), EL_PREP_TERM, 1);  // Or a Ctrl-D that meets the prompt would be lost.
     int count = 0;
     const char* typed = el_gets(editor_.get(), &count);
     if (typed == nullptr) {

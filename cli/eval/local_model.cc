@@ -51,7 +51,7 @@ absl::Status LocalModel::Score(
   size_t position = 0;
   ABSL_RETURN_IF_ERROR(shards_.leader().ObserveLogits(
       [&](std::span<const float> logits) { visit(logits, tokens[++position]); }));
-  const absl::Status status =
+  absl::Status status =
       Run({.prompt = {tokens.begin(), tokens.end() - 1}, .score_prompt = true}).status();
   ABSL_RETURN_IF_ERROR(shards_.leader().ObserveLogits(nullptr));
   return status;

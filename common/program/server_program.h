@@ -22,7 +22,7 @@ struct ServerContext {
   std::string model_commit;            // Empty unless the model came from the Hub.
   absl::Time started = absl::Now();
 
-  // Tells the launcher, if there is one, that the group serves.
+  // Tells the launcher, if there is one, that this shard listens, or that the group serves.
   std::function<void()> report_ready;
   // Ends the process as returning would, but waits for no thread.
   std::function<void(const absl::Status&)> exit_now;

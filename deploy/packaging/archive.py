@@ -91,7 +91,6 @@ def stage(folder: Path, programs: list[Path], prefix: Path, cuda_prefix: Path | 
         install(library, folder / "lib" / name, prefix, "$ORIGIN")
     for name, library in nvidia.items():
         shutil.copyfile(library, folder / "lib" / name)
-    shutil.copy(ROOT / "deploy/nybble-host.sh", folder / "bin/nybble-host")
     for name in ("LICENSE", "NOTICE"):
         shutil.copyfile(ROOT / name, folder / name)
 

@@ -12,8 +12,8 @@ size_t BytesOf(const TokenEvent& event) {
   size_t bytes = sizeof(event) + event.text.size() + event.top.size() * sizeof(TokenLogprob);
   if (event.echo) {
     bytes += event.echo->tokens.size() * sizeof(TextToken);
-    for (const auto& top : event.echo->top)
-      bytes += sizeof(top) + top.size() * sizeof(TokenLogprob);
+    bytes += event.echo->top.size() * sizeof(std::vector<TokenLogprob>);
+    for (const auto& top : event.echo->top) bytes += top.size() * sizeof(TokenLogprob);
   }
   if (event.summary) {
     bytes +=

@@ -2,7 +2,6 @@
 
 #include <grpc/grpc.h>
 #include <grpcpp/security/server_credentials.h>
-#include <grpcpp/security/tls_certificate_provider.h>
 #include <grpcpp/security/tls_credentials_options.h>
 #include <grpcpp/support/server_interceptor.h>
 
@@ -10,12 +9,12 @@
 #include <utility>
 #include <vector>
 
+#include "absl/log/log.h"
+
 namespace nybble {
 namespace {
 
 namespace experimental = grpc::experimental;
-
-constexpr unsigned kCertificateRefreshSeconds = 1;
 
 class KeyCheck final : public experimental::Interceptor {
  public:
@@ -60,13 +59,25 @@ std::string_view MetadataOf(const grpc::ServerContextBase& context, const char* 
   return {found->second.data(), found->second.size()};
 }
 
-std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const TlsOptions& tls) {
-  if (!tls.is_set()) return grpc::InsecureServerCredentials();
+GrpcCertificate::GrpcCertificate(TlsContext tls)
+    : tls_(std::move(tls)),
+      provider_(std::make_shared<experimental::InMemoryCertificateProvider>()) {
+  Provide();
+}
+
+std::shared_ptr<grpc::ServerCredentials> GrpcCertificate::Credentials() const {
   return experimental::TlsServerCredentials(
-      experimental::TlsServerCredentialsOptions::Create(
-          std::make_shared<experimental::FileWatcherCertificateProvider>(
-              tls.key_file, tls.cert_file, kCertificateRefreshSeconds))
-          .value());
+      experimental::TlsServerCredentialsOptions::Create(provider_).value());
+}
+
+void GrpcCertificate::Refresh() {
+  if (tls_.Refresh("gRPC")) Provide();
+}
+
+void GrpcCertificate::Provide() {
+  const absl::Status taken = provider_->UpdateIdentityKeyCertPair(
+      std::vector<experimental::IdentityKeyOrSignerCertPair>{{tls_.KeyPem(), tls_.ChainPem()}});
+  LOG_IF(ERROR, !taken.ok()) << "gRPC cannot use the certificate: " << taken.message();
 }
 
 void GuardReflection(grpc::ServerBuilder& builder, ApiKey api_key) {

@@ -2,22 +2,37 @@
 #ifndef NYBBLE_ROUTER_GRPC_SECURITY_H_
 #define NYBBLE_ROUTER_GRPC_SECURITY_H_
 
+#include <grpcpp/security/tls_certificate_provider.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_context.h>
 
 #include <memory>
 #include <string_view>
 
-#include "common/options.h"
 #include "router/api/api_key.h"
+#include "router/tls.h"
 
 namespace nybble {
 
 // Empty if the client has not sent it.
 std::string_view MetadataOf(const grpc::ServerContextBase& context, const char* key);
 
-// They follow changes of the files.
-std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const TlsOptions& tls);
+// Gives gRPC only pairs that have been checked. Its own watcher of files aborts at an empty one.
+class GrpcCertificate {
+ public:
+  explicit GrpcCertificate(TlsContext tls);
+
+  std::shared_ptr<grpc::ServerCredentials> Credentials() const;
+
+  // Follows changes of the files.
+  void Refresh();
+
+ private:
+  void Provide();
+
+  TlsContext tls_;
+  std::shared_ptr<grpc::experimental::InMemoryCertificateProvider> provider_;
+};
 
 // Reflection is gRPC's own service, which checks nothing.
 void GuardReflection(grpc::ServerBuilder& builder, ApiKey api_key);

@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "nybble/v1/generation.grpc.pb.h"
 #include "router/grpc/messages.h"
@@ -218,8 +219,10 @@ class GenerationService final : public v1::Generation::CallbackService {
 
 class Server final : public GrpcServer {
  public:
-  Server(Engine& engine, ServerInfo info, ApiKey api_key)
-      : service_(engine, std::move(info), std::move(api_key)) {}
+  Server(Engine& engine, ServerInfo info, ApiKey api_key,
+         std::optional<GrpcCertificate> certificate)
+      : service_(engine, std::move(info), std::move(api_key)),
+        certificate_(std::move(certificate)) {}
 
   ~Server() override {
     if (server_ == nullptr) return;
@@ -232,7 +235,9 @@ class Server final : public GrpcServer {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, CredentialsFor(options.tls), &port_);
+    builder.AddListeningPort(
+        address, certificate_ ? certificate_->Credentials() : grpc::InsecureServerCredentials(),
+        &port_);
     builder.RegisterService(&service_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     if (options.api_key.is_set()) GuardReflection(builder, ApiKey(options.api_key.value));
@@ -263,10 +268,15 @@ class Server final : public GrpcServer {
     }
   }
 
+  void RefreshCertificate() override {
+    if (certificate_) certificate_->Refresh();
+  }
+
   int port() const override { return port_; }
 
  private:
   GenerationService service_;
+  std::optional<GrpcCertificate> certificate_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
   bool ready_ = false;
@@ -277,7 +287,13 @@ class Server final : public GrpcServer {
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ListenAddress& address,
                                                               const ServeOptions& options,
                                                               Engine& engine, ServerInfo info) {
-  auto server = std::make_unique<Server>(engine, std::move(info), ApiKey(options.api_key.value));
+  std::optional<GrpcCertificate> certificate;
+  if (options.tls.is_set()) {
+    ABSL_ASSIGN_OR_RETURN(TlsContext tls, TlsContext::Load(options.tls));
+    certificate.emplace(std::move(tls));
+  }
+  auto server = std::make_unique<Server>(engine, std::move(info), ApiKey(options.api_key.value),
+                                         std::move(certificate));
   if (server->Listen(address.ToString(), options)) return server;
   return absl::UnavailableError(absl::StrCat("Cannot listen on ", address.ToString(),
                                              "; change --hostname or ", address.port_flag));

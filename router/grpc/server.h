@@ -26,6 +26,9 @@ class GrpcServer {
   // What health checks say. It starts ready.
   virtual void SetReady(bool ready) = 0;
 
+  // Takes up renewed certificate files, if it has any.
+  virtual void RefreshCertificate() = 0;
+
   // The one it listens on, which is news if it was asked for port 0.
   virtual int port() const = 0;
 };

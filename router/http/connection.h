@@ -53,6 +53,10 @@ class Connection {
   void Close();
   void CloseWhenIdle();  // Otherwise, takes no further request.
 
+  bool is_answering() const {
+    return state_ == State::kAwaitingResponse || state_ == State::kSending;
+  }
+
   // For a server that is short of memory or connections.
   size_t held_bytes() const { return reader_.held_bytes() + output_.size(); }
   Clock::time_point last_progress() const { return last_progress_; }

@@ -1,8 +1,10 @@
 #include "router/http/server.h"
 
+#include <algorithm>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <chrono>
+#include <future>
 #include <list>
 #include <thread>
 #include <utility>
@@ -51,6 +53,16 @@ class Server final : public HttpServer {
     pool_.mailbox->RunAll();
   }
 
+  bool IsAnswering() override {
+    std::packaged_task<bool()> ask([this] {
+      return std::ranges::any_of(
+          pool_.clients, [](const auto& client) { return client->connection().is_answering(); });
+    });
+    std::future<bool> answer = ask.get_future();
+    asio::post(context_, [ask = std::move(ask)]() mutable { ask(); });
+    return answer.get();
+  }
+
   int port() const override { return port_; }
 
  private:
@@ -89,7 +101,7 @@ class Server final : public HttpServer {
     }
     for (tcp::acceptor* acceptor : std::exchange(paused_, {})) Accept(*acceptor);
     ForEachConnection(&Connection::Tick);
-    if (pool_.tls) pool_.tls->Refresh();
+    if (pool_.tls) pool_.tls->Refresh("HTTP");
     timer_.expires_after(kTickInterval);
     timer_.async_wait([this](error_code /*cancelled*/) { Tick(); });
   }

@@ -23,6 +23,9 @@ class HttpServer {
   // Gives open requests a moment to send their response, then drops them.
   virtual ~HttpServer() = default;
 
+  // Whether some response has not all been written to its socket.
+  virtual bool IsAnswering() = 0;
+
   // The one it listens on, which is news if it was asked for port 0.
   virtual int port() const = 0;
 };

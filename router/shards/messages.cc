@@ -110,6 +110,11 @@ absl::Status CheckShardsAgree(std::span<const wire::Hello> hellos) {
                           hello.rank(), describe(hello), describe(hellos.front())));
     }
   }
+  for (const wire::Hello& hello : hellos) {
+    if (hello.weights_checksum() == hellos.front().weights_checksum()) continue;
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "Shard %d has other weights than shard 0; give them the same model files", hello.rank()));
+  }
   return absl::OkStatus();
 }
 

@@ -43,9 +43,11 @@ using Completion = std::function<void(bool ok)>;
 // neither side can be stuck writing while the other is too.
 class Stream {
  public:
-  Stream(int rank, std::string address, const ShardChannels& channels, grpc::CompletionQueue& queue)
+  Stream(int rank, std::string address, const ShardChannels& channels, grpc::CompletionQueue& queue,
+         bool recovering)
       : rank_(rank), address_(std::move(address)), channel_(channels.Open(address_)) {
     context_.set_wait_for_ready(true);
+    if (recovering) context_.AddMetadata(kRecoveringKey, "1");
     call_ = wire::Shard::NewStub(channel_)->AsyncRun(&context_, &queue, &on_start_);
   }
 
@@ -164,6 +166,7 @@ class GrpcShardClient final : public ShardClient {
     ABSL_ASSIGN_OR_RETURN(const std::vector<wire::Hello> hellos, ReceiveHellos(options, give_up));
     ABSL_RETURN_IF_ERROR(CheckShardsAgree(hellos));
 
+    weights_checksum_ = hellos.front().weights_checksum();
     on_accelerators_ = hellos.front().on_accelerator();
     const Clock::time_point deadline = DeadlineAfter(kWarmUpTimeouts * step_timeout_);
     const absl::Time joined = absl::Now();
@@ -187,6 +190,7 @@ class GrpcShardClient final : public ShardClient {
 
   const Capacity& capacity() const override { return capacity_; }
   const std::vector<ShardDescription>& shards() const override { return shards_; }
+  uint32_t weights_checksum() const override { return weights_checksum_; }
   absl::Duration load_time() const override { return load_time_; }
 
   void Submit(const Step& step) override {
@@ -251,7 +255,8 @@ class GrpcShardClient final : public ShardClient {
     const ShardChannels channels(options);
     std::vector<wire::Hello> hellos;
     for (int rank = 0; rank < count; ++rank) {
-      Stream& stream = streams_.emplace_back(rank, ShardAddress(options, rank), channels, queue_);
+      Stream& stream =
+          streams_.emplace_back(rank, ShardAddress(options, rank), channels, queue_, epoch_ > 0);
       ABSL_RETURN_IF_ERROR(AwaitMessage(stream, give_up));
       ABSL_ASSIGN_OR_RETURN(const wire::RunResponse message,
                             stream.Take(wire::RunResponse::kHello));
@@ -289,6 +294,7 @@ class GrpcShardClient final : public ShardClient {
   const std::string model_identity_;
   const uint64_t epoch_;
   const std::chrono::seconds step_timeout_;
+  uint32_t weights_checksum_ = 0;
   absl::Duration load_time_;
   bool on_accelerators_ = false;
   Capacity capacity_;

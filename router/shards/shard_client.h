@@ -31,6 +31,8 @@ class ShardClient : public Executor {
   // By rank.
   virtual const std::vector<ShardDescription>& shards() const = 0;
 
+  virtual uint32_t weights_checksum() const = 0;
+
   // What the slowest shard took to load, plus what the group took to warm up.
   virtual absl::Duration load_time() const = 0;
 

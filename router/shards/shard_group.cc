@@ -9,13 +9,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "common/recovery_times.h"
 
 namespace nybble {
 namespace {
-
-// The default deadline leaves time for a pod to be replaced, and for a slower load than the last.
-constexpr absl::Duration kReplacementTime = absl::Minutes(2);
-constexpr int kLoadTimes = 3;
 
 // Two retries come at once, and then the pause doubles.
 absl::Duration Backoff(int failures) {
@@ -36,6 +33,7 @@ ShardGroup::ShardGroup(ServeOptions options, std::string model_identity,
     : options_(std::move(options)),
       model_identity_(std::move(model_identity)),
       formats_(FormatsOf(*first)),
+      weights_checksum_(first->weights_checksum()),
       load_time_(first->load_time()),
       client_(std::move(first)) {}
 
@@ -47,10 +45,7 @@ absl::StatusOr<StepResult> ShardGroup::Collect() {
 
 absl::Status ShardGroup::Recover(const absl::Status& cause, absl::FunctionRef<bool()> give_up) {
   const absl::Time start = absl::Now();
-  const absl::Duration timeout =
-      options_.timeouts.recovery
-          ? absl::Seconds(*options_.timeouts.recovery)
-          : absl::Ceil(kReplacementTime + kLoadTimes * load_time_, absl::Seconds(1));
+  const absl::Duration timeout = RecoveryTimeout(options_.timeouts.recovery, load_time_);
   LOG(WARNING) << cause.message() << "; requests wait up to " << timeout << " for the shards";
   Replace(nullptr);
 
@@ -80,6 +75,10 @@ absl::Status ShardGroup::Reconnect(absl::FunctionRef<bool()> give_up) {
     return absl::FailedPreconditionError(absl::StrCat("The shards now have ", FormatsOf(*client),
                                                       ", and had ", formats_,
                                                       "; restart the router to change formats"));
+  }
+  if (client->weights_checksum() != weights_checksum_) {
+    return absl::FailedPreconditionError(
+        "The shards now have other weights; restart the router to change the model");
   }
   load_time_ = std::max(load_time_, client->load_time());
   Replace(std::move(client));

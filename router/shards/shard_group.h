@@ -37,7 +37,8 @@ class ShardGroup final : public Executor {
   const ServeOptions options_;
   const std::string model_identity_;
   const std::string formats_;  // A stream must go on with the model that began it.
-  absl::Duration load_time_;   // The longest seen.
+  const uint32_t weights_checksum_;
+  absl::Duration load_time_;  // The longest seen.
   uint64_t epoch_ = 0;
   int failed_steps_ = 0;  // In a row.
 

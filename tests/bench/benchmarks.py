@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import speed
+import throughput
 from footprint import peak_memory, quantizing_cost, seconds_until_ready
 from harness import BUILD_DIR, SMOLLM2, Server, model_folder, write_tiny_config
 from long_context import (
@@ -218,8 +218,14 @@ def quantizing(setting: Setting) -> Table:
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(speed.int4_peers, speed.wide_peers, speed.cliffs, speed.checkpoints, speed.scaling),
-        *(speed.speculation, memory, startup, streams, prefixes, depth, host_tier, longest),
+        *(
+            throughput.int4_peers,
+            throughput.wide_peers,
+            throughput.cliffs,
+            throughput.checkpoints,
+            throughput.scaling,
+        ),
+        *(throughput.speculation, memory, startup, streams, prefixes, depth, host_tier, longest),
         *(cache_quality, tokenizing, quantizing),
     )
 }

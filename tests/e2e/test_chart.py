@@ -76,8 +76,9 @@ EXAMPLES = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_t
 def definition(kind, group, version):
     """The operator's own if the test data has it, or else one that takes any fields."""
     plural = f"{kind.lower()}s"
-    if folder := os.environ.get("NYBBLE_TEST_DATA"):
-        return yaml.safe_load((Path(folder) / f"crds/{plural}.{group}.yaml").read_text())
+    folder = os.environ.get("NYBBLE_TEST_DATA")
+    if folder and Path(folder, "crds").is_dir():
+        return yaml.safe_load(Path(folder, f"crds/{plural}.{group}.yaml").read_text())
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     versions = [{"name": version, "served": True, "storage": True, "schema": schema}]
     names = {"kind": kind, "plural": plural}

@@ -59,7 +59,7 @@ def test_version_and_help(program):
 
 def test_unknown_command():
     line = error_line(run_nybble("srve"))
-    assert '"srve"' in line and "serve, generate, chat, eval, quantize, download" in line
+    assert '"srve"' in line and "serve, generate, chat, bench, eval, quantize, download" in line
 
 
 def test_generate_is_greedy_by_default(scripted):

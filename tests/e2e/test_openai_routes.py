@@ -163,7 +163,7 @@ def test_logit_bias_stop_token_ids_and_ignore_eos(smollm2, client):
 
 def test_prompts_as_texts_or_ids_with_several_choices_each(smollm2, client):
     prompts = [PROMPT, "One, two,"]
-    options = {"model": "any", "seed": 3, "n": 2}
+    options = {"model": "any", "seed": 3, "n": 2, "extra_body": {"ignore_eos": True}}
     alone = [client.completions.create(prompt=prompt, **options) for prompt in prompts]
     assert [reply.usage.completion_tokens for reply in alone] == [32, 32]
     for together in (prompts, [smollm2.tokenize(prompt) for prompt in prompts]):

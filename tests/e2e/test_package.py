@@ -118,6 +118,9 @@ def test_trusts_the_certificates_of_the_host(sandbox, tmp_path):
             requests.append(self.path)
             self.send_error(404)
 
+        def do_HEAD(self):
+            self.do_GET()
+
     certificate, key = make_certificate(tmp_path, "127.0.0.1")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import shutil
 import signal
@@ -13,8 +14,19 @@ import time
 import grpc
 import psutil
 import pytest
+import safetensors.numpy
 
-from harness import Server, chaos, wait_until, web, write_tiny_config
+from harness import (
+    DISTILGPT2,
+    Server,
+    chaos,
+    error_line,
+    model_folder,
+    run_nybble,
+    wait_until,
+    web,
+    write_tiny_config,
+)
 from harness.programs import TIMEOUT_SECONDS, only_error_line
 from harness.server import lone_router, lone_shard
 
@@ -62,18 +74,29 @@ def test_only_the_shard_that_failed_is_replaced(tiny_model, rank, kills):
         server.wait_for_log(f"Restarting shard {rank}: shard {rank} {cause}")
 
 
-def test_a_shard_that_answers_pings_but_hangs_in_a_step_ends_itself(long_model):
-    with Server(*long_model, "--threads", 1, "--step-timeout", 2) as server:
+def test_a_shard_that_answers_pings_but_hangs_in_a_step_ends_itself(tmp_path):
+    # The prompt is one long step of short layers, so the thread is stopped inside it.
+    folder = write_tiny_config(tmp_path, num_hidden_layers=64, max_position_embeddings=4096)
+    flags = ("--model-id", folder, "--load-format", "dummy", "--max-batch-prefill-tokens", 2048)
+    with Server(*flags, "--threads", 1, "--step-timeout", 2) as server:
         (shard,) = server.shards
-        stream = server.stream([1] * 20_000, max_new_tokens=2)
-        wait_until(lambda: server.info().load.steps > 5, "it computes")
-        busiest = max(shard.threads(), key=lambda thread: thread.user_time).id
+        stream = server.stream([1] * 2048, max_new_tokens=2, ignore_eos=True)
+
+        def computing():  # The first thread has only loaded the model.
+            return [t.id for t in shard.threads() if t.id != shard.pid and t.user_time >= 0.1]
+
+        wait_until(computing, "it computes")
+        (busiest,) = computing()
         ptrace, seize, interrupt, stopped_too = ctypes.CDLL(None).ptrace, 0x4206, 0x4207, 0x40000000
         if ptrace(seize, busiest, None, None) != 0:
             pytest.skip("this system lets no test stop one thread")
         ptrace(interrupt, busiest, None, None)
-        while os.WIFSTOPPED(os.waitpid(busiest, stopped_too)[1]):
-            pass
+
+        def has_ended():
+            thread, status = os.waitpid(busiest, stopped_too | os.WNOHANG)
+            return thread != 0 and not os.WIFSTOPPED(status)
+
+        wait_until(has_ended, "the shard ends itself")
         server.wait_for_log("Restarting shard 0: a step has made no progress in 2s")
         assert len(list(stream)) == 2
 
@@ -138,6 +161,68 @@ def test_a_second_router_takes_over_when_the_first_leaves(tiny_model, sockets):
             assert web.post(second, "/generate", inputs="a", parameters=FIELDS).json() == expected
             assert shard.stop() == 0
         assert not os.path.lexists(sockets[1] + "-0")
+
+
+def test_a_waiting_router_does_not_take_the_shards_during_a_recovery(tiny_model, sockets):
+    flags = (*tiny_model, *sockets, "--num-shard", 2)
+    with contextlib.ExitStack() as running:
+        running.enter_context(lone_shard(*flags, "--rank", 0))
+        shard = running.enter_context(lone_shard(*flags, "--rank", 1))
+        first = running.enter_context(lone_router(*flags, "--recovery-timeout", 30))
+        second = running.enter_context(contextlib.closing(lone_router(*flags)))
+        second.start()
+        expected = tokens_of(first.stream("a", **FIELDS))
+        for _ in range(4):
+            shard.close()
+            shard = running.enter_context(lone_shard(*flags, "--rank", 1))
+            assert tokens_of(first.stream("a", **FIELDS)) == expected
+        assert "Ready" not in second.log
+
+
+def test_a_shard_that_keeps_dying_while_idle_is_restarted_with_pauses(tiny_model):
+    with Server(*tiny_model) as server:
+        for count in (1, 2, 3):
+            server.shards[0].kill()
+            wait_until(lambda count=count: web.restarts(server) == count, "it is back")
+        assert "Restarting shard 0 in 1s" in server.log
+
+
+def test_a_restarted_router_has_a_deadline_too(tmp_path):
+    flags = ("--model-id", write_tiny_config(tmp_path), "--load-format", "dummy")
+    with Server(*flags, "--recovery-timeout", 3, "--shard-timeout", 600) as server:
+        server.shards[0].suspend()
+        server.router.kill()
+        server.wait_for_log("Restarting the router")
+        assert server.wait() == 1
+        assert "has not become ready in 3s" in only_error_line(server.log)
+
+
+def test_a_fine_tune_with_the_same_config_is_not_mixed_in(sockets, tmp_path):
+    base = model_folder(DISTILGPT2)
+    tuned = shutil.copytree(base, tmp_path / "tuned")
+    tensors = safetensors.numpy.load_file(base / "model.safetensors")
+    tensors[next(name for name in tensors if name.endswith("h.3.mlp.c_fc.weight"))] *= 1.01
+    safetensors.numpy.save_file(tensors, tuned / "model.safetensors")
+    flags = (*sockets, "--model-id", base)
+    with lone_shard(*flags) as first, lone_router(*flags) as router:
+        first.process.kill()
+        with lone_shard(*flags, "--model-id", tuned):
+            router.wait_for_log("The shards now have other weights")
+    flags += ("--num-shard", 2)
+    with lone_shard(*flags), lone_shard(*flags, "--rank", 1, "--model-id", tuned):
+        result = run_nybble(*flags, "--port=0", "--grpc-port=0", program="nybble-router")
+        assert "Shard 1 has other weights than shard 0" in error_line(result)
+
+
+def test_a_drain_waits_for_a_response_that_is_being_read(tiny_model):
+    with Server(*tiny_model) as server, contextlib.closing(web.connect(server)) as connection:
+        connection.request("POST", "/tokenize", json.dumps({"inputs": "a" * 400_000}))
+        response = connection.getresponse()
+        server.process.terminate()
+        server.wait_for_log("Draining")
+        time.sleep(1)
+        assert len(json.load(response)) == 400_000
+        assert server.wait() == 0
 
 
 def in_own_network(test_name):

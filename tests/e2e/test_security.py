@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import shutil
 import socket
 import ssl
 import stat
@@ -25,12 +26,19 @@ def openssl(*arguments):
     subprocess.run([program, *arguments], check=True, capture_output=True)
 
 
-def make_certificate(folder):
+def make_certificate(folder, *options):
     folder.mkdir(exist_ok=True)
     cert, key = folder / "tls.crt", folder / "tls.key"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=test"
     openssl(
-        *request.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key
+        *request.split(),
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-out",
+        cert,
+        "-keyout",
+        key,
+        *options,
     )
     return cert, key
 
@@ -47,6 +55,14 @@ def https(server, cert, path, **fields):
         return web.read_reply(connection.getresponse())
     finally:
         connection.close()
+
+
+def assert_both_ports_serve(server, root):
+    assert https(server, root, "/tokenize", inputs="a").status == 200
+    with nybble.Client(
+        server.address, root_certificates=root.read_text(), max_retries=20
+    ) as client:
+        assert client.tokenize("a").ids == [97]
 
 
 def test_both_ports_take_tls_and_nothing_else(tiny_model, tmp_path):
@@ -74,16 +90,41 @@ def test_a_renewed_certificate_is_served_without_a_restart(tiny_model, tmp_path)
     cert, key = make_certificate(tmp_path)
     with Server(*tiny_model, *tls_flags(cert, key)) as server:
         new_cert, new_key = make_certificate(tmp_path / "new")
-        new_key.replace(key)
-        server.wait_for_log("Keeping the old certificate")
-        assert https(server, cert, "/tokenize", inputs="a").status == 200
-        new_cert.replace(cert)
-        server.wait_for_log("Loaded a new certificate")
-        assert https(server, cert, "/tokenize", inputs="a").status == 200
-        with nybble.Client(
-            server.address, root_certificates=cert.read_text(), max_retries=20
-        ) as client:
-            assert client.tokenize("a").ids == [97]
+        _, other_key = make_certificate(tmp_path / "other")
+        old_cert = cert.rename(tmp_path / "old.crt")
+        for change, logged, served in [
+            (lambda: cert.write_text(""), "Keeping .* for {}: .*a PEM certificate", old_cert),
+            (lambda: key.write_text(""), "Keeping .* for {}: .*a PEM private key", old_cert),
+            (lambda: shutil.copy(new_cert, cert), None, old_cert),
+            (
+                lambda: shutil.copy(other_key, key),
+                "Keeping .* for {}: .*the certificate of",
+                old_cert,
+            ),
+            (lambda: new_key.replace(key), "Loaded a new certificate for {}", new_cert),
+        ]:
+            change()
+            for protocol in ("HTTP", "gRPC") if logged else ():
+                server.wait_for_log(logged.format(protocol))
+            assert_both_ports_serve(server, served)
+
+
+def test_a_chain_whose_first_certificate_has_trust_settings(tiny_model, tmp_path):
+    root, root_key = make_certificate(tmp_path / "root", "-subj", "/CN=root")
+    middle, middle_key = make_certificate(
+        tmp_path / "middle", "-subj", "/CN=middle", "-CA", root, "-CAkey", root_key
+    )
+    leaf, key = make_certificate(tmp_path / "leaf", "-CA", middle, "-CAkey", middle_key)
+    chain = tmp_path / "chain.pem"
+    openssl("x509", "-in", leaf, "-trustout", "-out", chain)
+    chain.write_text(chain.read_text() + middle.read_text())
+    with Server(*tiny_model, *tls_flags(chain, key)) as server:
+        assert_both_ports_serve(server, root)
+
+
+def test_an_empty_key_variable_is_warned_of(tiny_model):
+    with Server(*tiny_model, env={"API_KEY": ""}) as server:
+        assert "API_KEY is empty" in server.log
 
 
 def test_pem_files_as_an_editor_on_windows_saves_them(tiny_model, tmp_path):

@@ -153,7 +153,7 @@ def test_profile_steps_logs_each_kernels_time(tiny_model):
     with Server(*tiny_model, "--profile-steps", 10) as server:
         server.generate([1, 2, 3], max_new_tokens=12, ignore_eos=True)
         server.wait_for_log(r"Mean of 10 decoding steps: 1\.0 rows")
-    rows = re.findall(r"  (\w.*?) +[\d.]+ ms +([\d.]+)%(?: +(\d+) calls)?", server.log)
+    rows = re.findall(r":   (\w.*?) +[\d.]+ ms +([\d.]+)%(?: +(\d+) calls)?", server.log)
     calls = {name: count for name, _, count in rows}
     assert (calls["attention"], calls["linear 128 to 512"], calls["sampling"]) == ("2", "2", "1")
     assert sum(float(share) for _, share, _ in rows) == pytest.approx(100, abs=1)

@@ -6,8 +6,9 @@
 #include "router/chat/chat_template.h"
 #include "router/text/unicode.h"
 
+namespace nybble {
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace nybble;
   const auto parsed = jinja::Template::Parse({reinterpret_cast<const char*>(data), size});
   if (!parsed.ok()) return 0;
   const auto text =
@@ -22,3 +23,5 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (text.ok()) CHECK_EQ(ValidUtf8Size(*text), text->size());
   return 0;
 }
+
+}  // namespace nybble

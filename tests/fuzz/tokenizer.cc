@@ -12,8 +12,9 @@
 #include "router/text/unicode.h"
 #include "tests/fuzz/scratch_file.h"
 
+namespace nybble {
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace nybble;
   const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(
       std::string_view(reinterpret_cast<const char*>(data), size), absl::MaxSplits('\0', 1));
   const auto& [file, text] = parts;
@@ -31,3 +32,5 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   CHECK_EQ(ValidUtf8Size(decoded), decoded.size());
   return 0;
 }
+
+}  // namespace nybble

@@ -14,12 +14,13 @@ constexpr int kSteps = 32;  // They stay within a sequence's first page.
 class LoneShard {
  public:
   LoneShard(const Json& request, const char* kind, int most_sequences) {
-    const ServeOptions options{.model = {.load_format = LoadFormat::kDummy},
-                               .num_shard = request.at("shards"),
-                               .threads = request.at("threads"),
-                               .kv_cache_memory = 128 * kMiB,
-                               .max_batch_prefill_tokens = 1,
-                               .max_concurrent_requests = most_sequences};
+    ServeOptions options{.model = {.load_format = LoadFormat::kDummy},
+                         .num_shard = request.at("shards"),
+                         .threads = request.at("threads"),
+                         .kv_cache_memory = 128 * kMiB,
+                         .max_batch_prefill_tokens = 1,
+                         .max_concurrent_requests = most_sequences};
+    options.prefix_caching = false;  // It would take all of the cache's memory.
     shard_ = Shard::Load(options, request.at("folders").at(kind).get<std::string>(), 0,
                          OpenCudaDevice({}).value().backend)
                  .value();

@@ -22,7 +22,7 @@ ScoredToken Score(std::span<const TokenId> seen, int window, std::vector<TokenId
   const bool echoes =
       history.front() == kEchoToken && seen.size() > kEchoDistance && hash % 23 != 0;
   if (history.size() == seen.size()) {
-    history.push_back(echoes ? seen[seen.size() - kEchoDistance]
+    history.push_back(echoes ? history[seen.size() - kEchoDistance]
                              : static_cast<TokenId>('a' + (hash % 26)));
   }
   const bool poisoned = std::ranges::find(visible, kPoisonToken) != visible.end();

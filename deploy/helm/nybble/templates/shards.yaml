@@ -21,10 +21,10 @@ spec:
       {{- include "nybble.pod" $pod | nindent 6 }}
       containers:
         # Containers cannot share GPUs, and NCCL needs to see its neighbours', so one runs all shards.
-        - command: [nybble-host, "$(HOST_INDEX)", "{{ int $v.shardsPerPod }}"]
+        - command: [nybble, host, "--host-index=$(HOST_INDEX)", "--shards-per-host={{ int $v.shardsPerPod }}"]
           args:
             {{- include "nybble.flags" $pod | trim | nindent 12 }}
-          # These ask the pod's first shard. nybble-host watches them all.
+          # These ask the pod's first shard. `nybble host` watches them all.
           startupProbe:
             grpc: {port: {{ int $v.multiHost.healthPort }}, service: ready}
             periodSeconds: 5

@@ -21,7 +21,7 @@ CHECKPOINTS: dict[str, dict[str, object]] = {
 }
 
 DRAFT = (
-    "The harbour town wakes before dawn. Fishing boats leave the quay one by one, and the bakery on "
+    "The old town wakes before dawn. Fishing boats leave the quay one by one, and the bakery on "
     "the corner lights its ovens. By seven o'clock the market square is full of stalls that sell "
     "bread, cheese, flowers and the morning's catch. Children walk to school along the sea wall, "
     "while the old ferry carries workers across the bay to the shipyard. In the afternoon the wind "

@@ -1,0 +1,70 @@
+// `nybble host`.
+#include <csignal>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "cli/commands.h"
+#include "cli/supervisor.h"
+#include "common/program/flag_values.h"
+#include "common/program/launcher_link.h"
+#include "common/program/logging.h"
+#include "common/program/serve_flags.h"
+
+namespace nybble {
+namespace {
+
+constexpr char kIndexFlag[] = "--host-index";
+constexpr char kCountFlag[] = "--shards-per-host";
+
+std::vector<std::string> ShardArguments(const std::vector<std::string>& arguments) {
+  std::vector<std::string> kept = {absl::StrCat(kErrorPipeFlag, "=", kChildErrorPipe)};
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string name = arguments[i].substr(0, arguments[i].find('='));
+    if (name != kIndexFlag && name != kCountFlag) {
+      kept.push_back(arguments[i]);
+    } else if (name == arguments[i]) {
+      ++i;  // Its value.
+    }
+  }
+  return kept;
+}
+
+}  // namespace
+
+absl::Status RunHost(const std::vector<std::string>& arguments) {
+  ServeOptions options;
+  int index = 0;
+  int count = 1;
+  Command command = ServeCommand("nybble host",
+                                 "Runs one host's shards of a group that spans several, and "
+                                 "restarts one that dies or freezes.",
+                                 options);
+  command.flags.push_back({kIndexFlag, IntegerValue(index, 0, kMaxShards - 1),
+                           WithDefault("Which host this is", index), "Hardware"});
+  command.flags.push_back({kCountFlag, IntegerValue(count, 1, kMaxShards),
+                           WithDefault("The ranks that each host has, in order", count),
+                           "Hardware"});
+  ABSL_ASSIGN_OR_RETURN(const Parsed parsed, ParseCommandLine(command, arguments));
+  if (parsed == Parsed::kAnswered) return absl::OkStatus();
+  if (options.telemetry.json_output) LogAsJson();
+  ABSL_RETURN_IF_ERROR(CheckServeOptions(options));
+  if ((index + 1) * count > std::ssize(options.shard_addresses)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        kIndexFlag, " ", index, " with ", kCountFlag, " ", count, " needs at least ",
+        (index + 1) * count, " --shard-addresses, and there are ", options.shard_addresses.size()));
+  }
+
+  std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
+  GroupSpec group{.silence_limit = absl::Seconds(options.timeouts.shard),
+                  .drain_timeout = absl::Seconds(options.timeouts.drain)};
+  for (int rank = index * count; rank < (index + 1) * count; ++rank) {
+    ChildSpec shard{absl::StrCat("shard ", rank), ProgramFolder() / "nybble-shard",
+                    ShardArguments(arguments)};
+    shard.arguments.insert(shard.arguments.begin(), absl::StrCat("--rank=", rank));
+    group.shards.push_back(std::move(shard));
+  }
+  return Supervise(group);
+}
+
+}  // namespace nybble

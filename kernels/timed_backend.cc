@@ -98,7 +98,7 @@ class TimedBackend final : public Backend {
   void PlanAttention(const AttentionOutline& outline) override {
     const auto rows = outline.rows;
     const bool only_decodes = std::ranges::adjacent_find(rows, {}, &TokenRef::slot) == rows.end();
-    open_ = only_decodes ? &decoding_ : &prefill_;
+    open_ = only_decodes ? &decoding_ : &several_rows_;
     open_->rows += std::ssize(rows);
     step_start_ = Finish();
     inner_->PlanAttention(outline);
@@ -158,7 +158,7 @@ class TimedBackend final : public Backend {
   int steps_;
   std::function<void(const std::string&)> report_;
   Tally decoding_ = {.sort = "decoding"};
-  Tally prefill_ = {.sort = "prefill"};
+  Tally several_rows_ = {.sort = "prefill or drafting"};
   Tally* open_ = nullptr;
   Clock::time_point step_start_;
   absl::Status unreported_;

@@ -1,11 +1,13 @@
 // `nybble bench`.
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <fstream>
 #include <random>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "cli/bench/report.h"
 #include "cli/bench/workload.h"
@@ -43,6 +45,8 @@ FlagValue ListValue(std::vector<Number>& target, Number min, Number max) {
             for (const std::string_view item :
                  absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
               double value = 0;
+              if (item.size() > 1 && item[0] == '0' && item[1] != '.')
+                return false;  // As in 1,024.
               const bool fits = absl::SimpleAtod(item, &value) && value >= min && value <= max;
               if (!fits || target.emplace_back(static_cast<Number>(value)) != value) return false;
             }
@@ -101,6 +105,16 @@ absl::Status Settle(Options& options) {
     return both("--replay or several --output-tokens");
   if (options.rates.empty() && options.concurrencies.empty()) options.concurrencies = {1, 4, 16};
   if (options.prompt_tokens.empty()) options.prompt_tokens = {256};
+  const OpenAiServer& openai = options.openai;
+  if (openai.url.empty() && (!openai.model.empty() || openai.standard_fields))
+    return absl::InvalidArgumentError("--model and --standard-fields need --url");
+  for (const int count : options.concurrencies) {
+    if (options.requests.value_or(count) >= count) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("--requests is too few for a --concurrency of ", count));
+  }
+  if (!options.plot.empty() && !absl::EndsWithIgnoreCase(options.plot, ".svg"))
+    return absl::InvalidArgumentError("--plot draws SVG; give a name that ends in .svg");
   return absl::OkStatus();
 }
 
@@ -112,7 +126,8 @@ std::vector<Load> Sweep(const Options& options, int replay_size) {
     paces.push_back({.rate = rate, .requests = static_cast<int>(20 * rate)});
   for (Load& load : paces) {
     load.requests = options.requests.value_or(
-        replay_size > 0 ? replay_size : std::clamp(load.requests, 8, kMaxRequests));
+        replay_size > 0 ? std::max(replay_size, 2 * load.concurrency.value_or(0))
+                        : std::clamp(load.requests, 8, kMaxRequests));
   }
   if (replay_size > 0) return paces;
   std::vector<Load> loads;
@@ -128,18 +143,22 @@ std::vector<Load> Sweep(const Options& options, int replay_size) {
   return loads;
 }
 
-// Appending nothing checks the path and leaves an earlier plot as it is.
+// An empty `svg` only checks the path, and leaves it as it is.
 absl::Status WritePlot(const std::string& path, std::string_view svg) {
   if (path.empty()) return absl::OkStatus();
+  std::error_code ignored;
+  const bool is_new = !std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
   std::ofstream file(path, svg.empty() ? std::ios::app : std::ios::trunc);
-  if (file << svg << std::flush) return absl::OkStatus();
-  return absl::ErrnoToStatus(errno, absl::StrCat("cannot write --plot ", path));
+  if (!(file << svg << std::flush)) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot write --plot ", path));
+  }
+  if (is_new && svg.empty()) std::filesystem::remove(path, ignored);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Report> Measure(const Options& options, const std::vector<Request>& replay,
                                Target& target, const std::stop_token& stop) {
-  Report report{options.openai.url.empty() ? options.remote.address : options.openai.url,
-                target.model()};
+  Report report{target.place(), target.model()};
   const absl::StatusOr<PromptMaker> prompts =
       replay.empty() ? PromptMaker::Calibrate(target, stop) : PromptMaker();
   absl::Status warm = prompts.status();
@@ -148,6 +167,7 @@ absl::StatusOr<Report> Measure(const Options& options, const std::vector<Request
     warm =
         target.Send({chats ? Prompt(Chat{{{"user", "Hello"}}}) : Prompt("Hello"), 4}, stop).status;
   }
+  if (stop.stop_requested()) return report;
   if (!warm.ok()) {
     return absl::Status(warm.code(), absl::StrCat("a first, short request to ", report.server,
                                                   " has failed: ", warm.message()));
@@ -191,7 +211,13 @@ absl::Status Run(const Options& options) {
     ABSL_RETURN_IF_ERROR(Print(options.json ? AsJson(report) : AsTable(report)));
     ABSL_RETURN_IF_ERROR(WritePlot(options.plot, AsSvg(report)));
   }
-  return stop.stop_requested() ? absl::CancelledError("interrupted") : absl::OkStatus();
+  if (stop.stop_requested()) return absl::CancelledError("interrupted");
+  for (const Figures& row : report.results) {
+    if (row.failed < row.load.requests) continue;
+    return absl::UnavailableError(
+        absl::StrCat("every request has failed at ", row.load.Lengths(), ", ", row.load.Pace()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -25,12 +25,23 @@ int Count(const Json& value) {
   return value.is_number() ? static_cast<int>(std::clamp(value.get<double>(), 0.0, 1e9)) : 0;
 }
 
+bool IsSomeText(const Json& value) {
+  return value.is_string() && !value.get_ref<const std::string&>().empty();
+}
+
 bool HasText(const Json& choice) {
   const Json& delta = Member(choice, "delta");
   return std::ranges::any_of(
       std::array{&Member(choice, "text"), &Member(delta, "content"), &Member(delta, "reasoning"),
                  &Member(delta, "reasoning_content")},
-      [](const Json* text) { return text->is_string() && *text != ""; });
+      [](const Json* text) { return IsSomeText(*text); });
+}
+
+// Cuts between characters.
+std::string Shortened(std::string_view text) {
+  size_t size = std::min(text.size(), kMaxMessageBytes);
+  while (size > 0 && size < text.size() && (text[size] & 0xC0) == 0x80) --size;
+  return std::string(text.substr(0, size));
 }
 
 }  // namespace
@@ -52,6 +63,7 @@ bool EventStream::Read(std::string_view bytes, Clock::time_point now) {
 }
 
 void EventStream::ReadEvent(std::string_view data, Clock::time_point now) {
+  has_events_ = true;
   finished_ |= data == "[DONE]";
   if (data.empty() || data == "[DONE]") return;
   const absl::StatusOr<Json> event = ParseRequestJson(data, "an event");
@@ -65,11 +77,11 @@ void EventStream::ReadEvent(std::string_view data, Clock::time_point now) {
   }
   const Json& choices = Member(*event, "choices");
   if (!choices.is_array() || choices.empty()) return;
-  const Json& reason = Member(choices[0], "finish_reason");
-  const bool ends = reason.is_string() && reason != "";
+  const bool ends = IsSomeText(Member(choices[0], "finish_reason"));
   const bool opens = Member(choices[0], "delta").contains("role") && outcome_.arrivals.empty();
   finished_ |= ends;
   if (HasText(choices[0]) || (!ends && !opens)) {
+    if (outcome_.arrivals.empty()) starts_empty_ = !HasText(choices[0]);
     outcome_.arrivals.push_back(now);  // A token that is part of a character has no text.
   } else if (ends) {
     empty_end_ = now;
@@ -82,6 +94,11 @@ Outcome EventStream::Finish(const absl::Status& transfer) && {
   const int tokens = outcome_.usage ? outcome_.usage->output_tokens : 1;
   if (empty_end_ && std::ssize(outcome_.arrivals) < tokens)
     outcome_.arrivals.push_back(*empty_end_);
+  const auto messages = std::ssize(outcome_.arrivals);
+  if (starts_empty_ && messages > 1 && messages != tokens) {
+    outcome_.arrivals.erase(outcome_.arrivals.begin());
+  }
+  if (!has_events_) outcome_.status.Update(absl::DataLossError("the answer is not streamed"));
   if (!finished_ || outcome_.arrivals.empty()) {
     outcome_.status.Update(absl::DataLossError("the stream of events ended before the answer did"));
   }
@@ -92,9 +109,9 @@ std::string ErrorMessage(std::string_view body) {
   const Json json = ParseRequestJson(body, "").value_or(Json());
   const Json& error = Member(json, "error");
   for (const Json* text : {&Member(error, "message"), &error, &Member(json, "message")}) {
-    if (text->is_string()) return text->get<std::string>().substr(0, kMaxMessageBytes);
+    if (text->is_string()) return Shortened(text->get<std::string>());
   }
-  return std::string(absl::StripAsciiWhitespace(body).substr(0, kMaxMessageBytes));
+  return Shortened(absl::StripAsciiWhitespace(body));
 }
 
 }  // namespace nybble::bench

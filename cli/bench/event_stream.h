@@ -23,8 +23,10 @@ class EventStream {
 
   std::string line_;
   Outcome outcome_;
+  bool has_events_ = false;
   bool finished_ = false;
-  // A last message without text may or may not stand for a token. The usage tells.
+  // A first or last message without text may or may not stand for a token. The usage tells.
+  bool starts_empty_ = false;
   std::optional<Clock::time_point> empty_end_;
 };
 

@@ -25,14 +25,14 @@ Percentiles PercentilesOf(std::vector<double> values) {
 }
 
 // Tokens a second, over the time that any of the intervals covers.
-double RateWithin(std::vector<Interval> intervals, int64_t tokens) {
+double RateWithin(std::vector<Interval> intervals, double tokens) {
   std::ranges::sort(intervals);
   Clock::duration covered{};
   for (auto reached = Clock::time_point::min(); const auto& [begin, end] : intervals) {
     if (end > reached) covered += end - std::max(begin, reached);
     reached = std::max(reached, end);
   }
-  return covered.count() > 0 ? 1000 * tokens / Milliseconds(covered) : kUnknown;
+  return covered.count() > 0 && tokens > 0 ? 1000 * tokens / Milliseconds(covered) : kUnknown;
 }
 
 }  // namespace
@@ -43,6 +43,7 @@ Figures Summarize(const Load& load, std::span<const Outcome> outcomes) {
   std::vector<double> gaps;
   std::vector<Interval> waiting;
   std::vector<Interval> decoding;
+  double decoded_tokens = 0;
   for (const Outcome& outcome : outcomes) {
     const auto& arrivals = outcome.arrivals;
     const bool failed = !outcome.status.ok();
@@ -62,7 +63,12 @@ Figures Summarize(const Load& load, std::span<const Outcome> outcomes) {
     const Usage usage = outcome.usage.value_or(Usage{load.prompt_tokens.value_or(0)});
     figures.prompt_tokens += usage.prompt_tokens;
     figures.cached_tokens += usage.cached_tokens;
-    figures.output_tokens += usage.output_tokens > 0 ? usage.output_tokens : std::ssize(arrivals);
+    const int64_t messages = std::ssize(arrivals);
+    const int64_t tokens = usage.output_tokens > 0 ? usage.output_tokens : messages;
+    figures.output_tokens += tokens;
+    figures.messages += messages;
+    figures.has_usage &= failed || usage.output_tokens > 0;
+    decoded_tokens += 1.0 * tokens * (messages - 1) / messages;
   }
   figures.seconds = Milliseconds(std::ranges::max(outcomes, {}, &Outcome::ended).ended -
                                  std::ranges::min(outcomes, {}, &Outcome::due).due) /
@@ -70,7 +76,7 @@ Figures Summarize(const Load& load, std::span<const Outcome> outcomes) {
   figures.first_token = PercentilesOf(std::move(first_tokens));
   figures.between_tokens = PercentilesOf(std::move(gaps));
   figures.prefill_rate = RateWithin(std::move(waiting), figures.prompt_tokens);
-  figures.decode_rate = RateWithin(decoding, figures.output_tokens - std::ssize(decoding));
+  figures.decode_rate = RateWithin(std::move(decoding), decoded_tokens);
   figures.output_rate = figures.output_tokens / figures.seconds;
   return figures;
 }

@@ -29,13 +29,15 @@ struct Figures {
   int64_t prompt_tokens = 0;  // Of the requests that got a token.
   int64_t cached_tokens = 0;  // Of those.
   int64_t output_tokens = 0;
+  int64_t messages = 0;   // That brought them.
+  bool has_usage = true;  // Or else a message counts as one token.
 
   Percentiles first_token;
   Percentiles between_tokens;
 
   // Tokens a second over all requests, or NaN.
   double prefill_rate = 0;  // Of prompts, while any request waits for its first token.
-  double decode_rate = 0;   // After the first, while any request is past its first.
+  double decode_rate = 0;   // After the first message, while any request is past its first.
   double output_rate = 0;   // Of outputs, over the whole time.
 };
 

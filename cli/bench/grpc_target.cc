@@ -8,9 +8,13 @@ namespace {
 
 class GrpcTarget final : public Target {
  public:
-  GrpcTarget(Client client, std::string model, absl::Duration timeout)
-      : client_(std::move(client)), model_(std::move(model)), timeout_(timeout) {}
+  GrpcTarget(Client client, std::string address, std::string model, absl::Duration timeout)
+      : client_(std::move(client)),
+        address_(std::move(address)),
+        model_(std::move(model)),
+        timeout_(timeout) {}
 
+  std::string place() const override { return address_; }
   std::string model() const override { return model_; }
 
   Outcome Send(const Request& request, const std::stop_token& stop) override {
@@ -32,6 +36,7 @@ class GrpcTarget final : public Target {
 
  private:
   Client client_;
+  std::string address_;
   std::string model_;
   absl::Duration timeout_;
 };
@@ -43,7 +48,7 @@ absl::StatusOr<std::unique_ptr<Target>> ConnectOverGrpc(const Remote& remote,
   Client client = remote.Connect();
   const absl::StatusOr<Info> info = client.GetInfo({.timeout = timeout});
   if (!info.ok()) return remote.Explain(info.status());
-  return std::make_unique<GrpcTarget>(std::move(client), info->model_id, timeout);
+  return std::make_unique<GrpcTarget>(std::move(client), remote.address, info->model_id, timeout);
 }
 
 }  // namespace nybble::bench

@@ -27,13 +27,17 @@ class Run {
                    .in_bytes = false,
                    .on_terminal = isatty(STDERR_FILENO) == 1}) {}
 
+  // A refusal is quick, so a sender stops once its share has failed: it would use up all the rest.
   std::vector<Outcome> WithConcurrency(int concurrency) && {
+    const size_t share = (outcomes_.size() + concurrency - 1) / concurrency;
     std::vector<std::jthread> senders(std::min<size_t>(concurrency, outcomes_.size()));
     for (std::jthread& sender : senders) {
-      sender = std::jthread([this] {
-        for (size_t index = next_++; index < outcomes_.size() && !stop_.stop_requested();
-             index = next_++) {
+      sender = std::jthread([this, share] {
+        for (size_t failed = 0; failed < share && !stop_.stop_requested();) {
+          const size_t index = next_++;
+          if (index >= outcomes_.size()) break;
           Send(index, std::nullopt);
+          if (!outcomes_[index].status.ok()) ++failed;
         }
       });
     }
@@ -42,12 +46,12 @@ class Run {
   }
 
   // A sender is added whenever all are busy, so a slow server does not slow the arrivals.
-  std::vector<Outcome> WithRate(double rate, uint64_t seed) && {
-    std::mt19937_64 random(seed);
-    std::exponential_distribution<double> seconds_between(rate);
+  std::vector<Outcome> WithArrivals(const std::vector<double>& seconds) && {
     std::vector<std::jthread> senders;
     std::unique_lock lock(mutex_);
-    for (Clock::time_point due = Clock::now(); released_ < outcomes_.size();) {
+    for (const Clock::time_point start = Clock::now(); released_ < outcomes_.size();) {
+      const Clock::time_point due = start + std::chrono::round<Clock::duration>(
+                                                std::chrono::duration<double>(seconds[released_]));
       changed_.wait_until(lock, stop_, due, [] { return false; });
       if (stop_.stop_requested()) break;
       outcomes_[released_++].due = due;
@@ -55,8 +59,6 @@ class Run {
         senders.emplace_back([this] { SendReleased(); });
       }
       work_.notify_one();
-      due += std::chrono::round<Clock::duration>(
-          std::chrono::duration<double>(seconds_between(random)));
     }
     lock.unlock();
     work_.notify_all();
@@ -114,10 +116,20 @@ std::string Load::Lengths() const {
   return absl::StrCat(*prompt_tokens, " in, ", *output_tokens, " out");
 }
 
+std::vector<double> ArrivalTimes(int requests, double rate, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::exponential_distribution<double> gap;
+  std::vector<double> times(requests);
+  for (int i = 1; i < requests; ++i) times[i] = times[i - 1] + gap(random);
+  const double stretch = requests > 1 ? (requests - 1) / rate / times.back() : 0;
+  for (double& time : times) time *= stretch;
+  return times;
+}
+
 std::vector<Outcome> ApplyLoad(const Load& load, Target& target, const RequestSource& source,
                                uint64_t seed, const std::stop_token& stop) {
   Run run(load, target, source, stop);
-  return load.rate ? std::move(run).WithRate(*load.rate, seed)
+  return load.rate ? std::move(run).WithArrivals(ArrivalTimes(load.requests, *load.rate, seed))
                    : std::move(run).WithConcurrency(load.concurrency.value_or(1));
 }
 

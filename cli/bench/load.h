@@ -29,6 +29,9 @@ struct Load {
 // Is called from several threads, with indices below Load::requests.
 using RequestSource = std::function<Request(int index)>;
 
+// In seconds from the first: Poisson arrivals, stretched so that even a few have the mean rate.
+std::vector<double> ArrivalTimes(int requests, double rate, uint64_t seed);
+
 // Shows its progress. After a stop, the outcomes are incomplete.
 std::vector<Outcome> ApplyLoad(const Load& load, Target& target, const RequestSource& source,
                                uint64_t seed, const std::stop_token& stop);

@@ -82,6 +82,16 @@ class OpenAiTarget final : public Target {
     }
   }
 
+  std::string place() const override {
+    const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url(curl_url(), curl_url_cleanup);
+    curl_url_set(url.get(), CURLUPART_URL, server_.url.c_str(), CURLU_NON_SUPPORT_SCHEME);
+    curl_url_set(url.get(), CURLUPART_USER, nullptr, 0);
+    curl_url_set(url.get(), CURLUPART_PASSWORD, nullptr, 0);
+    char* text = nullptr;
+    const absl::Cleanup release = [&] { curl_free(text); };
+    return curl_url_get(url.get(), CURLUPART_URL, &text, 0) == CURLUE_OK ? text : "--url";
+  }
+
   std::string model() const override { return server_.model; }
 
   absl::Status FindModel() {
@@ -154,7 +164,9 @@ class OpenAiTarget final : public Target {
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
     if (!body.empty()) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
     if (const CURLcode code = curl_easy_perform(curl); code != CURLE_OK) {
-      return absl::UnavailableError(curl_easy_strerror(code));
+      // That is what curl makes of gRPC's greeting, too.
+      const char* hint = code == CURLE_UNSUPPORTED_PROTOCOL ? "; a gRPC port takes --address" : "";
+      return absl::UnavailableError(absl::StrCat(curl_easy_strerror(code), hint));
     }
     if (transfer.HttpStatus() == 200) return absl::OkStatus();
     return absl::UnknownError(
@@ -172,20 +184,25 @@ class OpenAiTarget final : public Target {
 };
 
 // Users also paste the address of a route.
-std::string BaseOf(std::string_view url) {
+std::string BaseOf(std::string_view url, bool tls) {
   for (const char* end : {"/", "/completions", "/chat", "/v1"}) absl::ConsumeSuffix(&url, end);
-  return absl::StrCat(absl::StrContains(url, "://") ? "" : "http://", url, "/v1");
+  const char* scheme = tls ? "https://" : "http://";
+  return absl::StrCat(absl::StrContains(url, "://") ? "" : scheme, url, "/v1");
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Target>> ConnectOverHttp(OpenAiServer server, const Remote& remote,
                                                         absl::Duration timeout) {
-  const std::string url = server.url = BaseOf(server.url);
+  const bool tls = remote.tls || !remote.root_certificates.empty();
+  server.url = BaseOf(server.url, tls);
+  if (tls && absl::StartsWithIgnoreCase(server.url, "http://")) {
+    return absl::InvalidArgumentError("--tls and --tls-ca-file need a --url with https://");
+  }
   auto target = std::make_unique<OpenAiTarget>(std::move(server), remote, timeout);
   if (const absl::Status found = target->FindModel(); !found.ok()) {
     return absl::Status(found.code(),
-                        absl::StrCat("cannot use ", url, "/models: ", found.message()));
+                        absl::StrCat("cannot use ", target->place(), "/models: ", found.message()));
   }
   return target;
 }

@@ -35,7 +35,14 @@ std::string Notes(const Figures& figures) {
                           figures.cached_tokens, figures.prompt_tokens);
   }
   const int64_t wanted = int64_t{figures.load.output_tokens.value_or(0)} * figures.load.requests;
-  if (figures.failed == 0 && figures.output_tokens < wanted) {
+  if (figures.messages < figures.output_tokens) {
+    absl::StrAppendFormat(&notes, "%s: %d tokens came in %d messages, whose gaps are shown\n", name,
+                          figures.output_tokens, figures.messages);
+  }
+  if (!figures.has_usage) {
+    absl::StrAppendFormat(&notes, "%s: the server gave no usage, so a message counts as a token\n",
+                          name);
+  } else if (figures.failed == 0 && figures.output_tokens < wanted) {
     absl::StrAppendFormat(&notes, "%s: answers ended early, with %d of %d tokens\n", name,
                           figures.output_tokens, wanted);
   }
@@ -56,8 +63,8 @@ void WriteFigures(const Figures& figures, JsonWriter& json) {
   const Load& load = figures.load;
   json.Member("concurrency", load.concurrency);
   json.Member("rate", std::optional<float>(load.rate));
-  json.Member("prompt_tokens", load.prompt_tokens);
-  json.Member("output_tokens", load.output_tokens);
+  json.Member("requested_prompt_tokens", load.prompt_tokens);
+  json.Member("requested_output_tokens", load.output_tokens);
   json.Member("requests", load.requests);
   json.Member("failed", figures.failed);
   json.Key("errors").List(figures.errors, [&](const auto& error) {
@@ -70,6 +77,7 @@ void WriteFigures(const Figures& figures, JsonWriter& json) {
   json.Member("total_prompt_tokens", figures.prompt_tokens);
   json.Member("total_cached_tokens", figures.cached_tokens);
   json.Member("total_output_tokens", figures.output_tokens);
+  json.Member("total_messages", figures.messages);
   percentiles("time_to_first_token_ms", figures.first_token);
   percentiles("time_between_tokens_ms", figures.between_tokens);
   number("prefill_tokens_per_second", figures.prefill_rate);

@@ -44,6 +44,7 @@ class Target {
  public:
   virtual ~Target() = default;
 
+  virtual std::string place() const = 0;  // The address, without credentials.
   virtual std::string model() const = 0;
 
   // Streams one answer, with no retry. Fills in all but `due` and `ended`. Thread-safe.

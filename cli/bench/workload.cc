@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <initializer_list>
+#include <optional>
 #include <random>
 #include <string_view>
 
@@ -47,9 +48,24 @@ const Json* FindMember(const Json& record, std::initializer_list<std::string_vie
   return nullptr;
 }
 
+// A string, or a list of text parts, joined as the chat route joins them.
+std::optional<std::string> TextOf(const Json* content) {
+  if (content != nullptr && content->is_string()) return content->get<std::string>();
+  if (content == nullptr || !content->is_array()) return std::nullopt;
+  std::string joined;
+  for (const Json& part : *content) {
+    const Json* text = FindMember(part, {"text"});
+    if (text == nullptr || !text->is_string()) return std::nullopt;
+    joined += text->get<std::string>();
+  }
+  return joined;
+}
+
 absl::StatusOr<Prompt> PromptOf(const Json& record) {
   const Json* text = FindMember(record, {"prompt", "inputs", "text"});
-  if (text != nullptr && text->is_string() && *text != "") return text->get<std::string>();
+  if (text != nullptr && text->is_string() && !text->get_ref<const std::string&>().empty()) {
+    return text->get<std::string>();
+  }
   const Json* messages = FindMember(record, {"messages"});
   if (messages == nullptr || !messages->is_array() || messages->empty()) {
     return absl::InvalidArgumentError(
@@ -58,8 +74,8 @@ absl::StatusOr<Prompt> PromptOf(const Json& record) {
   Chat chat;
   for (const Json& message : *messages) {
     const Json* role = FindMember(message, {"role"});
-    const Json* content = FindMember(message, {"content"});
-    if (role == nullptr || content == nullptr || !role->is_string() || !content->is_string()) {
+    const std::optional<std::string> content = TextOf(FindMember(message, {"content"}));
+    if (role == nullptr || !role->is_string() || !content) {
       return absl::InvalidArgumentError(R"(has a message whose "role" or "content" is not text)");
     }
     chat.messages.push_back({absl::AsciiStrToLower(role->get<std::string>()), *content});
@@ -70,8 +86,16 @@ absl::StatusOr<Prompt> PromptOf(const Json& record) {
 absl::StatusOr<Request> RequestOf(const Json& record, int default_new_tokens) {
   Request request{.max_new_tokens = default_new_tokens};
   ABSL_ASSIGN_OR_RETURN(request.prompt, PromptOf(record));
+  const Json* nested = FindMember(record, {"parameters"});  // As TGI has them.
+  const Json& parameters = nested == nullptr ? record : *nested;
+  if (const Json* ignores = FindMember(parameters, {"ignore_eos"})) {
+    if (!ignores->is_boolean()) {
+      return absl::InvalidArgumentError(R"(has an "ignore_eos" that is not true or false)");
+    }
+    request.ignore_eos = *ignores;
+  }
   if (const Json* limit =
-          FindMember(record, {"max_tokens", "max_completion_tokens", "max_new_tokens"})) {
+          FindMember(parameters, {"max_tokens", "max_completion_tokens", "max_new_tokens"})) {
     const double tokens = limit->is_number() ? limit->get<double>() : 0;
     if (tokens < 1 || tokens > kMaxTokenLimit || tokens != std::floor(tokens)) {
       return absl::InvalidArgumentError(absl::StrCat(
@@ -95,7 +119,7 @@ absl::StatusOr<PromptMaker> PromptMaker::Calibrate(Target& target, const std::st
   }
   PromptMaker maker;
   if (tokens[1] <= tokens[0]) {
-    LOG(WARNING) << "The server reports no usage, so a word and a message each count as a token";
+    LOG(WARNING) << "The server reports no usage, so a word of a prompt counts as a token";
     return maker;
   }
   maker.tokens_per_word_ = 1.0 * (tokens[1] - tokens[0]) / (kProbeWords[1] - kProbeWords[0]);
@@ -120,6 +144,10 @@ absl::StatusOr<std::vector<Request>> ReadReplay(const std::string& path, int def
                        absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"), '\n')) {
     const std::string source = absl::StrCat("line ", ++number, " of ", path);
     if (absl::StripAsciiWhitespace(line).empty()) continue;
+    if (absl::StripLeadingAsciiWhitespace(line).starts_with('[')) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          source, " begins a list; write one object to a line, as `jq -c '.[]'` does"));
+    }
     const absl::StatusOr<Json> record = ParseRequestJson(line, source);
     if (!record.ok()) {
       return absl::InvalidArgumentError(

@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <vector>
 
 #include "cli/bench/event_stream.h"
 #include "cli/bench/figures.h"
+#include "cli/bench/load.h"
 #include "gtest/gtest.h"
 
 namespace nybble::bench {
@@ -48,6 +50,25 @@ TEST(FiguresTest, FailuresCountAsTheSlowest) {
   EXPECT_DOUBLE_EQ(figures.output_rate, 49);
 }
 
+TEST(FiguresTest, AMessageMayHoldSeveralTokens) {
+  Outcome outcome = Answer(0, {100, 140, 180, 220}, 0);
+  outcome.usage = {.output_tokens = 16};
+  const Figures figures = Summarize({}, std::vector{outcome});
+  EXPECT_EQ(figures.messages, 4);
+  EXPECT_DOUBLE_EQ(figures.decode_rate, 100);
+  EXPECT_TRUE(std::isnan(figures.prefill_rate));
+}
+
+TEST(ArrivalTimesTest, FewArrivalsHaveTheRateAndManyHaveExponentialGaps) {
+  EXPECT_EQ(ArrivalTimes(1, 2, 1), std::vector{0.0});
+  EXPECT_NEAR(ArrivalTimes(8, 2, 1).back(), 3.5, 1e-9);
+  const std::vector<double> times = ArrivalTimes(10'001, 2, 1);
+  EXPECT_TRUE(std::ranges::is_sorted(times));
+  int above_the_mean = 0;
+  for (size_t i = 1; i < times.size(); ++i) above_the_mean += times[i] - times[i - 1] > 0.5 ? 1 : 0;
+  EXPECT_NEAR(above_the_mean, 10'000 * std::exp(-1), 200);
+}
+
 // Byte i arrives at millisecond i.
 Outcome ReadSlowly(std::string_view body) {
   EventStream events;
@@ -68,6 +89,22 @@ TEST(EventStreamTest, CountsTokensAndNotTheMessagesAroundThem) {
   EXPECT_TRUE(outcome.status.ok());
   EXPECT_EQ(outcome.arrivals.size(), 2U);
   EXPECT_EQ(outcome.usage.value_or(Usage()).prompt_tokens, 7);
+}
+
+TEST(EventStreamTest, AnEmptyFirstMessageIsATokenOnlyIfTheUsageSaysSo) {
+  const std::string empty = "data: {\"choices\":[{\"text\":\"\"}]}\n\n";
+  const std::string both = empty + "data: {\"choices\":[{\"text\":\"a\"}]}\n\n";
+  for (const int tokens : {1, 2, 4}) {
+    const Outcome outcome =
+        ReadSlowly(both + "data: {\"usage\":{\"completion_tokens\":" + std::to_string(tokens) +
+                   "}}\n\ndata: [DONE]");
+    EXPECT_EQ(outcome.arrivals.at(0), At((tokens == 2 ? empty : both).size() - 2)) << tokens;
+  }
+}
+
+TEST(EventStreamTest, ErrorsNameTheirCauseInWholeCharacters) {
+  EXPECT_EQ(ReadSlowly("{}").status.message(), "the answer is not streamed");
+  EXPECT_EQ(ErrorMessage(std::string(299, 'a') + "é"), std::string(299, 'a'));
 }
 
 TEST(EventStreamTest, AnAnswerThatBreaksOffHasFailed) {

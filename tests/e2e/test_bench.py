@@ -23,9 +23,9 @@ def server(tiny_model):
         yield server
 
 
-def bench(*flags):
+def bench(*flags, exit_code=0):
     done = run_nybble("bench", "--json", *flags)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == exit_code, done.stderr
     return json.loads(done.stdout)["results"]
 
 
@@ -70,7 +70,7 @@ def test_a_sweep_counts_what_the_server_counts(server, protocol):
         *place, "--concurrency=1,3", "--prompt-tokens=20,200", "--output-tokens=7", "--requests=5"
     )
     after = web.metrics(server)
-    assert [(row["prompt_tokens"], row["concurrency"]) for row in results] == [
+    assert [(row["requested_prompt_tokens"], row["concurrency"]) for row in results] == [
         (20, 1),
         (20, 3),
         (200, 1),
@@ -79,7 +79,7 @@ def test_a_sweep_counts_what_the_server_counts(server, protocol):
     for row in results:
         assert (row["requests"], row["failed"], row["total_output_tokens"]) == (5, 0, 35)
         # A word is five tokens here.
-        assert 0 <= row["prompt_tokens"] - row["total_prompt_tokens"] / 5 < 5
+        assert 0 <= row["requested_prompt_tokens"] - row["total_prompt_tokens"] / 5 < 5
         assert row["total_cached_tokens"] == 0
         for times in (row["time_to_first_token_ms"], row["time_between_tokens_ms"]):
             assert 0 <= times["p50"] <= times["p90"] <= times["p99"]
@@ -97,11 +97,57 @@ def test_a_rate(server):
 
 def test_refused_requests_are_counted_and_shown(server):
     flags = ("--address", server.address, "--concurrency=2", "--prompt-tokens=5000")
-    (row,) = bench(*flags)
+    (row,) = bench(*flags, exit_code=1)
     assert row["failed"] == row["requests"] == row["errors"][0]["count"] == 8
     assert row["time_to_first_token_ms"]["p50"] is None
     table = run_nybble("bench", *flags).stdout
     assert "8/8" in table and f"8 failed: {row['errors'][0]['message']}" in table
+
+
+def test_a_sender_that_is_refused_fails_only_its_share():
+    lock, refusals, release = threading.Lock(), threading.Semaphore(0), threading.Event()
+
+    def answer(body):
+        if body["max_tokens"] == 1 and not release.is_set():
+            if not lock.acquire(blocking=False):
+                refusals.release()
+                return 429, "Busy"
+            for _ in range(5):
+                refusals.acquire(timeout=TIMEOUT_SECONDS)
+            refusals.acquire(timeout=0.2)  # Time for a sixth.
+            release.set()
+        return 200, stream_of(1)
+
+    with other_server(answer) as (url, _):
+        (row,) = bench("--url", url, "--concurrency=2", "--requests=10", "--output-tokens=1")
+    assert (row["requests"], row["failed"]) == (10, 5)
+
+
+def test_a_password_stays_out_of_the_results(tmp_path):
+    plot = tmp_path / "plot.svg"
+    with other_server(lambda body: (200, stream_of(1))) as (url, requests):
+        flags = ("--url", url.replace("//", "//me:s3cret@"), "--concurrency=1", "--plot", plot)
+        done = run_nybble("bench", *flags)
+    assert requests[-1][1] == "Basic bWU6czNjcmV0"
+    assert f"{url}/v1" in done.stdout and "gave no usage" in done.stdout
+    gone = error_line(run_nybble("bench", *flags))
+    assert "s3cret" not in done.stdout + done.stderr + plot.read_text() + gone
+
+
+def test_a_replay_takes_the_bodies_of_both_apis_and_fills_the_concurrency(tmp_path):
+    replay = tmp_path / "replay.jsonl"
+    parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
+    records = [
+        {"inputs": "Hi", "parameters": {"max_new_tokens": 9, "ignore_eos": True}},
+        {"messages": [{"role": "user", "content": parts}], "max_completion_tokens": 2},
+    ]
+    replay.write_text("\n".join(map(json.dumps, records)))
+    with other_server(lambda body: (200, stream_of(1))) as (url, requests):
+        results = bench("--url", url, "--replay", replay, "--concurrency=1,4")
+    assert [row["requests"] for row in results] == [2, 8]
+    tgi, chat = (body for _, _, body in requests[1:3])
+    assert (tgi["prompt"], tgi["max_tokens"], tgi["ignore_eos"]) == ("Hi", 9, True)
+    assert (chat["messages"][0]["content"], chat["max_tokens"]) == ("ab", 2)
 
 
 def test_another_server_that_fails_some_requests(tmp_path):
@@ -172,6 +218,7 @@ def test_a_repeated_replay_gets_no_prefix_hits_from_an_earlier_row(server, tmp_p
         (b'{"prompt": "a"}\nHello', "line 2"),
         (b'\n{"question": "a"}', 'has no "prompt"'),
         (b'{"prompt": "a", "max_tokens": 0}', "max_tokens"),
+        (b'[\n{"prompt": "a"}\n]', "begins a list"),
         ('{"prompt": "a"}'.encode("utf-16"), "UTF-8"),
     ],
 )
@@ -186,11 +233,19 @@ def test_bad_flags_and_absent_servers(server, tmp_path):
     for flags, cause in [
         (("--concurrency=1", "--rate=1"), "not both"),
         (("--concurrency=1.5",), "--concurrency"),
+        (("--prompt-tokens=1,024",), "--prompt-tokens"),
+        (("--concurrency=4", "--requests=3"), "too few"),
+        (("--model=a",), "need --url"),
+        (("--url", server.url, "--tls"), "https://"),
+        (("--url", server.address), "--address"),
+        (("--plot", tmp_path / "plot.png"), ".svg"),
+        (("--url", nowhere, "--model=a", "--plot", tmp_path / "plot.svg"), "first, short request"),
         (("--address", nowhere), nowhere),
         (("--url", nowhere), nowhere),
         (("--address", server.address, "--plot", tmp_path / "absent/plot.svg"), "--plot"),
     ]:
         assert cause in error_line(run_nybble("bench", *flags))
+    assert not any(tmp_path.iterdir())
 
 
 def test_ctrl_c_reports_the_rows_that_have_ended(long_model):
@@ -203,4 +258,4 @@ def test_ctrl_c_reports_the_rows_that_have_ended(long_model):
             process.send_signal(signal.SIGINT)
             output, _ = process.communicate(timeout=TIMEOUT_SECONDS)
     assert process.returncode != 0
-    assert [row["output_tokens"] for row in json.loads(output)["results"]] == [1]
+    assert [row["requested_output_tokens"] for row in json.loads(output)["results"]] == [1]

@@ -4,6 +4,7 @@
 // large step gives each block of queries to one thread. A small one, such as a single long decode,
 // gives out the spans and merges afterwards. The arithmetic is the same either way.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <span>
@@ -14,14 +15,14 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
-#include "kernels/cpu/attend_page-inl.h"
+#include "kernels/cpu/attend_span-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace nybble::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kSpanPages = 4;
 constexpr int kSpanTokens = kSpanPages * kPageTokens;
+constexpr int kPrefetchPages = 2;
 
 // The longest sequences that can be split at once. With more, they keep the threads busy anyway.
 constexpr int kSplitSequences = 4;
@@ -123,23 +124,25 @@ void LoadQueries(const AttendOp& op, const Job& job, QueryBlock& block) {
 // Sets `partials`, one Partial per query, to the result over one of the job's spans.
 void AttendSpan(const AttendOp& op, const Job& job, const QueryBlock& block, int span,
                 float* partials) {
-  for (int query = 0; query < block.count; ++query) {
-    Partial(partials + query * Partial::Size(block.channels), block.channels).Clear();
-  }
   const int slot = op.rows.data[job.first_row].slot;
   const int own_page = block.positions[0] / kPageTokens;
   const int first_page = (job.first_span + span) * kSpanPages;
   const int end_page = std::min(first_page + kSpanPages, own_page + 1);
   const int oldest_page = OldestSeen(op, block.positions[0]) / kPageTokens;
+  std::array<SpanPage, kSpanPages> pages;
+  size_t count = 0;
   for (int page = std::max(first_page, oldest_page); page < end_page; ++page) {
     const PoolView& pool = op.cache.PoolFor(slot, page, own_page);
     if (job.host_pages_only && &pool != &op.cache.host) continue;
-    const bool next_is_alike =
-        page < own_page && &op.cache.PoolFor(slot, page + 1, own_page) == &pool;
-    const PagePart head = {pool.Keys(slot, page, job.kv_head),
-                           pool.Keys(slot, next_is_alike ? page + 1 : page, job.kv_head)};
-    AttendPage(block, head, pool.layout, page * kPageTokens, partials);
+    int upcoming = std::min(page + kPrefetchPages, own_page);
+    if (&op.cache.PoolFor(slot, upcoming, own_page) != &pool) upcoming = page;
+    const int position = page * kPageTokens;
+    pages[count++] = {{pool.Keys(slot, page, job.kv_head), pool.Keys(slot, upcoming, job.kv_head)},
+                      &pool.layout,
+                      position,
+                      std::min(block.positions[block.count - 1] + 1 - position, kPageTokens)};
   }
+  AttendPages(block, {pages.data(), count}, partials);
 }
 
 void MergeSpan(int queries, int channels, float* span, float* totals) {

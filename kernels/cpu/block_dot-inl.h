@@ -34,33 +34,7 @@ HWY_INLINE hn::Vec<ActivationTag> BroadcastQuad(const int8_t* activations, int q
   return hn::BitCast(ActivationTag(), hn::Set(kI32, word));
 }
 
-// `codes[quad]` has four consecutive inputs in each lane. Returns kMultiplier times the dot
-// product.
-template <int kMultiplier = 1>
-HWY_INLINE Ints DotQuads(const Codes (&codes)[8], const int8_t* activations) {
-  if constexpr (kHasByteDot || HWY_ARCH_ARM) {
-    using Operand = hwy::If<kHasByteDot, CodeTag, ActivationTag>;
-    Ints sum = hn::Zero(kI32);
-    HWY_UNROLL(8)
-    for (int quad = 0; quad < 8; ++quad) {
-      sum = hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(Operand(), codes[quad]),
-                                       BroadcastQuad(activations, quad), sum);
-    }
-    return kMultiplier == 1 ? sum : hn::Mul(sum, hn::Set(kI32, kMultiplier));
-  } else {
-    // Sixteen products of at most 15 * 127 add up within 16 bits, so we widen only once.
-    const hn::Repartition<int16_t, IntTag> i16;
-    auto sum = hn::SatWidenMulPairwiseAdd(i16, codes[0], BroadcastQuad(activations, 0));
-    HWY_UNROLL(8)
-    for (int quad = 1; quad < 8; ++quad) {
-      sum = hn::Add(sum,
-                    hn::SatWidenMulPairwiseAdd(i16, codes[quad], BroadcastQuad(activations, quad)));
-    }
-    return hn::WidenMulPairwiseAdd(kI32, sum, hn::Set(i16, kMultiplier));
-  }
-}
-
-// A table's 16 bytes, split as BlockCodes splits any bytes.
+// A table's 16 bytes, split as Unpack splits any bytes.
 struct TableVectors {
   HWY_INLINE explicit TableVectors(const IntegerMatrix& matrix)
       : codes(hn::LoadDup128(CodeTag(), matrix.table_bytes().data())),
@@ -72,50 +46,88 @@ struct TableVectors {
   Codes high_nibbles;
 };
 
-// One vector of outputs of one block, unpacked once and kept in registers for all tokens.
-template <int kBits, bool kTable>
-class BlockCodes {
- public:
-  static constexpr int kBytes = kBits * IntegerMatrix::kLineBytes;
+// Four consecutive inputs in each lane.
+struct Quad {
+  Codes codes;
+  Codes high_nibbles;  // Only for bytes without a byte dot product.
+};
 
-  // `lines` points to the vector's part of the block's first line.
-  HWY_INLINE BlockCodes(const uint8_t* lines, const TableVectors& table) {
-    const Codes nibble = hn::Set(CodeTag(), 15);
-    HWY_UNROLL(8)
-    for (int line = 0; line < kBits; ++line) {
-      const Codes bytes = hn::Load(CodeTag(), lines + line * IntegerMatrix::kLineBytes);
-      if constexpr (kTable) {
-        LookUp(2 * line, hn::And(bytes, nibble), table);
-        LookUp(2 * line + 1, hn::ShiftRight<4>(bytes), table);
-      } else if constexpr (kBits == 4) {
-        codes_[2 * line] = hn::And(bytes, nibble);
-        codes_[2 * line + 1] = hn::ShiftRight<4>(bytes);
-      } else if constexpr (kHasByteDot) {
-        codes_[line] = bytes;
-      } else {
-        codes_[line] = hn::And(bytes, nibble);
-        high_nibbles_[line] = hn::ShiftRight<4>(bytes);
-      }
-    }
+// `lines` points to a vector's part of the block's first line.
+template <int kBits, bool kTable>
+HWY_INLINE Quad Unpack(const uint8_t* lines, int quad, const TableVectors& table) {
+  const Codes bytes = hn::Load(CodeTag(), lines + quad * kBits / 8 * IntegerMatrix::kLineBytes);
+  const Codes low = hn::And(bytes, hn::Set(CodeTag(), 15));
+  const Codes high = hn::ShiftRight<4>(bytes);
+  if constexpr (kBits == 8) return {kHasByteDot ? bytes : low, high};
+  const Codes nibbles = quad % 2 == 0 ? low : high;
+  if constexpr (!kTable) return {nibbles, nibbles};
+  return {hn::TableLookupBytes(table.codes, nibbles),
+          hn::TableLookupBytes(table.high_nibbles, nibbles)};
+}
+
+// The sum of a block's products in each lane.
+class QuadSum {
+ public:
+  HWY_INLINE QuadSum() : sum_(hn::Zero(SumTag())) {}
+
+  HWY_INLINE void Add(Codes codes, hn::Vec<ActivationTag> activations) {
+    sum_ = Added(sum_, codes, activations);
   }
 
-  HWY_INLINE Ints Dot(const int8_t* activations) const {
-    if constexpr ((kBits == 4 && !kTable) || kHasByteDot) {
-      return DotQuads(codes_, activations);
-    } else {
-      return hn::Add(DotQuads(codes_, activations), DotQuads<16>(high_nibbles_, activations));
-    }
+  template <int kMultiplier = 1>
+  HWY_INLINE Ints Total() const {
+    return Widened<kMultiplier>(sum_);
   }
 
  private:
-  HWY_INLINE void LookUp(int quad, Codes indices, const TableVectors& table) {
-    codes_[quad] = hn::TableLookupBytes(table.codes, indices);
-    if constexpr (!kHasByteDot)
-      high_nibbles_[quad] = hn::TableLookupBytes(table.high_nibbles, indices);
+  // Sixteen products of at most 15 * 127 add up within 16 bits, so we widen only once.
+  using ShortTag = hn::Repartition<int16_t, IntTag>;
+  using Shorts = hn::Vec<ShortTag>;
+  using SumTag = hwy::If<kHasByteDot || HWY_ARCH_ARM, IntTag, ShortTag>;
+
+  HWY_INLINE static Ints Added(Ints sum, Codes codes, hn::Vec<ActivationTag> activations) {
+    using Operand = hwy::If<kHasByteDot, CodeTag, ActivationTag>;
+    return hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(Operand(), codes), activations, sum);
+  }
+  HWY_INLINE static Shorts Added(Shorts sum, Codes codes, hn::Vec<ActivationTag> activations) {
+    sum = hn::Add(sum, hn::SatWidenMulPairwiseAdd(ShortTag(), codes, activations));
+#if HWY_ARCH_X86
+    asm volatile("" : "+v"(sum.raw));  // Or GCC puts off the additions, and spills every product.
+#endif
+    return sum;
   }
 
-  Codes codes_[8];
-  Codes high_nibbles_[8];  // Only for bytes without a byte dot product.
+  template <int kMultiplier>
+  HWY_INLINE static Ints Widened(Ints sum) {
+    return kMultiplier == 1 ? sum : hn::Mul(sum, hn::Set(kI32, kMultiplier));
+  }
+  template <int kMultiplier>
+  HWY_INLINE static Ints Widened(Shorts sum) {
+    return hn::WidenMulPairwiseAdd(kI32, sum, hn::Set(ShortTag(), kMultiplier));
+  }
+
+  hn::Vec<SumTag> sum_;
+};
+
+// The same for a Quad, whose bytes are in two nibbles if kSplit.
+template <bool kSplit>
+class BlockDot {
+ public:
+  // NOLINTNEXTLINE(modernize-use-equals-default): that would not be built for the instruction set.
+  HWY_INLINE BlockDot() {}
+
+  HWY_INLINE void Add(const Quad& quad, hn::Vec<ActivationTag> activations) {
+    low_.Add(quad.codes, activations);
+    if constexpr (kSplit) high_.Add(quad.high_nibbles, activations);
+  }
+
+  HWY_INLINE Ints Total() const {
+    return kSplit ? hn::Add(low_.Total(), high_.Total<16>()) : low_.Total();
+  }
+
+ private:
+  QuadSum low_;
+  QuadSum high_;
 };
 
 }  // namespace nybble::cpu::HWY_NAMESPACE

@@ -15,7 +15,6 @@ constexpr int kTileOutputs = Fp8Matrix::kTileOutputs;
 constexpr int kPanelRows = 8 * kStripRows;
 constexpr int kTaskBytes = 64 << 10;
 constexpr int kPrefetchBytes = 4096;
-constexpr int kRunInputs = 128;  // As floats, a tile's weights for this many take half of L1.
 
 struct Fp8Lines {
   static constexpr int kLinesPerStep = 1;
@@ -35,49 +34,24 @@ struct Fp8Lines {
   const float* scales;
 };
 
-struct FloatLines {
-  static constexpr int kLinesPerStep = 1;
-
-  HWY_INLINE Floats Load(int step, int /*line*/, int col) const {
-    return hn::Load(kF32, data + step * stride + col);
-  }
-
-  const float* data;
-  size_t stride;
-  const float* upcoming;
-};
-
-// Many rows share one unpacking through L1, which gives the same products.
-void MultiplyRun(const Product& product, int rows, const Fp8Lines& lines) {
-  if (rows <= kStripRows) return Multiply(product, rows, lines, kTileOutputs);
-  alignas(64) float weights[kRunInputs * kTileOutputs];
-  for (int input = 0; input < product.depth; ++input) {
-    HWY_UNROLL(8)
-    for (int col = 0; col < kTileOutputs; col += kLanes) {
-      hn::Store(lines.Load(input, 0, col), kF32, weights + input * kTileOutputs + col);
-    }
-  }
-  Multiply(product, rows, FloatLines{weights, kTileOutputs, weights}, kTileOutputs);
-}
-
 void MultiplyTile(const LinearOp& op, const Fp8Matrix& matrix, int tile, int first_row, int rows) {
   const MatrixSpec& spec = matrix.spec();
   StartSums(op, tile * kTileOutputs, kTileOutputs, first_row, rows);
   for (int input = 0; input < spec.inputs;) {
     const int group = spec.GroupOf(input);
-    const int end = std::min(
-        {(group + 1) * spec.group_size - spec.group_offset, input + kRunInputs, spec.inputs});
+    const int end = std::min((group + 1) * spec.group_size - spec.group_offset, spec.inputs);
     alignas(64) float scales[kTileOutputs];
     for (int col = 0; col < kTileOutputs; col += kLanes) {
       hn::Store(LoadHalves(matrix.TileScales(tile, group) + col), kF32, scales + col);
     }
     const auto* codes = reinterpret_cast<const int8_t*>(matrix.TileCodes(tile, input));
-    MultiplyRun({.left = op.in.FloatRow(first_row) + input,
-                 .left_stride = op.in.stride,
-                 .depth = end - input,
-                 .out = op.out.FloatRow(first_row) + tile * kTileOutputs,
-                 .out_stride = op.out.stride},
-                rows, {codes, kTileOutputs, codes + kPrefetchBytes, scales});
+    MultiplyUnpackingOnce({.left = op.in.FloatRow(first_row) + input,
+                           .left_stride = op.in.stride,
+                           .depth = end - input,
+                           .out = op.out.FloatRow(first_row) + tile * kTileOutputs,
+                           .out_stride = op.out.stride},
+                          rows, Fp8Lines{codes, kTileOutputs, codes + kPrefetchBytes, scales},
+                          kTileOutputs);
     input = end;
   }
 }

@@ -26,6 +26,7 @@ absl::StatusOr<Buffer> MapMemory(size_t bytes) {
                      " of memory; lower --kv-cache-memory or --max-batch-prefill-tokens, or use "
                      "--quantize"));
   }
+  madvise(data, bytes, MADV_HUGEPAGE);
   return Buffer(data, [bytes](void* mapped) { munmap(mapped, bytes); });
 }
 
@@ -34,7 +35,6 @@ absl::StatusOr<Buffer> WeightArena::Allocate(size_t bytes) {
   if (used_ + bytes > capacity_) {
     const size_t capacity = std::max(bytes, kChunkBytes);
     ABSL_ASSIGN_OR_RETURN(chunk_, MapMemory(capacity));
-    madvise(chunk_.get(), capacity, MADV_HUGEPAGE);
     capacity_ = capacity;
     used_ = 0;
   }

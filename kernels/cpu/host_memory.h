@@ -9,10 +9,11 @@
 
 namespace nybble::cpu {
 
+// On huge pages where the system has them. Every decode step streams all the weights and the cache,
+// and on small pages it would miss the TLB once in 4 KiB.
 absl::StatusOr<Buffer> MapMemory(size_t bytes);
 
-// Lays allocations end to end on huge pages. Every decode step streams all the weights, and on
-// small pages it would miss the TLB once in 4 KiB.
+// Lays allocations end to end, so that small ones share huge pages.
 class WeightArena {
  public:
   absl::StatusOr<Buffer> Allocate(size_t bytes);

@@ -1,7 +1,8 @@
 // Linears with int4, int8 or table-coded weights, and activations rounded to int8.
 //
 // One loop serves every batch size: a block of weights is unpacked into registers and all the
-// tokens of a panel pass by it, with their sums in L1. So a second token costs only its multiplies.
+// tokens of a panel pass by it in pairs, with their sums in L1. So a second token costs only its
+// multiplies.
 #include <algorithm>
 #include <array>
 
@@ -21,9 +22,10 @@ namespace {
 constexpr int kTileOutputs = IntegerMatrix::kTileOutputs;
 constexpr int kBlockInputs = IntegerMatrix::kBlockInputs;
 constexpr int kPanelTokens = 32;
-constexpr int kTaskBlocks = 128;
+constexpr int kAnyTokens = 0;
+constexpr int kTaskBlocks = 64;
 constexpr int kPrefetchBytes = 4096;
-constexpr int kPrefetchGroups = 12;
+constexpr int kPrefetchGroups = 8;
 
 // 32 activations of one token, as scale * code.
 struct ActivationBlock {
@@ -83,33 +85,87 @@ void QuantizeRow(const Tensor& in, int row, const IntegerMatrix& matrix, const P
   }
 }
 
-// Adds one block's products to `sums`, [tokens][kTileOutputs].
-template <int kBits, bool kTable>
-HWY_INLINE void AddBlock(const uint8_t* lines, const TableVectors& table, const float* scales,
-                         const float* zeros, const ActivationBlock* activations, int tokens,
-                         float* HWY_RESTRICT sums) {
+// One group's, for a tile.
+struct GroupFloats {
+  HWY_INLINE explicit GroupFloats(const IntegerMatrix::Group& group) {
+    HWY_UNROLL(8)
+    for (int i = 0; i < kTileOutputs; i += kLanes) {
+      const auto zero = hn::LoadU(hn::Rebind<uint8_t, IntTag>(), &group.zeros[i]);
+      hn::Store(hn::ConvertTo(kF32, hn::PromoteTo(kI32, zero)), kF32, zeros + i);
+      hn::Store(LoadHalves(&group.scales[i]), kF32, scales + i);
+    }
+  }
+
+  alignas(64) float scales[kTileOutputs];
+  alignas(64) float zeros[kTileOutputs];
+};
+
+// Adds a block's products for kTokens tokens and the kVectors vectors from `output` on to `sums`,
+// [tokens][kTileOutputs]. Loads are the limit, and each one here serves several products.
+template <int kTokens, int kVectors, bool kSplit, typename QuadOf>
+HWY_INLINE void AddProducts(const QuadOf& quad_of, const GroupFloats& group, int output,
+                            const ActivationBlock* activations, float* HWY_RESTRICT sums) {
+  BlockDot<kSplit> dots[kTokens][kVectors];
+  HWY_UNROLL(8)
+  for (int quad = 0; quad < 8; ++quad) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < kTokens * kVectors; ++i) {
+      dots[i / kVectors][i % kVectors].Add(
+          quad_of(8 * (i % kVectors) + quad),
+          BroadcastQuad(activations[i / kVectors].codes.data(), quad));
+    }
+  }
   HWY_UNROLL(4)
-  for (int output = 0; output < kTileOutputs; output += kLanes) {
-    const BlockCodes<kBits, kTable> codes(lines + 4 * output, table);
-    const Floats weight_scale = hn::Load(kF32, scales + output);
-    const Floats zero = hn::Load(kF32, zeros + output);
-    for (int token = 0; token < tokens; ++token) {
-      const ActivationBlock& block = activations[token];
-      // Both terms are integers below 2^24, so taking the zero point off is exact.
-      const Floats dot = hn::NegMulAdd(zero, hn::Set(kF32, block.code_sum),
-                                       hn::ConvertTo(kF32, codes.Dot(block.codes.data())));
-      const Floats scale = hn::Mul(weight_scale, hn::Set(kF32, block.scale));
-      float* sum = sums + token * kTileOutputs + output;
-      hn::Store(hn::MulAdd(dot, scale, hn::Load(kF32, sum)), kF32, sum);
+  for (int i = 0; i < kTokens * kVectors; ++i) {
+    const int token = i / kVectors;
+    const int first = output + i % kVectors * kLanes;
+    // Both terms are integers below 2^24, so taking the zero point off is exact.
+    const Floats dot = hn::NegMulAdd(hn::Load(kF32, group.zeros + first),
+                                     hn::Set(kF32, activations[token].code_sum),
+                                     hn::ConvertTo(kF32, dots[token][i % kVectors].Total()));
+    const Floats scale =
+        hn::Mul(hn::Load(kF32, group.scales + first), hn::Set(kF32, activations[token].scale));
+    float* sum = sums + token * kTileOutputs + first;
+    hn::Store(hn::MulAdd(dot, scale, hn::Load(kF32, sum)), kF32, sum);
+  }
+}
+
+template <int kBits, bool kTable, int kTokens>
+HWY_INLINE void AddBlock(const uint8_t* lines, const TableVectors& table, const GroupFloats& group,
+                         const ActivationBlock* activations, int tokens, float* HWY_RESTRICT sums) {
+  constexpr bool kSplit = (kBits == 8 || kTable) && !kHasByteDot;
+  constexpr int kVectors = kRegisters == 32 && !kSplit ? 2 : 1;
+  HWY_UNROLL(1)
+  for (int output = 0; output < kTileOutputs; output += kVectors * kLanes) {
+    const auto unpack = [&](int i) HWY_ATTR {
+      return Unpack<kBits, kTable>(lines + 4 * (output + i / 8 * kLanes), i % 8, table);
+    };
+    if constexpr (kTokens != kAnyTokens) {
+      AddProducts<kTokens, kVectors, kSplit>(unpack, group, output, activations, sums);
+    } else {
+      Quad quads[8 * kVectors];
+      HWY_UNROLL(16)
+      for (int i = 0; i < 8 * kVectors; ++i) quads[i] = unpack(i);
+      const auto held = [&](int i) HWY_ATTR { return quads[i]; };
+      int token = 0;
+      for (; token + 2 <= tokens; token += 2) {
+        AddProducts<2, kVectors, kSplit>(held, group, output, activations + token,
+                                         sums + token * kTileOutputs);
+      }
+      if (token == tokens) continue;
+      AddProducts<1, kVectors, kSplit>(held, group, output, activations + token,
+                                       sums + token * kTileOutputs);
     }
   }
 }
 
-// With kOneToken the same operations run with their sums in registers.
-template <int kBits, bool kTable, bool kOneToken>
+// With a fixed kTokens the same operations run, with each quad unpacked just as it is needed.
+template <int kBits, bool kTable, int kTokens>
 void MultiplyTile(const LinearOp& op, const IntegerMatrix& matrix, int tile, const Panel& panel) {
-  const int tokens = kOneToken ? 1 : panel.tokens;
-  alignas(64) float sums[(kOneToken ? 1 : kPanelTokens) * kTileOutputs];
+  constexpr int kBlockBytes = kBits * IntegerMatrix::kLineBytes;
+  const int tokens = kTokens == kAnyTokens ? panel.tokens : kTokens;
+  alignas(64) float sums[(kTokens == kAnyTokens ? kPanelTokens : kTokens) * kTileOutputs];
+  HWY_UNROLL(8)
   for (int i = 0; i < tokens * kTileOutputs; i += kLanes) hn::Store(hn::Zero(kF32), kF32, sums + i);
 
   const TableVectors table(matrix);
@@ -121,29 +177,21 @@ void MultiplyTile(const LinearOp& op, const IntegerMatrix& matrix, int tile, con
   int group_end = -(matrix.spec().group_offset / kBlockInputs);
   for (int block = 0; block < block_count; ++group) {
     hwy::Prefetch(group + kPrefetchGroups);
-    alignas(64) float scales[kTileOutputs];
-    alignas(64) float zeros[kTileOutputs];
-    HWY_UNROLL(4)
-    for (int i = 0; i < kTileOutputs; i += kLanes) {
-      const auto zero = hn::LoadU(hn::Rebind<uint8_t, IntTag>(), &group->zeros[i]);
-      hn::Store(hn::ConvertTo(kF32, hn::PromoteTo(kI32, zero)), kF32, zeros + i);
-      hn::Store(LoadHalves(&group->scales[i]), kF32, scales + i);
-    }
+    hwy::Prefetch(&group[kPrefetchGroups].zeros);
+    const GroupFloats floats(*group);
     group_end = std::min(group_end + group_blocks, block_count);
     for (; block < group_end; ++block) {
-      HWY_UNROLL(8)
-      for (int line = 0; line < kBits; ++line) {
-        hwy::Prefetch(lines + kPrefetchBytes + line * IntegerMatrix::kLineBytes);
-      }
-      AddBlock<kBits, kTable>(lines, table, scales, zeros, activations, tokens, sums);
-      lines += BlockCodes<kBits, kTable>::kBytes;
+      HWY_UNROLL(16)
+      for (int i = 0; i < kBlockBytes; i += 64) hwy::Prefetch(lines + kPrefetchBytes + i);
+      AddBlock<kBits, kTable, kTokens>(lines, table, floats, activations, tokens, sums);
+      lines += kBlockBytes;
       activations += tokens;
     }
   }
 
   const int first_output = tile * kTileOutputs;
   const Floats step = hn::Set(kF32, matrix.step());
-  HWY_UNROLL(4)
+  HWY_UNROLL(8)
   for (int i = 0; i < kTileOutputs; i += kLanes) {
     const int output = first_output + i;
     const Floats bias = op.bias.data == nullptr
@@ -161,8 +209,9 @@ void MultiplyPanels(const LinearOp& op, const IntegerMatrix& matrix, const Conte
   const Context::Tiling tiling = {op.in.rows, kPanelTokens, DivideUp(op.out.cols, kTileOutputs),
                                   DivideUp(kTaskBlocks, matrix.block_count())};
   context.ForEachTile(tiling, [&](int tile, int first_row, int rows) {
-    const auto multiply =
-        rows == 1 ? MultiplyTile<kBits, kTable, true> : MultiplyTile<kBits, kTable, false>;
+    auto multiply = MultiplyTile<kBits, kTable, kAnyTokens>;
+    if (rows == 1) multiply = MultiplyTile<kBits, kTable, 1>;
+    if (rows == 2) multiply = MultiplyTile<kBits, kTable, 2>;
     multiply(op, matrix, tile, PanelAt(first_row / kPanelTokens, op, matrix, context));
   });
 }

@@ -67,7 +67,7 @@ class Fp8Matrix final : public PackedMatrix {
   Half* scales_;
 };
 
-// Integer weights as [tile][block][line][output in tile][4 bytes], where a line is a cache line.
+// Integer weights as [tile][block][line][output in tile][4 bytes].
 //
 // The four bytes of an int8 line are four consecutive inputs. An int4 line holds eight: the first
 // four in the low nibbles and the next four in the high ones. Blocks sit at multiples of 32 of the
@@ -76,7 +76,7 @@ class Fp8Matrix final : public PackedMatrix {
 // Table codes lie as int4 does. The kernel looks each up as a byte, so that it has integers again.
 class IntegerMatrix final : public PackedMatrix {
  public:
-  static constexpr int kTileOutputs = 16;
+  static constexpr int kTileOutputs = kTensorAlignment;
   static constexpr int kBlockInputs = 32;
   static constexpr int kLineBytes = 4 * kTileOutputs;
 

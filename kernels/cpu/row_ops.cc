@@ -34,7 +34,8 @@ void NormRow(const NormOp& op, int row) {
 
   Floats squares = hn::Zero(kF32);
   for (int i = 0; i < cols; i += kLanes) {
-    const Floats centred = hn::Sub(hn::LoadNOr(mean, kF32, residual + i, cols - i), mean);
+    const Floats centred = hn::IfThenElseZero(hn::FirstN(kF32, std::min(cols - i, kLanes)),
+                                              hn::Sub(hn::LoadU(kF32, residual + i), mean));
     squares = hn::MulAdd(centred, centred, squares);
   }
   const Floats scale =

@@ -28,6 +28,7 @@ using Ints = hn::Vec<IntTag>;
 inline constexpr FloatTag kF32;
 inline constexpr IntTag kI32;
 inline constexpr int kLanes = hn::MaxLanes(kF32);
+inline constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
 static_assert(16 % kLanes == 0, "layouts assume fixed vectors of at most 512 bits");
 
 // The first `count` lanes, and zeros after them. Masked accesses are slow on AMD, so only the last

@@ -9,6 +9,7 @@
 #define NYBBLE_KERNELS_CPU_STRIP_PRODUCT_INL_H_
 #endif
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -59,6 +60,18 @@ struct CodeLines {
   const uint32_t* upcoming;
 };
 
+// A right-hand side that is in L1 already.
+struct FloatLines {
+  static constexpr int kLinesPerStep = 1;
+
+  HWY_INLINE Floats Load(int step, int /*line*/, int col) const {
+    return hn::Load(kF32, data + step * stride + col);
+  }
+
+  const float* data;
+  size_t stride;
+};
+
 // out[row][col] += sum over k of left[row][k] * right[k][col], always in order of k.
 struct Product {
   const float* left;
@@ -72,12 +85,13 @@ struct Product {
 inline constexpr int kStripRows = 6;
 
 template <int kRows, int kVectors, typename Lines>
-HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines right, int first_col) {
-  const float* const left = product.left;
+HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines& right, int first_row,
+                                int first_col) {
   const size_t left_stride = product.left_stride;
-  const auto out = [&](int row, int vector) {
-    return product.out + row * product.out_stride + first_col + vector * kLanes;
-  };
+  const size_t out_stride = product.out_stride;
+  const float* const left = product.left + first_row * left_stride;
+  float* const corner = product.out + first_row * out_stride + first_col;
+  const auto out = [&](int row, int vector) { return corner + row * out_stride + vector * kLanes; };
 
   Floats sums[kRows * kVectors];
   HWY_UNROLL(24)
@@ -86,22 +100,39 @@ HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines right, int f
   }
   const int steps = product.depth / Lines::kLinesPerStep;
   for (int step = 0; step < steps; ++step) {
-    HWY_UNROLL(4)
-    for (int col = 0; col < kVectors * kLanes; col += 64 / sizeof(*right.data)) {
-      hwy::Prefetch(right.upcoming + step * right.stride + first_col + col);
+    if constexpr (requires { right.upcoming; }) {
+      HWY_UNROLL(8)
+      for (int col = 0; col < kVectors * kLanes; col += 64 / sizeof(*right.data)) {
+        hwy::Prefetch(right.upcoming + step * right.stride + first_col + col);
+      }
     }
     HWY_UNROLL(16)
     for (int line = 0; line < Lines::kLinesPerStep; ++line) {
       const float* left_column = left + step * Lines::kLinesPerStep + line;
-      Floats columns[kVectors];
-      HWY_UNROLL(4)
-      for (int vector = 0; vector < kVectors; ++vector) {
-        columns[vector] = right.Load(step, line, first_col + vector * kLanes);
-      }
-      HWY_UNROLL(24)
-      for (int i = 0; i < kRows * kVectors; ++i) {
-        const Floats value = hn::Set(kF32, left_column[i / kVectors * left_stride]);
-        sums[i] = hn::MulAdd(value, columns[i % kVectors], sums[i]);
+      // The shorter side is held in registers, and the longer passes by it.
+      if constexpr (kRows < kVectors) {
+        Floats values[kRows];
+        HWY_UNROLL(4)
+        for (int row = 0; row < kRows; ++row) {
+          values[row] = hn::Set(kF32, left_column[row * left_stride]);
+        }
+        HWY_UNROLL(24)
+        for (int i = 0; i < kRows * kVectors; ++i) {
+          const Floats column = right.Load(step, line, first_col + i / kRows * kLanes);
+          Floats& sum = sums[i % kRows * kVectors + i / kRows];
+          sum = hn::MulAdd(values[i % kRows], column, sum);
+        }
+      } else {
+        Floats columns[kVectors];
+        HWY_UNROLL(4)
+        for (int vector = 0; vector < kVectors; ++vector) {
+          columns[vector] = right.Load(step, line, first_col + vector * kLanes);
+        }
+        HWY_UNROLL(24)
+        for (int i = 0; i < kRows * kVectors; ++i) {
+          const Floats value = hn::Set(kF32, left_column[i / kVectors * left_stride]);
+          sums[i] = hn::MulAdd(value, columns[i % kVectors], sums[i]);
+        }
       }
     }
   }
@@ -111,27 +142,61 @@ HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines right, int f
   }
 }
 
-// `cols` is a multiple of two vectors.
+// Takes the widest strips whose sums fit in three quarters of the registers. `cols` is a multiple
+// of two vectors.
 template <int kRows, typename Lines>
-HWY_INLINE void MultiplyRows(const Product& product, const Lines& right, int cols) {
+HWY_INLINE void MultiplyRows(const Product& product, const Lines& right, int row, int cols) {
   int col = 0;
-  if constexpr (kRows <= 3) {
-    // Few rows need a wider strip to hide the latency of the multiply-add.
+  if constexpr (kRows == 1) {
+    for (; col + 8 * kLanes <= cols; col += 8 * kLanes)
+      MultiplyStrip<1, 8>(product, right, row, col);
+  }
+  if constexpr (4 * kRows <= kRegisters * 3 / 4) {
     for (; col + 4 * kLanes <= cols; col += 4 * kLanes) {
-      MultiplyStrip<kRows, 4>(product, right, col);
+      MultiplyStrip<kRows, 4>(product, right, row, col);
     }
   }
-  for (; col < cols; col += 2 * kLanes) MultiplyStrip<kRows, 2>(product, right, col);
+  for (; col < cols; col += 2 * kLanes) MultiplyStrip<kRows, 2>(product, right, row, col);
 }
 
 template <int kRows = kStripRows, typename Lines>
-HWY_INLINE void Multiply(Product product, int rows, const Lines& right, int cols) {
-  for (; rows >= kRows; rows -= kRows) {
-    MultiplyRows<kRows>(product, right, cols);
-    product.left += kRows * product.left_stride;
-    product.out += kRows * product.out_stride;
+HWY_INLINE void Multiply(const Product& product, int rows, const Lines& right, int cols,
+                         int row = 0) {
+  // Eight rows are faster as four and four than as six and two.
+  for (; rows - row >= kRows && (kRows < 5 || rows - row != 8); row += kRows) {
+    MultiplyRows<kRows>(product, right, row, cols);
   }
-  if constexpr (kRows > 1) Multiply<kRows - 1>(product, rows, right, cols);
+  if constexpr (kRows > 1) Multiply<kRows - 1>(product, rows, right, cols, row);
+}
+
+// The same products. Many rows share one unpacking through L1.
+template <typename Lines>
+HWY_INLINE void MultiplyUnpackingOnce(const Product& product, int rows, const Lines& right,
+                                      int cols) {
+  if (rows <= 2 * kStripRows) return Multiply(product, rows, right, cols);
+  constexpr int kPanelCols = 4 * kLanes;
+  constexpr int kPanelDepth = 64;
+  alignas(64) float panel[kPanelDepth * kPanelCols];
+  for (int first_col = 0; first_col < cols; first_col += kPanelCols) {
+    const int width = std::min(kPanelCols, cols - first_col);
+    for (int first = 0; first < product.depth; first += kPanelDepth) {
+      const int depth = std::min(kPanelDepth, product.depth - first);
+      for (int k = 0; k < depth; k += Lines::kLinesPerStep) {
+        const int step = (first + k) / Lines::kLinesPerStep;
+        for (int col = 0; col < width; col += kLanes) {
+          hwy::Prefetch(right.upcoming + step * right.stride + first_col + col);
+          HWY_UNROLL(16)
+          for (int line = 0; line < Lines::kLinesPerStep; ++line) {
+            hn::Store(right.Load(step, line, first_col + col), kF32,
+                      panel + (k + line) * kPanelCols + col);
+          }
+        }
+      }
+      Multiply({product.left + first, product.left_stride, depth, product.out + first_col,
+                product.out_stride},
+               rows, FloatLines{panel, kPanelCols}, width);
+    }
+  }
 }
 
 }  // namespace nybble::cpu::HWY_NAMESPACE

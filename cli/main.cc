@@ -1,4 +1,6 @@
 // The `nybble` command.
+#include <openssl/crypto.h>
+
 #include <array>
 #include <string_view>
 
@@ -67,4 +69,7 @@ absl::Status Dispatch(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace nybble
 
-int main(int argc, char** argv) { return nybble::RunMain(argc, argv, nybble::Dispatch); }
+int main(int argc, char** argv) {
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);  // gRPC's threads use it to the end.
+  return nybble::RunMain(argc, argv, nybble::Dispatch);
+}

@@ -16,6 +16,12 @@ nybble_library(nybble_cpu_backend
     cpu/write_kv.cc
   DEPS nybble_kernels nybble_host)
 
+if(NYBBLE_SANITIZER MATCHES address)
+  # That check keeps every vector in memory, which makes the kernels many times slower.
+  target_compile_options(nybble_kernels PRIVATE -fno-sanitize-address-use-after-scope)
+  target_compile_options(nybble_cpu_backend PRIVATE -fno-sanitize-address-use-after-scope)
+endif()
+
 nybble_library(nybble_reference_backend
   SOURCES reference/attention.cc reference/reference_backend.cc reference/row_ops.cc
     reference/sample.cc

@@ -1,5 +1,6 @@
 #include "common/program/server_program.h"
 
+#include <openssl/crypto.h>
 #include <unistd.h>
 
 #include <climits>
@@ -120,7 +121,8 @@ std::string ModelIdentity(const ServerContext& context, const ModelConfig& confi
 
 int RunServerProgram(ServerRole role, int argc, char** argv, const ServerStage& prepare,
                      const ServerStage& serve) {
-  std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
+  std::signal(SIGPIPE, SIG_IGN);                         // A server outlives the reader of its log.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);  // gRPC's threads use it to the end.
   ExitOnStopSignals();
   Invocation invocation;
   const Command command = Describe(role, invocation);

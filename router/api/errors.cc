@@ -1,7 +1,7 @@
 #include "router/api/errors.h"
 
 #include <optional>
-#include <string>
+#include <string_view>
 
 #include "absl/strings/cord.h"
 
@@ -18,7 +18,8 @@ std::string_view FieldOf(const absl::Status& error) {
 }
 
 absl::Status WithCause(Cause cause, absl::Status error) {
-  error.SetPayload(kCauseKey, absl::Cord(std::string(1, static_cast<char>(cause))));
+  const char code = static_cast<char>(cause);
+  error.SetPayload(kCauseKey, absl::Cord(std::string_view(&code, 1)));
   return error;
 }
 

@@ -5,6 +5,7 @@ import collections
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import throughput
@@ -17,7 +18,7 @@ from long_context import (
     random_prompt,
     seconds_to_first_token,
 )
-from setting import INT4, Setting, Table, ratios, spread, test_data
+from setting import INT4, Setting, Table, bandwidth, ratios, spread, test_data
 from shapes import SHAPE_NAMES, Shape
 from streams import STREAMS, bare_grpc_cost, router_cost
 from tokenizing import texts_to_time, time_our_tokenizer, time_reference, tokenizer_folders
@@ -118,11 +119,9 @@ def host_tier(setting: Setting) -> Table:
     folder = write_tiny_config(setting.scratch / "host", num_hidden_layers=4, **heads)
     for cache in ("fp16", "int8", "int4", "int2"):
         tiers = ("--kv-cache-memory", "64MiB", "--kv-host-memory", "2GiB")
-        steps = [decode_at_depth(folder, 65_536, cache, *tiers) for _ in range(setting.rounds)]
-        yield (
-            cache,
-            spread([step.cache_bytes / step.seconds / 1e9 / setting.bandwidth for step in steps]),
-        )
+        measure = partial(decode_at_depth, folder, 65_536, cache, *tiers)
+        pairs = [(measure(), bandwidth()) for _ in range(setting.rounds)]
+        yield cache, spread([step.cache_bytes / step.seconds / limit for step, limit in pairs])
 
 
 def longest(setting: Setting) -> Table:

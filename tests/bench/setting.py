@@ -33,6 +33,15 @@ def test_data() -> Path | None:
     return None
 
 
+def _machine_limits() -> list[bytes]:
+    return subprocess.check_output([BUILD_DIR / "tests/bin/machine_limits"]).split()
+
+
+def bandwidth() -> float:
+    """In bytes a second. On a shared host it changes by the minute, so it is a side of a ratio."""
+    return float(_machine_limits()[1]) * 1e9
+
+
 class Setting:
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self.rounds: int = options.rounds
@@ -40,14 +49,14 @@ class Setting:
         self.ik_llama_cpp: Path | None = options.ik_llama_cpp
         self.shapes = [Shape(name) for name in options.shapes]
         self.scratch = scratch
-        limits = subprocess.check_output([BUILD_DIR / "tests/bin/machine_limits"]).split()
-        self.cores, self.bandwidth = int(limits[0]), float(limits[1])
+        self.cores = int(_machine_limits()[0])
 
     def machine(self) -> str:
         name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         with self.serve(Shape("135m")) as server:
             device = server.info().shards[0].device
-        return f"{name[1] if name else 'Unnamed CPU'}: {device}, reading {self.bandwidth} GB/s"
+        cpu = name[1] if name else "Unnamed CPU"
+        return f"{cpu}: {device}, reading {bandwidth() / 1e9:.0f} GB/s"
 
     def folder_of(self, shape: Shape, **config: object) -> Path:
         return shape.write_config(Path(tempfile.mkdtemp(dir=self.scratch)), **config)

@@ -10,7 +10,7 @@ from statistics import median
 from engines import DECODE, DEEP, PREFILL, STREAMS, LlamaCpp, Work, time_nybble
 from harness import SMOLLM2, Server, web
 from long_context import steps_at_depth
-from setting import INT4, Setting, Table, ratios
+from setting import INT4, Setting, Table, bandwidth, ratios, spread
 from shapes import Shape
 
 CHECKPOINTS: dict[str, dict[str, object]] = {
@@ -46,16 +46,17 @@ def _against_peers(
     with setting.serve(shape, *flags) as server:
         weight_bytes = min(server.info().shards[0].weight_bytes, model.stat().st_size)
         for work in works:
-            ours, *others = setting.alternate(
+            limits, ours, *others = setting.alternate(
+                bandwidth if work == DECODE else lambda: 0.0,
                 partial(time_nybble, server, work),
                 *(partial(peer.time, work) for peer in peers.values()),
             )
-            share = median(ours) * weight_bytes / 1e9 / setting.bandwidth
+            shares = [a * weight_bytes / b for a, b in zip(ours, limits, strict=True) if b]
             for (name, peer), theirs in zip(peers.items(), others, strict=True):
                 yield (
                     *(shape.name, kind, work.name, f"{median(ours):.1f}"),
                     *(f"{name} `{peer.best[work]}`", f"{median(theirs):.1f}", ratios(ours, theirs)),
-                    f"{share:.0%}" if work == DECODE else "",
+                    spread(shares) if shares else "",
                 )
 
 

@@ -122,6 +122,7 @@ std::string TlsContext::ChainPem() const {
   return Written([this](BIO* out) {
     PEM_write_bio_X509(out, SSL_CTX_get0_certificate(context_.get()));
     STACK_OF(X509)* issuers = nullptr;
+    // NOLINTNEXTLINE(bugprone-multi-level-implicit-pointer-conversion): it is in OpenSSL's macro.
     SSL_CTX_get0_chain_certs(context_.get(), &issuers);
     for (int i = 0; i < sk_X509_num(issuers); ++i)
       PEM_write_bio_X509(out, sk_X509_value(issuers, i));

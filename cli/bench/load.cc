@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/progress.h"
+#include "common/rounding.h"
 
 namespace nybble::bench {
 namespace {
@@ -29,11 +30,11 @@ class Run {
 
   // A refusal is quick, so a sender stops once its share has failed: it would use up all the rest.
   std::vector<Outcome> WithConcurrency(int concurrency) && {
-    const size_t share = (outcomes_.size() + concurrency - 1) / concurrency;
+    const int share = DivideUp(static_cast<int>(outcomes_.size()), concurrency);
     std::vector<std::jthread> senders(std::min<size_t>(concurrency, outcomes_.size()));
     for (std::jthread& sender : senders) {
       sender = std::jthread([this, share] {
-        for (size_t failed = 0; failed < share && !stop_.stop_requested();) {
+        for (int failed = 0; failed < share && !stop_.stop_requested();) {
           const size_t index = next_++;
           if (index >= outcomes_.size()) break;
           Send(index, std::nullopt);

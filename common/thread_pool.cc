@@ -2,13 +2,15 @@
 
 #include <stdexcept>
 #include <system_error>
+#include <utility>
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 
 namespace nybble {
 
-ThreadPool::ThreadPool(int thread_count) : shares_(thread_count) {
+ThreadPool::ThreadPool(int thread_count, Chore chore)
+    : chore_(std::move(chore)), shares_(thread_count) {
   CHECK_GE(thread_count, 1);
   try {
     for (int thread = 1; thread < thread_count; ++thread) {
@@ -45,8 +47,7 @@ void ThreadPool::ParallelFor(int task_count, Body body) {
   }
   started_.Advance();
   RunTasks(0);
-  while (!finished_.WaitWhile(finished_before)) {
-  }
+  Await(finished_, finished_before, 0);
   body_ = nullptr;
 }
 
@@ -55,8 +56,14 @@ void ThreadPool::Work(int thread) {
     const uint32_t started = started_.Load();
     if (stopping_) return;
     RunTasks(thread);
-    while (!started_.WaitWhile(started)) {
-    }
+    Await(started_, started, thread);
+  }
+}
+
+void ThreadPool::Await(WaitWord& word, uint32_t seen, int thread) {
+  while (chore_ && word.Load() == seen && chore_(thread)) {
+  }
+  while (!word.WaitWhile(seen)) {
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <thread>
 #include <vector>
 
@@ -19,8 +20,12 @@ class ThreadPool {
  public:
   using Body = absl::FunctionRef<void(int task, int thread)>;
 
+  // Well under a microsecond of optional work for a thread that waits. Returns whether there is
+  // more.
+  using Chore = std::function<bool(int thread)>;
+
   // The caller of ParallelFor counts as thread 0. Throws if the system refuses a thread.
-  explicit ThreadPool(int thread_count);
+  explicit ThreadPool(int thread_count, Chore chore = {});
   ~ThreadPool();
 
   int thread_count() const { return static_cast<int>(shares_.size()); }
@@ -41,7 +46,9 @@ class ThreadPool {
   void Stop();
   void Work(int thread);
   void RunTasks(int thread);
+  void Await(WaitWord& word, uint32_t seen, int thread);
 
+  Chore chore_;
   std::vector<Share> shares_;
   const Body* body_ = nullptr;  // Read only while holding a claimed task.
   std::atomic<bool> stopping_ = false;

@@ -11,9 +11,8 @@ nybble_library(nybble_kernels
 
 nybble_library(nybble_cpu_backend
   SOURCES cpu/attention.cc cpu/candidates.cc cpu/cpu_backend.cc cpu/fp8_linear.cc
-    cpu/half_linear.cc
-    cpu/host_memory.cc cpu/integer_linear.cc cpu/packed_matrix.cc cpu/row_ops.cc cpu/sample.cc
-    cpu/write_kv.cc
+    cpu/half_linear.cc cpu/host_memory.cc cpu/integer_linear.cc cpu/packed_matrix.cc
+    cpu/read_ahead.cc cpu/row_ops.cc cpu/sample.cc cpu/write_kv.cc
   DEPS nybble_kernels nybble_host)
 
 if(NYBBLE_SANITIZER MATCHES address)

@@ -40,7 +40,9 @@ std::string_view InstructionSetName() {
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuBackendOptions& options)
-      : shards_on_host_(options.shards_on_host), pool_(options.threads) {}
+      : shards_on_host_(options.shards_on_host),
+        read_ahead_(options.threads),
+        pool_(options.threads, [this](int thread) { return read_ahead_.Fetch(thread); }) {}
 
   std::string Description() const override {
     const int threads = pool_.thread_count();
@@ -129,9 +131,12 @@ class CpuBackend final : public Backend {
   absl::Status Wait(Fence /*fence*/) override { return absl::OkStatus(); }
 
  private:
-  cpu::Context context() { return {pool_, static_cast<std::byte*>(scratch_.get()), limits_}; }
+  cpu::Context context() {
+    return {pool_, static_cast<std::byte*>(scratch_.get()), limits_, &read_ahead_};
+  }
 
   int shards_on_host_;
+  cpu::ReadAhead read_ahead_;
   ThreadPool pool_;
   cpu::WeightArena weights_;
   Buffer scratch_;

@@ -15,20 +15,30 @@ namespace {
 
 constexpr int kTileOutputs = 2 * kLanes;
 constexpr int kPanelRows = 8 * kStripRows;
-constexpr int kTaskBytes = 64 << 10;
-constexpr int kPrefetchWeights = 1024;
+constexpr int kPrefetchWeights = 4096;
+
+// The products are summed in `op.out`, on top of the bias.
+void StartSums(const LinearOp& op, int first_output, int first_row, int rows) {
+  const int outputs = std::min(kTileOutputs, op.out.cols - first_output);
+  for (int row = first_row; row < first_row + rows; ++row) {
+    float* out = op.out.FloatRow(row) + first_output;
+    std::fill_n(out, kTileOutputs, 0.0F);
+    if (op.bias.data != nullptr) std::copy_n(op.bias.data + first_output, outputs, out);
+  }
+}
 
 template <FloatType kType>
 void MultiplyTile(const LinearOp& op, const HalfMatrix& matrix, int tile, int first_row, int rows) {
   const int first_output = tile * kTileOutputs;
-  StartSums(op, first_output, kTileOutputs, first_row, rows);
+  StartSums(op, first_output, first_row, rows);
   const Half* weights = matrix.Tile(tile);
-  Multiply({.left = op.in.FloatRow(first_row),
-            .left_stride = op.in.stride,
-            .depth = op.in.cols,
-            .out = op.out.FloatRow(first_row) + first_output,
-            .out_stride = op.out.stride},
-           rows, HalfLines<kType>{weights, kTileOutputs, weights + kPrefetchWeights}, kTileOutputs);
+  Multiply<kTallStripRows>(
+      {.left = op.in.FloatRow(first_row),
+       .left_stride = op.in.stride,
+       .depth = op.in.cols,
+       .out = op.out.FloatRow(first_row) + first_output,
+       .out_stride = op.out.stride},
+      rows, HalfLines<kType>{weights, kTileOutputs, weights + kPrefetchWeights}, kTileOutputs);
 }
 
 void HalfLinearSimd(const LinearOp& op, const Context& context) {
@@ -38,7 +48,7 @@ void HalfLinearSimd(const LinearOp& op, const Context& context) {
                             : MultiplyTile<FloatType::kFp16>;
   context.ForEachTile(
       {op.in.rows, kPanelRows, DivideUp(op.out.cols, kTileOutputs),
-       DivideUp(kTaskBytes, 2 * kTileOutputs * op.in.cols)},
+       sizeof(Half) * kTileOutputs * op.in.cols, matrix.Tile(0)},
       [&](int tile, int first_row, int rows) { multiply(op, matrix, tile, first_row, rows); });
 }
 

@@ -14,6 +14,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/integer_linear.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "kernels/cpu/block_dot-inl.h"
+#include "kernels/cpu/store_sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace nybble::cpu::HWY_NAMESPACE {
@@ -23,7 +24,6 @@ constexpr int kTileOutputs = IntegerMatrix::kTileOutputs;
 constexpr int kBlockInputs = IntegerMatrix::kBlockInputs;
 constexpr int kPanelTokens = 32;
 constexpr int kAnyTokens = 0;
-constexpr int kTaskBlocks = 64;
 constexpr int kPrefetchBytes = 4096;
 constexpr int kPrefetchGroups = 8;
 
@@ -188,26 +188,13 @@ void MultiplyTile(const LinearOp& op, const IntegerMatrix& matrix, int tile, con
       activations += tokens;
     }
   }
-
-  const int first_output = tile * kTileOutputs;
-  const Floats step = hn::Set(kF32, matrix.step());
-  HWY_UNROLL(8)
-  for (int i = 0; i < kTileOutputs; i += kLanes) {
-    const int output = first_output + i;
-    const Floats bias = op.bias.data == nullptr
-                            ? hn::Zero(kF32)
-                            : LoadUpTo(op.out.cols - output, op.bias.data + output);
-    for (int token = 0; token < tokens; ++token) {
-      hn::StoreU(hn::MulAdd(hn::Load(kF32, sums + token * kTileOutputs + i), step, bias), kF32,
-                 op.out.FloatRow(panel.first_row + token) + output);
-    }
-  }
+  StoreSums(op, sums, matrix.step(), tile * kTileOutputs, panel.first_row, tokens);
 }
 
 template <int kBits, bool kTable = false>
 void MultiplyPanels(const LinearOp& op, const IntegerMatrix& matrix, const Context& context) {
   const Context::Tiling tiling = {op.in.rows, kPanelTokens, DivideUp(op.out.cols, kTileOutputs),
-                                  DivideUp(kTaskBlocks, matrix.block_count())};
+                                  matrix.tile_bytes(), matrix.TileCodes(0)};
   context.ForEachTile(tiling, [&](int tile, int first_row, int rows) {
     auto multiply = MultiplyTile<kBits, kTable, kAnyTokens>;
     if (rows == 1) multiply = MultiplyTile<kBits, kTable, 1>;

@@ -12,6 +12,7 @@
 #include "common/rounding.h"
 #include "common/thread_pool.h"
 #include "kernels/backend.h"
+#include "kernels/cpu/read_ahead.h"
 #include "kernels/ops.h"
 
 namespace nybble::cpu {
@@ -21,6 +22,7 @@ struct Context {
   // Aligned, and as large as the largest *ScratchBytes below. Nothing survives between operations.
   std::byte* scratch;
   WorkLimits limits;
+  ReadAhead* read_ahead = nullptr;  // Null where the linears run on a GPU.
 
   // Calls `body` for each row, on several threads only if the rows are worth waking them for.
   void ForEachRow(int rows, int values_per_row, absl::FunctionRef<void(int row)> body) const {
@@ -35,18 +37,23 @@ struct Context {
     int rows = 0;
     int panel_rows = 0;  // The activations that stay in L2 while weights stream.
     int tiles = 0;
-    int tiles_per_task = 0;
+    size_t tile_bytes = 0;
+    const void* weights = nullptr;  // The tiles, in order.
   };
 
   // Calls `body` for each tile of a linear's outputs and each panel of its rows.
   void ForEachTile(const Tiling& tiling,
                    absl::FunctionRef<void(int tile, int first_row, int rows)> body) const {
-    const int tasks_per_panel = DivideUp(tiling.tiles, tiling.tiles_per_task);
+    constexpr size_t kTaskBytes = 32 << 10;
+    const auto tiles_per_task = static_cast<int>(DivideUp(kTaskBytes, tiling.tile_bytes));
+    const int tasks_per_panel = DivideUp(tiling.tiles, tiles_per_task);
     const int panels = DivideUp(tiling.rows, tiling.panel_rows);
+    read_ahead->Begin(
+        {static_cast<const std::byte*>(tiling.weights), tiling.tiles * tiling.tile_bytes});
     pool.ParallelFor(panels * tasks_per_panel, [&](int task, int /*thread*/) {
       const int first_row = task / tasks_per_panel * tiling.panel_rows;
-      const int first_tile = task % tasks_per_panel * tiling.tiles_per_task;
-      const int end_tile = std::min(first_tile + tiling.tiles_per_task, tiling.tiles);
+      const int first_tile = task % tasks_per_panel * tiles_per_task;
+      const int end_tile = std::min(first_tile + tiles_per_task, tiling.tiles);
       for (int tile = first_tile; tile < end_tile; ++tile) {
         body(tile, first_row, std::min(tiling.panel_rows, tiling.rows - first_row));
       }
@@ -65,16 +72,6 @@ void Rotations(const RotationsOp& op, const Context& context);
 void WriteKv(const WriteKvOp& op, const Context& context);
 
 void Gather(const GatherOp& op, const Context& context);
-
-// For linears that sum in `op.out`: fills a tile of it with the bias.
-inline void StartSums(const LinearOp& op, int first_output, int outputs, int first_row, int rows) {
-  for (int row = first_row; row < first_row + rows; ++row) {
-    float* out = op.out.FloatRow(row) + first_output;
-    std::fill_n(out, outputs, 0.0F);
-    if (op.bias.data == nullptr) continue;
-    std::copy_n(op.bias.data + first_output, std::min(outputs, op.out.cols - first_output), out);
-  }
-}
 
 void Fp8Linear(const LinearOp& op, const Context& context);
 void HalfLinear(const LinearOp& op, const Context& context);

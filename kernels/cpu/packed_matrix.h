@@ -95,6 +95,7 @@ class IntegerMatrix final : public PackedMatrix {
   // Unused inputs at the start of the first block.
   int lead() const { return spec().group_offset % kBlockInputs; }
   int block_count() const { return block_count_; }
+  size_t tile_bytes() const { return tile_bytes_; }  // Of its codes.
 
   uint8_t* TileCodes(int tile) const { return codes_ + tile * tile_bytes_; }
   Group* TileGroups(int tile) const { return groups_ + size_t{1} * tile * group_count_; }

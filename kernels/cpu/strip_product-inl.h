@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "common/rounding.h"
 #include "hwy/cache_control.h"
 #include "kernels/cpu/simd-inl.h"
 
@@ -83,6 +84,8 @@ struct Product {
 
 // Twelve sums, two columns of the right-hand side and one left value fill AVX2's 16 registers.
 inline constexpr int kStripRows = 6;
+// For a right-hand side that is only two vectors wide.
+inline constexpr int kTallStripRows = kStripRows * kRegisters / 16;
 
 template <int kRows, int kVectors, typename Lines>
 HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines& right, int first_row,
@@ -159,14 +162,23 @@ HWY_INLINE void MultiplyRows(const Product& product, const Lines& right, int row
   for (; col < cols; col += 2 * kLanes) MultiplyStrip<kRows, 2>(product, right, row, col);
 }
 
-template <int kRows = kStripRows, typename Lines>
-HWY_INLINE void Multiply(const Product& product, int rows, const Lines& right, int cols,
-                         int row = 0) {
-  // Eight rows are faster as four and four than as six and two.
-  for (; rows - row >= kRows && (kRows < 5 || rows - row != 8); row += kRows) {
-    MultiplyRows<kRows>(product, right, row, cols);
+template <int kMostRows, typename Lines>
+HWY_INLINE void MultiplyUpTo(const Product& product, const Lines& right, int row, int rows,
+                             int cols) {
+  if constexpr (kMostRows > 1) {
+    if (rows < kMostRows) return MultiplyUpTo<kMostRows - 1>(product, right, row, rows, cols);
   }
-  if constexpr (kRows > 1) Multiply<kRows - 1>(product, rows, right, cols, row);
+  MultiplyRows<kMostRows>(product, right, row, cols);
+}
+
+// The strips are of even height: eight rows are faster as four and four than as six and two.
+template <int kMostRows = kStripRows, typename Lines>
+HWY_INLINE void Multiply(const Product& product, int rows, const Lines& right, int cols) {
+  for (int row = 0, strips = DivideUp(rows, kMostRows); strips > 0; --strips) {
+    const int height = strips == 1 ? rows - row : DivideUp(rows - row, strips);
+    MultiplyUpTo<kMostRows>(product, right, row, height, cols);
+    row += height;
+  }
 }
 
 // The same products. Many rows share one unpacking through L1.

@@ -41,6 +41,24 @@ TEST(ThreadPoolTest, SleepingWorkersWakeAndStealFromABlockedThread) {
   EXPECT_EQ(done, 10);
 }
 
+TEST(ThreadPoolTest, AChoreThatNeverEndsFillsWaitsAndDelaysNoLoop) {
+  std::atomic<int> chores = 0;
+  ThreadPool pool(2, [&](int /*thread*/) {
+    ++chores;
+    std::this_thread::yield();
+    return true;
+  });
+  std::atomic<int> started = 0;
+  // The first task to start holds its thread until the other thread has run a task and a chore.
+  pool.ParallelFor(2, [&](int /*task*/, int /*thread*/) {
+    if (started++ > 0) return;
+    while (started < 2) std::this_thread::yield();
+    for (const int before = chores; chores == before;) std::this_thread::yield();
+  });
+  EXPECT_EQ(started, 2);
+  EXPECT_GT(chores, 0);
+}
+
 TEST(HostResourcesTest, MemoryFollowsTheTightestLimit) {
   const ScratchFolder root;
   root.Write("proc/meminfo", "MemTotal: 9000 kB\nMemFree: 1 kB\nMemAvailable: 8000 kB\n");

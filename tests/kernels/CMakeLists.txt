@@ -8,7 +8,8 @@ target_link_libraries(kernel_tests PUBLIC
 target_include_directories(kernel_tests PRIVATE ${PROJECT_SOURCE_DIR})
 nybble_compile_as_test(kernel_tests)
 
-nybble_test(kernels_test SOURCES cpu_targets.cc weight_formats_test.cc DEPS kernel_tests)
+nybble_test(kernels_test
+  SOURCES cpu_targets.cc read_ahead_test.cc weight_formats_test.cc DEPS kernel_tests)
 
 if(NYBBLE_CUDA)
   nybble_test(emulated_kernels_test

@@ -154,7 +154,7 @@ TEST_P(LinearTest, ZeroInputGivesTheBias) {
 }
 
 TEST_P(LinearTest, ARowDoesNotDependOnItsNeighboursOrTheThreads) {
-  constexpr int kRows = 55;
+  constexpr int kRows = 78;
   constexpr int kInputs = 300;
   constexpr int kOutputs = 70;
   const Values in =

@@ -1,6 +1,4 @@
 // The `nybble` command.
-#include <openssl/crypto.h>
-
 #include <array>
 #include <string_view>
 
@@ -9,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
+#include "common/openssl_at_exit.h"
 #include "common/program/command_line.h"
 #include "common/program/logging.h"
 
@@ -70,6 +69,6 @@ absl::Status Dispatch(const std::vector<std::string>& arguments) {
 }  // namespace nybble
 
 int main(int argc, char** argv) {
-  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);  // gRPC's threads use it to the end.
+  nybble::KeepOpenSslAtExit();
   return nybble::RunMain(argc, argv, nybble::Dispatch);
 }

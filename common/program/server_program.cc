@@ -1,6 +1,5 @@
 #include "common/program/server_program.h"
 
-#include <openssl/crypto.h>
 #include <unistd.h>
 
 #include <climits>
@@ -15,6 +14,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/hub/model_source.h"
+#include "common/openssl_at_exit.h"
 #include "common/program/flag_values.h"
 #include "common/program/launcher_link.h"
 #include "common/program/logging.h"
@@ -121,8 +121,8 @@ std::string ModelIdentity(const ServerContext& context, const ModelConfig& confi
 
 int RunServerProgram(ServerRole role, int argc, char** argv, const ServerStage& prepare,
                      const ServerStage& serve) {
-  std::signal(SIGPIPE, SIG_IGN);                         // A server outlives the reader of its log.
-  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);  // gRPC's threads use it to the end.
+  std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
+  KeepOpenSslAtExit();
   ExitOnStopSignals();
   Invocation invocation;
   const Command command = Describe(role, invocation);

@@ -1,5 +1,4 @@
 // The input is a route's number and a body or, after a first byte past the routes, raw HTTP.
-#include <openssl/crypto.h>
 
 #include <array>
 #include <cstdint>
@@ -12,6 +11,7 @@
 
 #include "absl/log/check.h"
 #include "absl/log/globals.h"
+#include "common/openssl_at_exit.h"
 #include "router/http/request_reader.h"
 #include "router/http/routes.h"
 #include "tests/router/scheduler/fake_executor.h"
@@ -93,7 +93,7 @@ void ReadInPieces(std::string_view bytes, size_t piece, Server& server) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
-  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);  // The server's threads would outlive it.
+  nybble::KeepOpenSslAtExit();
   static nybble::Server server;
   if (size == 0) return 0;
   const std::string_view rest(reinterpret_cast<const char*>(data + 1), size - 1);

@@ -8,6 +8,8 @@ if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
   find_package(absl CONFIG REQUIRED)
   find_package(protobuf CONFIG REQUIRED)
   find_package(gRPC CONFIG REQUIRED)
+  add_compile_definitions(NDEBUG) # A prebuilt Abseil has no debug Mutex.
+  add_compile_options(-Wno-missing-field-initializers)
   add_subdirectory(../../proto proto EXCLUDE_FROM_ALL)
 endif()
 

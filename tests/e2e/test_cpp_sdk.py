@@ -29,10 +29,15 @@ def configure(source, build, *prefixes):
     )
 
 
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
+@pytest.fixture(scope="module", params=["with the server", "alone"])
+def prefix(request, tmp_path_factory):
+    build = BUILD_DIR
+    if request.param == "alone":
+        build = tmp_path_factory.mktemp("build")
+        configure(ROOT / "sdk/cpp", build)
+        cmake("--build", build)
     folder = tmp_path_factory.mktemp("prefix")
-    cmake("--install", BUILD_DIR, "--prefix", folder)
+    cmake("--install", build, "--prefix", folder)
     return folder
 
 
@@ -57,6 +62,6 @@ def test_the_examples(prefix, smollm2, tmp_path):
         )
 
 
-def test_it_configures_without_the_server(smollm2, tmp_path):
-    configure(ROOT / "sdk/cpp", tmp_path)
-    assert f'"{smollm2.info().version}"' in (tmp_path / "nybbleConfigVersion.cmake").read_text()
+def test_it_has_the_servers_version(prefix, smollm2):
+    declared = (prefix / "lib/cmake/nybble/nybbleConfigVersion.cmake").read_text()
+    assert f'"{smollm2.info().version}"' in declared

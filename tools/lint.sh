@@ -41,6 +41,17 @@ clang_tidy() {
     --passed-dir "$user_cache/clang-tidy" "$@"
 }
 
+# GCC refuses to inline vector code for NEON in places where it does for x86.
+arm_build() {
+  if [[ $(uname -m) == aarch64 ]]; then return; fi
+  need_environment arm tools/arm-environment.yml
+  { grep --files-with-matches hwy/foreach_target.h "$@" || true; } |
+    CCACHE_COMPILERCHECK=content xargs --no-run-if-empty --max-procs="$(job_count)" -I FILE \
+      "$env_dir/build/bin/ccache" "$env_dir/arm/bin/aarch64-conda-linux-gnu-g++" -std=c++20 \
+      -DNDEBUG -DHWY_DISABLED_TARGETS=HWY_ALL_SVE -I. -isystem "$env_dir/build/include" \
+      -c FILE -o /dev/null
+}
+
 run_linters() {
   local lint_files protos failed=() paths=("$root")
   if (($#)); then mapfile -t paths < <(realpath -m -- "$@"); fi
@@ -62,6 +73,7 @@ run_linters() {
   lint_with '(\.sh|(^|/)run)$' shellcheck --external-sources --source-path=SCRIPTDIR
   lint_with '\.proto$' buf_lint
   lint_with '\.(proto|binpb)$' buf_breaking
+  lint_with '^kernels/.*\.cc$' arm_build
   lint_with '\.(cc|cu)$' clang_tidy
   ((${#failed[@]} == 0)) || fail "these found problems: ${failed[*]}"
   say "the linters found nothing"

@@ -182,6 +182,9 @@ HWY_INLINE void MaskScores(float* scores, int distance, float slope, int window)
 
 // One query's, lane by lane. Combining lanes is slow, and so is done once in a span.
 struct LaneTotals {
+  // NOLINTNEXTLINE(modernize-use-equals-default): that would not be built for the instruction set.
+  HWY_INLINE LaneTotals() {}
+
   Floats peak;
   Floats weight;
   Floats offset;  // Of the values' minima.
@@ -239,7 +242,8 @@ HWY_INLINE void AttendPages(const QueryBlock& block, std::span<const SpanPage> p
                        hn::Max(hn::Load(kF32, row + token), hn::Load(kF32, row + token + kLanes)));
       }
     }
-    totals[query] = {hn::MaxOfLanes(kF32, peak), hn::Zero(kF32), hn::Zero(kF32)};
+    totals[query].peak = hn::MaxOfLanes(kF32, peak);
+    totals[query].weight = totals[query].offset = hn::Zero(kF32);
   }
   std::fill_n(partials, block.count * partial_size, 0.0F);
 

@@ -143,7 +143,7 @@ HWY_INLINE void AddBlock(const uint8_t* lines, const TableVectors& table, const 
     if constexpr (kTokens != kAnyTokens) {
       AddProducts<kTokens, kVectors, kSplit>(unpack, group, output, activations, sums);
     } else {
-      Quad quads[8 * kVectors];
+      Quad quads[8 * kVectors] = {};  // Quad() would not be built for the instruction set.
       HWY_UNROLL(16)
       for (int i = 0; i < 8 * kVectors; ++i) quads[i] = unpack(i);
       const auto held = [&](int i) HWY_ATTR { return quads[i]; };

@@ -17,8 +17,8 @@ class ReadAhead {
  public:
   explicit ReadAhead(int thread_count) : cursors_(thread_count) {}
 
-  // Says that a linear begins to read `weights`, an equal share for each thread. One caller at a
-  // time.
+  // Says that a linear begins to read `weights`, which in decoding is an equal share for each
+  // thread. One caller at a time.
   void Begin(std::span<const std::byte> weights);
 
   // Fetches a little more of what `thread` will read after that linear. Returns false once it

@@ -1,5 +1,5 @@
-// The floating-point inner loop of 16-bit linears and of attention: a few rows of floats times a
-// strip of a packed matrix, which is unpacked in registers, once for all the rows.
+// The floating-point inner loop of 16-bit and FP8 linears and of attention: a few rows of floats
+// times a strip of a packed matrix, which is unpacked in registers, once for all the rows.
 
 // Highway includes this file once per instruction set.
 #if defined(NYBBLE_KERNELS_CPU_STRIP_PRODUCT_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -151,8 +151,9 @@ template <int kRows, typename Lines>
 HWY_INLINE void MultiplyRows(const Product& product, const Lines& right, int row, int cols) {
   int col = 0;
   if constexpr (kRows == 1) {
-    for (; col + 8 * kLanes <= cols; col += 8 * kLanes)
+    for (; col + 8 * kLanes <= cols; col += 8 * kLanes) {
       MultiplyStrip<1, 8>(product, right, row, col);
+    }
   }
   if constexpr (4 * kRows <= kRegisters * 3 / 4) {
     for (; col + 4 * kLanes <= cols; col += 4 * kLanes) {
@@ -171,7 +172,7 @@ HWY_INLINE void MultiplyUpTo(const Product& product, const Lines& right, int row
   MultiplyRows<kMostRows>(product, right, row, cols);
 }
 
-// The strips are of even height: eight rows are faster as four and four than as six and two.
+// The strips are of about equal height: eight rows are faster as four and four than as six and two.
 template <int kMostRows = kStripRows, typename Lines>
 HWY_INLINE void Multiply(const Product& product, int rows, const Lines& right, int cols) {
   for (int row = 0, strips = DivideUp(rows, kMostRows); strips > 0; --strips) {

@@ -58,13 +58,16 @@ std::vector<Flag> ServerFlags(ChatOptions& options) {
 }
 
 Command Describe(ChatOptions& options) {
-  Command command{.name = "nybble chat",
-                  .summary =
-                      "Talks with the model of a running server, or with --model-id, of one "
-                      "that it starts itself.",
-                  .flags = {{"--system", TextValue(options.system, "TEXT"),
-                             "Instructions that come before the conversation"}},
-                  .footer = absl::StrCat(kKeys, " From a pipe, each line is a message.")};
+  Command command{
+      .name = "nybble chat",
+      .summary =
+          "Talks with the model of a running server, or with --model-id, of one "
+          "that it starts itself.",
+      .flags = {{"--system", TextValue(options.system, "TEXT"),
+                 "Instructions that come before the conversation"}},
+      .footer = absl::StrCat(kKeys,
+                             " From a pipe, each line is a message. With --model-id, the flags of "
+                             "`nybble serve` for limits and operation work too.")};
   command.Add(options.remote.Flags());
   command.Add(ParameterFlags(options.parameters));
   command.Add(ServerFlags(options));

@@ -15,6 +15,7 @@ dependencies:
   - tokenizers=0.23
   - sentencepiece=0.2.1
   - gguf=0.17
+  - matplotlib-base=3.10
   # GPTQModel needs these and does not say so, or would have pip replace or compile them.
   - numpy=2.2.6
   - requests=2

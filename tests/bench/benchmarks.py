@@ -5,10 +5,12 @@ import collections
 import statistics
 import tempfile
 import time
+import traceback
 from functools import partial
 from pathlib import Path
 
 import throughput
+from cliffs import cliffs
 from footprint import peak_memory, quantizing_cost, seconds_until_ready
 from harness import BUILD_DIR, SMOLLM2, Server, model_folder, write_tiny_config
 from long_context import (
@@ -220,7 +222,8 @@ SECTIONS = {
         *(
             throughput.int4_peers,
             throughput.wide_peers,
-            throughput.cliffs,
+            throughput.batch_sizes,
+            cliffs,
             throughput.checkpoints,
             throughput.scaling,
         ),
@@ -230,23 +233,35 @@ SECTIONS = {
 }
 
 
+def _print_section(name: str, setting: Setting) -> bool:
+    """Returns whether it ran to its end. A failure does not cost the other sections their hour."""
+    print(f"\n## {name}\n", flush=True)
+    try:
+        for index, row in enumerate(SECTIONS[name](setting)):
+            print("|", " | ".join(row), "|", flush=True)
+            if index == 0:
+                print("|---" * len(row) + "|", flush=True)
+    except Exception:
+        traceback.print_exc()
+        return False
+    return True
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run benchmarks", description=__doc__)
     parser.add_argument("--llama-cpp", type=Path, metavar="DIR", help="holds llama-bench")
     parser.add_argument("--ik-llama-cpp", type=Path, metavar="DIR", help="the same, of the fork")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="for the plot of batch_sizes")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--shapes", nargs="+", choices=SHAPE_NAMES, default=SHAPE_NAMES)
     parser.add_argument("--rounds", type=int, choices=range(1, 101), metavar="N", default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=BUILD_DIR) as scratch:
         setting = Setting(options, Path(scratch))
-        print(setting.machine())
-        for section in options.only:
-            print(f"\n## {section}\n", flush=True)
-            for index, row in enumerate(SECTIONS[section](setting)):
-                print("|", " | ".join(row), "|", flush=True)
-                if index == 0:
-                    print("|---" * len(row) + "|", flush=True)
+        print(f"{setting.machine()}, reading {bandwidth() / 1e9:.0f} GB/s")
+        failed = [section for section in options.only if not _print_section(section, setting)]
+    if failed:
+        raise SystemExit(f"These sections failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

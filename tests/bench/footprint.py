@@ -1,7 +1,6 @@
 """Measures the time and peak memory of starting a server, and of quantizing a model."""
 
 import contextlib
-import os
 import re
 import subprocess
 import threading
@@ -22,14 +21,23 @@ def seconds_until_ready(*flags: object) -> float:
         return time.perf_counter() - start
 
 
+def peak_resident_bytes(pid: int) -> int:
+    """0 once the child has ended. getrusage would count the peak of its parent too."""
+    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(peak[1]) * 1024 if peak else 0
+
+
 def quantizing_cost(*flags: object) -> tuple[float, int]:
     """The seconds and the peak resident bytes of `nybble quantize`, mapped files included."""
     start = time.perf_counter()
     command = [str(part) for part in (BIN_DIR / "nybble", "quantize", *flags)]
+    peak = 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
+        while process.poll() is None:
+            peak = max(peak, peak_resident_bytes(process.pid))
+            time.sleep(0.02)
+    assert process.returncode == 0
+    return time.perf_counter() - start, peak
 
 
 def _children_memory() -> int:

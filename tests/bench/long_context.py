@@ -5,11 +5,13 @@ import json
 import random
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from footprint import peak_resident_bytes
 from harness import BIN_DIR, BUILD_DIR, SMOLLM2, Server
 from harness.programs import environment
 
@@ -20,25 +22,40 @@ class DeepStep(NamedTuple):
     resident_bytes: float
 
 
-def steps_at_depth(
-    folder: Path, cases: Sequence[tuple[int, int, int]], *flags: object
-) -> list[DeepStep]:
-    """A case is the number of sequences, their depth, and the rows of each in a step."""
+type Case = tuple[int, int, int]  # The number of sequences, their depth, and the rows of each.
+
+
+@contextmanager
+def step_timer(
+    folder: Path, cases: Sequence[Case], *flags: object
+) -> Iterator[Callable[[Case], DeepStep]]:
+    """Keeps a shard loaded, and gives a function that times one of `cases` for a short turn."""
     command = [BUILD_DIR / "tests/bin/steps_at_depth", "--model-id", folder, "--load-format=dummy"]
     command += ["--shard-uds-path=unused", "--max-concurrent-requests", max(cases)[0]]
     command += ["--max-total-tokens", max(depth + rows for _, depth, rows in cases) + 64, *flags]
-    output = subprocess.check_output(
+    with subprocess.Popen(
         [*map(str, command)],
-        input="\n".join(" ".join(map(str, case)) for case in cases),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
         text=True,
         env=environment({"LOG_LEVEL": "error"}),
-    )
-    return [DeepStep(*map(float, line.split())) for line in output.splitlines()]
+    ) as shard:
+
+        def time_case(case: Case) -> DeepStep:
+            assert shard.stdout is not None
+            print(*case, file=shard.stdin, flush=True)
+            if not (line := shard.stdout.readline()):
+                raise RuntimeError(f"steps_at_depth ended with status {shard.wait()}")
+            seconds, cache_bytes = map(float, line.split())
+            return DeepStep(seconds, cache_bytes, peak_resident_bytes(shard.pid))
+
+        yield time_case
 
 
 def decode_at_depth(folder: Path, depth: int, cache: str, *flags: object) -> DeepStep:
-    formats = ("--quantize=int4", "--kv-cache-dtype", cache)
-    return steps_at_depth(folder, [(1, depth, 1)], *formats, *flags)[0]
+    case = (1, depth, 1)
+    with step_timer(folder, [case], "--quantize=int4", "--kv-cache-dtype", cache, *flags) as timer:
+        return sorted(timer(case) for _ in range(5))[2]
 
 
 def random_prompt(length: int) -> list[int]:

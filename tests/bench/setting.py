@@ -47,6 +47,7 @@ class Setting:
         self.rounds: int = options.rounds
         self.llama_cpp: Path | None = options.llama_cpp
         self.ik_llama_cpp: Path | None = options.ik_llama_cpp
+        self.plot: Path | None = options.plot
         self.shapes = [Shape(name) for name in options.shapes]
         self.scratch = scratch
         self.cores = int(_machine_limits()[0])
@@ -55,8 +56,7 @@ class Setting:
         name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         with self.serve(Shape("135m")) as server:
             device = server.info().shards[0].device
-        cpu = name[1] if name else "Unnamed CPU"
-        return f"{cpu}: {device}, reading {bandwidth() / 1e9:.0f} GB/s"
+        return f"{name[1] if name else 'Unnamed CPU'}, {device.removeprefix('cpu ')}"
 
     def folder_of(self, shape: Shape, **config: object) -> Path:
         return shape.write_config(Path(tempfile.mkdtemp(dir=self.scratch)), **config)

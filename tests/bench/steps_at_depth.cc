@@ -2,10 +2,8 @@
 // flags of a shard; with --kv-host-memory, the copies are in the host tier.
 //
 // For each line "SEQUENCES DEPTH ROWS" of its input, where one row is decoding and more are a
-// prefill chunk, it prints the seconds of a step, the bytes of cache before those rows, and the
-// peak resident bytes.
-#include <sys/resource.h>
-
+// prefill chunk, it prints the seconds of a step and the bytes of cache before those rows. A
+// repeated line keeps the cache, so that two processes can take short turns.
 #include <algorithm>
 #include <iostream>
 #include <vector>
@@ -20,12 +18,13 @@
 namespace nybble {
 namespace {
 
-constexpr size_t kMostSteps = 9;
-constexpr absl::Duration kEnough = absl::Seconds(1);
+constexpr absl::Duration kTurn = absl::Milliseconds(25);
 
 struct Case {
+  bool operator==(const Case&) const = default;
+
   int sequences = 0;
-  int depth = 0;  // Whole pages.
+  int depth = 0;
   int rows = 0;
 };
 
@@ -58,7 +57,7 @@ Step FirstStep(const Case& work, bool seals, bool on_host) {
         step.sequences.emplace_back(slot, work.depth, work.rows, work.rows == 1 ? 1 : 0);
     for (int index = 0; index * kPageTokens < work.depth + work.rows; ++index) {
       PageAssignment& page = sequence.pages.emplace_back(index);
-      if (index * kPageTokens >= work.depth) {
+      if (index >= work.depth / kPageTokens) {
         page.open_page = next_open++;
         if (seals && index > 0) page.sealed_page = next_sealed++;
       } else if (index == 0) {
@@ -74,18 +73,19 @@ Step FirstStep(const Case& work, bool seals, bool on_host) {
   return step;
 }
 
-// The median, after the step that fills the cache.
-absl::StatusOr<absl::Duration> TimeSteps(ShardGroup& group, Step step) {
+// Runs the step that fills the cache, and returns one that computes the same rows again.
+absl::StatusOr<Step> Fill(ShardGroup& group, Step step) {
   ABSL_RETURN_IF_ERROR(group.Run({step}).status());
   step.admissions.clear();
   step.moves.clear();
+  for (SequenceStep& sequence : step.sequences) sequence.pages.clear();
+  return step;
+}
+
+// The median of a turn.
+absl::StatusOr<absl::Duration> TimeSteps(ShardGroup& group, const Step& step) {
   std::vector<absl::Duration> times;
-  for (const absl::Time end = absl::Now() + kEnough;
-       times.size() < kMostSteps && (times.size() % 2 == 0 || absl::Now() < end);) {
-    for (SequenceStep& sequence : step.sequences) {
-      sequence.pages.clear();
-      sequence.position += sequence.scored_rows;
-    }
+  for (const absl::Time end = absl::Now() + kTurn; times.size() % 2 == 0 || absl::Now() < end;) {
     const absl::Time start = absl::Now();
     ABSL_RETURN_IF_ERROR(group.Run({step}).status());
     times.push_back(absl::Now() - start);
@@ -102,15 +102,16 @@ absl::Status TimeCases(const ServerContext& context) {
                           return CreateCpuBackend({.threads = ThreadsOfShard(options, 0)});
                         }));
   ABSL_RETURN_IF_ERROR(MakeRealPages(group));
-  for (Case work; std::cin >> work.sequences >> work.depth >> work.rows;) {
-    work.depth -= work.depth % kPageTokens;
-    ABSL_ASSIGN_OR_RETURN(const absl::Duration time,
-                          TimeSteps(group, FirstStep(work, group.capacity().seals_pages, on_host)));
-    rusage usage{};
-    getrusage(RUSAGE_SELF, &usage);
+  Step step;
+  for (Case work, filled; std::cin >> work.sequences >> work.depth >> work.rows; filled = work) {
+    if (work != filled) {
+      ABSL_ASSIGN_OR_RETURN(step,
+                            Fill(group, FirstStep(work, group.capacity().seals_pages, on_host)));
+    }
+    ABSL_ASSIGN_OR_RETURN(const absl::Duration time, TimeSteps(group, step));
     std::cout << absl::ToDoubleSeconds(time) << ' '
-              << group.report(0).page_bytes * work.sequences * (work.depth / kPageTokens) << ' '
-              << usage.ru_maxrss * 1024 << '\n';
+              << group.report(0).page_bytes * work.sequences * (work.depth / kPageTokens) << '\n'
+              << std::flush;
   }
   return absl::OkStatus();
 }

@@ -9,9 +9,11 @@ from statistics import median
 
 from engines import DECODE, DEEP, PREFILL, STREAMS, LlamaCpp, Work, time_nybble
 from harness import SMOLLM2, Server, web
-from long_context import steps_at_depth
+from plot import plot_throughput
 from setting import INT4, Setting, Table, bandwidth, ratios, spread
 from shapes import Shape
+
+ALL_INT4 = (*INT4, "--kv-cache-dtype", "int4")
 
 CHECKPOINTS: dict[str, dict[str, object]] = {
     "GPTQ": {"quant_method": "gptq", "group_size": 128},
@@ -29,7 +31,8 @@ DRAFT = (
 )
 TASKS = {
     "rewriting a text": f"Correct the spelling in this text, and repeat all of it:\n\n{DRAFT}",
-    "free text": "Write a story about a clockmaker who travels to the mountains.",
+    "explaining": "Explain why the sky is blue.",
+    "a story": "Write a story about a clockmaker who travels to the mountains.",
 }
 
 
@@ -37,7 +40,8 @@ def _against_peers(
     setting: Setting, shape: Shape, kind: str, flags: Sequence[str], works: Sequence[Work]
 ) -> Table:
     model = shape.write_gguf(setting.scratch / "model.gguf", kind)
-    folders = {"llama.cpp": setting.llama_cpp, "ik_llama.cpp": setting.ik_llama_cpp}
+    fork = setting.ik_llama_cpp if kind == "Q4_0" else None
+    folders = {"llama.cpp": setting.llama_cpp, "ik_llama.cpp": fork}
     peers = {
         name: LlamaCpp(folder, model, setting.cores, is_fork=name == "ik_llama.cpp")
         for name, folder in folders.items()
@@ -72,9 +76,7 @@ def int4_peers(setting: Setting) -> Table:
         yield header
         for shape in setting.shapes:
             works = [PREFILL, DECODE, STREAMS] + [DEEP] * (shape.name == "135m")
-            yield from _against_peers(
-                setting, shape, "Q4_0", (*INT4, "--kv-cache-dtype", "int4"), works
-            )
+            yield from _against_peers(setting, shape, "Q4_0", ALL_INT4, works)
 
 
 def wide_peers(setting: Setting) -> Table:
@@ -85,24 +87,26 @@ def wide_peers(setting: Setting) -> Table:
                 yield from _against_peers(setting, shape, kind, flags, [PREFILL, DECODE])
 
 
-def cliffs(setting: Setting) -> Table:
-    """Each format alone against 16-bit weights and cache. A step's speed, without the router."""
-    works = {"batch 1": (1, 1), "batch 4": (4, 1), "batch 32": (32, 1), "prefill": (1, 128)}
-    cases = [(count, depth, rows) for depth in (0, 8192) for count, rows in works.values()]
-    formats = [("--quantize", name) for name in ("int8", "int4", "nf4")]
-    formats += [("--kv-cache-dtype", name) for name in ("int8", "k8v4", "int4", "k4v2", "int2")]
-    yield "shape", "format", *works, *(f"{work} at 8,192" for work in works)
-    for shape in setting.shapes:
-        sixteen_bits = ("--kv-cache-dtype", "fp16", "--kv-cache-memory", "9GiB")
-        measure = partial(steps_at_depth, setting.folder_of(shape), cases, *sixteen_bits)
-        sides = setting.alternate(
-            measure, *(partial(measure, *flags) for flags in formats), warm_up=False
-        )
-        base, *others = (
-            [[step.seconds for step in case] for case in zip(*side, strict=True)] for side in sides
-        )
-        for flags, times in zip(formats, others, strict=True):
-            yield shape.name, f"`{' '.join(flags)}`", *map(ratios, base, times)
+def batch_sizes(setting: Setting) -> Table:
+    """Decoding throughput of the larger shape, which the README plots."""
+    if setting.llama_cpp is None:
+        print("This section needs --llama-cpp.", file=sys.stderr)
+        return
+    shape = setting.shapes[-1]
+    model = shape.write_gguf(setting.scratch / "model.gguf", "Q4_0")
+    peer = LlamaCpp(setting.llama_cpp, model, setting.cores)
+    names = "Nybble, int4", "Nybble, 16-bit", "llama.cpp, Q4_0"
+    yield f"{shape.name}, streams", *names
+    speeds = {}
+    with setting.serve(shape, *ALL_INT4) as int4, setting.serve(shape) as wide:
+        for streams in (1, 2, 4, 8, 16, 32):
+            work = Work("streams", new_tokens=16, streams=streams)
+            sides = (partial(time_nybble, server, work) for server in (int4, wide))
+            speeds[streams] = setting.alternate(*sides, partial(peer.time, work))
+            yield str(streams), *map(spread, speeds[streams])
+    if setting.plot:
+        title = f"{shape.name.upper()} model on {setting.machine()}"
+        plot_throughput(setting.plot, title, names, speeds)
 
 
 def checkpoints(setting: Setting) -> Table:
@@ -148,13 +152,18 @@ def _answer_speed(server: Server, task: str) -> float:
     )
 
 
+def _gains_of_drafts(*flags: object) -> list[float]:
+    """For each task. The servers are new, as two alike can differ by 5% for as long as they run."""
+    with Server(*flags) as plain, Server(*flags, "--speculate", 8) as guessing:
+        return [
+            median(_answer_speed(guessing, task) / _answer_speed(plain, task) for _ in range(3))
+            for task in TASKS.values()
+        ]
+
+
 def speculation(setting: Setting) -> Table:
-    yield "SmolLM2-135M-Instruct", "task", "tokens a second without", "`--speculate 8` against it"
+    yield "SmolLM2-135M-Instruct, `--speculate 8` against none", *TASKS
     for name, flags in [("16-bit", ()), ("int4", ("--quantize", "int4"))]:
         model = ("--model-id", SMOLLM2, "--device", "cpu", *flags)
-        with Server(*model) as plain, Server(*model, "--speculate", 8) as guessing:
-            for task, prompt in TASKS.items():
-                without, with_drafts = setting.alternate(
-                    *(partial(_answer_speed, server, prompt) for server in (plain, guessing))
-                )
-                yield name, task, f"{median(without):.1f}", ratios(with_drafts, without)
+        [rounds] = setting.alternate(partial(_gains_of_drafts, *model), warm_up=False)
+        yield name, *(spread(gains, "×") for gains in zip(*rounds, strict=True))

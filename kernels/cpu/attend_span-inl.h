@@ -67,18 +67,17 @@ struct QueryBlock {
   alignas(64) float queries[kBlockQueries * kMaxHeadSize];  // [count][channels], scaled to log2.
 };
 
-// A block, or one head's two, with the same part of a page that will be read soon. Pages are
-// scattered, so the hardware cannot guess which.
+// A block, with the same block of a page that will be read soon. Pages are scattered, so the
+// hardware cannot guess which. If the two differ in format, too much or too little is prefetched.
 struct PagePart {
-  PagePart Plus(size_t offset) const { return {data + offset, upcoming + offset}; }
-
   const std::byte* data;
   const std::byte* upcoming;
 };
 
 // One head's blocks of a page.
 struct SpanPage {
-  PagePart head;
+  PagePart keys;
+  PagePart values;
   const HeadLayout* layout;
   int first_position;
   int tokens;  // The rest holds what an earlier owner left.
@@ -141,7 +140,7 @@ class BlockReader {
 // Fills `scores`, [count][kPageTokens], for at least the page's tokens.
 template <int kBits>
 void ScorePage(const QueryBlock& block, const SpanPage& page, float* scores) {
-  const BlockReader<kBits> keys(page.head, page.layout->keys);
+  const BlockReader<kBits> keys(page.keys, page.layout->keys);
   const int channels = block.channels;
   alignas(64) float folded[kBlockQueries * kMaxHeadSize];
   for (int query = 0; query < block.count; ++query) {
@@ -194,7 +193,7 @@ struct LaneTotals {
 template <int kBits>
 void AddValues(const QueryBlock& block, const SpanPage& page, float* scores, LaneTotals* totals,
                float* partials) {
-  const BlockReader<kBits> values(page.head.Plus(page.layout->keys.Bytes()), page.layout->values);
+  const BlockReader<kBits> values(page.values, page.layout->values);
   for (int query = 0; query < block.count; ++query) {
     LaneTotals total = totals[query];
     float* row = scores + query * kPageTokens;

@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <optional>
 #include <span>
 
 #include "kernels/cpu/kernels.h"
@@ -38,6 +39,7 @@ struct Job {
   int spans;
   int first_task;  // When split, one task per span, and [spans][pairs] partials from:
   size_t first_partial;
+  const Job* next;  // Most likely the same thread's, so this one prefetches for it.
 };
 
 struct Plan {
@@ -90,14 +92,15 @@ Plan MakePlan(const AttendOp& op, std::span<const PageRun> runs, bool host_pages
       const int spans = position / kSpanTokens + 1 - first_span;
       for (int first = 0; first < run.rows * heads; first += kBlockQueries) {
         const int pairs = std::min(kBlockQueries, run.rows * heads - first);
-        jobs[count++] = {run.first_row, kv_head,         host_pages_only,
-                         first,         pairs,           first_span,
-                         spans,         plan.span_count, plan.partial_count};
+        jobs[count++] = {
+            run.first_row, kv_head,         host_pages_only,    first,  pairs, first_span,
+            spans,         plan.span_count, plan.partial_count, nullptr};
         plan.span_count += spans;
         plan.partial_count += size_t{1} * spans * pairs;
       }
     }
   }
+  for (size_t i = 0; i < count; ++i) jobs[i].next = &jobs[std::min(i + 1, count - 1)];
   plan.jobs = {jobs, count};
   return plan;
 }
@@ -121,6 +124,27 @@ void LoadQueries(const AttendOp& op, const Job& job, QueryBlock& block) {
   }
 }
 
+struct HeadBlocks {
+  const std::byte* keys;
+  const std::byte* values;
+};
+
+// Those of the page that is read kPrefetchPages after `page`, which may be the next job's.
+HWY_INLINE std::optional<HeadBlocks> UpcomingBlocks(const AttendOp& op, const Job* job, int page) {
+  TokenRef row = op.rows.data[job->first_row];
+  page += kPrefetchPages;
+  if (const int beyond = page - row.position / kPageTokens - 1; beyond >= 0) {
+    job = job->next;
+    row = op.rows.data[job->first_row];
+    page =
+        std::min(OldestSeen(op, row.position) / kPageTokens + beyond, row.position / kPageTokens);
+  }
+  if (job->host_pages_only && !op.cache.OnHost(row.slot, page)) return std::nullopt;
+  const PoolView& pool = op.cache.PoolFor(row.slot, page, row.position / kPageTokens);
+  return HeadBlocks{pool.Keys(row.slot, page, job->kv_head),
+                    pool.Values(row.slot, page, job->kv_head)};
+}
+
 // Sets `partials`, one Partial per query, to the result over one of the job's spans.
 void AttendSpan(const AttendOp& op, const Job& job, const QueryBlock& block, int span,
                 float* partials) {
@@ -134,10 +158,12 @@ void AttendSpan(const AttendOp& op, const Job& job, const QueryBlock& block, int
   for (int page = std::max(first_page, oldest_page); page < end_page; ++page) {
     const PoolView& pool = op.cache.PoolFor(slot, page, own_page);
     if (job.host_pages_only && &pool != &op.cache.host) continue;
-    int upcoming = std::min(page + kPrefetchPages, own_page);
-    if (&op.cache.PoolFor(slot, upcoming, own_page) != &pool) upcoming = page;
+    const HeadBlocks blocks = {pool.Keys(slot, page, job.kv_head),
+                               pool.Values(slot, page, job.kv_head)};
+    const HeadBlocks upcoming = UpcomingBlocks(op, &job, page).value_or(blocks);
     const int position = page * kPageTokens;
-    pages[count++] = {{pool.Keys(slot, page, job.kv_head), pool.Keys(slot, upcoming, job.kv_head)},
+    pages[count++] = {{blocks.keys, upcoming.keys},
+                      {blocks.values, upcoming.values},
                       &pool.layout,
                       position,
                       std::min(block.positions[block.count - 1] + 1 - position, kPageTokens)};

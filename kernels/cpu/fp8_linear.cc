@@ -15,58 +15,48 @@ namespace nybble::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kTileOutputs = Fp8Matrix::kTileOutputs;
-constexpr int kPanelRows = 8 * kStripRows;
+constexpr int kPanelRows = 16 * kStripRows;  // They share one widening.
+constexpr int kPieceInputs = 256;            // 16 KiB as fp16, which is half of L1.
 constexpr int kPrefetchBytes = 4096;
 
-struct Fp8Lines {
-  static constexpr int kLinesPerStep = 1;
-
-  // With the sign on top and the other 7 bits one lower, a code is an fp16 of its Fp8Value.
-  HWY_INLINE Floats Load(int step, int /*line*/, int col) const {
-    const hn::Rebind<int16_t, FloatTag> i16;
-    const auto codes = hn::LoadU(hn::Rebind<int8_t, FloatTag>(), data + step * stride + col);
-    const auto bits = hn::And(hn::ShiftLeft<7>(hn::PromoteTo(i16, codes)), hn::Set(i16, ~0x4000));
-    return hn::PromoteTo(kF32, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), bits));
+// With the sign on top and the other 7 bits one lower, a code is an fp16 of its Fp8Value.
+HWY_INLINE void Widen(const int8_t* codes, int inputs, Half* halves) {
+  const hn::Repartition<int16_t, FloatTag> i16;
+  const hn::Repartition<Half, FloatTag> u16;
+  const hn::Rebind<int8_t, decltype(i16)> i8;
+  for (int input = 0; input < inputs; ++input, codes += kTileOutputs, halves += kTileOutputs) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < kTileOutputs; i += 2 * kLanes) {
+      const auto shorts = hn::PromoteTo(i16, hn::LoadU(i8, codes + i));
+      const auto bits = hn::And(hn::ShiftLeft<7>(shorts), hn::Set(i16, ~0x4000));
+      hn::Store(hn::BitCast(u16, bits), u16, halves + i);
+    }
   }
+}
 
-  const int8_t* data;
-  size_t stride;
-  const int8_t* upcoming;
-};
-
-// A group is scaled as a sum, since scaling each weight would take the multipliers' time.
+// Goes through L1 a piece at a time. Widening on its own works on full vectors, and so costs less
+// than it would among the multiply-adds, even for one row.
 void MultiplyTile(const LinearOp& op, const Fp8Matrix& matrix, int tile, int first_row, int rows) {
   const MatrixSpec& spec = matrix.spec();
-  const int size = rows * kTileOutputs;
-  alignas(64) float group_sums[kPanelRows * kTileOutputs];
+  alignas(64) Half piece[kPieceInputs * kTileOutputs];
   alignas(64) float sums[kPanelRows * kTileOutputs];
-  std::fill_n(group_sums, size, 0.0F);
-  std::fill_n(sums, size, 0.0F);
+  std::fill_n(sums, rows * kTileOutputs, 0.0F);
   for (int input = 0; input < spec.inputs;) {
     const int group = spec.GroupOf(input);
-    const int end = std::min((group + 1) * spec.group_size - spec.group_offset, spec.inputs);
+    const int group_end = (group + 1) * spec.group_size - spec.group_offset;
+    const int end = std::min({group_end, input + kPieceInputs, spec.inputs});
     const auto* codes = reinterpret_cast<const int8_t*>(matrix.TileCodes(tile, input));
-    const Product product = {.left = op.in.FloatRow(first_row) + input,
-                             .left_stride = op.in.stride,
-                             .depth = end - input,
-                             .out = group_sums,
-                             .out_stride = kTileOutputs};
-    const Fp8Lines lines = {codes, kTileOutputs, codes + kPrefetchBytes};
-    // A tall strip shares its unpacking widely enough, and spares the trip through L1.
-    if constexpr (kTallStripRows > kStripRows) {
-      Multiply<kTallStripRows>(product, rows, lines, kTileOutputs);
-    } else {
-      MultiplyUnpackingOnce(product, rows, lines, kTileOutputs);
-    }
-    for (int col = 0; col < kTileOutputs; col += kLanes) {
-      const Floats scales = LoadHalves(matrix.TileScales(tile, group) + col);
-      for (int i = col; i < size; i += kTileOutputs) {
-        const Floats sum =
-            hn::MulAdd(hn::Load(kF32, group_sums + i), scales, hn::Load(kF32, sums + i));
-        hn::Store(sum, kF32, sums + i);
-        hn::Store(hn::Zero(kF32), kF32, group_sums + i);
-      }
-    }
+    Widen(codes, end - input, piece);
+    // Read at the stride of fp16, the prefetches reach across the whole of the next piece.
+    const ScaledLines<HalfLines<FloatType::kFp16>> lines = {
+        {piece, kTileOutputs, reinterpret_cast<const Half*>(codes + kPrefetchBytes)},
+        matrix.TileScales(tile, group)};
+    Multiply<kTallStripRows>({.left = op.in.FloatRow(first_row) + input,
+                              .left_stride = op.in.stride,
+                              .depth = end - input,
+                              .out = sums,
+                              .out_stride = kTileOutputs},
+                             rows, lines, kTileOutputs);
     input = end;
   }
   StoreSums(op, sums, 1, tile * kTileOutputs, first_row, rows);

@@ -25,8 +25,8 @@ template <FloatType kType>
 struct HalfLines {
   static constexpr int kLinesPerStep = 1;
 
-  HWY_INLINE Floats Load(int step, int /*line*/, int col) const {
-    return LoadHalves<kType>(data + step * stride + col);
+  HWY_INLINE static Floats Load(const Half* source, int /*line*/) {
+    return LoadHalves<kType>(source);
   }
 
   const Half* data;
@@ -47,9 +47,9 @@ struct CodeLines {
     return field == kLinesPerStep - 1 ? 1.0F : 1.0F / static_cast<float>(1 << (kBits * field));
   }
 
-  HWY_INLINE Floats Load(int step, int line, int col) const {
+  HWY_INLINE static Floats Load(const uint32_t* source, int line) {
     const hn::RebindToUnsigned<IntTag> u32;
-    const auto words = hn::LoadU(u32, data + step * stride + col);
+    const auto words = hn::LoadU(u32, source);
     const auto field = line == kLinesPerStep - 1
                            ? hn::ShiftRight<32 - kBits>(words)
                            : hn::And(words, hn::Set(u32, ((1U << kBits) - 1) << (kBits * line)));
@@ -65,15 +65,23 @@ struct CodeLines {
 struct FloatLines {
   static constexpr int kLinesPerStep = 1;
 
-  HWY_INLINE Floats Load(int step, int /*line*/, int col) const {
-    return hn::Load(kF32, data + step * stride + col);
+  HWY_INLINE static Floats Load(const float* source, int /*line*/) {
+    return hn::Load(kF32, source);
   }
 
   const float* data;
   size_t stride;
 };
 
-// out[row][col] += sum over k of left[row][k] * right[k][col], always in order of k.
+// Lines whose columns have a scale each. It multiplies the finished sums, since scaling each
+// element would take the multipliers' time.
+template <typename Lines>
+struct ScaledLines : Lines {
+  const Half* scales;  // [cols]
+};
+
+// out[row][col] += sum over k of left[row][k] * right[k][col], always in order of k. With
+// ScaledLines, the sum is scaled before it is added.
 struct Product {
   const float* left;
   size_t left_stride;
@@ -92,26 +100,29 @@ HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines& right, int 
                                 int first_col) {
   const size_t left_stride = product.left_stride;
   const size_t out_stride = product.out_stride;
-  const float* const left = product.left + first_row * left_stride;
   float* const corner = product.out + first_row * out_stride + first_col;
   const auto out = [&](int row, int vector) { return corner + row * out_stride + vector * kLanes; };
 
+  constexpr bool kScaled = requires { right.scales; };
   Floats sums[kRows * kVectors];
   HWY_UNROLL(24)
   for (int i = 0; i < kRows * kVectors; ++i) {
-    sums[i] = hn::LoadU(kF32, out(i / kVectors, i % kVectors));
+    sums[i] = kScaled ? hn::Zero(kF32) : hn::LoadU(kF32, out(i / kVectors, i % kVectors));
   }
-  const int steps = product.depth / Lines::kLinesPerStep;
-  for (int step = 0; step < steps; ++step) {
+  const float* left = product.left + first_row * left_stride;
+  const float* const left_end = left + product.depth;
+  size_t offset = first_col;  // Stepped, since from an index GCC would multiply inside the loop.
+  for (; left < left_end; left += Lines::kLinesPerStep, offset += right.stride) {
+    const auto* source = right.data + offset;
     if constexpr (requires { right.upcoming; }) {
       HWY_UNROLL(8)
       for (int col = 0; col < kVectors * kLanes; col += 64 / sizeof(*right.data)) {
-        hwy::Prefetch(right.upcoming + step * right.stride + first_col + col);
+        hwy::Prefetch(right.upcoming + offset + col);
       }
     }
     HWY_UNROLL(16)
     for (int line = 0; line < Lines::kLinesPerStep; ++line) {
-      const float* left_column = left + step * Lines::kLinesPerStep + line;
+      const float* left_column = left + line;
       // The shorter side is held in registers, and the longer passes by it.
       if constexpr (kRows < kVectors) {
         Floats values[kRows];
@@ -121,7 +132,7 @@ HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines& right, int 
         }
         HWY_UNROLL(24)
         for (int i = 0; i < kRows * kVectors; ++i) {
-          const Floats column = right.Load(step, line, first_col + i / kRows * kLanes);
+          const Floats column = Lines::Load(source + i / kRows * kLanes, line);
           Floats& sum = sums[i % kRows * kVectors + i / kRows];
           sum = hn::MulAdd(values[i % kRows], column, sum);
         }
@@ -129,7 +140,7 @@ HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines& right, int 
         Floats columns[kVectors];
         HWY_UNROLL(4)
         for (int vector = 0; vector < kVectors; ++vector) {
-          columns[vector] = right.Load(step, line, first_col + vector * kLanes);
+          columns[vector] = Lines::Load(source + vector * kLanes, line);
         }
         HWY_UNROLL(24)
         for (int i = 0; i < kRows * kVectors; ++i) {
@@ -137,6 +148,13 @@ HWY_NOINLINE void MultiplyStrip(const Product& product, const Lines& right, int 
           sums[i] = hn::MulAdd(value, columns[i % kVectors], sums[i]);
         }
       }
+    }
+  }
+  if constexpr (kScaled) {
+    HWY_UNROLL(24)
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const Floats scales = LoadHalves(right.scales + first_col + i % kVectors * kLanes);
+      sums[i] = hn::MulAdd(sums[i], scales, hn::LoadU(kF32, out(i / kVectors, i % kVectors)));
     }
   }
   HWY_UNROLL(24)
@@ -195,12 +213,12 @@ HWY_INLINE void MultiplyUnpackingOnce(const Product& product, int rows, const Li
     for (int first = 0; first < product.depth; first += kPanelDepth) {
       const int depth = std::min(kPanelDepth, product.depth - first);
       for (int k = 0; k < depth; k += Lines::kLinesPerStep) {
-        const int step = (first + k) / Lines::kLinesPerStep;
+        const size_t offset = (first + k) / Lines::kLinesPerStep * right.stride + first_col;
         for (int col = 0; col < width; col += kLanes) {
-          hwy::Prefetch(right.upcoming + step * right.stride + first_col + col);
+          hwy::Prefetch(right.upcoming + offset + col);
           HWY_UNROLL(16)
           for (int line = 0; line < Lines::kLinesPerStep; ++line) {
-            hn::Store(right.Load(step, line, first_col + col), kF32,
+            hn::Store(Lines::Load(right.data + offset + col, line), kF32,
                       panel + (k + line) * kPanelCols + col);
           }
         }

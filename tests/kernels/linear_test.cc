@@ -154,13 +154,15 @@ TEST_P(LinearTest, ZeroInputGivesTheBias) {
 }
 
 TEST_P(LinearTest, ARowDoesNotDependOnItsNeighboursOrTheThreads) {
-  constexpr int kRows = 78;
+  constexpr int kRows = 105;
   constexpr int kInputs = 300;
   constexpr int kOutputs = 70;
   const Values in =
       OnGpu() ? ExactlyRepresentable(kRows, {.inputs = kInputs}) : RandomValues(kRows * kInputs, 1);
   for (const WeightFormat format : Formats(OnGpu())) {
-    const RandomMatrix matrix({format, kOutputs, kInputs, 64}, 2);
+    // FP8 is summed in pieces, which a long group outlasts.
+    const int group_size = format == WeightFormat::kFp8 && !OnGpu() ? 288 : 64;
+    const RandomMatrix matrix({format, kOutputs, kInputs, group_size}, 2);
     TestDevice many = Tuned(4);
     TestDevice one = Tuned(1);
     const Values together = Multiply(many, matrix, in);

@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,10 @@ PREFILL = Work("prefill", prompt_tokens=512)
 DECODE = Work("decode", new_tokens=64)
 STREAMS = Work("16 streams", new_tokens=32, streams=16)
 DEEP = Work("decode at depth 4,096", new_tokens=64, prompt_tokens=4096)
+
+# llama.cpp's kinds of attention, and those with each type of cache.
+ATTENTIONS = ("-fa 0", "-fa 1")
+CACHES = (*ATTENTIONS, "-fa 0 -ctk q8_0", "-fa 1 -ctk q8_0 -ctv q8_0", "-fa 1 -ctk q4_0 -ctv q4_0")
 
 
 def time_nybble(server: Server, work: Work) -> float:
@@ -62,15 +67,15 @@ def time_nybble(server: Server, work: Work) -> float:
 class LlamaCpp:
     """llama.cpp or its fork, at the settings that trials show to be its fastest."""
 
-    _SETTINGS = (
-        "-fa 0",
-        "-fa 0 -ctk q8_0",
-        "-fa 1",
-        "-fa 1 -ctk q8_0 -ctv q8_0",
-        "-fa 1 -ctk q4_0 -ctv q4_0",
-    )
-
-    def __init__(self, folder: Path, model: Path, threads: int, is_fork: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        model: Path,
+        threads: int,
+        settings: Sequence[str],
+        is_fork: bool = False,
+    ) -> None:
+        self._settings = settings
         places = (folder / place for place in (".", "bin", "build/bin"))
         programs = next((place for place in places if (place / "llama-bench").is_file()), None)
         if programs is None:
@@ -90,7 +95,7 @@ class LlamaCpp:
 
     def _fastest_setting(self, work: Work) -> str:
         """Tries each up to three times, while it is within reach of the best."""
-        speeds: dict[str, list[float]] = {setting: [] for setting in self._SETTINGS}
+        speeds: dict[str, list[float]] = {setting: [] for setting in self._settings}
         for _ in range(3):
             for setting, trials in speeds.items():
                 trials.append(self._time(work, setting))

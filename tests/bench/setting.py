@@ -56,7 +56,7 @@ class Setting:
         name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         with self.serve(Shape("135m")) as server:
             device = server.info().shards[0].device
-        return f"{name[1] if name else 'Unnamed CPU'}, {device.removeprefix('cpu ')}"
+        return f"{name[1] if name else 'Unnamed CPU'} {device.removeprefix('cpu ')}"
 
     def folder_of(self, shape: Shape, **config: object) -> Path:
         return shape.write_config(Path(tempfile.mkdtemp(dir=self.scratch)), **config)

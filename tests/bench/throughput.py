@@ -5,9 +5,10 @@ import sys
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import batched
 from statistics import median
 
-from engines import DECODE, DEEP, PREFILL, STREAMS, LlamaCpp, Work, time_nybble
+from engines import ATTENTIONS, CACHES, DECODE, DEEP, PREFILL, STREAMS, LlamaCpp, Work, time_nybble
 from harness import SMOLLM2, Server, web
 from plot import plot_throughput
 from setting import INT4, Setting, Table, bandwidth, ratios, spread
@@ -40,10 +41,10 @@ def _against_peers(
     setting: Setting, shape: Shape, kind: str, flags: Sequence[str], works: Sequence[Work]
 ) -> Table:
     model = shape.write_gguf(setting.scratch / "model.gguf", kind)
-    fork = setting.ik_llama_cpp if kind == "Q4_0" else None
+    fork, settings = (setting.ik_llama_cpp, CACHES) if kind == "Q4_0" else (None, ATTENTIONS)
     folders = {"llama.cpp": setting.llama_cpp, "ik_llama.cpp": fork}
     peers = {
-        name: LlamaCpp(folder, model, setting.cores, is_fork=name == "ik_llama.cpp")
+        name: LlamaCpp(folder, model, setting.cores, settings, is_fork=name == "ik_llama.cpp")
         for name, folder in folders.items()
         if folder is not None
     }
@@ -94,16 +95,18 @@ def batch_sizes(setting: Setting) -> Table:
         return
     shape = setting.shapes[-1]
     model = shape.write_gguf(setting.scratch / "model.gguf", "Q4_0")
-    peer = LlamaCpp(setting.llama_cpp, model, setting.cores)
+    # With 17 tokens in it, the type of the cache does not matter.
+    peer = LlamaCpp(setting.llama_cpp, model, setting.cores, ATTENTIONS)
     names = "Nybble, int4", "Nybble, 16-bit", "llama.cpp, Q4_0"
     yield f"{shape.name}, streams", *names
-    speeds = {}
+    works = [Work("streams", new_tokens=16, streams=2**power) for power in range(6)]
     with setting.serve(shape, *ALL_INT4) as int4, setting.serve(shape) as wide:
-        for streams in (1, 2, 4, 8, 16, 32):
-            work = Work("streams", new_tokens=16, streams=streams)
-            sides = (partial(time_nybble, server, work) for server in (int4, wide))
-            speeds[streams] = setting.alternate(*sides, partial(peer.time, work))
-            yield str(streams), *map(spread, speeds[streams])
+        engines = partial(time_nybble, int4), partial(time_nybble, wide), peer.time
+        # A round has every point, so that a change of the host's speed does not bend the lines.
+        points = setting.alternate(*(partial(engine, work) for work in works for engine in engines))
+    speeds = dict(zip((work.streams for work in works), batched(points, len(names)), strict=True))
+    for streams, sides in speeds.items():
+        yield str(streams), *map(spread, sides)
     if setting.plot:
         title = f"{shape.name.upper()} model on {setting.machine()}"
         plot_throughput(setting.plot, title, names, speeds)

@@ -95,7 +95,7 @@ def batch_sizes(setting: Setting) -> Table:
         return
     shape = setting.shapes[-1]
     model = shape.write_gguf(setting.scratch / "model.gguf", "Q4_0")
-    # With 17 tokens in it, the type of the cache does not matter.
+    # With 17 tokens in it, the type of the cache matters little.
     peer = LlamaCpp(setting.llama_cpp, model, setting.cores, ATTENTIONS)
     names = "Nybble, int4", "Nybble, 16-bit", "llama.cpp, Q4_0"
     yield f"{shape.name}, streams", *names

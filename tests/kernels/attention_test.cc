@@ -127,7 +127,11 @@ class Layer {
 const Heads kUnevenHeads = {{0, 1, 4, 5}, 64};
 
 std::vector<Heads> HeadShapes(bool on_gpu) {
-  if (on_gpu) return {kUnevenHeads, {{0, 7}, 96}, {{0, 71}, 64}, {{0, 4}, 128}, {{0, 2, 15}, 128}};
+  if (on_gpu) {
+    // Each head size decodes with up to 8, and with 9 to 16, queries on a KV head.
+    return {kUnevenHeads,  {{0, 16}, 64}, {{0, 71}, 64},    {{0, 7}, 96},
+            {{0, 9}, 96},  {{0, 4}, 128}, {{0, 2, 15}, 128}};
+  }
   return {kUnevenHeads, {{0, 1}, 2}, {{0, 2}, 48}, {{0, 7}, 96}, {{0, 71}, 16}, {{0, 4}, 256}};
 }
 

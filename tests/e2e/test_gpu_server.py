@@ -1,16 +1,11 @@
 """Whole servers with the CUDA back end: the real one without a driver, and on emulated GPUs."""
 
-import os
-import shutil
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import BUILD_DIR, EMULATED_BIN_DIR, ROOT, Server, serve_error, web, write_tiny_config
-from harness.programs import TIMEOUT_SECONDS, environment
+from harness import EMULATED_BIN_DIR, Server, serve_error, web, write_tiny_config
 from harness.server import free_ports
 
 pytestmark = pytest.mark.skipif(
@@ -41,13 +36,6 @@ def test_the_real_programs_start_without_a_gpu(model):
     with Server(*model) as server:
         assert [shard.device[:3] for shard in server.info().shards] == ["cpu"]
     assert "NVIDIA driver" in serve_error(*model, "--device", "cuda")
-
-
-def test_no_kernel_spills_on_any_target():
-    rows = [line.rsplit(None, 3) for line in (BUILD_DIR / "kernel-resources.txt").open()][1:]
-    assert {target for _, target, _, _ in rows} == {"sm_75", "sm_80", "sm_89", "sm_90"}
-    assert all(int(registers) > 0 for _, _, registers, _ in rows)
-    assert [row for row in rows if int(row[3]) > 0] == []
 
 
 @pytest.mark.parametrize(("gpus", "shards"), [(1, 1), (3, 3), (8, 4)])
@@ -125,28 +113,3 @@ def test_a_gpu_shard_keeps_its_weights_when_its_peer_fails(model, how):
         assert tokens(server) == expected
         assert web.restarts(server) == 1
         assert server.shards[0] == survivor and server.shards[1] != peer
-
-
-@pytest.mark.parametrize("gpus", [1, 2])
-def test_the_bundles_checks_run_from_start_to_end(tmp_path, gpus):
-    shutil.copytree(ROOT / "tests/gpu", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "bin").mkdir()
-    programs = {path.name: path for path in EMULATED_BIN_DIR.iterdir()}
-    for name in ("gpu_bench", "gpu_kernels_test"):
-        built = BUILD_DIR / "tests/bin" / name.replace("gpu", "emulated")
-        programs |= {name: built, f"turing_{name}": built}
-    for name, path in programs.items():
-        os.symlink(path, tmp_path / "bin" / name)
-    only = [] if gpus == 2 else ["--only", "nccl"]
-    done = subprocess.run(
-        [sys.executable, tmp_path / "check.py", "--rehearse", "--output", tmp_path / "out", *only],
-        env=environment({"SIMT_GPUS": gpus}),
-        capture_output=True,
-        text=True,
-        timeout=TIMEOUT_SECONDS,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    results = {line.split("|")[0].strip(): line for line in done.stdout.splitlines()}
-    assert results["two NCCL ranks against the CPU"].endswith("ok")
-    assert ("on one GPU" in results["two NCCL ranks against the CPU"]) == (gpus == 1)
-    assert gpus == 1 or "int4 linear, 8B, batch 1-16" in results

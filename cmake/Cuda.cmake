@@ -1,7 +1,9 @@
 # The CUDA toolkit, and how kernels are compiled.
 
-# Machine code for Turing, Ampere, Ada and Hopper, and PTX that the driver compiles for newer GPUs.
-set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 89-real 90 CACHE STRING "GPUs to compile for")
+# Machine code for Turing, Ampere, Ada, Hopper and both Blackwells, since a driver older than the
+# toolkit cannot compile its PTX. Hopper's PTX is for later GPUs. The list is not cached, so that a
+# change to it reaches the build folders that exist.
+set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 89-real 90 100-real 120-real)
 if(NOT CMAKE_CUDA_HOST_COMPILER)
   set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
 endif()

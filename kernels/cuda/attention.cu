@@ -221,6 +221,14 @@ __global__ void __launch_bounds__(WideWarps(kPatches) * kWarpLanes, 1)
 
 constexpr int kMergeWarps = 8;
 
+// The least blocks of the merge to a multiprocessor, where 0 leaves it to the compiler. For sm_100
+// the compiler would choose three, and spill.
+#if __CUDA_ARCH__ == 1000
+constexpr int kLeastMergeBlocks = 2;
+#else
+constexpr int kLeastMergeBlocks = 0;
+#endif
+
 // Four channels of a partial result.
 struct Partial {
   NYBBLE_DEVICE void Merge(const Partial& other) {
@@ -239,7 +247,7 @@ struct Partial {
 };
 
 // A block takes a query, a warp every eighth of its splits, and a lane 4 channels.
-__global__ void __launch_bounds__(kMergeWarps* kWarpLanes)
+__global__ void __launch_bounds__(kMergeWarps* kWarpLanes, kLeastMergeBlocks)
     MergeAttention(const __grid_constant__ AttendArgs args) {
   const auto plan = Load<PlanHeader>(args.plan);
   WaitForPriorKernel();

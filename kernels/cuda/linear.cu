@@ -29,7 +29,7 @@ struct Stage {
   static constexpr int kRowsOffset = CodeBytes(kCoding) + 4 * GroupBytes(kCoding);
   static constexpr int kBytes = kRowsOffset + kRows * kStepInputs * sizeof(Half);
 
-  // Ampere and Ada allow a block 99 KiB.
+  // GPUs of compute capability 8.6, 8.9 and 12.0 allow a block only 99 KiB.
   static constexpr int kInFlight = std::min(4, (96 << 10) / kBytes);
 
   NYBBLE_DEVICE static void Multiply(const WeightView& weights, const std::byte* stage,

@@ -2,7 +2,7 @@
 nybble_cuda_kernels(nybble_turing_kernels ${NYBBLE_CUDA_KERNEL_SOURCES})
 set_target_properties(nybble_turing_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(nybble_turing_kernels PRIVATE
-  --generate-code=arch=compute_75,code=[compute_75,sm_75,sm_80,sm_90])
+  --generate-code=arch=compute_75,code=[compute_75,sm_75,sm_80,sm_90,sm_100,sm_120])
 
 nybble_library(nybble_gpu_bench
   SOURCES attention_bench.cc gpu_bench.cc linear_bench.cc step_bench.cc

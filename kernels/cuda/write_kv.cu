@@ -9,7 +9,11 @@ namespace nybble::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kMostColumns = 128;
+constexpr int kLeastBlocks = 4;  // To a multiprocessor, which leaves a thread 64 registers.
+
+constexpr int kSealWarps = kThreads / kWarpLanes / 2;  // For the keys, and as many for the values.
+constexpr int kPieceColumns = 4;                       // What a lane loads of a line: 8 bytes.
+constexpr int kBatchLines = 4;                         // A word has codes of 4, 8 or 16 lines.
 
 // Channels i and i + head_size / 2.
 using ChannelPair = Wide<float, 2>;
@@ -41,46 +45,110 @@ NYBBLE_DEVICE void RotateQueries(const WriteKvOp& op, int row, int block) {
       [&](int i, const ChannelPair& pair) { PutBack(op, row, i / pairs, i % pairs, pair); });
 }
 
-// A warp takes the lines that share a row of words, and a lane every 32nd column. The arithmetic is
-// the reference's, to the bit.
-NYBBLE_DEVICE void Seal(const std::byte* open, const BlockLayout& layout, float clip,
+// The bits of `/`, without its branches, for a divisor of at most 11 significant bits, such as an
+// fp16 scale. Such a quotient stays 2^-12 of its last place away from any rounding boundary, and
+// one Newton step on the exact remainder comes far closer than that. Dividends share the
+// reciprocal.
+NYBBLE_DEVICE float DivideByShort(float dividend, float divisor) {
+  const float reciprocal = __fdividef(1, divisor);
+  const float estimate = dividend * reciprocal;
+  return fmaf(fmaf(-estimate, divisor, dividend), reciprocal, estimate);
+}
+
+// Rounds a number from 0 to 255 to the nearest even. Adding 2^23 leaves that integer in the lowest
+// bits, at several times the rate of the conversion instructions.
+NYBBLE_DEVICE uint32_t RoundToByte(float number) {
+  return __float_as_uint(number + 0x1p23F) & 0xFF;
+}
+
+// The greatest value among `lanes` neighbours, which are 16 or 32. With 16, the last exchange is of
+// each lane with itself.
+NYBBLE_DEVICE float MaxOfNeighbours(float value, int lanes) {
+  NYBBLE_UNROLL
+  for (int distance = 1; distance < kWarpLanes; distance *= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, distance & (lanes - 1)));
+  }
+  return value;
+}
+
+using Piece = Wide<Half, kPieceColumns>;
+
+// A lane's share of one sealed line.
+struct SealedPiece {
+  uint32_t codes[kPieceColumns];
+  Half scale;
+  Half minimum;
+};
+
+// `lanes` neighbours hold the pieces of one line. The results are the reference's, to the bit.
+NYBBLE_DEVICE SealedPiece SealPiece(const Piece& halves, int lanes, float clip, float top_code) {
+  float numbers[kPieceColumns];
+  float high = -INFINITY;
+  float negated_low = -INFINITY;
+  NYBBLE_UNROLL
+  for (int i = 0; i < kPieceColumns; ++i) {
+    numbers[i] = ToFloat(halves.at[i]);
+    high = fmaxf(high, numbers[i]);
+    negated_low = fmaxf(negated_low, -numbers[i]);
+  }
+  const float least = -MaxOfNeighbours(negated_low, lanes);
+  const float range = MaxOfNeighbours(high, lanes) - least;
+
+  SealedPiece piece;
+  piece.minimum = ToHalf(least + clip * range);
+  piece.scale = ToHalf(DivideByShort(range - 2 * clip * range, top_code));
+  const float minimum = ToFloat(piece.minimum);
+  const float scale = fmaxf(ToFloat(piece.scale), 0x1p-24F);
+  NYBBLE_UNROLL
+  for (int i = 0; i < kPieceColumns; ++i) {
+    const float steps = DivideByShort(numbers[i] - minimum, scale);
+    piece.codes[i] = RoundToByte(fminf(fmaxf(steps, 0), top_code));
+  }
+  return piece;
+}
+
+// kSealWarps warps seal a block of keys or values, and `warp` counts among them.
+//
+// A lane makes 4 adjacent words, for which it loads its pieces of 4 lines at a time. So a warp
+// makes one row of words, or two rows of 64 columns; a block has an even number of rows. Lanes past
+// the last column repeat the last piece, to keep the warp together, and store nothing.
+NYBBLE_DEVICE void Seal(const std::byte* open, BlockLayout layout, float clip, int warp,
                         std::byte* sealed) {
-  constexpr int kLaneColumns = kMostColumns / kWarpLanes;
   const int per_word = layout.CodesPerWord();
-  const auto top = static_cast<float>((1 << layout.bits) - 1);
-  const auto column = [&](int i) { return (i * kWarpLanes + Lane()) % layout.width; };
-  for (int word_row = Warp(); word_row * per_word < layout.depth; word_row += WarpCount()) {
-    uint32_t words[kLaneColumns] = {};
-    for (int field = 0; field < per_word; ++field) {
-      const int line = word_row * per_word + field;
-      float numbers[kLaneColumns];
-      float high = -INFINITY;
-      float negated_low = -INFINITY;
+  const int word_rows = layout.depth * layout.bits / 32;
+  const auto top_code = static_cast<float>((1 << layout.bits) - 1);
+  const int lane_bits = layout.width <= 16 * kPieceColumns ? 4 : 5;
+  const int lanes = 1 << lane_bits;
+  const int warp_rows = kWarpLanes >> lane_bits;
+  const int own_column = (Lane() & (lanes - 1)) * kPieceColumns;
+  const int column = min(own_column, layout.width - kPieceColumns);
+
+  for (int first_row = warp * warp_rows; first_row < word_rows;
+       first_row += kSealWarps * warp_rows) {
+    const int row = first_row + (Lane() >> lane_bits);
+    Words4 words = {};
+    for (int field = 0; field < per_word; field += kBatchLines) {
+      const int line = row * per_word + field;
+      Piece halves[kBatchLines];
       NYBBLE_UNROLL
-      for (int i = 0; i < kLaneColumns; ++i) {
-        numbers[i] = ToFloat(reinterpret_cast<const Half*>(open)[line * layout.width + column(i)]);
-        high = fmaxf(high, numbers[i]);
-        negated_low = fmaxf(negated_low, -numbers[i]);
+      for (int i = 0; i < kBatchLines; ++i) {
+        halves[i] = Load<Piece>(open + ((line + i) * layout.width + column) * sizeof(Half));
       }
-      const float least = -ReduceLanes(negated_low, Max());
-      const float range = ReduceLanes(high, Max()) - least;
-      const Half stored_low = ToHalf(least + clip * range);
-      const Half stored_scale = ToHalf((range - 2 * clip * range) / top);
-      if (Lane() == 0) {
-        reinterpret_cast<Half*>(sealed + layout.ScalesOffset())[line] = stored_scale;
-        reinterpret_cast<Half*>(sealed + layout.MinimaOffset())[line] = stored_low;
-      }
-      const float scale = fmaxf(ToFloat(stored_scale), 0x1p-24F);
       NYBBLE_UNROLL
-      for (int i = 0; i < kLaneColumns; ++i) {
-        const float code = rintf(fminf(fmaxf((numbers[i] - ToFloat(stored_low)) / scale, 0), top));
-        words[i] |= static_cast<uint32_t>(code) << field * layout.bits;
+      for (int i = 0; i < kBatchLines; ++i) {
+        const SealedPiece piece = SealPiece(halves[i], lanes, clip, top_code);
+        if (own_column == 0) {
+          reinterpret_cast<Half*>(sealed + layout.ScalesOffset())[line + i] = piece.scale;
+          reinterpret_cast<Half*>(sealed + layout.MinimaOffset())[line + i] = piece.minimum;
+        }
+        NYBBLE_UNROLL
+        for (int j = 0; j < kPieceColumns; ++j) {
+          words.at[j] |= piece.codes[j] << (field + i) * layout.bits;
+        }
       }
     }
-    NYBBLE_UNROLL
-    for (int i = 0; i < kLaneColumns; ++i) {
-      if (i * kWarpLanes >= layout.width) continue;
-      reinterpret_cast<uint32_t*>(sealed)[word_row * layout.width + column(i)] = words[i];
+    if (column == own_column) {
+      Store(sealed + (row * layout.width + column) * sizeof(uint32_t), words);
     }
   }
 }
@@ -124,11 +192,14 @@ NYBBLE_DEVICE void WritePage(const WriteKvOp& op, int first_row, int kv_head) {
   if (first_token + rows < kPageTokens || !op.cache.Seals(page)) return;
   __syncthreads();
   const PoolView& sealed = op.cache.sealed;
-  Seal(keys, sealed.layout.keys, sealed.layout.KeyClip(), sealed.Keys(first.slot, page, kv_head));
-  Seal(values, sealed.layout.values, /*clip=*/0, sealed.Values(first.slot, page, kv_head));
+  const bool of_keys = Warp() < kSealWarps;
+  Seal(of_keys ? keys : values, of_keys ? sealed.layout.keys : sealed.layout.values,
+       of_keys ? sealed.layout.KeyClip() : 0, Warp() % kSealWarps,
+       sealed.Keys(first.slot, page, kv_head) + (of_keys ? 0 : sealed.layout.keys.Bytes()));
 }
 
-__global__ void __launch_bounds__(kThreads) WriteKv(const __grid_constant__ WriteKvOp op) {
+__global__ void __launch_bounds__(kThreads, kLeastBlocks)
+    WriteKv(const __grid_constant__ WriteKvOp op) {
   WaitForPriorKernel();
   const int row = static_cast<int>(blockIdx.x);
   const int part = static_cast<int>(blockIdx.y);

@@ -14,6 +14,7 @@ absl::Status RunHost(const std::vector<std::string>& arguments);
 absl::Status RunGenerate(const std::vector<std::string>& arguments);
 absl::Status RunChat(const std::vector<std::string>& arguments);
 absl::Status RunBench(const std::vector<std::string>& arguments);
+absl::Status RunCheck(const std::vector<std::string>& arguments);
 absl::Status RunEval(const std::vector<std::string>& arguments);
 absl::Status RunQuantize(const std::vector<std::string>& arguments);
 absl::Status RunDownload(const std::vector<std::string>& arguments);

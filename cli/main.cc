@@ -25,6 +25,8 @@ constexpr std::array kSubcommands = {
     Subcommand{"generate", "Stream a running server's answer to a prompt", RunGenerate},
     Subcommand{"chat", "Talk with a model in the terminal", RunChat},
     Subcommand{"bench", "Measure the speed of a running server, ours or another", RunBench},
+    Subcommand{"check", "Check this host's kernels and collectives against the reference",
+               RunCheck},
     Subcommand{"eval", "Measure what quantizing costs on a model", RunEval},
     Subcommand{"quantize", "Make a GPTQ checkpoint of a model", RunQuantize},
     Subcommand{"download", "Fetch a model into the cache, or update it", RunDownload},

@@ -2,10 +2,12 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "cli/child_process.h"
 #include "cli/commands.h"
+#include "common/program/launcher_link.h"
 
 namespace nybble {
 namespace {
@@ -23,6 +25,12 @@ absl::Status Become(const char* name, std::vector<std::string> arguments) {
 
 absl::Status RunQuantize(const std::vector<std::string>& arguments) {
   return Become("nybble-quantize", arguments);
+}
+
+absl::Status RunCheck(const std::vector<std::string>& arguments) {
+  std::vector<std::string> all = {kCheckFlag};
+  all.insert(all.end(), arguments.begin(), arguments.end());
+  return Become("nybble-shard", std::move(all));
 }
 
 absl::Status RunEval(const std::vector<std::string>& arguments) {

@@ -12,7 +12,7 @@
 namespace nybble {
 
 // Raised with any change to proto/nybble/shard or to what its fields mean.
-inline constexpr uint32_t kShardProtocolVersion = 5;
+inline constexpr uint32_t kShardProtocolVersion = 6;
 
 // What the shards reserved at start-up. Any step within these bounds runs without allocating, and
 // one sequence of `max_total_tokens` always fits when it runs alone.
@@ -27,6 +27,8 @@ struct Capacity {
   int32_t host_pages = 0;  // Numbered from 0.
   // The position at which a token's attention takes as long as all else. 0 if it is negligible.
   int32_t attention_depth = 0;
+  // Short chunks waste much of a GPU, so there they shrink with depth only to let others decode.
+  bool prefers_whole_chunks = false;
 
   // The tokens that fit if each sealed page, or each page of an fp16 cache, is full in both tiers.
   // The open pages of a quantized cache add at least the first page of one sequence.

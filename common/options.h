@@ -8,9 +8,16 @@
 #include <string_view>
 #include <vector>
 
+#include "common/fast_paths.h"
+
 namespace nybble {
 
 inline constexpr int kMaxTokenLimit = 1 << 24;  // Of a prompt plus its output.
+
+// The defaults of --max-batch-prefill-tokens. A GPU needs longer chunks, over which it spreads the
+// cost of expanding quantized weights.
+inline constexpr int kCpuPrefillTokens = 512;
+inline constexpr int kGpuPrefillTokens = 2048;
 
 enum class Device { kAuto, kCpu, kCuda };
 enum class LoadFormat { kAuto, kDummy };
@@ -118,6 +125,8 @@ struct ServeOptions {
   Device device = Device::kAuto;
   std::optional<int> threads;  // Over a host's shards. Default: the cores this process may use.
   double cuda_memory_fraction = 1;  // Of each GPU's memory.
+  bool skip_self_test = false;
+  FastPaths disabled_fast_paths;
 
   std::optional<Dtype> dtype;                    // Default: bf16 for a bf16 checkpoint, else fp16.
   std::optional<Quantize> quantize;              // Default: as the checkpoint is.
@@ -130,10 +139,10 @@ struct ServeOptions {
 
   std::optional<int> max_input_tokens;  // Default: one below the total.
   std::optional<int> max_total_tokens;  // Default: the model's context, or what the cache holds.
-  int max_batch_prefill_tokens = 512;   // Prompt tokens in one step.
-  int max_concurrent_requests = 128;    // Queued plus running.
-  std::optional<int> max_batch_size;    // Running. Default: as many as the shards take.
-  int speculate = 0;                    // The most tokens to guess for a sequence in a step.
+  std::optional<int> max_batch_prefill_tokens;  // In one step. Default: by the device.
+  int max_concurrent_requests = 128;            // Queued plus running.
+  std::optional<int> max_batch_size;            // Running. Default: as many as the shards take.
+  int speculate = 0;  // The most tokens to guess for a sequence in a step.
   RequestOptions requests;
 
   std::string hostname = "127.0.0.1";

@@ -26,6 +26,14 @@ nybble_library(nybble_reference_backend
     reference/sample.cc
   DEPS nybble_kernels)
 
+nybble_library(nybble_random_data SOURCES check/random_data.cc DEPS nybble_kernels)
+
+nybble_library(nybble_kernel_checks
+  SOURCES check/attention_checks.cc check/attention_layer.cc check/finding.cc check/kernel_checks.cc
+    check/replay_check.cc check/row_checks.cc check/sampling_checks.cc check/weight_checks.cc
+    check/workbench.cc check/workload.cc
+  DEPS nybble_random_data nybble_reference_backend)
+
 if(NYBBLE_CUDA)
   add_subdirectory(cuda)
 endif()

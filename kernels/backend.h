@@ -11,6 +11,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "common/fast_paths.h"
 #include "kernels/device_memory.h"
 #include "kernels/matrix.h"
 #include "kernels/ops.h"
@@ -82,7 +83,11 @@ class Backend {
   // Times the ways to run a linear of this shape, with up to this many rows, and keeps the fastest.
   virtual void Calibrate(const LinearOp& /*op*/) {}
 
-  // Null where launches are cheap.
+  // Those that are in use: at first, all that the device has. Only they may be set again later.
+  virtual FastPaths fast_paths() const { return {}; }
+  virtual void SetFastPaths(FastPaths /*paths*/) {}
+
+  // Null where launches are cheap, or graphs have been given up.
   virtual GraphRecorder* graphs() { return nullptr; }
 
   // ---- The stream.

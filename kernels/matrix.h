@@ -63,6 +63,8 @@ struct MatrixSpec {
 
   int GroupCount() const { return DivideUp(group_offset + inputs, group_size); }
   int GroupOf(int input) const { return (group_offset + input) / group_size; }
+
+  bool operator==(const MatrixSpec&) const = default;
 };
 
 // The weights of one output, in host memory.

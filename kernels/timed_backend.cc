@@ -84,6 +84,10 @@ class TimedBackend final : public Backend {
     return inner_->Reserve(limits);
   }
   void Calibrate(const LinearOp& op) override { inner_->Calibrate(op); }
+  FastPaths fast_paths() const override {
+    return inner_->fast_paths().Without({FastPath::kGraphs});
+  }
+  void SetFastPaths(FastPaths paths) override { inner_->SetFastPaths(paths); }
 
   void Upload(std::span<const std::byte> source, void* destination) override {
     inner_->Upload(source, destination);

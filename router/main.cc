@@ -43,7 +43,8 @@ absl::StatusOr<ServerInfo> DescribeServer(const ServerContext& context, const Mo
                     .model_type = config.model_type,
                     .limits = std::move(limits),
                     .max_concurrent_requests = options.max_concurrent_requests,
-                    .max_batch_prefill_tokens = options.max_batch_prefill_tokens,
+                    .max_batch_prefill_tokens =
+                        options.max_batch_prefill_tokens.value_or(shards.max_prefill_tokens()),
                     .capacity = shards.capacity(),
                     .shards = shards.shards()};
 }

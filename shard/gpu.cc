@@ -9,7 +9,7 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/gpus.h"
 #include "shard/comm/nccl_communicator.h"
-#include "shard/comm/nccl_memory.h"
+#include "shard/comm/nccl_setup.h"
 
 namespace nybble {
 
@@ -24,13 +24,24 @@ absl::StatusOr<OpenedDevice> OpenGpu(const ServeOptions& options, int rank) {
         "CUDA_VISIBLE_DEVICES",
         place.shards, gpus, gpus));
   }
-  const std::string warning = FitNcclToSharedMemory(place.shards, SharedMemorySize());
-  LOG_IF(WARNING, place.index == 0 && !warning.empty()) << warning;
+  NcclSetup nccl;
+  if (options.num_shard > 1) {
+    ABSL_ASSIGN_OR_RETURN(nccl, SetUpNccl({options.num_shard, place.shards, SharedMemorySize()}));
+    LOG_IF(INFO, place.index == 0) << "Collectives: NCCL " << nccl.version;
+    LOG_IF(WARNING, place.index == 0 && !nccl.warning.empty()) << nccl.warning;
+  }
   ABSL_ASSIGN_OR_RETURN(CudaDevice device,
                         OpenCudaDevice({.ordinal = place.index,
                                         .step_deadline = absl::Seconds(options.timeouts.step),
                                         .memory_fraction = options.cuda_memory_fraction}));
-  return OpenedDevice{std::move(device.backend), CreateNcclRendezvous(*device.stream)};
+  device.backend->SetFastPaths(device.backend->fast_paths().Without(options.disabled_fast_paths));
+  return OpenedDevice{std::move(device.backend),
+                      CreateNcclRendezvous(*device.stream, nccl.warning)};
+}
+
+absl::StatusOr<std::string> GpuCollectivesVersion() {
+  ABSL_ASSIGN_OR_RETURN(const NcclSetup nccl, SetUpNccl({.shards = 1, .shards_on_host = 1}));
+  return "NCCL " + nccl.version;
 }
 
 }  // namespace nybble

@@ -2,6 +2,8 @@
 #ifndef NYBBLE_SHARD_GPU_H_
 #define NYBBLE_SHARD_GPU_H_
 
+#include <string>
+
 #include "shard/device.h"
 
 namespace nybble {
@@ -11,6 +13,9 @@ int UsableGpuCount();
 
 // NOT_FOUND if there is no GPU to be had. Any other error is about one that is there.
 absl::StatusOr<OpenedDevice> OpenGpu(const ServeOptions& options, int rank);
+
+// Such as "NCCL 2.28.9", or why several GPUs cannot work together.
+absl::StatusOr<std::string> GpuCollectivesVersion();
 
 }  // namespace nybble
 

@@ -1,17 +1,25 @@
 // nybble-shard: loads one slice of a model and executes the router's steps.
 #include <unistd.h>
 
+#include <cerrno>
+#include <filesystem>
 #include <functional>
 #include <iostream>
+#include <optional>
 #include <utility>
+#include <vector>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/program/launcher_link.h"
+#include "common/program/logging.h"
+#include "common/program/serve_flags.h"
 #include "common/program/server_program.h"
 #include "common/program/stop_signal.h"
 #include "common/shard_places.h"
+#include "shard/check/check_command.h"
 #include "shard/gpu.h"
 #include "shard/servers.h"
 #include "shard/service.h"
@@ -52,11 +60,26 @@ absl::Status Watch(const ShardService& service, Watchdog& watchdog, absl::Durati
   }
 }
 
-absl::Status Serve(const ServerContext& context, const std::function<void()>& on_ready) {
+// Only a new process gets a new CUDA context. It keeps our id and our pipe to the launcher, which
+// so notices nothing.
+absl::Status StartAgainWithout(FastPaths paths, std::vector<char*> arguments) {
+  std::string flag = absl::StrCat(kDisableFastPathsFlag, "=", paths.Names());
+  arguments.insert(arguments.end(), {flag.data(), nullptr});
+  execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data());
+  return absl::ErrnoToStatus(errno, "cannot start the shard again");
+}
+
+absl::Status Serve(const ServerContext& context, const std::vector<char*>& arguments,
+                   const std::function<void()>& on_ready) {
   const ServeOptions& options = context.options;
+  const auto on_device_loss = [&](const absl::Status& error, std::optional<FastPath> remedy) {
+    if (!remedy) return context.exit_now(error);
+    LOG(WARNING) << "Self-test: " << error.message() << ", and starts again with that";
+    context.exit_now(StartAgainWithout(options.disabled_fast_paths.With({*remedy}), arguments));
+  };
   ABSL_ASSIGN_OR_RETURN(OpenedDevice device, OpenDevice(options, context.rank));
   ABSL_ASSIGN_OR_RETURN(const auto shard, Shard::Load(options, context.model_folder, context.rank,
-                                                      std::move(device.backend)));
+                                                      std::move(device.backend), on_device_loss));
   Watchdog watchdog;
   const auto service = ShardService::Create({*shard, *device.rendezvous, watchdog,
                                              ModelIdentity(context, shard->config()),
@@ -85,6 +108,9 @@ int main(int argc, char** argv) {
     std::cout << nybble::UsableGpuCount() << '\n';
     return 0;
   }
+  if (argc >= 2 && std::string_view(argv[1]) == nybble::kCheckFlag) {
+    return nybble::RunMain(argc - 1, argv + 1, nybble::RunCheckCommand);
+  }
   absl::StatusOr<std::function<void()>> on_ready;
   return nybble::RunServerProgram(
       nybble::ServerRole::kShard, argc, argv,
@@ -92,5 +118,7 @@ int main(int argc, char** argv) {
         on_ready = nybble::ListenForProbes(context.options, context.rank);
         return on_ready.status();
       },
-      [&](const ServerContext& context) { return nybble::Serve(context, *on_ready); });
+      [&](const ServerContext& context) {
+        return nybble::Serve(context, {argv, argv + argc}, *on_ready);
+      });
 }

@@ -56,6 +56,7 @@ void ToWire(const ShardReport& report, wire::Ready& ready) {
   capacity.set_window(report.capacity.window);
   capacity.set_host_pages(report.capacity.host_pages);
   capacity.set_attention_depth(report.capacity.attention_depth);
+  capacity.set_prefers_whole_chunks(report.capacity.prefers_whole_chunks);
   ready.set_host_cache_bytes(report.host_cache_bytes);
   ready.set_cache_bytes(report.cache_bytes);
 }

@@ -1,11 +1,20 @@
 #include "shard/gpu.h"
 
 namespace nybble {
+namespace {
+
+absl::Status NoBackEnd() {
+  return absl::NotFoundError("this build has no CUDA back end (NYBBLE_CUDA=on ./run adds it)");
+}
+
+}  // namespace
 
 int UsableGpuCount() { return 0; }
 
 absl::StatusOr<OpenedDevice> OpenGpu(const ServeOptions& /*options*/, int /*rank*/) {
-  return absl::NotFoundError("this build has no CUDA back end (NYBBLE_CUDA=on ./run adds it)");
+  return NoBackEnd();
 }
+
+absl::StatusOr<std::string> GpuCollectivesVersion() { return NoBackEnd(); }
 
 }  // namespace nybble

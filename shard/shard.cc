@@ -12,6 +12,7 @@
 #include "common/shard_places.h"
 #include "kernels/timed_backend.h"
 #include "shard/cache/cache_plan.h"
+#include "shard/check/model_workload.h"
 #include "shard/model/load_weights.h"
 #include "shard/model/locate_weights.h"
 
@@ -93,7 +94,8 @@ Shard::Shard(ServeOptions options, std::unique_ptr<Backend> backend)
 
 absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
                                                    const std::filesystem::path& model_folder,
-                                                   int rank, std::unique_ptr<Backend> backend) {
+                                                   int rank, std::unique_ptr<Backend> backend,
+                                                   const DeviceLossHandler& on_device_loss) {
   if (const int steps = options.telemetry.profile_steps; steps > 0) {
     backend = CreateTimedBackend(std::move(backend), steps, [rank](const std::string& line) {
       LOG_IF(INFO, rank == 0) << line;
@@ -122,7 +124,8 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
   ShardReport& report = shard->report_;
   report = {.rank = rank,
             .shard_count = options.num_shard,
-            .max_prefill_tokens = options.max_batch_prefill_tokens,
+            .max_prefill_tokens = options.max_batch_prefill_tokens.value_or(
+                shard->on_accelerator() ? kGpuPrefillTokens : kCpuPrefillTokens),
             .max_sequences = std::min({options.max_concurrent_requests,
                                        options.max_batch_size.value_or(kMaxSlots), kMaxSlots}),
             .device = shard->backend_->Description(),
@@ -140,6 +143,10 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
   ABSL_RETURN_IF_ERROR(shard->PlanCapacity(left));
   if (!shard->on_accelerator()) {
     ABSL_RETURN_IF_ERROR(shard->ReserveCache());
+  } else if (!options.skip_self_test) {
+    const Workload workload = WorkloadOf({config, shard->slice_, shard->weights_}, options,
+                                         shard->Limits(), shard->decoder_->logit_rows());
+    ABSL_RETURN_IF_ERROR(TestKernels(workload, *shard->backend_, on_device_loss));
   }
 
   LOG_IF(INFO, rank == 0 && options.quantize == Quantize::kFp8 &&
@@ -157,7 +164,8 @@ Membership Shard::membership() const {
   for (int rank = 0; rank < options_.num_shard; ++rank) {
     widest = std::max(widest, SliceOf(config_, rank, options_.num_shard).vocabulary.size());
   }
-  return {slice_.rank, options_.num_shard, size_t{1} * decoder_->logit_rows() * widest};
+  return {slice_.rank, options_.num_shard, size_t{1} * decoder_->logit_rows() * widest,
+          buffers_->rows.size * RoundUp(config_.hidden_size, kTensorAlignment)};
 }
 
 absl::StatusOr<std::unique_ptr<StepRunner>> Shard::Start(Communicator& shards) {
@@ -181,21 +189,29 @@ int64_t Shard::CacheOverheadBytes() const {
   return KvCache::OverheadBytes(cache_shape(), report_.max_sequences, max_tokens());
 }
 
-absl::Status Shard::ReserveWorkspace() {
-  const int rows = report_.max_prefill_tokens + report_.max_sequences;
+std::vector<int> Shard::VocabularyBoundaries() const {
+  std::vector<int> boundaries = {0};
+  for (int rank = 0; rank < options_.num_shard; ++rank) {
+    boundaries.push_back(SliceOf(config_, rank, options_.num_shard).vocabulary.end);
+  }
+  return boundaries;
+}
+
+WorkLimits Shard::Limits() const {
   const int query_heads = slice_.query_heads.size();
-  ABSL_ASSIGN_OR_RETURN(
-      const int64_t scratch_bytes,
-      backend_->Reserve(
-          {.rows = rows,
-           .linear_inputs = std::max({config_.hidden_size, slice_.mlp.size(),
-                                      query_heads * config_.head_size, weights_.WidestGather()}),
-           .query_heads = query_heads,
-           .head_size = config_.head_size,
-           .context_length = max_tokens(),
-           .vocab_size = slice_.rank == 0 ? config_.vocab_size : 0,
-           .host_threads =
-               options_.kv_host_memory > 0 ? ThreadsOfShard(options_, slice_.rank) : 0}));
+  return {.rows = report_.max_prefill_tokens + report_.max_sequences,
+          .linear_inputs = std::max({config_.hidden_size, slice_.mlp.size(),
+                                     query_heads * config_.head_size, weights_.WidestGather()}),
+          .query_heads = query_heads,
+          .head_size = config_.head_size,
+          .context_length = max_tokens(),
+          .vocab_size = slice_.rank == 0 ? config_.vocab_size : 0,
+          .host_threads = options_.kv_host_memory > 0 ? ThreadsOfShard(options_, slice_.rank) : 0};
+}
+
+absl::Status Shard::ReserveWorkspace() {
+  const int rows = Limits().rows;
+  ABSL_ASSIGN_OR_RETURN(const int64_t scratch_bytes, backend_->Reserve(Limits()));
   decoder_.emplace(Decoder::Model{config_, slice_, weights_}, rows, *backend_, memory_);
   slots_.emplace(Slots::Limits{report_.max_sequences, max_tokens(), config_.vocab_size}, *backend_,
                  memory_);
@@ -227,6 +243,7 @@ absl::Status Shard::PlanCapacity(int64_t free_bytes) {
                                    .max_prefill_tokens = report_.max_prefill_tokens}));
   report_.capacity.window = config_.WidestWindow();
   report_.capacity.attention_depth = AttentionDepth(config_);
+  report_.capacity.prefers_whole_chunks = on_accelerator();
   return absl::OkStatus();
 }
 
@@ -244,6 +261,12 @@ absl::Status Shard::WarmUp(Communicator& shards) {
   Allocations& memory = warm_up_memory_.emplace(*backend_);
   KvCache cache(cache_shape(), capacity, *backend_, memory);
   ABSL_RETURN_IF_ERROR(memory.status());
+  if (options_.num_shard > 1) {
+    CollectiveChecks checks({slice_.rank, Limits().rows, config_.hidden_size,
+                             decoder_->logit_rows(), VocabularyBoundaries()},
+                            *backend_, shards, memory);
+    ABSL_RETURN_IF_ERROR(TestCollectives(checks, *backend_, options_.skip_self_test));
+  }
   ABSL_RETURN_IF_ERROR(NewRunner(cache, capacity, shards)->WarmUp());
   warm_up_memory_.reset();
   return absl::OkStatus();
@@ -251,13 +274,9 @@ absl::Status Shard::WarmUp(Communicator& shards) {
 
 std::unique_ptr<StepRunner> Shard::NewRunner(KvCache& cache, const Capacity& capacity,
                                              Communicator& shards) {
-  std::vector<int> boundaries = {0};
-  for (int rank = 0; rank < report_.shard_count; ++rank) {
-    boundaries.push_back(SliceOf(config_, rank, report_.shard_count).vocabulary.end);
-  }
   return std::make_unique<StepRunner>(
       StepRunner::Parts{*backend_, *decoder_, cache, *slots_, *buffers_, capacity, slice_.rank,
-                        report_.max_sequences, std::move(boundaries)},
+                        report_.max_sequences, VocabularyBoundaries()},
       shards);
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/executor.h"
@@ -15,6 +16,7 @@
 #include "kernels/allocations.h"
 #include "kernels/backend.h"
 #include "shard/cache/kv_cache.h"
+#include "shard/check/self_test.h"
 #include "shard/comm/rendezvous.h"
 #include "shard/model/decoder.h"
 #include "shard/slots.h"
@@ -46,10 +48,11 @@ struct ShardReport {
 
 class Shard {
  public:
-  // Plans all memory before it reads a weight, so what does not fit is refused at once.
-  static absl::StatusOr<std::unique_ptr<Shard>> Load(const ServeOptions& options,
-                                                     const std::filesystem::path& model_folder,
-                                                     int rank, std::unique_ptr<Backend> backend);
+  // Plans all memory before it reads a weight, so what does not fit is refused at once. An
+  // accelerator then tests its kernels, also before any weight.
+  static absl::StatusOr<std::unique_ptr<Shard>> Load(
+      const ServeOptions& options, const std::filesystem::path& model_folder, int rank,
+      std::unique_ptr<Backend> backend, const DeviceLossHandler& on_device_loss = nullptr);
 
   const ModelConfig& config() const { return config_; }
   const ShardReport& report() const { return report_; }
@@ -57,8 +60,8 @@ class Shard {
   Membership membership() const;
 
   // An executor that runs steps together with the other ranks of `shards`. One may exist at a time.
-  // The first time, an accelerator warms up and gives what memory is then left to the cache.
-  // We allocate nothing afterwards.
+  // An accelerator tests the collectives and warms up, and the first time, gives what memory is
+  // then left to the cache. No step allocates.
   absl::StatusOr<std::unique_ptr<StepRunner>> Start(Communicator& shards);
 
  private:
@@ -67,6 +70,8 @@ class Shard {
   CacheShape cache_shape() const;
   int max_tokens() const { return options_.max_total_tokens.value_or(config_.context_length); }
   int64_t CacheOverheadBytes() const;
+  std::vector<int> VocabularyBoundaries() const;
+  WorkLimits Limits() const;
   absl::Status ReserveWorkspace();
   absl::Status PlanCapacity(int64_t free_bytes);
   absl::Status ReserveCache();

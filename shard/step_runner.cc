@@ -1,6 +1,7 @@
 #include "shard/step_runner.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/log/check.h"
 #include "absl/status/status_macros.h"
@@ -52,17 +53,20 @@ absl::StatusOr<StepResult> StepRunner::Collect() {
 absl::Status StepRunner::WarmUp() {
   const auto run_padding = [&](size_t rows) {
     UploadPaddingAlone(rows);
+    // Further scored rows would only run the head again.
+    scored_.resize(std::min<size_t>(rows, parts_.decoder.logit_rows()));
     EnqueueModel();
     return Drain();
   };
-  ABSL_RETURN_IF_ERROR(run_padding(parts_.buffers.rows.size));
+  const size_t most_rows = parts_.buffers.rows.size;
+  ABSL_RETURN_IF_ERROR(run_padding(most_rows));
   parts_.decoder.Calibrate();
+  // NCCL connects each algorithm when a size first calls for it, and cuBLASLt loads a kernel for
+  // each power of two of rows.
   const std::vector<int> buckets = Buckets();
-  for (const int bucket : buckets) ABSL_RETURN_IF_ERROR(run_padding(bucket));
-  // NCCL connects each algorithm when a size first calls for it.
-  for (size_t rows = 2 * buckets.back(); rows < parts_.buffers.rows.size; rows *= 2) {
-    ABSL_RETURN_IF_ERROR(run_padding(rows));
-  }
+  std::set<size_t> sizes(buckets.begin(), buckets.end());
+  for (size_t rows = 1; rows < most_rows; rows *= 2) sizes.insert(rows);
+  for (const size_t rows : sizes) ABSL_RETURN_IF_ERROR(run_padding(rows));
   return absl::OkStatus();
 }
 

@@ -56,9 +56,9 @@ class WatchedCommunicator final : public Communicator {
   WatchedCommunicator(Communicator& shards, Watchdog& watchdog)
       : shards_(shards), watchdog_(watchdog) {}
 
-  void AllReduce(const Tensor& tensor) override {
+  void AllReduce(const Tensor& tensor, SumPrecision precision) override {
     watchdog_.BeginWaiting();
-    shards_.AllReduce(tensor);
+    shards_.AllReduce(tensor, precision);
     watchdog_.EndWaiting();
   }
 

@@ -18,12 +18,14 @@ installed_nvcc() {
   done
 }
 
-# toolkit_suits NVCC MAJOR_REGEX: our GCC needs 12.8 or later, and we need cuBLASLt and NCCL.
+# toolkit_suits NVCC MAJOR_REGEX: our GCC needs 12.8 or later, and we need cuBLASLt, and
+# NCCL from 2.27.3 on.
 toolkit_suits() {
-  local release prefix=${1%/bin/nvcc}
+  local release nccl prefix=${1%/bin/nvcc}
+  nccl=$(sed -nE 's/^#define NCCL_VERSION_CODE +([0-9]+).*/\1/p' "$prefix/include/nccl.h" 2>/dev/null)
   release=$("$1" --version | sed -nE 's/.*release ([0-9]+\.[0-9]+).*/\1/p')
   [[ $release =~ ^($2)\. && ! $release =~ ^12\.[0-7]$ ]] &&
-    [[ -f $prefix/include/cublasLt.h && -f $prefix/include/nccl.h ]]
+    [[ -f $prefix/include/cublasLt.h && ${nccl:-0} -ge 22703 ]]
 }
 
 # Sets nvcc, to nothing for a build without CUDA. A choice made through NYBBLE_CUDA is remembered, so
@@ -50,8 +52,8 @@ choose_nvcc() {
 
   major=${majors#*|}
   if [[ -n $nvcc ]] && ! environment_is_current "cuda$major" "kernels/cuda/environment-$major.yml"; then
-    say "$nvcc is not a CUDA ${majors/|/ or } from 12.8 on with cuBLASLt and NCCL beside it;" \
-      "NYBBLE_CUDA=off builds without CUDA"
+    say "$nvcc is not a CUDA ${majors/|/ or } from 12.8 on with cuBLASLt and NCCL 2.27.3 or" \
+      "newer beside it; NYBBLE_CUDA=off builds without CUDA"
   fi
   need_environment "cuda$major" "kernels/cuda/environment-$major.yml"
   nvcc=$env_dir/cuda$major/bin/nvcc

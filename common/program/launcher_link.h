@@ -24,6 +24,9 @@ inline constexpr char kPrintAddressFlag[] = "--print-address";
 // Alone, it makes nybble-shard print the number of GPUs. The launcher itself stays clear of CUDA.
 inline constexpr char kCountGpusFlag[] = "--count-gpus";
 
+// As its first argument, it makes nybble-shard run `nybble check`, on the very kernels that serve.
+inline constexpr char kCheckFlag[] = "--check";
+
 // Returns whether the launcher got it.
 bool SendError(int pipe, const absl::Status& status);
 

@@ -187,6 +187,24 @@ FlagValue QuantizeValue(std::optional<Quantize>& target) {
   return value;
 }
 
+FlagValue FastPathsValue(FastPaths& disabled) {
+  const auto name = [](std::string* out, FastPath path) { out->append(FastPathName(path)); };
+  return {"NAME,...",
+          absl::StrCat("some of ", absl::StrJoin(kFastPaths, ", ", name),
+                       ", with commas between, and not both of the last two"),
+          [&disabled](std::string_view text) {
+            for (const std::string_view word :
+                 absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+              const auto* path = std::ranges::find_if(kFastPaths, [word](FastPath known) {
+                return absl::EqualsIgnoreCase(word, FastPathName(known));
+              });
+              if (path == kFastPaths.end()) return false;
+              disabled = disabled.With({*path});
+            }
+            return !disabled.HasAll(kLinearPaths);
+          }};
+}
+
 std::vector<Flag> ChatFlags(ServeOptions& options) {
   return {
       {"--chat-template", TextValue(options.chat_template, "FILE"),
@@ -232,11 +250,7 @@ std::vector<Flag> FormatFlags(ServeOptions& options) {
 
 std::vector<Flag> HardwareFlags(ServeOptions& options) {
   return {
-      {"--device",
-       ChoiceValue<Device>(
-           options.device,
-           {{"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}}),
-       WithDefault("Where the model runs", "auto")},
+      {"--device", DeviceValue(options.device), WithDefault("Where the model runs", "auto")},
       {"--num-shard", ShardCountValue(options),
        WithDefault("Processes to split the model over, up to its number of query heads",
                    "one for each GPU, or 1")},
@@ -251,6 +265,11 @@ std::vector<Flag> HardwareFlags(ServeOptions& options) {
        WithDefault("The share of each GPU's memory to use", options.cuda_memory_fraction)},
       {"--step-timeout", IntegerValue(options.timeouts.step, 1, kMaxSeconds),
        WithDefault("Seconds after which a step counts as hung", options.timeouts.step)},
+      {"--skip-self-test", Switch(options.skip_self_test),
+       "Do not check a GPU's kernels and collectives at start-up"},
+      {kDisableFastPathsFlag, FastPathsValue(options.disabled_fast_paths),
+       "On GPUs, do without these: overlap, graphs, bf16-all-reduce, fused-linears or cublas; can "
+       "be repeated"},
   };
 }
 
@@ -264,7 +283,8 @@ std::vector<Flag> LimitFlags(ServeOptions& options) {
                    "the model's context, or what the cache holds")},
       {"--max-batch-prefill-tokens",
        IntegerValue(options.max_batch_prefill_tokens, 1, kMaxPrefillTokens),
-       WithDefault("Prompt tokens in one step", options.max_batch_prefill_tokens)},
+       WithDefault("Prompt tokens in one step", absl::StrCat(kGpuPrefillTokens, " on GPUs, ",
+                                                             kCpuPrefillTokens, " on the CPU"))},
       {"--max-concurrent-requests", IntegerValue(options.max_concurrent_requests, 1, kMaxRequests),
        WithDefault("Requests queued plus running", options.max_concurrent_requests)},
       {"--max-batch-size", IntegerValue(options.max_batch_size, 1, INT_MAX),
@@ -352,6 +372,11 @@ std::vector<Flag> OperationFlags(ServeOptions& options) {
 }
 
 }  // namespace
+
+FlagValue DeviceValue(Device& device) {
+  return ChoiceValue<Device>(
+      device, {{"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}});
+}
 
 std::vector<Flag> ModelFlags(ModelOptions& options) {
   std::vector<Flag> flags;

@@ -14,6 +14,10 @@ namespace nybble {
 
 inline constexpr int kMaxShards = 1024;
 
+inline constexpr char kDisableFastPathsFlag[] = "--disable-fast-paths";
+
+FlagValue DeviceValue(Device& device);
+
 // The flags that say which model to take, and from where.
 std::vector<Flag> ModelFlags(ModelOptions& options);
 

@@ -18,7 +18,7 @@ struct IgnoredFlag {
 
 constexpr std::string_view kBatching = "requests join the batch as soon as the KV cache has room";
 constexpr std::string_view kRendezvous = "the router introduces the shards to each other";
-constexpr std::string_view kGraphs = "GPUs always record graphs for their batch sizes";
+constexpr std::string_view kGraphs = "GPUs record graphs unless --disable-fast-paths names them";
 constexpr std::string_view kNoReports = "Nybble sends no reports";
 constexpr std::string_view kNoWatermark = "requests for a watermark are refused";
 constexpr std::string_view kNoTunnel = "Nybble opens no tunnel";

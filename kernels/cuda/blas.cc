@@ -40,19 +40,17 @@ Blas::~Blas() {
       << "Releasing cuBLASLt failed";
 }
 
-void Blas::Multiply(const Tensor& in, const Tensor& weights, const Tensor& out) {
-  if (!stream_.ok()) return;
-  cublasLtMatmulDescOpaque_t product = {};
+Blas::Product Blas::Describe(const Tensor& in, const Tensor& weights, const Tensor& out) {
+  Product product = {.weights = LayoutOf(weights), .in = LayoutOf(in), .out = LayoutOf(out)};
   const cublasOperation_t transposed = CUBLAS_OP_T;
-  Check(library_.cublasLtMatmulDescInit_internal(&product, sizeof(product), CUBLAS_COMPUTE_32F,
-                                                 CUDA_R_32F));
-  Check(library_.cublasLtMatmulDescSetAttribute(&product, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
-                                                sizeof(transposed)));
-  auto weights_layout = LayoutOf(weights);
-  auto in_layout = LayoutOf(in);
-  auto out_layout = LayoutOf(out);
+  Check(library_.cublasLtMatmulDescInit_internal(&product.operation, sizeof(product.operation),
+                                                 CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  Check(library_.cublasLtMatmulDescSetAttribute(&product.operation, CUBLASLT_MATMUL_DESC_TRANSA,
+                                                &transposed, sizeof(transposed)));
+  return product;
+}
 
-  // The library remembers its answers.
+cublasLtMatmulAlgo_t Blas::AskForAlgorithm(Product product) {
   cublasLtMatmulPreferenceOpaque_t preference = {};
   cublasLtMatmulHeuristicResult_t best = {};
   int found = 0;
@@ -61,17 +59,40 @@ void Blas::Multiply(const Tensor& in, const Tensor& weights, const Tensor& out) 
                                                       CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                                       &workspace_.size, sizeof(workspace_.size)));
   stream_.handle();
-  Check(library_.cublasLtMatmulAlgoGetHeuristic(handle_, &product, &weights_layout, &in_layout,
-                                                &out_layout, &out_layout, &preference, 1, &best,
-                                                &found));
+  Check(library_.cublasLtMatmulAlgoGetHeuristic(handle_, &product.operation, &product.weights,
+                                                &product.in, &product.out, &product.out,
+                                                &preference, 1, &best, &found));
   if (found == 0) Check(CUBLAS_STATUS_NOT_SUPPORTED);
-  if (!stream_.ok()) return;
+  return best.algo;
+}
 
-  const float one = 1;
-  const float zero = 0;
-  Check(library_.cublasLtMatmul(handle_, &product, &one, weights.data, &weights_layout, in.data,
-                                &in_layout, &zero, out.data, &out_layout, out.data, &out_layout,
-                                &best.algo, workspace_.data, workspace_.size, stream_.handle()));
+// The class's largest product needs the most workspace, so its algorithm suits the others too.
+const cublasLtMatmulAlgo_t& Blas::AlgorithmOfClass(const Tensor& in, const Tensor& weights,
+                                                   const Tensor& out) {
+  const int rows = ClassOf(in.rows);
+  const auto [entry, is_new] = algorithms_.try_emplace(
+      Shape{rows, out.cols, in.cols, in.stride, weights.stride, out.stride, out.type});
+  if (is_new) {
+    entry->second = AskForAlgorithm(Describe(in.FirstRows(rows), weights, out.FirstRows(rows)));
+  }
+  return entry->second;
+}
+
+void Blas::Multiply(const Tensor& in, const Tensor& weights, const Tensor& out) {
+  if (!stream_.MakeRoom()) return;
+  Product product = Describe(in, weights, out);
+  const auto run = [&](const cublasLtMatmulAlgo_t& algorithm) {
+    if (!stream_.ok()) return CUBLAS_STATUS_SUCCESS;
+    const float one = 1;
+    const float zero = 0;
+    return library_.cublasLtMatmul(handle_, &product.operation, &one, weights.data,
+                                   &product.weights, in.data, &product.in, &zero, out.data,
+                                   &product.out, out.data, &product.out, &algorithm,
+                                   workspace_.data, workspace_.size, stream_.handle());
+  };
+  const cublasStatus_t result = run(AlgorithmOfClass(in, weights, out));
+  // The library does not promise that an algorithm takes any other size than it was chosen for.
+  Check(result == CUBLAS_STATUS_NOT_SUPPORTED ? run(AskForAlgorithm(product)) : result);
 }
 
 }  // namespace nybble::cuda

@@ -2,8 +2,12 @@
 #ifndef NYBBLE_KERNELS_CUDA_BLAS_H_
 #define NYBBLE_KERNELS_CUDA_BLAS_H_
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <tuple>
 
 #include "kernels/allocations.h"
 #include "kernels/cuda/libraries.h"
@@ -26,14 +30,34 @@ class Blas {
     return reinterpret_cast<uintptr_t>(out.data) % 256 == 0;
   }
 
+  // Products whose rows round up to the same number share an algorithm. The library loads a kernel
+  // when it first runs, which stalls a step and takes memory, so the warm-up must meet them all.
+  static int ClassOf(int rows) { return static_cast<int>(std::bit_ceil(0U + std::max(rows, 8))); }
+
  private:
+  // The library's descriptions of one product.
+  struct Product {
+    cublasLtMatmulDescOpaque_t operation = {};
+    cublasLtMatrixLayoutOpaque_t weights = {};
+    cublasLtMatrixLayoutOpaque_t in = {};
+    cublasLtMatrixLayoutOpaque_t out = {};
+  };
+
+  // The rows of the class, the outputs, the inputs, the three strides, and the output's type.
+  using Shape = std::tuple<int, int, int, size_t, size_t, size_t, FloatType>;
+
   void Check(cublasStatus_t result);
   cublasLtMatrixLayoutOpaque_t LayoutOf(const Tensor& tensor);
+  Product Describe(const Tensor& in, const Tensor& weights, const Tensor& out);
+  cublasLtMatmulAlgo_t AskForAlgorithm(Product product);
+  const cublasLtMatmulAlgo_t& AlgorithmOfClass(const Tensor& in, const Tensor& weights,
+                                               const Tensor& out);
 
   Stream& stream_;
   CublasLibrary library_ = {};
   cublasLtHandle_t handle_ = nullptr;
   DeviceSpan<std::byte> workspace_;
+  std::map<Shape, cublasLtMatmulAlgo_t> algorithms_;
 };
 
 }  // namespace nybble::cuda

@@ -19,10 +19,11 @@ namespace nybble {
 namespace cuda {
 namespace {
 
-constexpr int kLogitRows = 64;
+// A full batch then reads the head once.
+constexpr int kLogitRows = 256;
 
-// Left for the graphs, which are recorded once the cache has its place, and for the kernels that
-// the libraries load when they first meet a shape.
+// Left for the graphs, which are recorded once the cache has its place, and for what the driver and
+// the libraries take for themselves later.
 constexpr int64_t kHeadroomBytes = 512 * kMiB;
 
 // With only as many threads as a row of this width has work for.
@@ -41,8 +42,9 @@ class CudaBackend final : public Backend, private GraphRecorder {
 
   std::string Description() const override {
     const Gpu& gpu = stream_.gpu();
-    return absl::StrFormat("cuda:%d (%s, compute capability %.1f, kernels for %.1f)", gpu.ordinal,
-                           gpu.name, gpu.capability / 10.0, stream_.generation() / 10.0);
+    return absl::StrFormat("cuda:%d (%s, compute capability %.1f, kernels for %.1f, %s)",
+                           gpu.ordinal, gpu.name, gpu.capability / 10.0,
+                           stream_.generation() / 10.0, DescribeDriver(gpu));
   }
 
   BackendTraits traits() const override {
@@ -82,28 +84,31 @@ class CudaBackend final : public Backend, private GraphRecorder {
       tiered_.emplace(TieredAttention::Parts{*this, stream_, uploads_, *attention_}, scratch_,
                       limits, options_.staging_bytes);
     }
-    sample_scratch_ = scratch_.NewSpan<float>(size_t{kLogitRows} * limits.vocab_size);
+    sample_blocks_ = std::min({kLogitRows, limits.rows, sample_.resident_blocks});
+    sample_scratch_ = scratch_.NewSpan<float>(size_t{1} * sample_blocks_ * limits.vocab_size);
     ABSL_RETURN_IF_ERROR(scratch_.status());
     ABSL_RETURN_IF_ERROR(stream_.status());
     return scratch_.bytes();
   }
 
   void Calibrate(const LinearOp& op) override { linears_->Calibrate(op); }
-  GraphRecorder* graphs() override { return this; }
+  FastPaths fast_paths() const override { return stream_.fast_paths(); }
+  void SetFastPaths(FastPaths paths) override { stream_.set_fast_paths(paths); }
+  GraphRecorder* graphs() override { return fast_paths().Has(FastPath::kGraphs) ? this : nullptr; }
 
   void Upload(std::span<const std::byte> source, void* destination) override {
     uploads_.Upload(source, destination);
   }
   void UploadInOrder(std::span<const std::byte> source, void* destination) override {
     CHECK(!stream_.recording());
-    if (source.empty() || !stream_.ok()) return;
+    if (source.empty() || !stream_.MakeRoom()) return;
     stream_.Check(cudaMemcpyAsync(destination, source.data(), source.size(), cudaMemcpyHostToDevice,
                                   stream_.handle()),
                   "uploading");
   }
   void Download(const void* source, std::span<std::byte> destination) override {
     CHECK(!stream_.recording());
-    if (destination.empty() || !stream_.ok()) return;
+    if (destination.empty() || !stream_.MakeRoom()) return;
     stream_.Check(cudaMemcpyAsync(destination.data(), source, destination.size(),
                                   cudaMemcpyDeviceToHost, stream_.handle()),
                   "downloading");
@@ -136,7 +141,7 @@ class CudaBackend final : public Backend, private GraphRecorder {
   }
   void Run(const SelectRowsOp& op) override { RunOnRows(select_rows_, op.out, op); }
   void Run(const SampleOp& op) override {
-    stream_.Launch(Fitted(sample_, op.logits.cols), dim3(std::min(op.logits.rows, kLogitRows)),
+    stream_.Launch(Fitted(sample_, op.logits.cols), dim3(std::min(op.logits.rows, sample_blocks_)),
                    {op, sample_scratch_.data});
   }
   void Run(const AppendOp& op) override { stream_.Launch(append_, dim3(1), op); }
@@ -167,7 +172,8 @@ class CudaBackend final : public Backend, private GraphRecorder {
   std::optional<LinearRunner> linears_;
   std::optional<AttentionRunner> attention_;
   std::optional<TieredAttention> tiered_;
-  DeviceSpan<float> sample_scratch_;
+  int sample_blocks_ = 0;
+  DeviceSpan<float> sample_scratch_;  // [sample_blocks_][vocabulary]
 
   Kernel<EmbedArgs> embed_ = stream_.Prepare(EmbedKernel());
   Kernel<NormOp> norm_ = stream_.Prepare(NormKernel());

@@ -2,6 +2,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <fstream>
+
 #include "absl/strings/str_format.h"
 #include "kernels/cuda/kernel.h"
 
@@ -53,6 +55,20 @@ absl::Status DriverCannotCompile(const Gpu& gpu) {
       "needs CUDA %d.%d; install a newer driver, or build with its toolkit",
       gpu.driver_version / 1000, gpu.driver_version % 1000 / 10, gpu.ordinal, gpu.name, kBuiltMajor,
       CUDART_VERSION % 1000 / 10));
+}
+
+absl::Status NoKernelsFor(const Gpu& gpu) {
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "this build has no kernels for GPU %d (%s), of compute capability %.1f; build with %d in "
+      "CMAKE_CUDA_ARCHITECTURES, or use --device cpu",
+      gpu.ordinal, gpu.name, gpu.capability / 10.0, gpu.capability));
+}
+
+std::string DescribeDriver(const Gpu& gpu) {
+  std::string release;  // CUDA does not tell it, and some containers hide the file.
+  std::ifstream("/sys/module/nvidia/version") >> release;
+  return absl::StrFormat("driver %s%sfor CUDA %d.%d", release, release.empty() ? "" : " ",
+                         gpu.driver_version / 1000, gpu.driver_version % 1000 / 10);
 }
 
 absl::StatusOr<Gpu> DescribeGpu(int ordinal) {

@@ -20,6 +20,8 @@ absl::Status Find(const std::string& file, const char* name, Function& function)
       "cannot use ", file, " (", dlerror(), "); install it, or add its folder to LD_LIBRARY_PATH"));
 }
 
+std::string NcclFile() { return absl::StrCat("libnccl.so.", NCCL_MAJOR); }
+
 }  // namespace
 
 #define NYBBLE_FIND(name) ABSL_RETURN_IF_ERROR(Find(file, #name, library.name));
@@ -32,10 +34,18 @@ absl::StatusOr<CublasLibrary> LoadCublas() {
 }
 
 absl::StatusOr<NcclLibrary> LoadNccl() {
-  const std::string file = absl::StrCat("libnccl.so.", NCCL_MAJOR);
+  const std::string file = NcclFile();
   NcclLibrary library = {};
   NYBBLE_NCCL_FUNCTIONS(NYBBLE_FIND)
   return library;
+}
+
+absl::StatusOr<int> NcclVersion() {
+  decltype(&ncclGetVersion) get_version = nullptr;
+  ABSL_RETURN_IF_ERROR(Find(NcclFile(), "ncclGetVersion", get_version));
+  int version = 0;
+  get_version(&version);
+  return version;
 }
 
 }  // namespace nybble::cuda

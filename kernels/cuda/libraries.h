@@ -49,6 +49,9 @@ struct NcclLibrary {
 absl::StatusOr<CublasLibrary> LoadCublas();
 absl::StatusOr<NcclLibrary> LoadNccl();
 
+// 22703 is 2.27.3. It also works for a release that is too old to have all of our functions.
+absl::StatusOr<int> NcclVersion();
+
 }  // namespace nybble::cuda
 
 #endif  // NYBBLE_KERNELS_CUDA_LIBRARIES_H_

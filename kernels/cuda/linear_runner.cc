@@ -1,7 +1,6 @@
 #include "kernels/cuda/linear_runner.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "kernels/cuda/device_matrix.h"
 
@@ -16,6 +15,8 @@ constexpr int kLeastSplitSteps = 2;
 
 // For a shape that has not been timed. The fused kernel unpacks once per 64 rows.
 constexpr int kMostFusedRows = 256;
+
+constexpr int kTimedRuns = 3;
 
 // With one stage to a block, Turing needs more blocks to have as many loads in flight.
 int BusyBlocks(const Stream& stream) {
@@ -45,22 +46,22 @@ LinearRunner::LinearRunner(Stream& stream, Allocations& memory, int most_inputs,
 }
 
 LinearRunner::Shape LinearRunner::ShapeOf(const LinearOp& op) {
-  const unsigned rows = std::max(op.in.rows, RowsOfClass(0));
-  return {DeviceMatrix::ViewOf(op.matrix).coding, op.out.cols, op.in.cols, std::bit_ceil(rows)};
+  return {DeviceMatrix::ViewOf(op.matrix).coding, op.out.cols, op.in.cols,
+          Blas::ClassOf(op.in.rows)};
 }
 
-void LinearRunner::Run(const LinearOp& op) {
+bool LinearRunner::UsesLibrary(const LinearOp& op) const {
+  const FastPaths paths = stream_.fast_paths();
+  if (!paths.Has(FastPath::kLibraryLinears) || !Blas::CanWrite(op.out)) return false;
+  if (!paths.Has(FastPath::kFusedLinears)) return true;
   const auto timed = library_is_faster_.find(ShapeOf(op));
-  if (Blas::CanWrite(op.out) &&
-      (timed == library_is_faster_.end() ? op.in.rows > kMostFusedRows : timed->second)) {
-    RunLibrary(op);
-  } else {
-    RunFused(op);
-  }
+  return timed == library_is_faster_.end() ? op.in.rows > kMostFusedRows : timed->second;
 }
+
+void LinearRunner::Run(const LinearOp& op) { UsesLibrary(op) ? RunLibrary(op) : RunFused(op); }
 
 void LinearRunner::Calibrate(const LinearOp& op) {
-  if (!Blas::CanWrite(op.out)) return;
+  if (!stream_.fast_paths().HasAll(kLinearPaths) || !Blas::CanWrite(op.out)) return;
   // Writing out quantized weights cannot pay while one unpacking serves all the rows.
   const bool quantized = IsQuantized(op.matrix->spec().format);
   int wins = 0;
@@ -77,16 +78,25 @@ void LinearRunner::Calibrate(const LinearOp& op) {
   }
 }
 
-// The best of a few runs, each with the weights flushed from L2, as they are in a real step.
+// The best of a few runs, each with the weights flushed from L2, as they are in a real step. A run
+// is one launch of a graph, so that the host's time in the library's calls does not count.
 absl::Duration LinearRunner::Time(const LinearOp& op, void (LinearRunner::*run)(const LinearOp&)) {
+  GraphRecorder::Graph launch = [&] { (this->*run)(op); };
+  launch();  // The library loads its kernel outside the recording.
+  if (stream_.fast_paths().Has(FastPath::kGraphs)) launch = stream_.Record(launch).value_or(launch);
   absl::Duration best = absl::InfiniteDuration();
-  for (int trial = 0; trial < 3; ++trial) {
-    stream_.Check(
-        cudaMemsetAsync(expansion_.data, 0, expansion_.size * sizeof(Half), stream_.handle()),
-        "timing");
-    best = std::min(best, stream_.Time([&] { (this->*run)(op); }));
+  for (int trial = 0; trial < kTimedRuns; ++trial) {
+    FlushL2();  // It also keeps the GPU busy while the host launches.
+    best = std::min(best, stream_.Time(launch));
   }
   return best;
+}
+
+void LinearRunner::FlushL2() {
+  if (!stream_.MakeRoom()) return;
+  stream_.Check(
+      cudaMemsetAsync(expansion_.data, 0, expansion_.size * sizeof(Half), stream_.handle()),
+      "timing");
 }
 
 void LinearRunner::RunFused(const LinearOp& op) {

@@ -23,13 +23,15 @@ class LinearRunner {
   void Calibrate(const LinearOp& op);
 
  private:
-  // The coding, the outputs, the inputs, and the rows rounded up to a power of two.
-  using Shape = std::tuple<Coding, int, int, unsigned>;
+  // The coding, the outputs, the inputs, and the library's class of the rows.
+  using Shape = std::tuple<Coding, int, int, int>;
   static Shape ShapeOf(const LinearOp& op);
 
+  bool UsesLibrary(const LinearOp& op) const;
   void RunFused(const LinearOp& op);
   void RunLibrary(const LinearOp& op);
   absl::Duration Time(const LinearOp& op, void (LinearRunner::*run)(const LinearOp&));
+  void FlushL2();
 
   Stream& stream_;
   Blas blas_;

@@ -16,6 +16,18 @@ Kernel<AddOp> AddKernel();
 Kernel<RotationsOp> RotationsKernel();
 Kernel<SelectRowsOp> SelectRowsKernel();
 
+// These two convert between an fp32 tensor and bf16 values, rounding to nearest even.
+struct Bf16Args {
+  Tensor floats;
+  Half* halves = nullptr;  // [rows][Bf16Stride(cols)], with zeros for padding.
+};
+
+// A thread converts 4 values at a time.
+constexpr int Bf16Stride(int cols) { return RoundUp(cols, 4); }
+
+Kernel<Bf16Args> NarrowToBf16Kernel();
+Kernel<Bf16Args> WidenBf16Kernel();
+
 // One block.
 Kernel<AppendOp> AppendKernel();
 

@@ -144,6 +144,49 @@ __global__ void SelectRows(const __grid_constant__ SelectRowsOp op) {
   }
 }
 
+// Turing has no instruction for this. Adding just under half a unit, plus the last bit that is
+// kept, rounds ties to even.
+NYBBLE_DEVICE Half ToBf16(float value) {
+  constexpr Half kNotANumber = 0x7FFF;
+  const uint32_t bits = __float_as_uint(value);
+  return isnan(value) ? kNotANumber : static_cast<Half>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+using Halves4 = Wide<Half, 4>;
+
+NYBBLE_DEVICE Halves4* Bf16Row(const Bf16Args& args) {
+  return reinterpret_cast<Halves4*>(args.halves +
+                                    size_t{blockIdx.x} * Bf16Stride(args.floats.cols));
+}
+
+__global__ void NarrowToBf16(const __grid_constant__ Bf16Args args) {
+  WaitForPriorKernel();
+  const auto* in = reinterpret_cast<const Floats4*>(RowOf<float>(args.floats, Row()));
+  ForEachInBlock<4>(
+      Bf16Stride(args.floats.cols) / 4, [&](int quad) { return in[quad]; },
+      [&](int quad, const Floats4& floats) {
+        Halves4 halves;
+        NYBBLE_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          halves.at[i] = 4 * quad + i < args.floats.cols ? ToBf16(floats.at[i]) : 0;
+        }
+        Bf16Row(args)[quad] = halves;
+      });
+}
+
+__global__ void WidenBf16(const __grid_constant__ Bf16Args args) {
+  WaitForPriorKernel();
+  auto* out = reinterpret_cast<Floats4*>(RowOf<float>(args.floats, Row()));
+  ForEachInBlock<4>(
+      Bf16Stride(args.floats.cols) / 4, [&](int quad) { return Bf16Row(args)[quad]; },
+      [&](int quad, const Halves4& halves) {
+        Floats4 floats;
+        NYBBLE_UNROLL
+        for (int i = 0; i < 4; ++i) floats.at[i] = __uint_as_float(uint32_t{halves.at[i]} << 16);
+        out[quad] = floats;
+      });
+}
+
 __global__ void Append(const __grid_constant__ AppendOp op) {
   WaitForPriorKernel();
   for (size_t i = Thread(); i < op.scored.size; i += ThreadCount()) {
@@ -163,6 +206,8 @@ Kernel<HeadNormOp> HeadNormKernel() { return {KernelAddress<HeadNorm>(), kMaxThr
 Kernel<AddOp> AddKernel() { return {KernelAddress<Add>(), kMaxThreads}; }
 Kernel<RotationsOp> RotationsKernel() { return {KernelAddress<Rotations>(), 64}; }
 Kernel<SelectRowsOp> SelectRowsKernel() { return {KernelAddress<SelectRows>(), 256}; }
+Kernel<Bf16Args> NarrowToBf16Kernel() { return {KernelAddress<NarrowToBf16>(), 256}; }
+Kernel<Bf16Args> WidenBf16Kernel() { return {KernelAddress<WidenBf16>(), 256}; }
 Kernel<AppendOp> AppendKernel() { return {KernelAddress<Append>(), 256}; }
 
 }  // namespace nybble::cuda

@@ -16,6 +16,10 @@ namespace {
 // The first driver that keeps overlapping launches in a graph.
 constexpr int kOverlapDriver = 12030;
 
+// At most two batches of calls are queued. The driver's queue commonly holds 1,024 entries, and a
+// library's call may take up to about three.
+constexpr int kBatchCalls = 128;
+
 // The next step is already queued, so waking a little late leaves the GPU busy.
 constexpr absl::Duration kPollPeriod = absl::Microseconds(20);
 
@@ -38,8 +42,13 @@ Stream::Stream(Gpu gpu, absl::Duration deadline) : gpu_(std::move(gpu)), deadlin
   cudaFuncAttributes attributes = {};
   const cudaError_t loaded = cudaFuncGetAttributes(&attributes, AppendKernel().address);
   if (loaded == cudaErrorUnsupportedPtxVersion) Fail(DriverCannotCompile(gpu_));
+  if (loaded == cudaErrorNoKernelImageForDevice) Fail(NoKernelsFor(gpu_));
   Check(loaded, "loading the kernels");
   generation_ = attributes.ptxVersion;
+  fast_paths_ = kLinearPaths.With({FastPath::kGraphs, FastPath::kBf16AllReduce});
+  if (generation_ >= kHopper && gpu_.driver_version >= kOverlapDriver) {
+    fast_paths_ = fast_paths_.With({FastPath::kOverlap});
+  }
 }
 
 Stream::~Stream() {
@@ -47,6 +56,14 @@ Stream::~Stream() {
   for (const Event& event : events_) LogFailure(cudaEventDestroy(event.handle));
   for (cudaEvent_t timer : timers_) LogFailure(cudaEventDestroy(timer));
   LogFailure(cudaStreamDestroy(stream_));
+}
+
+bool Stream::MakeRoom() {
+  if (ok_ && !recording_ && ++calls_in_batch_ > kBatchCalls) {
+    calls_in_batch_ = 1;
+    Wait(std::exchange(last_batch_end_, RecordFence())).IgnoreError();  // The stream keeps it.
+  }
+  return ok_;
 }
 
 cudaStream_t Stream::handle() {
@@ -109,7 +126,7 @@ absl::StatusOr<Buffer> Stream::Allocate(size_t bytes, Backend::Placement placeme
     std::fill_n(static_cast<std::byte*>(data), bytes, std::byte{0});
     return Buffer(data, [](void* memory) { LogFailure(cudaFreeHost(memory)); });
   }
-  Check(cudaMemsetAsync(data, 0, bytes, stream_), "clearing memory");
+  if (MakeRoom()) Check(cudaMemsetAsync(data, 0, bytes, stream_), "clearing memory");
   return Buffer(data, [](void* memory) { LogFailure(cudaFree(memory)); });
 }
 
@@ -132,12 +149,12 @@ int Stream::Prepare(const void* kernel, int threads, int shared_bytes) {
 }
 
 void Stream::Launch(const void* kernel, cudaLaunchConfig_t config, const void* args) {
-  if (!ok_) return;
+  if (!MakeRoom()) return;
   cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
   config.stream = handle();
   config.attrs = &overlap;
-  config.numAttrs = generation_ >= kHopper && gpu_.driver_version >= kOverlapDriver ? 1 : 0;
+  config.numAttrs = fast_paths_.Has(FastPath::kOverlap) ? 1 : 0;
   void* parameter = const_cast<void*>(args);
   Check(cudaLaunchKernelExC(&config, kernel, &parameter), "launching a kernel");
 }
@@ -163,7 +180,7 @@ absl::StatusOr<GraphRecorder::Graph> Stream::Record(absl::FunctionRef<void()> en
       executable, [](cudaGraphExec_t spent) { LogFailure(cudaGraphExecDestroy(spent)); });
   if (!Check(cudaGraphUpload(executable, stream_), kAction)) return status();
   return [this, owned] {
-    if (ok_) Check(cudaGraphLaunch(owned.get(), handle()), "launching a graph");
+    if (MakeRoom()) Check(cudaGraphLaunch(owned.get(), handle()), "launching a graph");
   };
 }
 

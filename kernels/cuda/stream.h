@@ -37,6 +37,16 @@ class Stream {
   int generation() const { return generation_; }  // What the kernels in use were compiled for.
   absl::Duration deadline() const { return deadline_; }
 
+  // As Backend's. They are kept here for all who enqueue work.
+  FastPaths fast_paths() const { return fast_paths_; }
+  void set_fast_paths(FastPaths paths) { fast_paths_ = paths; }
+
+  // Precedes each call that enqueues work, and returns whether to make it.
+  //
+  // The driver blocks such a call while its queue is full. If a peer then died in a collective, the
+  // thread that should abort would never return. So the wait happens here, where it can fail.
+  bool MakeRoom();
+
   // Also makes our GPU the calling thread's current one.
   cudaStream_t handle();
 
@@ -103,12 +113,15 @@ class Stream {
   absl::Duration deadline_;
   cudaStream_t stream_ = nullptr;
   int generation_ = 0;
+  FastPaths fast_paths_;
   bool recording_ = false;
 
   std::array<Event, 16> events_;  // A fence whose event has been reused waits for the newer one.
   std::array<cudaEvent_t, 2> timers_ = {};
   Backend::Fence newest_ = 0;
   Backend::Fence reached_ = 0;
+  int calls_in_batch_ = 0;  // For MakeRoom, since the end of the last batch.
+  Backend::Fence last_batch_end_ = 0;
   std::function<absl::Status()> watcher_;
 
   std::atomic<bool> ok_ = true;

@@ -18,7 +18,7 @@ UploadRing::UploadRing(Stream& stream) : stream_(stream) {
 void UploadRing::Upload(std::span<const std::byte> source, void* destination) {
   CHECK(!stream_.recording());
   auto* to = static_cast<std::byte*>(destination);
-  while (!source.empty() && stream_.ok()) {
+  while (!source.empty() && stream_.MakeRoom()) {
     if (used_ == kSegmentBytes) {
       emptied_[segment_] = stream_.RecordFence();
       segment_ = (segment_ + 1) % emptied_.size();

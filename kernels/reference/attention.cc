@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include "kernels/reference/ops.h"
@@ -25,10 +26,22 @@ struct Block {
   int Shift(int line) const { return line % layout.CodesPerWord() * layout.bits; }
   uint32_t TopCode() const { return (1U << layout.bits) - 1; }
 
-  double Read(int line, int col) const {
-    if (layout.bits == kOpenBits) return Fp16ToFloat(Open(line, col));
-    const uint32_t code = Word(line, col) >> Shift(line) & TopCode();
-    return double{Fp16ToFloat(Scale(line))} * code + Fp16ToFloat(Minimum(line));
+  // [width]
+  std::vector<double> ReadLine(int line) const {
+    std::vector<double> numbers(layout.width);
+    if (layout.bits == kOpenBits) {
+      std::vector<float> floats(layout.width);
+      ToFloats(FloatType::kFp16, &Open(line, 0), floats);
+      std::ranges::copy(floats, numbers.begin());
+      return numbers;
+    }
+    const double scale = Fp16ToFloat(Scale(line));
+    const double minimum = Fp16ToFloat(Minimum(line));
+    const uint32_t* words = &Word(line, 0);
+    for (int col = 0, shift = Shift(line); col < layout.width; ++col) {
+      numbers[col] = scale * (words[col] >> shift & TopCode()) + minimum;
+    }
+    return numbers;
   }
 
   std::byte* data;
@@ -76,35 +89,59 @@ Half Saturated(float value) {
   return FloatToFp16(std::clamp(value, -kLargestCached, kLargestCached));
 }
 
-void AttendHead(const AttendOp& op, int row, int kv_head, int head) {
-  const int size = op.heads.head_size;
-  const auto [slot, position] = op.rows.data[row];
+// One KV head of a sequence, as the queries on one page see it. Both are [position][head_size].
+struct Context {
+  std::vector<double> keys;
+  std::vector<double> values;
+};
+
+Context Unpack(const AttendOp& op, const TokenRef& query, int kv_head) {
+  const size_t size = op.heads.head_size;
+  const int query_page = query.position / kPageTokens;
+  const int oldest = op.window == 0 ? 0 : std::max(query.position + 1 - op.window, 0);
+  const size_t count = (query_page + 1) * kPageTokens * size;
+  Context context{std::vector<double>(count), std::vector<double>(count)};
+  for (int page = oldest / kPageTokens; page <= query_page; ++page) {
+    const PoolView& pool = op.cache.PoolFor(query.slot, page, query_page);
+    const size_t start = page * kPageTokens * size;
+    for (size_t channel = 0; channel < size; ++channel) {
+      const std::vector<double> line = Keys(pool, query.slot, page, kv_head).ReadLine(channel);
+      for (int token = 0; token < kPageTokens; ++token) {
+        context.keys[start + token * size + channel] = line[token];
+      }
+    }
+    for (int token = 0; token < kPageTokens; ++token) {
+      const std::vector<double> line = Values(pool, query.slot, page, kv_head).ReadLine(token);
+      std::copy_n(line.begin(), size, &context.values[start + token * size]);
+    }
+  }
+  return context;
+}
+
+void AttendHead(const AttendOp& op, const Context& context, int row, int head) {
+  const size_t size = op.heads.head_size;
+  const int position = op.rows.data[row].position;
   const float* query = op.qkv.FloatRow(row) + head * size;
-  const auto pool = [&](int at) -> const PoolView& {
-    return op.cache.PoolFor(slot, at / kPageTokens, position / kPageTokens);
-  };
   const int oldest = op.window == 0 ? 0 : std::max(position + 1 - op.window, 0);
   const double slope = op.slopes.data == nullptr ? 0 : op.slopes.data[head];
 
   std::vector<double> weights(position + 1, -std::numeric_limits<double>::infinity());
   for (int at = oldest; at <= position; ++at) {
-    weights[at] = -slope * (position - at);
-    const Block keys = Keys(pool(at), slot, at / kPageTokens, kv_head);
-    for (int channel = 0; channel < size; ++channel) {
-      weights[at] += query[channel] * keys.Read(channel, at % kPageTokens) / std::sqrt(size);
-    }
+    const double product = std::inner_product(query, query + size, &context.keys[at * size], 0.0);
+    weights[at] = product / std::sqrt(size) - slope * (position - at);
   }
   const double peak = std::ranges::max(weights);
   double total = 0;
   for (double& weight : weights) total += weight = std::exp(weight - peak);
 
-  for (int channel = 0; channel < size; ++channel) {
-    double sum = 0;
-    for (int at = oldest; at <= position; ++at) {
-      const Block values = Values(pool(at), slot, at / kPageTokens, kv_head);
-      sum += weights[at] * values.Read(at % kPageTokens, channel);
+  std::vector<double> sums(size);
+  for (int at = oldest; at <= position; ++at) {
+    for (size_t channel = 0; channel < size; ++channel) {
+      sums[channel] += weights[at] * context.values[at * size + channel];
     }
-    op.out.FloatRow(row)[head * size + channel] = sum / total;
+  }
+  for (size_t channel = 0; channel < size; ++channel) {
+    op.out.FloatRow(row)[head * size + channel] = sums[channel] / total;
   }
 }
 
@@ -138,10 +175,16 @@ void Run(const WriteKvOp& op) {
 
 void Run(const AttendOp& op) {
   const int32_t* first_query = op.heads.first_query.data;
-  for (int row = 0; row < op.qkv.rows; ++row) {
-    for (int kv_head = 0; kv_head < op.heads.kv_heads; ++kv_head) {
+  for (int kv_head = 0; kv_head < op.heads.kv_heads; ++kv_head) {
+    Context context;
+    for (int row = 0; row < op.qkv.rows; ++row) {
+      const TokenRef& token = op.rows.data[row];
+      if (row == 0 || token.slot != op.rows.data[row - 1].slot ||
+          token.position % kPageTokens == 0) {
+        context = Unpack(op, token, kv_head);
+      }
       for (int head = first_query[kv_head]; head < first_query[kv_head + 1]; ++head) {
-        AttendHead(op, row, kv_head, head);
+        AttendHead(op, context, row, head);
       }
     }
   }

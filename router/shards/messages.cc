@@ -33,7 +33,8 @@ Capacity ReadCapacity(const wire::Capacity& message) {
           .max_total_tokens = message.max_total_tokens(),
           .window = message.window(),
           .host_pages = message.host_pages(),
-          .attention_depth = message.attention_depth()};
+          .attention_depth = message.attention_depth(),
+          .prefers_whole_chunks = message.prefers_whole_chunks()};
 }
 
 void WriteSampling(const SamplingParams& sampling, wire::Sampling& message) {

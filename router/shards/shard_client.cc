@@ -32,7 +32,7 @@ constexpr auto kConnectRetry = std::chrono::milliseconds(20);
 constexpr auto kNetworkRetry = std::chrono::milliseconds(200);
 constexpr auto kWaitingNotice = std::chrono::seconds(15);
 
-// A GPU shard keeps --step-timeout itself, and knows the cause, unless it is stuck in a launch.
+// A GPU shard keeps --step-timeout itself, and knows the cause, unless it is stuck in the driver.
 constexpr auto kReportingTime = std::chrono::seconds(5);
 constexpr int kWarmUpTimeouts = 5;
 
@@ -167,6 +167,7 @@ class GrpcShardClient final : public ShardClient {
     ABSL_RETURN_IF_ERROR(CheckShardsAgree(hellos));
 
     weights_checksum_ = hellos.front().weights_checksum();
+    max_prefill_tokens_ = hellos.front().max_prefill_tokens();
     on_accelerators_ = hellos.front().on_accelerator();
     const Clock::time_point deadline = DeadlineAfter(kWarmUpTimeouts * step_timeout_);
     const absl::Time joined = absl::Now();
@@ -191,6 +192,7 @@ class GrpcShardClient final : public ShardClient {
   const Capacity& capacity() const override { return capacity_; }
   const std::vector<ShardDescription>& shards() const override { return shards_; }
   uint32_t weights_checksum() const override { return weights_checksum_; }
+  int max_prefill_tokens() const override { return max_prefill_tokens_; }
   absl::Duration load_time() const override { return load_time_; }
 
   void Submit(const Step& step) override {
@@ -295,6 +297,7 @@ class GrpcShardClient final : public ShardClient {
   const uint64_t epoch_;
   const std::chrono::seconds step_timeout_;
   uint32_t weights_checksum_ = 0;
+  int max_prefill_tokens_ = 0;
   absl::Duration load_time_;
   bool on_accelerators_ = false;
   Capacity capacity_;

@@ -33,6 +33,9 @@ class ShardClient : public Executor {
 
   virtual uint32_t weights_checksum() const = 0;
 
+  // The prompt tokens of one step for which the shards have room.
+  virtual int max_prefill_tokens() const = 0;
+
   // What the slowest shard took to load, plus what the group took to warm up.
   virtual absl::Duration load_time() const = 0;
 

@@ -10,6 +10,14 @@
 
 namespace nybble {
 
+enum class SumPrecision {
+  kFp32,
+  kMayRound,  // For what a block adds to the residual. GPUs send it as bf16 if it has many rows.
+};
+
+// With no more rows than this, an all-reduce takes as long in either type.
+inline constexpr int kMostFp32Rows = 8;
+
 // Every rank makes the same calls in the same order. Like a back end's operations, they take their
 // place in the stream and report nothing; after a failure they do nothing, and status() says why.
 class Communicator {
@@ -17,7 +25,7 @@ class Communicator {
   virtual ~Communicator() = default;
 
   // Sums over the ranks, in place, leaving the same bits on each.
-  virtual void AllReduce(const Tensor& tensor) = 0;
+  virtual void AllReduce(const Tensor& tensor, SumPrecision precision) = 0;
 
   // Returns, on rank 0, the ranks' slices side by side, using `whole` if it needs the room. Rank r
   // has columns [boundaries[r], boundaries[r + 1]).
@@ -33,7 +41,7 @@ class Communicator {
 // The group of a model that is not split.
 class LoneCommunicator final : public Communicator {
  public:
-  void AllReduce(const Tensor& /*tensor*/) override {}
+  void AllReduce(const Tensor& /*tensor*/, SumPrecision /*precision*/) override {}
   Tensor Gather(const Tensor& slice, std::span<const int> /*boundaries*/,
                 const Tensor& /*whole*/) override {
     return slice;

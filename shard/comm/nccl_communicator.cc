@@ -11,26 +11,33 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "kernels/cuda/libraries.h"
+#include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/stream.h"
 
 namespace nybble {
 namespace {
 
-absl::Status NcclError(const cuda::NcclLibrary& nccl, ncclResult_t result, ncclComm_t group) {
-  const std::string_view detail = nccl.ncclGetLastError(group);
-  return absl::UnavailableError(absl::StrCat("NCCL failed: ", nccl.ncclGetErrorString(result),
-                                             detail.empty() ? "" : ": ", detail,
-                                             "; NCCL_DEBUG=WARN shows more"));
-}
+struct Nccl : cuda::NcclLibrary {
+  absl::Status Error(ncclResult_t result, ncclComm_t group) const {
+    const std::string_view detail = ncclGetLastError(group);
+    return absl::UnavailableError(absl::StrCat(
+        "NCCL failed: ", ncclGetErrorString(result), detail.empty() ? "" : ": ", detail, "; ",
+        likely_cause.empty() ? "NCCL_DEBUG=WARN shows more" : likely_cause));
+  }
+
+  std::string likely_cause;
+};
 
 absl::Status Abandoned() { return absl::UnavailableError("the router has given up the group"); }
 
 // The group is non-blocking, which is what lets it be aborted when a peer dies or goes silent.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(const cuda::NcclLibrary& nccl, cuda::Stream& stream,
-                   const Membership& membership, Buffer slices)
-      : nccl_(nccl), stream_(stream), membership_(membership), slices_(std::move(slices)) {}
+  NcclCommunicator(Nccl nccl, cuda::Stream& stream, Membership membership, Buffer staging)
+      : nccl_(std::move(nccl)),
+        stream_(stream),
+        membership_(std::move(membership)),
+        staging_(std::move(staging)) {}
 
   // Unlike an orderly destruction, aborting needs no peer, and ends a collective that waits for
   // one.
@@ -51,17 +58,23 @@ class NcclCommunicator final : public Communicator {
       if (membership_.abandoned()) return Abandoned();
       const ncclResult_t state = State();
       return state == ncclSuccess || state == ncclInProgress ? absl::OkStatus()
-                                                             : NcclError(nccl_, state, group_);
+                                                             : nccl_.Error(state, group_);
     });
     return status();
   }
 
-  void AllReduce(const Tensor& tensor) override {
-    // The padding between rows is summed too, which is harmless.
-    const size_t count = (tensor.rows - 1) * tensor.stride + tensor.cols;
-    if (!stream_.ok()) return;
-    Await(nccl_.ncclAllReduce(tensor.data, tensor.data, count, ncclFloat32, ncclSum, group_,
-                              stream_.handle()));
+  void AllReduce(const Tensor& tensor, SumPrecision precision) override {
+    if (precision == SumPrecision::kFp32 || tensor.rows <= kMostFp32Rows ||
+        !stream_.fast_paths().Has(FastPath::kBf16AllReduce)) {
+      // The padding between rows is summed too, which is harmless.
+      return Sum(tensor.data, (tensor.rows - 1) * tensor.stride + tensor.cols, ncclFloat32);
+    }
+    const size_t count = size_t{1} * tensor.rows * cuda::Bf16Stride(tensor.cols);
+    CHECK_LE(count, membership_.rounded_values);
+    const cuda::Bf16Args args{tensor, static_cast<Half*>(staging_.get())};
+    stream_.Launch(narrow_, dim3(tensor.rows), args);
+    Sum(args.halves, count, ncclBfloat16);
+    stream_.Launch(widen_, dim3(tensor.rows), args);
   }
 
   // An all-gather takes no longer than a gather, and needs no connections beyond the all-reduce's.
@@ -73,11 +86,12 @@ class NcclCommunicator final : public Communicator {
     }
     const size_t count = slice.rows * widest;
     CHECK_LE(count, membership_.gathered_floats);
-    auto* slices = static_cast<float*>(slices_.get());
+    auto* slices = static_cast<float*>(staging_.get());
     float* ours = slices + membership_.rank * count;
     CopyRows(slice, ours, widest);
-    if (stream_.ok())
+    if (stream_.MakeRoom()) {
       Await(nccl_.ncclAllGather(ours, slices, count, ncclFloat32, group_, stream_.handle()));
+    }
     for (int rank = 0; membership_.rank == 0 && rank < membership_.shard_count; ++rank) {
       const int cols = boundaries[rank + 1] - boundaries[rank];
       CopyRows({slices + rank * count, FloatType::kFp32, slice.rows, cols, widest},
@@ -87,7 +101,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   void Broadcast(DeviceSpan<TokenId> ids) override {
-    if (!stream_.ok()) return;
+    if (!stream_.MakeRoom()) return;
     Await(
         nccl_.ncclBroadcast(ids.data, ids.data, ids.size, ncclInt32, 0, group_, stream_.handle()));
   }
@@ -95,6 +109,11 @@ class NcclCommunicator final : public Communicator {
   absl::Status status() const override { return stream_.status(); }
 
  private:
+  void Sum(void* values, size_t count, ncclDataType_t type) {
+    if (!stream_.MakeRoom()) return;
+    Await(nccl_.ncclAllReduce(values, values, count, type, ncclSum, group_, stream_.handle()));
+  }
+
   ncclResult_t State() const {
     ncclResult_t state = ncclSuccess;
     const ncclResult_t result = nccl_.ncclCommGetAsyncError(group_, &state);
@@ -116,50 +135,55 @@ class NcclCommunicator final : public Communicator {
       if (waited > absl::Milliseconds(1)) absl::SleepFor(absl::Microseconds(200));
       result = State();
     }
-    if (result != ncclSuccess) stream_.Fail(NcclError(nccl_, result, group_));
+    if (result != ncclSuccess) stream_.Fail(nccl_.Error(result, group_));
   }
 
   void CopyRows(const Tensor& from, float* to, size_t to_stride) {
-    if (!stream_.ok()) return;
+    if (!stream_.MakeRoom()) return;
     stream_.Check(cudaMemcpy2DAsync(to, to_stride * sizeof(float), from.data,
                                     from.stride * sizeof(float), from.cols * sizeof(float),
                                     from.rows, cudaMemcpyDeviceToDevice, stream_.handle()),
                   "gathering logits");
   }
 
-  cuda::NcclLibrary nccl_;
+  Nccl nccl_;
   cuda::Stream& stream_;
   Membership membership_;
-  Buffer slices_;  // [ranks][rows][widest slice]
+  Buffer staging_;  // A gather's fp32 [ranks][rows][widest slice], or an all-reduce's bf16 values.
+  cuda::Kernel<cuda::Bf16Args> narrow_ = stream_.Prepare(cuda::NarrowToBf16Kernel());
+  cuda::Kernel<cuda::Bf16Args> widen_ = stream_.Prepare(cuda::WidenBf16Kernel());
   ncclComm_t group_ = nullptr;
 };
 
 class NcclRendezvous final : public Rendezvous {
  public:
-  explicit NcclRendezvous(cuda::Stream& stream) : stream_(stream) {}
+  NcclRendezvous(cuda::Stream& stream, std::string likely_cause)
+      : stream_(stream), likely_cause_(std::move(likely_cause)) {}
 
   absl::StatusOr<std::string> Invite() override {
-    ABSL_ASSIGN_OR_RETURN(const cuda::NcclLibrary nccl, cuda::LoadNccl());
+    ABSL_ASSIGN_OR_RETURN(const Nccl nccl, Load());
     ncclUniqueId id = {};
     stream_.handle();
     if (const ncclResult_t result = nccl.ncclGetUniqueId(&id); result != ncclSuccess) {
-      return NcclError(nccl, result, nullptr);
+      return nccl.Error(result, nullptr);
     }
     return std::string(id.internal, sizeof(id.internal));
   }
 
   absl::StatusOr<std::unique_ptr<Communicator>> Join(const std::string& invitation,
                                                      const Membership& membership) override {
-    ABSL_ASSIGN_OR_RETURN(const cuda::NcclLibrary nccl, cuda::LoadNccl());
+    ABSL_ASSIGN_OR_RETURN(const Nccl nccl, Load());
     ncclUniqueId id = {};
     if (invitation.size() != sizeof(id.internal)) {
       return absl::InternalError("the router sent no NCCL id");
     }
     std::ranges::copy(invitation, id.internal);
-    const size_t bytes = sizeof(float) * membership.shard_count * membership.gathered_floats;
-    ABSL_ASSIGN_OR_RETURN(Buffer slices, stream_.Allocate(bytes, Backend::Placement::kDevice));
+    const size_t bytes =
+        std::max(sizeof(float) * membership.shard_count * membership.gathered_floats,
+                 sizeof(Half) * membership.rounded_values);
+    ABSL_ASSIGN_OR_RETURN(Buffer staging, stream_.Allocate(bytes, Backend::Placement::kDevice));
     auto communicator =
-        std::make_unique<NcclCommunicator>(nccl, stream_, membership, std::move(slices));
+        std::make_unique<NcclCommunicator>(nccl, stream_, membership, std::move(staging));
     ABSL_RETURN_IF_ERROR(communicator->Connect(id));
     return communicator;
   }
@@ -167,13 +191,19 @@ class NcclRendezvous final : public Rendezvous {
   absl::Status Leave() override { return stream_.Resume(); }
 
  private:
+  absl::StatusOr<Nccl> Load() const {
+    ABSL_ASSIGN_OR_RETURN(const cuda::NcclLibrary library, cuda::LoadNccl());
+    return Nccl{library, likely_cause_};
+  }
+
   cuda::Stream& stream_;
+  std::string likely_cause_;
 };
 
 }  // namespace
 
-std::unique_ptr<Rendezvous> CreateNcclRendezvous(cuda::Stream& stream) {
-  return std::make_unique<NcclRendezvous>(stream);
+std::unique_ptr<Rendezvous> CreateNcclRendezvous(cuda::Stream& stream, std::string likely_cause) {
+  return std::make_unique<NcclRendezvous>(stream, std::move(likely_cause));
 }
 
 }  // namespace nybble

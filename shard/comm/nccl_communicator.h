@@ -3,6 +3,7 @@
 #define NYBBLE_SHARD_COMM_NCCL_COMMUNICATOR_H_
 
 #include <memory>
+#include <string>
 
 #include "kernels/cuda/cuda_backend.h"
 #include "shard/comm/rendezvous.h"
@@ -10,8 +11,9 @@
 namespace nybble {
 
 // Collectives run on `stream`, so they are recorded into its graphs. Those graphs must be destroyed
-// before the communicator, and the communicator before the stream.
-std::unique_ptr<Rendezvous> CreateNcclRendezvous(cuda::Stream& stream);
+// before the communicator, and the communicator before the stream. Any `likely_cause` is added to
+// NCCL's errors.
+std::unique_ptr<Rendezvous> CreateNcclRendezvous(cuda::Stream& stream, std::string likely_cause);
 
 }  // namespace nybble
 

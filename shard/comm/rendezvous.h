@@ -16,6 +16,7 @@ struct Membership {
   int rank = 0;
   int shard_count = 0;
   size_t gathered_floats = 0;  // The rows times the columns of the largest slice given to Gather.
+  size_t rounded_values = 0;   // The same, with padding, for an all-reduce that may round.
   // Asked while waiting for a peer. Once true, the wait fails: the router has given up the group.
   std::function<bool()> abandoned = [] { return false; };
 };

@@ -31,7 +31,7 @@ class SharedMemoryCommunicator final : public Communicator {
         rank_(membership.rank),
         mailboxes_(reinterpret_cast<Mailbox*>(group_.memory()), membership.shard_count) {}
 
-  void AllReduce(const Tensor& tensor) override {
+  void AllReduce(const Tensor& tensor, SumPrecision /*precision*/) override {
     // The padding between rows is summed too, which is harmless.
     const size_t size = (tensor.rows - 1) * tensor.stride + tensor.cols;
     for (size_t first = 0; first < size; first += kPieceValues) {

@@ -62,7 +62,8 @@ Decoder::Decoder(const Model& model, int max_rows, Backend& backend, Allocations
   branch_ = memory.NewTensor(max_rows, hidden);
   scored_residual_ = memory.NewTensor(max_rows, hidden);
   scored_attended_ = memory.NewLinearInput(max_rows, attended_.cols);
-  logits_ = memory.NewTensor(backend.traits().logit_rows, model.slice.vocabulary.size());
+  logits_ = memory.NewTensor(std::min(backend.traits().logit_rows, max_rows),
+                             model.slice.vocabulary.size());
 }
 
 void Decoder::Plan(std::span<const TokenRef> rows) {
@@ -104,13 +105,13 @@ Tensor Decoder::Layers(const Batch& batch, const KvCache& cache, Communicator& s
     }
     branch = Linear(layer.attention_out, attended, branch_);
     if (block == BlockKind::kSequential) {
-      shards.AllReduce(branch);
+      shards.AllReduce(branch, SumPrecision::kMayRound);
       branch = Mlp(layer, Norm(layer.mlp_norm, residual, branch), branch_);
     } else {
       if (block == BlockKind::kParallel) normed = Norm(layer.mlp_norm, residual, {});
       backend_.Run(AddOp{branch, Mlp(layer, normed, parallel_branch_)});
     }
-    shards.AllReduce(branch);
+    shards.AllReduce(branch, SumPrecision::kMayRound);
   }
   return branch;
 }
@@ -144,7 +145,7 @@ Tensor Decoder::Embed(const Batch& batch, Communicator& shards) {
     op.positions = TableOf(*weights.position_embedding, model_.slice.positions);
   }
   backend_.Run(op);
-  shards.AllReduce(op.out);
+  shards.AllReduce(op.out, SumPrecision::kFp32);
   return op.out;
 }
 

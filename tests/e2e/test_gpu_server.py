@@ -17,9 +17,10 @@ PROMPT = list(range(140))
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
+    """The self-test takes seconds under emulation, and test_self_test.py covers it."""
     folder = write_tiny_config(tmp_path_factory.mktemp("model"), head_dim=64)
     limits = ("--max-batch-prefill-tokens", 48, "--max-concurrent-requests", 3)
-    return ("--model-id", folder, "--load-format", "dummy", *limits)
+    return ("--model-id", folder, "--load-format", "dummy", *limits, "--skip-self-test")
 
 
 def emulated(*flags, **machine):
@@ -74,6 +75,9 @@ def test_shards_on_two_hosts_each_take_their_first_gpu(model):
         (["--num-shard", 4], {}, "4 shards on this host need a GPU each, and it shows 2"),
         ([], {"SIMT_DRIVER": 11080}, "the NVIDIA driver runs CUDA 11.8"),
         ([], {"SIMT_CAPABILITY": 61}, "compute capability 6.1"),
+        ([], {"SIMT_NCCL": 22605}, "this is NCCL 2.26.5, and several GPUs need 2.27.3"),
+        (["--disable-fast-paths", "graph"], {}, "some of overlap, graphs, bf16-all-reduce"),
+        (["--disable-fast-paths", "cublas,fused-linears"], {}, "not both of the last two"),
         ([], {"SIMT_MEMORY_MIB": 600}, "the model does not fit"),
         (["--kv-cache-memory", "1GiB"], {}, "use --kv-cache-memory"),
         (["--shard-addresses", "a:1,b"], {}, "HOST:PORT"),
@@ -90,6 +94,7 @@ def tokens(server):
 
 
 def test_a_shard_whose_gpu_faults_is_replaced(model):
+    model = (*model, "--disable-fast-paths", "cublas")  # Timing it would launch graphs too.
     with emulated(*model, gpus=1) as server:
         expected = [token.id for token in tokens(server)]
     with emulated(*model, gpus=1, fault_at_graph=8) as server:

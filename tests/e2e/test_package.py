@@ -95,6 +95,11 @@ def test_a_program_takes_only_the_c_library_from_the_host(sandbox, program):
     assert {"libc"} <= from_host <= {"libc", "libdl", "libm", "libpthread", "libresolv", "librt"}
 
 
+def test_checks_the_host(sandbox):
+    result = sandbox.run(NYBBLE, "check", "--device", "cpu")
+    assert result.returncode == 0 and result.stdout.endswith(" checks passed.\n"), result
+
+
 def test_serves_a_model(sandbox):
     for hidden in (ROOT, ENVIRONMENTS):
         assert sandbox.run("/bin/ls", "-A", hidden).stdout == ""

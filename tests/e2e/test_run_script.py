@@ -151,12 +151,14 @@ def test_sanitizers_get_their_own_build_folder(checkout):
     [
         ("build", "", None, None, None),
         ("test", "", None, None, "cuda13"),
+        ("build ptx_server", "", None, None, "cuda13"),
         ("build", "", "580.65.06", None, "cuda13"),
         ("build", "", "535.104.05", None, "cuda12"),
         ("build", "", None, "13.0", "toolkit"),
         ("build", "", "550.54.15", "12.8", "toolkit"),
         ("build", "", "550.54.15", "13.0", "cuda12"),
         ("build", "", "580.65.06", "12.2", "cuda13"),
+        ("build", "", "580.65.06", "13.0 with NCCL 22702", "cuda13"),
         ("build", "12", "580.65.06", "13.0", "cuda12"),
         ("test", "OFF", "580.65.06", "13.0", None),
     ],
@@ -167,14 +169,15 @@ def test_chooses_cuda_by_the_driver(checkout, command, choice, driver, toolkit, 
         write_script(home / "bin/nvidia-smi", f"echo {driver}; echo {driver}")
     if toolkit:
         (home / "toolkit/include").mkdir(parents=True)
-        write_script(home / "toolkit/bin/nvcc", f"echo 'Cuda tools, release {toolkit}, V1'")
-        for header in ("cublasLt.h", "nccl.h"):
-            (home / "toolkit/include" / header).touch()
+        release, _, nccl = toolkit.partition(" with NCCL ")
+        write_script(home / "toolkit/bin/nvcc", f"echo 'Cuda tools, release {release}, V1'")
+        (home / "toolkit/include/cublasLt.h").touch()
+        (home / "toolkit/include/nccl.h").write_text(f"#define NCCL_VERSION_CODE {nccl or 22703}\n")
     variables = {"PATH": f"{home}/bin:{os.defpath}", "CUDA_HOME": home / "toolkit"}
     if shutil.which("nvcc", path=os.defpath) or shutil.which("nvidia-smi", path=os.defpath):
         pytest.skip("CUDA is among the system's programs")
 
-    assert checkout.run(command, NYBBLE_CUDA=choice, **variables).returncode == 0
+    assert checkout.run(*command.split(), NYBBLE_CUDA=choice, **variables).returncode == 0
     arguments = (home / "cmake-arguments").read_text()
     assert f"/{expected}/bin/nvcc" in arguments if expected else "nvcc" not in arguments
     checkout.take_calls()

@@ -1,7 +1,7 @@
 #include "absl/log/check.h"
+#include "kernels/check/random_data.h"
 #include "shard/cache/kv_cache.h"
 #include "tests/gpu/gpu_bench.h"
-#include "tests/kernels/random_data.h"
 
 namespace nybble {
 namespace {

@@ -2,11 +2,11 @@
 #include <memory>
 
 #include "absl/log/check.h"
+#include "kernels/check/random_data.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/device_matrix.h"
 #include "kernels/quantize_weights.h"
 #include "tests/gpu/gpu_bench.h"
-#include "tests/kernels/random_data.h"
 
 namespace nybble {
 namespace {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/check/attention_layer.h"
 #include "tests/kernels/harness.h"
 
 namespace nybble {
@@ -13,124 +14,14 @@ NYBBLE_KERNEL_SUITE(AttentionTest);
 
 constexpr KvFormat kFormats[] = {KvFormat::kFp16, KvFormat::kInt8, KvFormat::kK8v4,
                                  KvFormat::kInt4, KvFormat::kK4v2, KvFormat::kInt2};
-constexpr int kSlots = 3;
-
-struct Heads {
-  std::vector<int32_t> first_query;
-  int size = 0;
-
-  int queries() const { return first_query.back(); }
-  int kv() const { return static_cast<int>(first_query.size()) - 1; }
-  int qkv_cols() const { return (queries() + 2 * kv()) * size; }
-};
-
-// Positions [first, first + count) of a slot.
-struct Chunk {
-  int slot, first, count;
-};
-
-// One layer's cache, with shuffled pages. A row's inputs depend on its slot and position alone.
-class Layer {
- public:
-  Layer(TestDevice& device, const Heads& heads, KvFormat format, size_t pages_per_slot = 12)
-      : device_(device),
-        pages_per_slot_(pages_per_slot),
-        heads_(heads),
-        slice_{heads.queries(), heads.kv(), heads.size, device.memory().NewCopy(heads.first_query)},
-        cache_{NewPool(KvFormat::kFp16, 1), NewPool(format, 2)} {}
-
-  // Returns the outputs of the chunks' rows, or with `attends` false, their rotated inputs.
-  Values Step(const std::vector<Chunk>& chunks, bool attends = true) {
-    std::vector<TokenRef> rows;
-    Values inputs;
-    for (const auto [slot, first, count] : chunks) {
-      for (int position = first; position < first + count; ++position) {
-        rows.push_back({slot, position});
-        Values row = RandomValues(heads_.qkv_cols(), slot * 1000 + position);
-        if (edit_row) edit_row(position, row);
-        inputs.insert(inputs.end(), row.begin(), row.end());
-      }
-    }
-    const int count = static_cast<int>(rows.size());
-    WriteKvOp write{device_.memory().NewCopy(rows), slice_,
-                    device_.NewTensor(inputs, heads_.qkv_cols()), Tensor(), cache_};
-    if (rotates) {
-      write.rotations = device_.NewTensor(count, heads_.size);
-      device_.backend().Run(RotationsOp{
-          write.rows, device_.memory().NewCopy(RandomValues(heads_.size / 2, 9)), write.rotations});
-    }
-    device_.backend().Run(write);
-    if (!attends) return device_.Read(write.qkv);
-    const Tensor out = device_.NewLinearInput(count, heads_.queries() * heads_.size);
-    device_.backend().PlanAttention({rows, heads_.first_query, heads_.size, window});
-    device_.backend().Run(AttendOp{write.rows, slice_, write.qkv, cache_, out, window,
-                                   device_.memory().NewCopy(slopes)});
-    return device_.Read(out);
-  }
-
-  // Moves full pages of a slot to the host tier, and spoils them on the device.
-  void Spill(int slot, const std::vector<int>& indices) {
-    const PoolView& from = cache_.Seals(1) ? cache_.sealed : cache_.open;
-    const size_t pages = kSlots * pages_per_slot_;
-    if (cache_.host.data == nullptr) {
-      host_table_ = device_.memory().NewHostSpan<int32_t>(pages);
-      std::ranges::fill(host_table_, kNoPage);
-      cache_.host = {from.layout,
-                     device_.memory().NewHostSpan<std::byte>(pages * from.page_stride).data(),
-                     from.page_stride,
-                     {host_table_.data(), pages_per_slot_}};
-    }
-    const auto table = device_.Read(
-        DeviceSpan<int32_t>{const_cast<int32_t*>(from.table.Row(slot)), pages_per_slot_});
-    const std::vector<std::byte> not_numbers(from.page_stride, std::byte{0xFF});
-    for (const int index : indices) {
-      host_table_[slot * pages_per_slot_ + index] = spilled_++;
-      std::byte* page = from.data + table[index] * from.page_stride;
-      device_.backend().Download(page, {cache_.host.Keys(slot, index, 0), from.page_stride});
-      device_.backend().Upload(not_numbers, page);
-    }
-  }
-
-  std::vector<std::byte> Bytes(const PoolView& pool) {
-    return device_.Read(
-        DeviceSpan<std::byte>{pool.data, kSlots * pages_per_slot_ * pool.page_stride});
-  }
-  const KvView& cache() const { return cache_; }
-
-  bool rotates = false;
-  int window = 0;
-  Values slopes;
-  std::function<void(int position, Values& row)> edit_row;
-
- private:
-  PoolView NewPool(KvFormat format, int seed) {
-    std::vector<int32_t> table(kSlots * pages_per_slot_);
-    std::iota(table.begin(), table.end(), 0);
-    std::ranges::shuffle(table, std::mt19937(seed));
-    const HeadLayout layout = LayoutOf(format, heads_.size);
-    const size_t stride = heads_.kv() * layout.Bytes();
-    return {layout,
-            device_.memory().NewSpan<std::byte>(table.size() * stride).data,
-            stride,
-            {device_.memory().NewCopy(table).data, pages_per_slot_}};
-  }
-
-  TestDevice& device_;
-  size_t pages_per_slot_;
-  Heads heads_;
-  HeadSlice slice_;
-  KvView cache_;
-  std::span<int32_t> host_table_;
-  int spilled_ = 0;
-};
 
 const Heads kUnevenHeads = {{0, 1, 4, 5}, 64};
 
 std::vector<Heads> HeadShapes(bool on_gpu) {
   if (on_gpu) {
     // Each head size decodes with up to 8, and with 9 to 16, queries on a KV head.
-    return {kUnevenHeads,  {{0, 16}, 64}, {{0, 71}, 64},    {{0, 7}, 96},
-            {{0, 9}, 96},  {{0, 4}, 128}, {{0, 2, 15}, 128}};
+    return {kUnevenHeads, {{0, 16}, 64}, {{0, 71}, 64},    {{0, 7}, 96},
+            {{0, 9}, 96}, {{0, 4}, 128}, {{0, 2, 15}, 128}};
   }
   return {kUnevenHeads, {{0, 1}, 2}, {{0, 2}, 48}, {{0, 7}, 96}, {{0, 71}, 16}, {{0, 4}, 256}};
 }
@@ -145,7 +36,7 @@ TEST_P(AttentionTest, MatchesTheReferenceForPrefillAndDecode) {
       SCOPED_TRACE(absl::StrCat(KvFormatName(format), " ", heads.queries(), "x", heads.size));
       ExpectSameValues(
           [&](TestDevice& device) {
-            Layer layer(device, heads, format);
+            AttentionLayer layer(device, heads, format);
             layer.Step({{0, 0, 570}, {1, 0, 125}}, /*attends=*/false);
             // Chunks that start a sequence and cross page ends, then a lone decode, which is split.
             Values out = layer.Step({{0, 570, 7}, {2, 0, 3}, {1, 125, 5}});
@@ -164,7 +55,7 @@ TEST_P(AttentionTest, DecodingDeepInALongContextMatchesTheReference) {
   const int depth = GetParam().kind == Target::Kind::kGpu ? kLongestContext - kChunk : 4 * kChunk;
   ExpectSameValues(
       [&](TestDevice& device) {
-        Layer layer(device, {{0, 4}, 128}, KvFormat::kInt4, depth / kPageTokens + 1);
+        AttentionLayer layer(device, {{0, 4}, 128}, KvFormat::kInt4, depth / kPageTokens + 1);
         for (int first = 0; first < depth; first += kChunk) {
           layer.Step({{0, first, kChunk}}, /*attends=*/false);
         }
@@ -180,7 +71,7 @@ TEST_P(AttentionTest, WindowsAndAlibiMatchTheReference) {
       SCOPED_TRACE(absl::StrCat("window ", window, alibi ? " with ALiBi" : ""));
       ExpectSameValues(
           [&](TestDevice& device) {
-            Layer layer(device, kUnevenHeads, KvFormat::kInt4);
+            AttentionLayer layer(device, kUnevenHeads, KvFormat::kInt4);
             layer.window = window;
             if (alibi) layer.slopes = {0.5, 0.1, 0.02, 0.004, 0.0008};
             layer.Step({{0, 0, 500}, {1, 0, 700}}, /*attends=*/false);
@@ -205,7 +96,7 @@ TEST_P(AttentionTest, PagesInTheHostTierGiveTheSameOutput) {
     SCOPED_TRACE(KvFormatName(test.format));
     const auto run = [&](bool spills) {
       TestDevice device = Tuned();
-      Layer layer(device, test.heads, test.format);
+      AttentionLayer layer(device, test.heads, test.format);
       layer.window = test.window;
       layer.slopes = test.slopes;
       layer.Step({{0, 0, 700}, {1, 0, 630}, {2, 0, 200}}, /*attends=*/false);
@@ -229,7 +120,7 @@ TEST_P(AttentionTest, ScoresThatKeepGrowingDoNotOverflow) {
   for (const float growth : {0.125F, 0.5F, 32.0F}) {
     ExpectSameValues(
         [&](TestDevice& device) {
-          Layer layer(device, heads, KvFormat::kFp16);
+          AttentionLayer layer(device, heads, KvFormat::kFp16);
           layer.edit_row = [&](int position, Values& row) {
             std::fill_n(row.begin(), 3 * 64, 0.0F);
             row[0] = row[64] = 8 / std::numbers::log2e_v<float>;
@@ -245,7 +136,7 @@ TEST_P(AttentionTest, ScoresThatKeepGrowingDoNotOverflow) {
 TEST_P(AttentionTest, ValuesBeyondFp16Saturate) {
   for (const KvFormat format : kFormats) {
     TestDevice device = Tuned();
-    Layer layer(device, {{0, 1}, 64}, format);
+    AttentionLayer layer(device, {{0, 1}, 64}, format);
     layer.edit_row = [](int position, Values& row) {
       for (int i = 0; i < 64; ++i) row[128 + i] = i == 0 ? 1e9F : -1e3F * position;
     };
@@ -259,9 +150,9 @@ TEST_P(AttentionTest, PagesHaveTheSameBytesAsTheReferences) {
     for (const Heads& heads : HeadShapes(OnGpu())) {
       TestDevice reference = Reference();
       TestDevice tuned = Tuned();
-      Layer expected(reference, heads, format);
-      Layer actual(tuned, heads, format);
-      for (Layer* layer : {&expected, &actual}) {
+      AttentionLayer expected(reference, heads, format);
+      AttentionLayer actual(tuned, heads, format);
+      for (AttentionLayer* layer : {&expected, &actual}) {
         layer->edit_row = [&](int position, Values& row) {
           row[heads.queries() * heads.size] = 3;  // A constant key channel.
           if (position == 70) row.back() = 1e6;   // Beyond fp16.
@@ -280,7 +171,7 @@ TEST_P(AttentionTest, RotatesQueriesAndKeysButNotValues) {
   for (const Heads& heads : HeadShapes(OnGpu())) {
     ExpectSameValues(
         [&](TestDevice& device) {
-          Layer layer(device, heads, KvFormat::kFp16);
+          AttentionLayer layer(device, heads, KvFormat::kFp16);
           layer.rotates = true;
           return layer.Step({{1, 60, 9}}, /*attends=*/false);
         },
@@ -298,7 +189,7 @@ TEST_P(AttentionTest, OutputDoesNotDependOnChunksOrThreads) {
                                        {KvFormat::kInt4, 270}}) {
     const auto run = [&](int chunk, int threads) {
       TestDevice device = Tuned(threads);
-      Layer layer(device, kUnevenHeads, format);
+      AttentionLayer layer(device, kUnevenHeads, format);
       layer.rotates = true;
       layer.window = window;
       Values all;
@@ -317,8 +208,8 @@ TEST_P(AttentionTest, OutputDoesNotDependOnChunksOrThreads) {
 TEST_P(AttentionTest, IgnoresWhatAnEarlierSequenceLeftInAPage) {
   TestDevice clean_device = Tuned();
   TestDevice dirty_device = Tuned();
-  Layer clean(clean_device, kUnevenHeads, KvFormat::kInt4);
-  Layer dirty(dirty_device, kUnevenHeads, KvFormat::kInt4);
+  AttentionLayer clean(clean_device, kUnevenHeads, KvFormat::kInt4);
+  AttentionLayer dirty(dirty_device, kUnevenHeads, KvFormat::kInt4);
   const std::vector<std::byte> not_numbers(dirty.Bytes(dirty.cache().open).size(), std::byte{0xFF});
   dirty_device.backend().Upload(not_numbers, dirty.cache().open.data);
   EXPECT_EQ(dirty.Step({{0, 0, 133}}), clean.Step({{0, 0, 133}}));
@@ -332,7 +223,7 @@ TEST_P(AttentionTest, AFewLargeKeyChannelsCostNoPrecision) {
     std::vector<Values> outputs;
     for (const KvFormat format : {KvFormat::kFp16, packed}) {
       TestDevice device = Tuned();
-      Layer layer(device, heads, format);
+      AttentionLayer layer(device, heads, format);
       layer.edit_row = [&](int /*position*/, Values& row) {
         row[64 + 3] += offset;
         for (const int channel : {9, 40}) {

@@ -11,45 +11,23 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "kernels/allocations.h"
-#include "kernels/backend.h"
-#include "tests/kernels/random_data.h"
+#include "kernels/check/workbench.h"
 #include "tests/kernels/targets.h"
 
 namespace nybble {
 
 inline constexpr int kLongestContext = 32'768;
 
-// A back end with synchronous copies. It touches device memory only through Upload and Download.
-class TestDevice {
+// A base of its own, so that the back end outlives the workbench's memory.
+struct OwnedBackend {
+  std::unique_ptr<Backend> owned_backend;
+};
+
+// A workbench with its own back end, which has room for any test. A failure of it fails the test.
+class TestDevice : private OwnedBackend, public Workbench {
  public:
   explicit TestDevice(std::unique_ptr<Backend> backend);
-
-  Backend& backend() { return *backend_; }
-  Allocations& memory() { return memory_; }
-
-  // Filled with NaN, padding too, so that a kernel that relies on the padding fails.
-  Tensor NewTensor(int rows, int cols);
-  Tensor NewTensor(const Values& values, int cols);
-  // The same in the back end's linear_input_type, with the padding that the type has.
-  Tensor NewLinearInput(int rows, int cols);
-  Tensor NewLinearInput(const Values& values, int cols);
-  const Matrix* NewMatrix(const RandomMatrix& source);
-
-  Values Read(const Tensor& tensor);
-
-  template <typename T>
-  std::vector<T> Read(DeviceSpan<T> span) {
-    const std::span<T> host = memory_.NewHostSpan<T>(span.size);
-    backend_->Download(span.data, std::as_writable_bytes(host));
-    EXPECT_EQ(backend_->Wait(backend_->RecordFence()), absl::OkStatus());
-    return {host.begin(), host.end()};
-  }
-
- private:
-  std::unique_ptr<Backend> backend_;
-  Allocations memory_;
-  std::vector<std::unique_ptr<Matrix>> matrices_;
+  ~TestDevice() { EXPECT_EQ(status(), absl::OkStatus()); }
 };
 
 class KernelTest : public testing::TestWithParam<Target> {

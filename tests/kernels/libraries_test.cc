@@ -10,6 +10,7 @@ TEST(LibrariesTest, TheRealOnesLoadAndHaveEveryFunction) {
   EXPECT_THAT(LoadCublas().value().cublasLtGetStatusString(CUBLAS_STATUS_SUCCESS),
               testing::HasSubstr("success"));
   EXPECT_STREQ(LoadNccl().value().ncclGetErrorString(ncclSuccess), "no error");
+  EXPECT_GE(NcclVersion().value(), NCCL_VERSION(2, 27, 3));
 }
 
 }  // namespace

@@ -25,21 +25,6 @@ Values Multiply(TestDevice& device, const RandomMatrix& matrix, const Values& in
   return device.Read(out);
 }
 
-// Values that rounding to int8 keeps: whole multiples of a step, with 127 steps in each block. The
-// step differs from row to row and from block to block.
-Values ExactlyRepresentable(int rows, const MatrixSpec& spec) {
-  std::mt19937 random(rows);
-  Values values;
-  for (int row = 0; row < rows; ++row) {
-    for (int input = 0; input < spec.inputs; ++input) {
-      const int at = spec.group_offset + input;
-      const int steps = input == 0 || at % 32 == 0 ? 127 : static_cast<int>(random() % 255) - 127;
-      values.push_back(std::ldexp(steps, -6 - (row + at / 32) % 3));
-    }
-  }
-  return values;
-}
-
 // The most by which a back end's rounding moves each weight, [outputs][inputs]. A GPU rounds
 // quantized weights to fp16, and the CPU rounds a table's entries to steps of at most 1/120.
 Values WeightErrors(const RandomMatrix& matrix, float rounding) {

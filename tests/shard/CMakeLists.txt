@@ -6,11 +6,12 @@ nybble_test(shard_test
 
 if(NYBBLE_CUDA)
   nybble_test(emulated_shard_test
-    SOURCES gpu_shard_test.cc gpu_start_test.cc large_model_plan_test.cc
+    SOURCES gpu_shard_test.cc gpu_start_test.cc large_model_plan_test.cc nccl_setup_test.cc
+      self_test_test.cc
     DEPS nybble_shard_group nybble_devices nybble_reference_backend nybble_emulated_kernels)
 endif()
 
-nybble_program(dump_logits SOURCES dump_logits.cc DEPS nybble_shard_group nybble_program)
+nybble_program(dump_logits SOURCES bf16_sums.cc dump_logits.cc DEPS nybble_shard_group nybble_program)
 nybble_program(dump_weights
   SOURCES dump_weights.cc
   DEPS nybble_shard nybble_program nybble_reference_backend)

@@ -1,7 +1,9 @@
 // Takes the flags of a shard, reads token ids from standard input, and writes the fp32 logits after
 // each of them to standard output. The API returns too few alternatives to measure a KL divergence.
+// With BF16_SUMS set, its all-reduces round as those of GPUs do.
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <iostream>
 #include <iterator>
 
@@ -9,6 +11,8 @@
 #include "common/program/server_program.h"
 #include "common/shard_places.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "shard/comm/shared_memory_communicator.h"
+#include "tests/shard/bf16_sums.h"
 #include "tests/shard/shard_group.h"
 
 namespace nybble {
@@ -16,9 +20,15 @@ namespace {
 
 absl::Status DumpLogits(const ServerContext& context) {
   const ServeOptions& options = context.options;
-  ABSL_ASSIGN_OR_RETURN(ShardGroup group, ShardGroup::Load(options, context.model_folder, [&] {
-                          return CreateCpuBackend({.threads = ThreadsOfShard(options, 0)});
-                        }));
+  const auto open_device = [&](int /*rank*/) {
+    OpenedDevice device{CreateCpuBackend({.threads = ThreadsOfShard(options, 0)}),
+                        CreateSharedMemoryRendezvous()};
+    if (std::getenv("BF16_SUMS") != nullptr)
+      device.rendezvous = WithBf16Sums(std::move(device.rendezvous));
+    return device;
+  };
+  ABSL_ASSIGN_OR_RETURN(ShardGroup group,
+                        ShardGroup::Load(options, context.model_folder, open_device));
   ABSL_RETURN_IF_ERROR(group.leader().ObserveLogits([](std::span<const float> logits) {
     std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
   }));
@@ -26,8 +36,9 @@ absl::Status DumpLogits(const ServerContext& context) {
   const std::vector<TokenId> tokens(std::istream_iterator<TokenId>(std::cin), {});
   const int length = static_cast<int>(tokens.size());
   ABSL_RETURN_IF_ERROR(group.Run({{.admissions = {{0, tokens, length}}}}).status());
-  for (int position = 0; position < length; position += options.max_batch_prefill_tokens) {
-    const int count = std::min(options.max_batch_prefill_tokens, length - position);
+  const int chunk = group.report(0).max_prefill_tokens;
+  for (int position = 0; position < length; position += chunk) {
+    const int count = std::min(chunk, length - position);
     ABSL_RETURN_IF_ERROR(
         group.Run({{.sequences = {group.Rows(0, position, count, count)}}}).status());
   }

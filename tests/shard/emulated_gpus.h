@@ -17,7 +17,10 @@ class EmulatedGpuTest : public testing::Test {
     "head_dim": 64, "intermediate_size": 200, "num_hidden_layers": 2, "num_attention_heads": 3,
     "num_key_value_heads": 1, "attention_bias": true, "dtype": "bfloat16"})";
 
-  EmulatedGpuTest() { folder_.Write("config.json", kLlama); }
+  EmulatedGpuTest() {
+    folder_.Write("config.json", kLlama);
+    options_.skip_self_test = true;  // It takes seconds under emulation, and has its own tests.
+  }
   ~EmulatedGpuTest() override { machine_ = {}; }
 
   absl::StatusOr<ShardGroup> Load() const {

@@ -1,5 +1,6 @@
 // Whole models on emulated GPUs, with graphs, cuBLASLt and NCCL.
 #include <algorithm>
+#include <chrono>
 #include <future>
 #include <numeric>
 #include <thread>
@@ -83,6 +84,55 @@ TEST_F(GpuShardTest, TheLibraryIsUsedWhereItTimesFasterAndOnlyThere) {
   ExpectToMatchTheReference();
 }
 
+TEST_F(GpuShardTest, NoStepMakesTheLibraryLoadAKernel) {
+  machine_.library_wins = 1;
+  ShardGroup group = Load().value();
+  const int64_t loaded = counts_.library_kernels;
+  const int64_t products = counts_.library_products;
+  for (const int rows : {3, 11, 23, 47, 99}) {
+    ASSERT_TRUE(group
+                    .Run({{.admissions = {Prompt(0, rows + 1)},
+                           .sequences = {group.Rows(0, 0, rows, rows)}}})
+                    .ok());
+  }
+  EXPECT_EQ(counts_.library_products - products, 5 * (2 * 4 + 1));
+  EXPECT_EQ(counts_.library_kernels, loaded);
+}
+
+TEST_F(GpuShardTest, AnAlgorithmThatRefusesASizeIsReplaced) {
+  machine_.library_wins = machine_.library_is_picky = 1;
+  ExpectToMatchTheReference();
+}
+
+TEST_F(GpuShardTest, TheHeadIsReadOnceFor256Rows) {
+  machine_.library_wins = 1;
+  options_.max_batch_prefill_tokens = 256;
+  ShardGroup group = Load().value();
+  const int64_t before = counts_.library_products;
+  ASSERT_TRUE(
+      group.Run({{.admissions = {Prompt(0, 257)}, .sequences = {group.Rows(0, 0, 256, 256)}}})
+          .ok());
+  EXPECT_EQ(counts_.library_products - before, 2 * 4 + 1);
+}
+
+TEST_F(GpuShardTest, ALayersAllReducesSendBf16AboveEightRows) {
+  options_.num_shard = 2;
+  // Returns the bytes for each of a row's 96 values: in the embedding's, and 4 of the layers'.
+  const auto bytes_per_value = [&](int rows) {
+    ShardGroup group = Load().value();
+    const int64_t before = counts_.all_reduced_bytes;
+    EXPECT_TRUE(group
+                    .Run({{.admissions = {Prompt(0, rows + 1)},
+                           .sequences = {group.Rows(0, 0, rows, rows)}}})
+                    .ok());
+    return static_cast<double>(counts_.all_reduced_bytes - before) / (rows * 96);
+  };
+  EXPECT_EQ(bytes_per_value(8), 4 + 4 * 4);
+  EXPECT_EQ(bytes_per_value(9), 4 + 4 * 2);
+  options_.disabled_fast_paths = {FastPath::kBf16AllReduce};
+  EXPECT_EQ(bytes_per_value(9), 4 + 4 * 4);
+}
+
 TEST_F(GpuShardTest, DecodeStepsAreOneGraphEachAndNoStepAllocates) {
   options_.num_shard = 2;
   ShardGroup group = Load().value();
@@ -154,6 +204,27 @@ TEST_F(GpuShardTest, APeerThatNcclSeesLeaveEndsTheStepAtOnce) {
   group.leader().Submit(Decode(group, 5));
   group.Leave(1);
   EXPECT_THAT(group.leader().Collect().status().message(), HasSubstr("a remote process exited"));
+}
+
+// The step has some 1,500 launches, which is more than a driver queues.
+TEST_F(GpuShardTest, APeerThatLeavesEndsAStepOfManyLayersToo) {
+  folder_.Write("config.json", R"({"model_type": "llama", "vocab_size": 64, "hidden_size": 64,
+    "intermediate_size": 64, "num_hidden_layers": 130, "num_attention_heads": 2, "head_dim": 64})");
+  options_.num_shard = 2;
+  options_.max_batch_prefill_tokens = 2;
+  options_.max_concurrent_requests = 1;
+  machine_.peers_are_noticed = 1;
+  ShardGroup group = Load().value();
+  const int64_t launches = counts_.kernel_launches;
+  auto submitted = std::async([&] {
+    group.leader().Submit({.admissions = {Prompt(0, 2)}, .sequences = {group.Rows(0, 0, 2, 1)}});
+    return group.leader().Collect().status();
+  });
+  // The leader has to stop launching of its own accord, while its first collective waits.
+  while (counts_.kernel_launches < launches + 100) std::this_thread::yield();
+  submitted.wait_for(std::chrono::milliseconds(200));
+  group.Leave(1);
+  EXPECT_THAT(submitted.get().message(), HasSubstr("a remote process exited"));
 }
 
 TEST_F(GpuShardTest, APeerThatJoinsAndGoesSilentEndsTheWarmUp) {

@@ -1,9 +1,6 @@
 // Choosing a GPU, sizing its cache, and refusing what cannot work.
-#include <cstdlib>
-
 #include "common/byte_size.h"
 #include "gmock/gmock.h"
-#include "shard/comm/nccl_memory.h"
 #include "tests/shard/emulated_gpus.h"
 #include "tests/simt/allocations.h"
 
@@ -42,10 +39,18 @@ TEST_F(GpuStartTest, AnOldDriverIsNotTakenForNoGpu) {
 }
 
 TEST_F(GpuStartTest, AGpuThatRunsPtxNeedsADriverAsNewAsTheToolkit) {
-  machine_.capability = 120;
-  EXPECT_THAT(DeviceOf(0), HasSubstr("compute capability 12.0"));
+  machine_.capability = 130;
+  EXPECT_THAT(DeviceOf(0), HasSubstr("compute capability 13.0"));
   machine_.driver -= 10;
   EXPECT_THAT(Error(), AllOf(HasSubstr("the NVIDIA driver runs CUDA"), HasSubstr("needs CUDA 1")));
+}
+
+TEST_F(GpuStartTest, RefusesAGpuThatTheBuildHasNoKernelsFor) {
+  machine_.capability = 110;
+  machine_.has_kernels = 0;
+  EXPECT_THAT(Error(),
+              AllOf(HasSubstr("no kernels for GPU 0 (Emulated GPU), of compute capability 11.0"),
+                    HasSubstr("with 110 in CMAKE_CUDA_ARCHITECTURES")));
 }
 
 TEST_F(GpuStartTest, RefusesAGpuOlderThanTuring) {
@@ -124,16 +129,18 @@ TEST_F(GpuStartTest, TheMemoryFractionBoundsTheCache) {
   EXPECT_NEAR(simt::BytesInUse(0), 256 * kMiB, kMiB);
 }
 
-TEST(NcclMemoryTest, NamesTheSizeAndTheFix) {
-  unsetenv("NCCL_SHM_DISABLE");
-  EXPECT_EQ(FitNcclToSharedMemory(1, 0), "");
-  EXPECT_EQ(FitNcclToSharedMemory(4, kGiB), "");
-  EXPECT_EQ(std::getenv("NCCL_SHM_DISABLE"), nullptr);
-  EXPECT_THAT(FitNcclToSharedMemory(4, 64 * kMiB),
-              AllOf(HasSubstr("for 4 shards, and there is 64"), HasSubstr("--shm-size=1g")));
-  EXPECT_STREQ(std::getenv("NCCL_SHM_DISABLE"), "1");
-  setenv("NCCL_SHM_DISABLE", "0", 1);
-  EXPECT_EQ(FitNcclToSharedMemory(4, 64 * kMiB), "");
+TEST_F(GpuStartTest, AGpuTakesLongerChunksThanTheCpuUnlessTold) {
+  const auto chunk = [&] {
+    OpenedDevice device = OpenDevice(options_, 0).value();
+    return Shard::Load(options_, folder_.path(), 0, std::move(device.backend)).value()->report();
+  };
+  EXPECT_EQ(chunk().max_prefill_tokens, 4);
+  options_.max_batch_prefill_tokens.reset();
+  EXPECT_EQ(chunk().max_prefill_tokens, 2048);
+  EXPECT_TRUE(chunk().capacity.prefers_whole_chunks);
+  options_.device = Device::kCpu;
+  EXPECT_EQ(chunk().max_prefill_tokens, 512);
+  EXPECT_FALSE(chunk().capacity.prefers_whole_chunks);
 }
 
 }  // namespace

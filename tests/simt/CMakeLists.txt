@@ -2,9 +2,9 @@ find_package(Boost CONFIG REQUIRED COMPONENTS context)
 find_path(CUTLASS_INCLUDE_DIR cute/layout.hpp REQUIRED)
 
 nybble_library(nybble_simt
-  SOURCES access_hooks.cc allocations.cc cublas.cc grid.cc instructions.cc libraries.cc machine.cc
-    nccl.cc runtime_memory.cc runtime_streams.cc shared_memory.cc
-  DEPS nybble_common nybble_cuda_headers Boost::context)
+  SOURCES access_hooks.cc allocations.cc cublas.cc grid.cc half_product.cc injected_fault.cc instructions.cc
+    libraries.cc machine.cc nccl.cc runtime_memory.cc runtime_streams.cc shared_memory.cc
+  DEPS nybble_kernels nybble_cuda_headers Boost::context)
 target_compile_options(nybble_simt PRIVATE -O3)
 
 # Compiles CUDA sources as C++, with include/ ahead of the real intrinsics. See access_hooks.cc.

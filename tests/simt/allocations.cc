@@ -21,6 +21,8 @@ void* Allocate(size_t bytes, int gpu) {
   void* data = mmap(nullptr, bytes + kGapBytes, PROT_READ | PROT_WRITE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   PCHECK(data != MAP_FAILED);
+  // The back end clears pinned memory at once, which would be slow in small pages.
+  if (gpu == kPinnedHost) madvise(data, bytes, MADV_HUGEPAGE);
   const std::scoped_lock lock(mutex);
   allocations.try_emplace(data, static_cast<std::byte*>(data), bytes, gpu);
   return data;

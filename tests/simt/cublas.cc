@@ -2,9 +2,12 @@
 #include <cublasLt.h>
 
 #include <cstring>
+#include <set>
+#include <tuple>
 #include <vector>
 
 #include "tests/simt/allocations.h"
+#include "tests/simt/half_product.h"
 #include "tests/simt/instructions.h"
 #include "tests/simt/machine.h"
 #include "tests/simt/stream.h"
@@ -36,7 +39,11 @@ Layout LayoutOf(cublasLtMatrixLayout_t opaque) {
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): these are cuBLASLt's names.
-struct cublasLtContext {};
+struct cublasLtContext {
+  // An algorithm's first word is the rows that it was chosen for. Each algorithm is a kernel, here
+  // for each shape of weights too, which is loaded on its first use.
+  std::set<std::tuple<uint64_t, size_t, size_t>> loaded;
+};
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   *handle = new cublasLtContext;
@@ -87,20 +94,21 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t /*product*/, cublasLtMatrixLayout_t /*a*/,
-    cublasLtMatrixLayout_t /*b*/, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t /*d*/,
+    cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t /*d*/,
     cublasLtMatmulPreference_t /*preference*/, int /*wanted*/,
-    cublasLtMatmulHeuristicResult_t /*results*/[], int* found) {
+    cublasLtMatmulHeuristicResult_t results[], int* found) {
+  results[0].algo.data[0] = LayoutOf(b).cols;
   *found = 1;
   return CUBLAS_STATUS_SUCCESS;
 }
 
 // Only D = alpha * transpose(A) * B.
-cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t product,
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t product,
                               const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
                               const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
                               const void* /*c*/, cublasLtMatrixLayout_t /*c_layout*/, void* d,
                               cublasLtMatrixLayout_t d_layout,
-                              const cublasLtMatmulAlgo_t* /*algorithm*/, void* workspace,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace,
                               size_t workspace_bytes, cudaStream_t stream) {
   const Layout left = LayoutOf(a_layout);
   const Layout right = LayoutOf(b_layout);
@@ -112,25 +120,25 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
       simt::Find(workspace, workspace_bytes, stream->gpu) == nullptr) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  stream->Enqueue([=, factor = *static_cast<const float*>(alpha)] {
+  const uint64_t chosen_rows = algorithm->data[0];
+  if (simt::TheMachine().library_is_picky != 0 && chosen_rows != out.cols)
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (handle->loaded.emplace(chosen_rows, left.rows, left.cols).second)
+    ++simt::TheCounts().library_kernels;
+
+  const simt::Occasion occasion{"cublasLt", stream->gpu, stream->captured.has_value()};
+  stream->Enqueue([=, wanted_factor = *static_cast<const float*>(alpha)] {
+    const float factor = wanted_factor * (simt::TheMachine().fault.Strikes(occasion) ? 1.01F : 1);
+    if (!occasion.in_graph) ++stream->uncaptured_library_products;
     ++stream->library_products;
     ++simt::TheCounts().library_products;
     simt::Find(d, 1, stream->gpu)->written_by_kernel = true;
-    const auto widened = [](const void* halves, const Layout& layout) {
-      std::vector<float> values;
-      for (size_t i = 0; i < layout.rows * layout.cols; ++i) {
-        const size_t at = i / layout.rows * layout.stride + i % layout.rows;
-        values.push_back(simt::ToFloat(static_cast<const uint16_t*>(halves)[at]));
-      }
-      return values;
-    };
-    const std::vector<float> x = widened(a, left);
-    const std::vector<float> y = widened(b, right);
+    const std::vector<float> sums =
+        simt::DotProducts({static_cast<const uint16_t*>(a), left.cols, left.stride},
+                          {static_cast<const uint16_t*>(b), right.cols, right.stride}, left.rows);
     for (size_t col = 0; col < out.cols; ++col) {
       for (size_t row = 0; row < out.rows; ++row) {
-        float sum = 0;
-        for (size_t k = 0; k < left.rows; ++k)
-          sum += x[row * left.rows + k] * y[col * left.rows + k];
+        const float sum = sums[col * out.rows + row];
         if (out.type == CUDA_R_32F) {
           static_cast<float*>(d)[col * out.stride + row] = factor * sum;
         } else {

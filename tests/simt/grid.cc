@@ -7,6 +7,7 @@
 #include <memory>
 #include <numeric>
 #include <random>
+#include <span>
 #include <vector>
 
 #include "absl/strings/str_format.h"
@@ -35,11 +36,21 @@ struct Copy {
 struct Thread {
   enum class State { kReady, kInWarp, kAtBarrier, kExited };
 
+  // For a new block. `copies` keeps its capacity.
+  void Reset() {
+    state = State::kExited;
+    waited_for_prior_kernel = false;
+    committed_groups = 0;
+    copies.clear();
+    last_stored = nullptr;
+  }
+
   context::fcontext_t context = nullptr;
   State state = State::kExited;
   bool waited_for_prior_kernel = false;
   int committed_groups = 0;
   std::vector<Copy> copies;
+  std::byte* last_stored = nullptr;  // The final byte of its last store to global memory.
 };
 
 struct Warp {
@@ -51,6 +62,7 @@ struct Warp {
 // The state of a host thread that runs kernels.
 struct Runner {
   Thread& thread() { return threads[current]; }
+  int ThreadsPerFiber() const { return launch.kernel->run_warp != nullptr ? kLanes : 1; }
 
   void Suspend(Thread::State state) {
     thread().state = state;
@@ -61,6 +73,9 @@ struct Runner {
   void RunWarp(int warp);
   void RunBlock();
   Allocation* FindGlobal(const void* address, size_t bytes);
+  void CheckAccess(const void* address, size_t bytes, Access access);
+  void CheckShared(const void* address, size_t bytes, Access access);
+  void CheckGlobal(const void* address, size_t bytes, Access access);
 
   Launch launch;
   uint3 block = {};
@@ -78,7 +93,7 @@ struct Runner {
   int counted_votes = 0;
 
   WatchedMemory shared;
-  std::vector<Allocation*> known_allocations;
+  std::vector<Allocation*> known_allocations;  // The one that was found last comes first.
 };
 
 // Set while a kernel's own code runs.
@@ -87,10 +102,21 @@ constinit thread_local Runner* running = nullptr;
 void ThreadMain(context::transfer_t from) {
   Runner& runner = *running;
   runner.scheduler = from.fctx;
-  runner.launch.kernel->run(runner.launch.args);
-  if (!runner.thread().copies.empty()) Fault("a thread exits with copies in flight");
-  if (!runner.thread().waited_for_prior_kernel) Fault("a thread never waits for the prior kernel");
+  const KernelEntry& kernel = *runner.launch.kernel;
+  if (kernel.run_warp != nullptr) {
+    kernel.run_warp(kernel, runner.launch.args);
+  } else {
+    kernel.run(runner.launch.args);
+  }
+  for (const Thread& thread : std::span(&runner.thread(), runner.ThreadsPerFiber())) {
+    if (!thread.copies.empty()) Fault("a thread exits with copies in flight");
+    if (!thread.waited_for_prior_kernel) Fault("a thread never waits for the prior kernel");
+  }
   runner.Suspend(Thread::State::kExited);
+}
+
+bool IsAligned(const void* address, size_t power_of_two) {
+  return (reinterpret_cast<uintptr_t>(address) & (power_of_two - 1)) == 0;
 }
 
 // Ascending, descending or shuffled, in turn.
@@ -121,11 +147,14 @@ void Runner::RunWarp(int warp) {
 
 void Runner::RunBlock() {
   shared.Reset(launch.shared_bytes);
-  warps = {};
+  std::fill_n(warps.begin(), launch.threads / kLanes, Warp());
   const std::span<Thread> ours = std::span(threads).first(launch.threads);
-  for (std::byte* top = stacks.get() + kStackBytes; Thread& thread : ours) {
+  for (Thread& thread : ours) thread.Reset();
+  std::byte* top = stacks.get() + kStackBytes;
+  for (int index = 0; index < launch.threads; index += ThreadsPerFiber()) {
     top += kStackBytes;
-    thread = {context::make_fcontext(top, kStackBytes, ThreadMain), Thread::State::kReady};
+    threads[index].context = context::make_fcontext(top, kStackBytes, ThreadMain);
+    threads[index].state = Thread::State::kReady;
   }
   for (bool waiting = true; waiting && fault.empty();) {
     votes = 0;
@@ -133,21 +162,51 @@ void Runner::RunBlock() {
     counted_votes = votes;
     shared.PassBarrier();
     waiting = false;
-    for (Thread& thread : ours) {
-      if (thread.state != Thread::State::kAtBarrier) continue;
-      thread.state = Thread::State::kReady;
+    for (int index = 0; index < launch.threads; index += ThreadsPerFiber()) {
+      if (threads[index].state != Thread::State::kAtBarrier) continue;
+      threads[index].state = Thread::State::kReady;
       waiting = true;
     }
   }
+  for (const Thread& thread : ours) {
+    if (launch.miscomputes && thread.last_stored != nullptr) *thread.last_stored ^= std::byte{1};
+  }
 }
 
-Allocation* Runner::FindGlobal(const void* address, size_t bytes) {
-  for (Allocation* known : known_allocations) {
-    if (known->Holds(address, bytes)) return known;
+inline Allocation* Runner::FindGlobal(const void* address, size_t bytes) {
+  for (Allocation*& known : known_allocations) {
+    if (!known->Holds(address, bytes)) continue;
+    std::swap(known, known_allocations.front());
+    return known_allocations.front();
   }
   Allocation* found = Find(address, bytes, launch.gpu);
   if (found != nullptr) known_allocations.push_back(found);
   return found;
+}
+
+inline void Runner::CheckAccess(const void* address, size_t bytes, Access access) {
+  const auto at = reinterpret_cast<uintptr_t>(address);
+  if (at - reinterpret_cast<uintptr_t>(stacks.get()) < (kMostThreads + 1) * kStackBytes) return;
+  if (shared.IsNear(address)) return CheckShared(address, bytes, access);
+  const bool in_program = at >= reinterpret_cast<uintptr_t>(__executable_start) &&
+                          at < reinterpret_cast<uintptr_t>(edata);
+  if (access != Access::kRead || !in_program) CheckGlobal(address, bytes, access);
+}
+
+inline void Runner::CheckShared(const void* address, size_t bytes, Access access) {
+  if (const char* wrong = shared.Check(address, bytes, access, current)) Fault(wrong);
+}
+
+inline void Runner::CheckGlobal(const void* address, size_t bytes, Access access) {
+  Allocation* allocation = FindGlobal(address, bytes);
+  if (allocation == nullptr) return Fault("global memory is accessed out of bounds");
+  if (access != Access::kRead) allocation->written_by_kernel.store(true, std::memory_order_relaxed);
+  if (access == Access::kWrite) {
+    thread().last_stored = static_cast<std::byte*>(const_cast<void*>(address)) + bytes - 1;
+  }
+  if (!thread().waited_for_prior_kernel && allocation->written_by_kernel) {
+    Fault("memory that kernels write is accessed before the wait for the prior kernel");
+  }
 }
 
 }  // namespace
@@ -160,7 +219,7 @@ std::string RunGrid(const Launch& launch) {
   runner->random.seed(launch.seed);
   runner->fault.clear();
   runner->known_allocations.clear();
-  runner->lane_order = runner->Order(kLanes);
+  runner->lane_order = runner->Order(runner->ThreadsPerFiber() == 1 ? kLanes : 1);
   const dim3 grid = launch.grid;
   for (const unsigned index : runner->Order(static_cast<int>(grid.x * grid.y * grid.z))) {
     runner->block = {index % grid.x, index / grid.x % grid.y, index / grid.x / grid.y};
@@ -179,9 +238,9 @@ dim3 BlockSize() { return {static_cast<unsigned>(running->launch.threads)}; }
 dim3 GridSize() { return running->launch.grid; }
 std::byte* SharedMemory() { return running->shared.data(); }
 
-int Barrier(bool vote) {
+int Barrier(int votes) {
   Runner& runner = *running;
-  runner.votes += vote ? 1 : 0;
+  runner.votes += votes;
   runner.Suspend(Thread::State::kAtBarrier);
   return runner.counted_votes;
 }
@@ -209,12 +268,13 @@ void CopyAsync(void* shared, const void* global, size_t bytes) {
   if (!runner.shared.IsNear(shared) || runner.FindGlobal(global, bytes) == nullptr) {
     Fault("an asynchronous copy is out of bounds");
   }
-  if ((reinterpret_cast<uintptr_t>(shared) | reinterpret_cast<uintptr_t>(global)) % bytes != 0) {
+  if (!IsAligned(shared, bytes) || !IsAligned(global, bytes)) {
     Fault("an asynchronous copy is misaligned");
   }
-  CheckAccess(global, bytes, Access::kRead);
-  CheckAccess(shared, bytes, Access::kWrite);
-  runner.shared.SetInFlight(shared, bytes, true);
+  runner.CheckGlobal(global, bytes, Access::kRead);
+  runner.CheckShared(shared, bytes, Access::kWrite);
+  runner.shared.StartCopy(shared, bytes);
+  __builtin_prefetch(global);
   runner.thread().copies.push_back({shared, global, bytes, runner.thread().committed_groups});
 }
 
@@ -222,37 +282,19 @@ void CommitCopies() { ++running->thread().committed_groups; }
 
 // A copy lands as late as it may.
 void WaitForCopies(int pending_groups) {
-  Thread& thread = running->thread();
-  std::erase_if(thread.copies, [&](const Copy& copy) {
-    if (copy.group >= thread.committed_groups - pending_groups) return false;
-    running->shared.SetInFlight(copy.shared, copy.bytes, false);
-    CheckAccess(copy.shared, copy.bytes, Access::kWrite);
-    std::memcpy(copy.shared, copy.global, copy.bytes);
-    return true;
-  });
+  Runner& runner = *running;
+  std::vector<Copy>& copies = runner.thread().copies;
+  const int first_pending = runner.thread().committed_groups - pending_groups;
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->group < first_pending; ++copy) {
+    runner.shared.FinishCopy(copy->shared, copy->bytes, runner.current);
+    std::memcpy(copy->shared, copy->global, copy->bytes);
+  }
+  copies.erase(copies.begin(), copy);
 }
 
 void CheckAccess(const void* address, size_t bytes, Access access) {
-  Runner* runner = running;
-  if (runner == nullptr) return;
-  const auto at = reinterpret_cast<uintptr_t>(address);
-  if (at - reinterpret_cast<uintptr_t>(runner->stacks.get()) < (kMostThreads + 1) * kStackBytes)
-    return;
-  if (runner->shared.IsNear(address)) {
-    if (const char* wrong = runner->shared.Check(address, bytes, access, runner->current))
-      Fault(wrong);
-    return;
-  }
-  if (access == Access::kRead && at >= reinterpret_cast<uintptr_t>(__executable_start) &&
-      at < reinterpret_cast<uintptr_t>(edata)) {
-    return;
-  }
-  Allocation* allocation = runner->FindGlobal(address, bytes);
-  if (allocation == nullptr) return Fault("global memory is accessed out of bounds");
-  if (access != Access::kRead) allocation->written_by_kernel.store(true, std::memory_order_relaxed);
-  if (!runner->thread().waited_for_prior_kernel && allocation->written_by_kernel) {
-    Fault("memory that kernels write is accessed before the wait for the prior kernel");
-  }
+  if (running != nullptr) running->CheckAccess(address, bytes, access);
 }
 
 void Fault(const char* description) {
@@ -260,6 +302,20 @@ void Fault(const char* description) {
   if (runner == nullptr) return;
   runner->fault = absl::StrFormat("%s by thread %d", description, runner->current);
   runner->Suspend(Thread::State::kExited);
+}
+
+void ActAsLane(int lane) { running->current = (running->current & -kLanes) + lane; }
+
+void CheckAccesses(LaneMask lanes, const LaneAddresses& addresses, size_t bytes, Access access) {
+  Runner& runner = *running;
+  const int first = runner.current;
+  for (; lanes != 0; lanes &= lanes - 1) {
+    const int lane = std::countr_zero(lanes);
+    runner.current = first + lane;
+    if (!IsAligned(addresses[lane], bytes)) Fault("an access is misaligned");
+    runner.CheckAccess(addresses[lane], bytes, access);
+  }
+  runner.current = first;
 }
 
 }  // namespace simt

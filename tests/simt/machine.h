@@ -5,6 +5,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "tests/simt/injected_fault.h"
+
 namespace simt {
 
 // Each setting starts from a variable, such as SIMT_GPUS, so that whole programs can be tested.
@@ -19,9 +21,14 @@ struct Machine {
   int driver;  // 0 is none. By default, that of the CUDA we are built with.
   int memory_mib = 1024;
   int multiprocessors = 3;
+  int nccl;                   // Its version code. By default, that of our header.
+  int nccl_fails = 0;         // 1 makes joining a group fail, as too little /dev/shm does.
+  int has_kernels = 1;        // 0 is a build for other GPUs.
+  int library_is_picky = 0;   // 1 makes an algorithm refuse any size but the one it was chosen for.
   int library_wins = 0;       // 1 makes whatever involves cuBLASLt time as the faster.
   int fault_at_graph = 0;     // If not 0, that launch of a graph faults.
   int peers_are_noticed = 0;  // 1 makes NCCL report a rank that has left. It need not.
+  InjectedFault fault;
 };
 
 // Change it only while no stream exists.
@@ -33,7 +40,10 @@ struct Counts {
   std::atomic<int64_t> graph_launches = 0;
   std::atomic<int64_t> graphs_recorded = 0;
   std::atomic<int64_t> library_products = 0;
+  std::atomic<int64_t> library_kernels = 0;  // That cuBLASLt has loaded: one for each algorithm.
   std::atomic<int64_t> all_reduces = 0;
+  std::atomic<int64_t> all_reduced_bytes = 0;  // That one rank has sent.
+  std::atomic<int64_t> fault_occasions = 0;    // On which the injected fault could have struck.
 };
 
 Counts& TheCounts();

@@ -10,7 +10,10 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
+#include <cmath>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -25,10 +28,18 @@ namespace {
 enum class Kind { kAllReduce, kAllGather, kBroadcast };
 
 struct Collective {
+  size_t bytes() const { return count * (type == ncclBfloat16 ? 2 : 4); }
+
+  const char* Name() const {
+    if (kind == Kind::kAllReduce) return type == ncclBfloat16 ? "AllReduce bf16" : "AllReduce fp32";
+    return kind == Kind::kAllGather ? "AllGather" : "Broadcast";
+  }
+
   Kind kind;
   const void* from;
   void* to;
-  size_t count;  // Of 4-byte values that each rank posts.
+  size_t count;  // Of the values that each rank posts.
+  ncclDataType_t type;
 };
 
 struct Mailbox {
@@ -36,10 +47,25 @@ struct Mailbox {
   std::atomic<bool> left;
   std::atomic<uint64_t> posted;
   std::atomic<uint64_t> finished;
-  Kind kind;
-  size_t count;
-  std::array<float, 16 << 20> values;
+  Collective collective;
+  alignas(float) std::array<std::byte, 256 << 20> values;  // Only what is touched takes memory.
 };
+
+// As in a ring, each rank's addition rounds again.
+uint16_t AddBf16(uint16_t a, uint16_t b) {
+  const float sum =
+      std::bit_cast<float>(uint32_t{a} << 16) + std::bit_cast<float>(uint32_t{b} << 16);
+  int exponent = 0;
+  const float significand = std::nearbyint(std::ldexp(std::frexp(sum, &exponent), 8));
+  return std::bit_cast<uint32_t>(std::ldexp(significand, exponent - 8)) >> 16;
+}
+
+template <typename Value>
+void Accumulate(const Collective& collective, const Mailbox& box, auto add) {
+  const std::span sums(static_cast<Value*>(collective.to), collective.count);
+  const std::span terms(reinterpret_cast<const Value*>(box.values.data()), collective.count);
+  std::ranges::transform(sums, terms, sums.begin(), add);
+}
 
 struct Member {
   ~Member() { munmap(mailboxes.data(), mailboxes.size_bytes()); }
@@ -55,31 +81,37 @@ bool Member::Advance(const Collective& collective) {
   if (aborted) return true;
   Mailbox& ours = mailboxes[rank];
   const uint64_t round = ours.finished + 1;
-  const auto [kind, from, to, count] = collective;
+  const auto [kind, from, to, count, type] = collective;
+  const size_t bytes = collective.bytes();
   if (ours.posted < round) {
     if (std::ranges::any_of(mailboxes, [&](Mailbox& box) { return box.finished + 1 < round; })) {
       return false;
     }
-    CHECK_LE(count, ours.values.size());
-    ours.kind = kind;
-    ours.count = count;
-    std::memcpy(ours.values.data(), from, 4 * count);
+    CHECK_LE(bytes, ours.values.size());
+    ours.collective = collective;
+    std::memcpy(ours.values.data(), from, bytes);
     ours.posted = round;
   }
   if (std::ranges::any_of(mailboxes, [&](Mailbox& box) { return box.posted < round; }))
     return false;
 
-  auto* out = static_cast<float*>(to);
   for (size_t source = 0; source < mailboxes.size(); ++source) {
     const Mailbox& box = mailboxes[source];
-    CHECK(box.kind == kind && box.count == count) << "the ranks call different collectives";
+    CHECK(box.collective.kind == kind && box.collective.count == count &&
+          box.collective.type == type)
+        << "the ranks call different collectives";
     if (kind == Kind::kAllGather || source == 0) {
-      std::memcpy(out + source * count, box.values.data(), 4 * count);
+      std::memcpy(static_cast<std::byte*>(to) + source * bytes, box.values.data(), bytes);
+    } else if (kind == Kind::kAllReduce && type == ncclBfloat16) {
+      Accumulate<uint16_t>(collective, box, AddBf16);
     } else if (kind == Kind::kAllReduce) {
-      for (size_t i = 0; i < count; ++i) out[i] += box.values[i];
+      Accumulate<float>(collective, box, std::plus());
     }
   }
-  if (kind == Kind::kAllReduce && rank == 0) ++simt::TheCounts().all_reduces;
+  if (kind == Kind::kAllReduce && rank == 0) {
+    ++simt::TheCounts().all_reduces;
+    simt::TheCounts().all_reduced_bytes += static_cast<int64_t>(bytes);
+  }
   ours.finished = round;
   return true;
 }
@@ -95,12 +127,11 @@ struct ncclComm {
 
 namespace {
 
-ncclResult_t Start(const Collective& collective, ncclDataType_t type, ncclComm_t comm,
-                   cudaStream_t stream) {
-  const size_t bytes = 4 * collective.count;
+ncclResult_t Start(const Collective& collective, ncclComm_t comm, cudaStream_t stream) {
+  const size_t bytes = collective.bytes();
   const size_t copies = collective.kind == Kind::kAllGather ? comm->member->mailboxes.size() : 1;
   simt::Allocation* written = simt::Find(collective.to, copies * bytes, stream->gpu);
-  if (comm->in_progress || (type != ncclFloat32 && type != ncclInt32) || written == nullptr ||
+  if (comm->in_progress || written == nullptr ||
       simt::Find(collective.from, bytes, stream->gpu) == nullptr) {
     return ncclInvalidArgument;
   }
@@ -113,6 +144,7 @@ ncclResult_t Start(const Collective& collective, ncclDataType_t type, ncclComm_t
 }  // namespace
 
 const char* ncclGetErrorString(ncclResult_t result) {
+  if (result == ncclSystemError) return "unhandled system error";
   return result == ncclRemoteError ? "a remote process exited" : "an invalid call";
 }
 
@@ -128,6 +160,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
   if (config->blocking != 0) return ncclInvalidUsage;
+  if (simt::TheMachine().nccl_fails != 0) return ncclSystemError;
   const size_t bytes = ranks * sizeof(Mailbox);
   const int file = open(id.internal, O_RDWR | O_CLOEXEC);
   if (file < 0 || ftruncate(file, static_cast<off_t>(bytes)) != 0) return ncclSystemError;
@@ -144,8 +177,17 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   if (comm->in_progress) {
-    comm->stream->Enqueue([member = comm->member, collective = *comm->in_progress] {
-      return member->Advance(collective);
+    const Collective collective = *comm->in_progress;
+    const simt::Occasion occasion{collective.Name(), comm->stream->gpu,
+                                  comm->stream->captured.has_value()};
+    comm->stream->Enqueue([member = comm->member, collective, occasion] {
+      if (!member->Advance(collective)) return false;
+      // A bit of the first value's exponent.
+      if (simt::TheMachine().fault.Strikes(occasion)) {
+        static_cast<std::byte*>(collective.to)[collective.bytes() / collective.count - 1] ^=
+            std::byte{1};
+      }
+      return true;
     });
     comm->in_progress.reset();
   }
@@ -170,18 +212,20 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream) {
-  if (type != ncclFloat32 || operation != ncclSum) return ncclInvalidArgument;
-  return Start({Kind::kAllReduce, from, to, count}, type, comm, stream);
+  if ((type != ncclFloat32 && type != ncclBfloat16) || operation != ncclSum)
+    return ncclInvalidArgument;
+  return Start({Kind::kAllReduce, from, to, count, type}, comm, stream);
 }
 
 ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
-  return Start({Kind::kAllGather, from, to, count}, type, comm, stream);
+  if (type != ncclFloat32) return ncclInvalidArgument;
+  return Start({Kind::kAllGather, from, to, count, type}, comm, stream);
 }
 
 ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream) {
-  if (root != 0) return ncclInvalidArgument;
-  return Start({Kind::kBroadcast, from, to, count}, type, comm, stream);
+  if (root != 0 || type != ncclInt32) return ncclInvalidArgument;
+  return Start({Kind::kBroadcast, from, to, count, type}, comm, stream);
 }
 // NOLINTEND(readability-identifier-naming)

@@ -18,16 +18,21 @@ struct CUevent_st {
   int reached = 0;
   bool asked = false;
   int64_t library_products = 0;
+  int64_t uncaptured_library_products = 0;
 };
 struct CUgraph_st {
   std::vector<CUstream_st::Task> tasks;
 };
-struct CUgraphExec_st : CUgraph_st {};
+struct CUgraphExec_st {
+  std::shared_ptr<const CUgraph_st> graph;
+};
 
 namespace {
 
 using simt::TheCounts;
 using simt::TheMachine;
+
+constexpr size_t kQueueEntries = 1024;
 
 std::mutex mutex;
 std::vector<cudaStream_t> streams;
@@ -38,7 +43,7 @@ size_t MostSharedBytes() {
   const int capability = TheMachine().capability;
   if (capability < 80) return 64 << 10;
   if (capability == 80) return 163 << 10;
-  return capability == 90 ? 227 << 10 : 99 << 10;
+  return capability == 90 || capability / 10 == 10 ? 227 << 10 : 99 << 10;
 }
 
 cudaError_t StateOf(cudaStream_t stream) {
@@ -54,8 +59,10 @@ void CUstream_st::Enqueue(Task task) {
   const std::scoped_lock lock(mutex);
   if (captured) {
     captured->push_back(std::move(task));
-  } else {
+  } else if (tasks.size() < kQueueEntries) {
     tasks.push_back(std::move(task));
+  } else if (fault.empty()) {
+    fault = "the host blocks on a full launch queue";
   }
 }
 
@@ -116,6 +123,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   stream->Enqueue([event, record = ++event->recorded] {
     event->reached = record;
     event->library_products = event->stream->library_products;
+    event->uncaptured_library_products = event->stream->uncaptured_library_products;
     return true;
   });
   return StateOf(stream);
@@ -145,11 +153,14 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
   if (end->reached < end->recorded) return cudaErrorNotReady;
   const bool used_library = end->library_products > start->library_products;
   *milliseconds = used_library == (TheMachine().library_wins != 0) ? 1 : 2;
+  if (end->uncaptured_library_products > start->uncaptured_library_products) *milliseconds += 5;
   return cudaSuccess;
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
-  if (TheMachine().capability >= 100 && TheMachine().driver < CUDART_VERSION) {
+  if (TheMachine().has_kernels == 0) return cudaErrorNoKernelImageForDevice;
+  const bool runs_ptx = TheMachine().capability / 10 != TheMachine().Generation() / 10;
+  if (runs_ptx && TheMachine().driver < CUDART_VERSION) {
     return cudaErrorUnsupportedPtxVersion;
   }
   attributes->ptxVersion = TheMachine().Generation();
@@ -190,10 +201,16 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ke
 
   const auto* entry = static_cast<const simt::KernelEntry*>(kernel);
   const auto* bytes = static_cast<const std::byte*>(args[0]);
+  const simt::Occasion occasion{entry->name, stream->gpu, stream->captured.has_value(),
+                                config->numAttrs > 0};
   stream->Enqueue([=, shared_bytes = config->dynamicSmemBytes,
                    copied = std::vector(bytes, bytes + entry->args_bytes)] {
-    stream->fault = simt::RunGrid({entry, copied.data(), grid, static_cast<int>(block.x),
-                                   shared_bytes, stream->gpu, stream->launches++});
+    const bool goes_wrong = TheMachine().fault.Strikes(occasion);
+    stream->fault =
+        goes_wrong && TheMachine().fault.crashes
+            ? "a planted fault"
+            : simt::RunGrid({entry, copied.data(), grid, static_cast<int>(block.x), shared_bytes,
+                             stream->gpu, stream->launches++, goes_wrong});
     return true;
   });
   return StateOf(stream);
@@ -213,7 +230,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
   ++TheCounts().graphs_recorded;
-  *executable = new CUgraphExec_st{*graph};
+  *executable = new CUgraphExec_st{std::make_shared<CUgraph_st>(*graph)};
   return cudaSuccess;
 }
 
@@ -228,7 +245,13 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
       return true;
     });
   }
-  for (const CUstream_st::Task& task : executable->tasks) stream->Enqueue(task);
+  // A graph takes one entry of the queue.
+  stream->Enqueue([stream, graph = executable->graph, next = size_t{0}]() mutable {
+    for (; next < graph->tasks.size() && stream->fault.empty(); ++next) {
+      if (!graph->tasks[next]()) return false;
+    }
+    return true;
+  });
   return StateOf(stream);
 }
 

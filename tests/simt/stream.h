@@ -16,7 +16,8 @@ struct CUstream_st {  // NOLINT(readability-identifier-naming): what cudaStream_
   // Returns false while it is waiting for another rank, and is then tried again.
   using Task = std::function<bool()>;
 
-  // Into the graph that is being captured, if there is one.
+  // Into the graph that is being captured, if there is one. The queue is as short as a driver's.
+  // There a call on a full queue blocks, for ever if a peer has died, so here it is a fault.
   void Enqueue(Task task);
 
   // Runs tasks until `done` says so, one has to wait, or there is a fault.
@@ -30,6 +31,7 @@ struct CUstream_st {  // NOLINT(readability-identifier-naming): what cudaStream_
   std::optional<std::vector<Task>> captured;
   std::string fault;
   int64_t library_products = 0;
+  int64_t uncaptured_library_products = 0;  // The GPU idles while the host makes such a call.
   uint32_t launches = 0;
 };
 

@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[3]
 BUILD_DIR = Path(os.environ.get("NYBBLE_BUILD_DIR") or ROOT / "build").resolve()
 BIN_DIR = BUILD_DIR / "bin"
 EMULATED_BIN_DIR = BUILD_DIR / "tests/emulated/bin"  # Only in a build with CUDA.
+PTX_BIN_DIR = BUILD_DIR / "tests/ptx/bin"  # Likewise.
 
 # Only a hang takes this long, even with a first download or a sanitizer.
 TIMEOUT_SECONDS = 600
@@ -19,7 +20,7 @@ _FLAG_VARIABLE = re.compile(
     r"MODEL_ID|REVISION|QUANTIZE.*|KV_.*|LOAD_FORMAT|DEVICE|NUM_SHARD|THREADS|MAX_.*|GRPC_PORT"
     r"|SHARD.*|STEP_TIMEOUT|RANK|LOG_LEVEL|PORT|API_KEY|DTYPE|CHAT_TEMPLATE|HF_MODEL_.*|SM_NUM_GPUS"
     r"|ROPE_.*|PREFIX_CACHING|API_KEY_FILE|TLS_.*|OTLP_.*|JSON_OUTPUT|PROMETHEUS_PORT"
-    r"|SPECULATE|PROFILE_STEPS"
+    r"|SPECULATE|PROFILE_STEPS|SKIP_SELF_TEST|DISABLE_FAST_PATHS"
 )
 
 

@@ -185,6 +185,7 @@ class RandomLoad {
       capacity.host_pages = moved + (Chance(2) ? 0 : Between(1, 8));
     }
     capacity.attention_depth = Chance(2) ? 0 : Between(20, 500);
+    capacity.prefers_whole_chunks = capacity.attention_depth % 2 == 1;
     capacity.slots = Between(1, 6);
     capacity.max_step_tokens = prefill_tokens + (Chance(4) ? 0 : capacity.slots);
     capacity.max_total_tokens = (pages * kPageTokens) - (Chance(2) ? 0 : Between(1, 50));

@@ -121,6 +121,28 @@ TEST(FairnessTest, NoStepCostsMoreThanTwoFullChunksAndAShortPromptGoesAtOnce) {
   }
 }
 
+TEST(FairnessTest, OnAGpuChunksShrinkWithDepthOnlyWhileAnotherSequenceDecodes) {
+  Capacity capacity = Quantized(/*open_pages=*/32, /*sealed_pages=*/400);
+  capacity.attention_depth = 1000;
+  capacity.prefers_whole_chunks = true;
+  Rig rig(capacity, 256);
+  const auto large = rig.Add(MakeRequest(20'000, 1));
+  while (rig.steps.size() < 40) rig.Turn();
+  for (const Step& step : rig.steps) ASSERT_EQ(step.sequences.front().token_count, 256);
+
+  const auto small = rig.Add(MakeRequest(10, 20));
+  while (small->tokens.size() < 10) rig.Turn();
+  // Beyond position 10,000 a token costs over 11, and a step at most 2 * 256.
+  ASSERT_EQ(rig.steps.back().sequences.size(), 2);
+  EXPECT_LE(rig.steps.back().sequences.back().token_count, 2 * 256 / 11);
+
+  while (small->tokens.size() < 20) rig.Turn();
+  rig.Turn();
+  EXPECT_EQ(rig.steps.back().sequences.front().token_count, 256);
+  rig.Drain();
+  EXPECT_EQ(large->tokens, large->expected);
+}
+
 // Returns the turns that a new request takes.
 int TurnsFor(Rig& rig, const SequenceRequest& request) {
   const auto recorder = rig.Add(request);

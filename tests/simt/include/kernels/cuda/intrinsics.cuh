@@ -96,7 +96,8 @@ template <auto kKernel>
 const void* KernelAddress() {
   using Args = decltype(ArgsOf(kKernel));
   static constexpr simt::KernelEntry kEntry = {
-      [](const void* args) { kKernel(*static_cast<const Args*>(args)); }, sizeof(Args)};
+      [](const void* args) { kKernel(*static_cast<const Args*>(args)); }, sizeof(Args),
+      __PRETTY_FUNCTION__};
   return &kEntry;
 }
 

@@ -1,5 +1,6 @@
-#include "tests/kernels/random_data.h"
+#include "kernels/check/random_data.h"
 
+#include <cmath>
 #include <random>
 
 namespace nybble {
@@ -9,6 +10,19 @@ Values RandomValues(size_t count, int seed, float deviation) {
   std::normal_distribution<float> normal(0, deviation);
   Values values(count);
   for (float& value : values) value = normal(random);
+  return values;
+}
+
+Values ExactlyRepresentable(int rows, const MatrixSpec& spec) {
+  std::mt19937 random(rows);
+  Values values;
+  for (int row = 0; row < rows; ++row) {
+    for (int input = 0; input < spec.inputs; ++input) {
+      const int at = spec.group_offset + input;
+      const int steps = input == 0 || at % 32 == 0 ? 127 : static_cast<int>(random() % 255) - 127;
+      values.push_back(std::ldexp(steps, -6 - (row + at / 32) % 3));
+    }
+  }
   return values;
 }
 

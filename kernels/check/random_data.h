@@ -1,6 +1,6 @@
-// Seeded inputs for tests and benchmarks.
-#ifndef NYBBLE_TESTS_KERNELS_RANDOM_DATA_H_
-#define NYBBLE_TESTS_KERNELS_RANDOM_DATA_H_
+// Seeded inputs for checks, tests and benchmarks.
+#ifndef NYBBLE_KERNELS_CHECK_RANDOM_DATA_H_
+#define NYBBLE_KERNELS_CHECK_RANDOM_DATA_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -13,6 +13,11 @@ namespace nybble {
 using Values = std::vector<float>;
 
 Values RandomValues(size_t count, int seed, float deviation = 1);
+
+// [rows][spec.inputs] of values that every back end's rounding of a linear's input keeps: whole
+// multiples of a step, with 127 steps in each block of 32. The step differs from row to row and
+// from block to block.
+Values ExactlyRepresentable(int rows, const MatrixSpec& spec);
 
 // A matrix with random codes, scales and zeros, independent of our quantizer.
 struct RandomMatrix {
@@ -28,4 +33,4 @@ struct RandomMatrix {
 
 }  // namespace nybble
 
-#endif  // NYBBLE_TESTS_KERNELS_RANDOM_DATA_H_
+#endif  // NYBBLE_KERNELS_CHECK_RANDOM_DATA_H_

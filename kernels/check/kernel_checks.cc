@@ -1,0 +1,59 @@
+#include "kernels/check/kernel_checks.h"
+
+#include <memory>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/reference/reference_backend.h"
+
+namespace nybble {
+namespace {
+
+// Adds a check that runs linears once for each way of running them.
+void AddForEachLinearPath(const KernelCheck& check, FastPaths paths,
+                          std::vector<KernelCheck>& checks) {
+  if (paths.Without(kLinearPaths) == paths) return checks.push_back(check);
+  for (const auto& [path, name] :
+       {std::pair{FastPath::kFusedLinears, "fused"}, {FastPath::kLibraryLinears, "cuBLASLt"}}) {
+    KernelCheck& added = checks.emplace_back(check);
+    absl::StrAppend(&added.subject.kernel, " (", name, ")");
+    added.subject.suspects = check.subject.suspects.With({path});
+    added.linear_path = {path};
+  }
+}
+
+}  // namespace
+
+std::vector<KernelCheck> KernelChecks(const Workload& workload, FastPaths paths) {
+  std::vector<KernelCheck> checks;
+  AddRowChecks(workload, checks);
+  AddEmbeddingChecks(workload, checks);
+  for (const LinearShape& shape : workload.linears) {
+    AddForEachLinearPath(LinearCheck(shape), paths, checks);
+  }
+  AddAttentionChecks(workload, checks);
+  AddSamplingChecks(workload, checks);
+  AddForEachLinearPath(ReplayCheck(workload), paths, checks);
+  return checks;
+}
+
+Finding RunCheck(const KernelCheck& check, Backend& backend) {
+  const FastPaths paths = backend.fast_paths();
+  if (check.linear_path != FastPaths()) {
+    backend.SetFastPaths(paths.Without(kLinearPaths).With(check.linear_path));
+  }
+  const std::unique_ptr<Backend> reference_backend = CreateReferenceBackend();
+  Workbench reference(*reference_backend);
+  auto device = std::make_unique<Workbench>(backend);
+  Trial trial{*device, reference, {check.subject}};
+  check.run(trial);
+  device->Finish();
+  backend.SetFastPaths(paths);
+  trial.finding.status = device->status();
+  // Freeing waits for the device, which hangs.
+  if (absl::IsDeadlineExceeded(trial.finding.status)) std::ignore = device.release();
+  return trial.finding;
+}
+
+}  // namespace nybble

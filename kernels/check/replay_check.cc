@@ -1,0 +1,119 @@
+// Looks for races: runs part of a decode step many times as a server would, in a graph and with its
+// launches overlapping, and demands the bits of a run without either.
+//
+// Two inputs take turns. Otherwise a kernel that read too early would find the right values, left
+// by the run before.
+#include <array>
+#include <utility>
+
+#include "kernels/check/kernel_checks.h"
+
+namespace nybble {
+namespace {
+
+constexpr int kReplays = 50;
+constexpr int kHiddenSize = 512;  // Enough for a GPU to split a linear along its inputs.
+
+// The first row seals its page.
+const std::vector<TokenRef> kRows = {{0, 2 * kPageTokens - 1}, {1, 70}};
+
+MatrixSpec ShapedLike(const MatrixSpec& model, int outputs, int inputs) {
+  return {model.format, outputs, inputs, model.group_size};
+}
+
+class Chain {
+ public:
+  Chain(Workbench& device, const MatrixSpec& weights, const Heads& heads, KvFormat format)
+      : device_(device), layer_(device, heads, format, /*pages_per_slot=*/2) {
+    const int rows = static_cast<int>(kRows.size());
+    const int query_cols = heads.queries() * heads.size;
+    layer_.Step({{0, 0, kRows[0].position}, {1, 0, kRows[1].position}}, /*attends=*/false);
+    // The norm's small weights keep the scores near 1, so that every key counts.
+    norm_ = {.residual = device.NewTensor(rows, kHiddenSize),
+             .weight = device.memory().NewCopy(RandomValues(kHiddenSize, 1, 0.05F)),
+             .out = device.NewLinearInput(rows, kHiddenSize)};
+    qkv_ = {.in = norm_.out,
+            .matrix = device.NewMatrix({ShapedLike(weights, heads.qkv_cols(), kHiddenSize), 2}),
+            .out = device.NewTensor(rows, heads.qkv_cols())};
+    attend_ = {device.memory().NewCopy(kRows), layer_.slice(), qkv_.out, layer_.cache(),
+               device.NewLinearInput(rows, query_cols)};
+    out_ = {.in = attend_.out,
+            .matrix = device.NewMatrix({ShapedLike(weights, kOutputs, query_cols), 3}),
+            .out = device.NewTensor(rows, kOutputs)};
+    device.backend().PlanAttention({kRows, heads.first_query, heads.size});
+  }
+
+  void SetInput(int which) {
+    for (int row = 0; row < norm_.residual.rows; ++row) {
+      device_.WriteRow(norm_.residual, row, RandomValues(kHiddenSize, 10 * which + row));
+    }
+  }
+
+  void Enqueue() {
+    device_.Run(norm_);
+    device_.Run(qkv_);
+    device_.Run(WriteKvOp{attend_.rows, attend_.heads, attend_.qkv, Tensor(), attend_.cache});
+    device_.Run(attend_);
+    device_.Run(out_);
+  }
+
+  size_t output_floats() const { return kRows.size() * kOutputs; }
+
+  void Download(std::span<float> host) {
+    for (int row = 0; row < out_.out.rows; ++row) {
+      device_.backend().Download(out_.out.FloatRow(row),
+                                 std::as_writable_bytes(host.subspan(row * kOutputs, kOutputs)));
+    }
+  }
+
+ private:
+  static constexpr int kOutputs = 128;
+
+  Workbench& device_;
+  AttentionLayer layer_;
+  NormOp norm_;
+  LinearOp qkv_;
+  AttendOp attend_;
+  LinearOp out_;
+};
+
+void CheckReplays(const MatrixSpec& weights, const AttentionShape& attention, Trial& trial) {
+  Workbench& device = trial.device;
+  Backend& backend = device.backend();
+  const Heads one_group = {{0, attention.heads.first_query[1]}, attention.heads.size};
+  Chain chain(device, weights, one_group, attention.format);
+  const size_t size = chain.output_floats();
+  const std::span<float> outputs = device.memory().NewHostSpan<float>((2 + kReplays) * size);
+  if (!device.status().ok()) return;
+
+  GraphRecorder::Graph launch = [&] { chain.Enqueue(); };
+  const auto run = [&](int index) {
+    chain.SetInput(index % 2);
+    launch();
+    chain.Download(outputs.subspan(index * size, size));
+  };
+  const FastPaths paths = backend.fast_paths();
+  backend.SetFastPaths(paths.Without({FastPath::kOverlap}));
+  run(0);
+  run(1);
+  backend.SetFastPaths(paths);
+  if (GraphRecorder* recorder = backend.graphs()) {
+    launch = recorder->Record(launch).value_or(launch);  // The stream keeps any error.
+  }
+  for (int index = 2; index < 2 + kReplays; ++index) run(index);
+  if (!device.Finish()) return;
+  for (int index = 2; index < 2 + kReplays; ++index) {
+    trial.finding.Compare(outputs.subspan(index * size, size),
+                          outputs.subspan(index % 2 * size, size));
+  }
+}
+
+}  // namespace
+
+KernelCheck ReplayCheck(const Workload& workload) {
+  return {{.kernel = "replayed step", .suspects = {FastPath::kOverlap, FastPath::kGraphs}},
+          [weights = workload.linears.front().spec, attention = workload.attentions.front()](
+              Trial& trial) { CheckReplays(weights, attention, trial); }};
+}
+
+}  // namespace nybble

@@ -1,0 +1,133 @@
+// The checks of the kernels that work on each row by itself.
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/check/kernel_checks.h"
+
+namespace nybble {
+namespace {
+
+constexpr int kRows = 5;
+
+Values Joined(Values first, const Values& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Values Norm(Workbench& device, NormKind kind, int cols) {
+  const NormOp op{
+      .residual = device.NewTensor(RandomValues(kRows * cols, 1), cols),
+      .addend = device.NewTensor(RandomValues(kRows * cols, 2), cols),
+      .kind = kind,
+      .epsilon = 0.01,
+      .weight = device.memory().NewCopy(RandomValues(cols, 3)),
+      .bias = device.memory().NewCopy(RandomValues(kind == NormKind::kLayer ? cols : 0, 4)),
+      .out = device.NewLinearInput(kRows, cols)};
+  device.Run(op);
+  return Joined(device.Read(op.out), device.Read(op.residual));
+}
+
+Values HeadNorm(Workbench& device, const Heads& heads) {
+  const HeadNormOp op{{heads.queries(), heads.kv(), heads.size},
+                      device.NewTensor(RandomValues(kRows * heads.qkv_cols(), 1), heads.qkv_cols()),
+                      0.01,
+                      device.memory().NewCopy(RandomValues(heads.size, 2)),
+                      device.memory().NewCopy(RandomValues(heads.size, 3))};
+  device.Run(op);
+  return device.Read(op.qkv);
+}
+
+// Gated and not. The last gated row is beyond fp16's range, and is compared at a size near 1.
+Values Activate(Workbench& device, Activation activation, int cols) {
+  constexpr float kHuge = 0x1p20F;
+  Values in = RandomValues(kRows * 2 * cols, 1);
+  for (float& value : std::span(in).last(cols)) value *= kHuge;
+  const ActivateOp gated{device.NewTensor(in, 2 * cols), activation,
+                         device.NewLinearInput(kRows, cols)};
+  const ActivateOp plain{gated.in.Cols(0, cols), activation, device.NewLinearInput(kRows, cols)};
+  device.Run(gated);
+  device.Run(plain);
+  Values out = Joined(device.Read(plain.out), device.Read(gated.out));
+  for (float& value : std::span(out).last(cols)) value /= kHuge;
+  return out;
+}
+
+Values Gather(Workbench& device, int cols) {
+  std::vector<int32_t> columns;
+  Values divisors;
+  for (int col = 0; col < cols; ++col) {
+    columns.push_back(col % 29 == 3 ? kPadding : col * 7 % cols);
+    divisors.push_back(0.5F + static_cast<float>(col % 5));
+  }
+  const GatherOp op{device.NewLinearInput(ExactlyRepresentable(kRows, {.inputs = cols}), cols),
+                    device.memory().NewCopy(columns), device.memory().NewCopy(divisors),
+                    device.NewLinearInput(kRows, cols)};
+  device.Run(op);
+  return device.Read(op.out);
+}
+
+Values Add(Workbench& device, int cols) {
+  const AddOp op{device.NewTensor(RandomValues(kRows * cols, 1), cols),
+                 device.NewTensor(RandomValues(kRows * cols, 2), cols)};
+  device.Run(op);
+  return device.Read(op.sum);
+}
+
+Values Rotations(Workbench& device, int head_size) {
+  const RotationsOp op{device.memory().NewCopy<TokenRef>({{0, 0}, {3, 77}, {1, 300'000}}),
+                       device.memory().NewCopy(RandomValues(head_size / 2, 1)),
+                       device.NewTensor(3, head_size), 1.25};
+  device.Run(op);
+  return device.Read(op.out);
+}
+
+// Of the residual, and of a linear's input with its scales.
+Values SelectRows(Workbench& device, int cols) {
+  const Values in = ExactlyRepresentable(kRows, {.inputs = cols});
+  const auto scored = device.memory().NewCopy<ScoredRow>({{.row = 4}, {.row = 0}});
+  const SelectRowsOp floats{scored, device.NewTensor(in, cols), device.NewTensor(2, cols)};
+  const SelectRowsOp inputs{scored, device.NewLinearInput(in, cols),
+                            device.NewLinearInput(2, cols)};
+  device.Run(floats);
+  device.Run(inputs);
+  return Joined(device.Read(floats.out), device.Read(inputs.out));
+}
+
+Values Append(Workbench& device) {
+  const DeviceSpan<TokenId> history = device.memory().NewSpan<TokenId>(6);
+  device.Run(AppendOp{device.memory().NewCopy<ScoredRow>({{0, {0, 0}, 0}, {1, {1, 1}, 1}}),
+                      device.memory().NewCopy<TokenId>({7, 8}),
+                      {history.data, 3}});
+  const std::vector<TokenId> ids = device.Read(history);
+  return {ids.begin(), ids.end()};
+}
+
+}  // namespace
+
+void AddRowChecks(const Workload& workload, std::vector<KernelCheck>& checks) {
+  const auto add = [&checks](Subject subject, auto compute, auto... arguments) {
+    checks.push_back({std::move(subject), [=](Trial& trial) {
+                        trial.CompareOnBoth(
+                            [&](Workbench& device) { return compute(device, arguments...); },
+                            {1e-4, 1e-5 + 2 * trial.Rounding()});
+                      }});
+  };
+  for (const NormKind kind : workload.norms) {
+    add({"norm", kind == NormKind::kRms ? "rms" : "layer"}, Norm, kind, workload.hidden_size);
+  }
+  for (const Activation activation : workload.activations) {
+    const char* gelu = activation == Activation::kGelu ? "gelu" : "gelu-tanh";
+    add({"activation", activation == Activation::kSilu ? "silu" : gelu}, Activate, activation,
+        workload.mlp_size);
+  }
+  const AttentionShape& attention = workload.attentions.front();
+  if (workload.head_norms) add({"head norm"}, HeadNorm, attention.heads);
+  if (attention.rotates) add({"rotations"}, Rotations, attention.heads.size);
+  if (workload.gathered_inputs > 0) add({"gather"}, Gather, workload.gathered_inputs);
+  if (workload.adds) add({"add"}, Add, workload.hidden_size);
+  add({"row selection"}, SelectRows, workload.hidden_size);
+  add({"history"}, Append);
+}
+
+}  // namespace nybble

@@ -1,0 +1,58 @@
+#include "kernels/check/workload.h"
+
+namespace nybble {
+namespace {
+
+constexpr int kMostRows = 136;  // Two blocks of a GPU's fused linear, and part of a third.
+
+void AddWeights(WeightFormat format, Workload& workload) {
+  // A GPU splits the first along its inputs. The second starts inside a group, and its last block
+  // of outputs is short.
+  workload.linears.push_back({{format, 128, 1056, 128}, kMostRows});
+  workload.linears.push_back({{format, 200, 160, 64, 32}, kMostRows});
+  workload.embeddings.push_back({format, 300, 300, 64});
+}
+
+// A GPU has a kernel for each head size, with up to 8, up to 16, and more queries on a KV head.
+void AddCache(KvFormat format, bool on_accelerator, Workload& workload) {
+  std::vector<Heads> shapes = {{{0, 3, 4}, 64}, {{0, 16}, 64}, {{0, 19}, 64}, {{0, 2}, 96},
+                               {{0, 9}, 96},    {{0, 4}, 128}, {{0, 13}, 128}};
+  if (!on_accelerator) shapes.insert(shapes.end(), {{{0, 2}, 48}, {{0, 2}, 256}});
+  for (const Heads& heads : shapes)
+    workload.attentions.push_back({heads, format, /*rotates=*/true});
+  workload.attentions.push_back({.heads = shapes.front(),
+                                 .format = format,
+                                 .windowed = true,
+                                 .alibi = true,
+                                 .host_tier = true});
+}
+
+}  // namespace
+
+Workload EveryKernel(const BackendTraits& traits) {
+  Workload workload{.limits = {.rows = 1024,
+                               .linear_inputs = 2048,
+                               .query_heads = 19,
+                               .head_size = traits.accelerator ? 128 : 256,
+                               .context_length = 1024,
+                               .vocab_size = 50'257,
+                               .host_threads = 2},
+                    .hidden_size = 1543,
+                    .mlp_size = 9001,
+                    .gathered_inputs = 1056,
+                    .norms = {NormKind::kRms, NormKind::kLayer},
+                    .activations = {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh},
+                    .head_norms = true,
+                    .adds = true};
+  using enum WeightFormat;
+  for (const WeightFormat format : {kInt4, kNf4, kFp4, kInt8, kFp8, kFp16, kBf16}) {
+    if (format != kBf16 || traits.holds_bf16) AddWeights(format, workload);
+  }
+  for (const KvFormat format : {KvFormat::kInt4, KvFormat::kInt2, KvFormat::kK4v2, KvFormat::kK8v4,
+                                KvFormat::kInt8, KvFormat::kFp16}) {
+    AddCache(format, traits.accelerator, workload);
+  }
+  return workload;
+}
+
+}  // namespace nybble

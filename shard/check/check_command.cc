@@ -1,0 +1,156 @@
+#include "shard/check/check_command.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "common/program/flag_values.h"
+#include "common/program/logging.h"
+#include "common/program/serve_flags.h"
+#include "kernels/check/kernel_checks.h"
+#include "shard/check/check_table.h"
+#include "shard/check/collective_checks.h"
+#include "shard/gpu.h"
+#include "shard/in_process_shards.h"
+
+namespace nybble {
+namespace {
+
+constexpr int kCpuShards = 2;  // The fewest that have anything to exchange.
+constexpr int kRows = 256;
+constexpr int kHiddenSize = 4096;
+constexpr int kSliceTokens = 20'001;
+
+// Freeing memory waits for a device that may hang, so after a failure these are never destroyed.
+struct Rank {
+  OpenedDevice device;
+  std::optional<Allocations> memory;
+  std::unique_ptr<Communicator> shards;
+  std::vector<Finding> findings;
+
+  bool lost_device() const {
+    return std::ranges::any_of(findings, [](const Finding& any) { return !any.status.ok(); });
+  }
+};
+
+Command CheckCommand(ServeOptions& options, std::optional<int>& shards) {
+  Command command{
+      .name = "nybble check",
+      .summary =
+          "Runs every kernel, format and collective of this host against the reference, and "
+          "prints a table. It needs no model.",
+      .flags = {{"--device", DeviceValue(options.device), WithDefault("What to check", "auto")},
+                {"--num-shard", IntegerValue(shards, 1, kMaxShards),
+                 WithDefault("The ranks of the collectives, and so the GPUs to check",
+                             "every GPU, or 2 on the CPU")}},
+      .footer = "The exit code is 1 if a check fails."};
+  for (Flag& flag : ShardFlags(options)) {
+    if (flag.name != kDisableFastPathsFlag && flag.name != "--threads" &&
+        flag.name != "--step-timeout")
+      continue;
+    flag.group = command.flags.front().group;
+    command.flags.push_back(std::move(flag));
+  }
+  return command;
+}
+
+absl::Status CheckKernels(Rank& rank) {
+  Backend& backend = *rank.device.backend;
+  const Workload workload = EveryKernel(backend.traits());
+  ABSL_RETURN_IF_ERROR(backend.Reserve(workload.limits).status());
+  for (const KernelCheck& check : KernelChecks(workload, backend.fast_paths())) {
+    if (!check.AppliesTo(backend.fast_paths())) continue;
+    if (!rank.findings.emplace_back(RunCheck(check, backend)).status.ok()) break;
+  }
+  return absl::OkStatus();
+}
+
+void CheckCollectives(const absl::StatusOr<std::string>& invitation, int index, int count,
+                      Rank& rank) {
+  CollectiveShape shape{.rank = index, .rows = kRows, .hidden_size = kHiddenSize, .logit_rows = 3};
+  // The last slice is narrower than the others.
+  for (int i = 0; i <= count; ++i) shape.vocabulary_boundaries.push_back(i * kSliceTokens);
+  shape.vocabulary_boundaries.back() -= 100;
+
+  const absl::Status joined = [&]() -> absl::Status {
+    ABSL_RETURN_IF_ERROR(invitation.status());
+    ABSL_ASSIGN_OR_RETURN(
+        rank.shards, rank.device.rendezvous->Join(
+                         *invitation, {index, count, size_t{1} * shape.logit_rows * kSliceTokens,
+                                       size_t{kRows} * kHiddenSize}));
+    return absl::OkStatus();
+  }();
+  if (!joined.ok()) return rank.findings.push_back({{"forming the group"}, joined});
+  Backend& backend = *rank.device.backend;
+  CollectiveChecks checks(std::move(shape), backend, *rank.shards, rank.memory.emplace(backend));
+  std::ranges::move(checks.RunAll(), std::back_inserter(rank.findings));
+}
+
+// Returns whether all passed.
+absl::StatusOr<bool> CheckHost(const ServeOptions& options, std::vector<Rank>& ranks) {
+  const int count = options.num_shard;
+  for (int index = 0; index < count; ++index) {
+    ABSL_ASSIGN_OR_RETURN(ranks.emplace_back().device, OpenDevice(options, index));
+  }
+  const bool on_gpus = ranks.front().device.backend->traits().accelerator;
+  const int checked = on_gpus ? count : 1;  // CPU shards all have the same kernels.
+  const absl::StatusOr<std::string> collectives =
+      on_gpus ? GpuCollectivesVersion() : "shared memory";
+  absl::PrintF("%s\n", VersionLine());
+  for (int index = 0; index < checked; ++index)
+    absl::PrintF("%s\n", ranks[index].device.backend->Description());
+  if (collectives.ok()) {
+    absl::PrintF("Collectives: %s, %d %s\n\n", *collectives, count, count == 1 ? "rank" : "ranks");
+  } else {
+    absl::PrintF("Collectives: not checked, and one GPU needs none (%s)\n\n",
+                 collectives.status().message());
+  }
+  std::fflush(stdout);
+
+  std::vector<absl::Status> statuses(checked);
+  OnEachRank(checked, [&](int index) { statuses[index] = CheckKernels(ranks[index]); });
+  for (const absl::Status& status : statuses) ABSL_RETURN_IF_ERROR(status);
+  const bool cut_short = std::ranges::any_of(ranks, &Rank::lost_device);
+  if (collectives.ok() && !cut_short) {
+    const absl::StatusOr<std::string> invitation = ranks.front().device.rendezvous->Invite();
+    OnEachRank(count, [&](int index) { CheckCollectives(invitation, index, count, ranks[index]); });
+  }
+
+  std::vector<DeviceFindings> devices;
+  bool passed = true;
+  for (const Rank& rank : ranks) {
+    devices.push_back({absl::StrCat(on_gpus ? "GPU " : "Rank ", devices.size()), rank.findings});
+    passed &= std::ranges::all_of(rank.findings, &Finding::passed);
+  }
+  absl::PrintF("%s%s", CheckTable(devices),
+               cut_short ? "A device was lost, so the later checks did not run.\n" : "");
+  return passed;
+}
+
+}  // namespace
+
+absl::Status RunCheckCommand(const std::vector<std::string>& arguments) {
+  ABSL_RETURN_IF_ERROR(SetUpLogging("nybble"));
+  ServeOptions options;
+  std::optional<int> shards;
+  ABSL_ASSIGN_OR_RETURN(const Parsed parsed,
+                        ParseCommandLine(CheckCommand(options, shards), arguments));
+  if (parsed == Parsed::kAnswered) return absl::OkStatus();
+  const int gpus = options.device == Device::kCpu ? 0 : UsableGpuCount();
+  options.num_shard = shards.value_or(gpus > 0 ? gpus : kCpuShards);
+
+  std::vector<Rank> ranks;
+  ABSL_ASSIGN_OR_RETURN(const bool passed, CheckHost(options, ranks));
+  if (passed) return absl::OkStatus();
+  std::fflush(stdout);
+  _exit(EXIT_FAILURE);
+}
+
+}  // namespace nybble

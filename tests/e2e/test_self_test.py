@@ -1,0 +1,118 @@
+"""The self-test of a whole server, and `nybble check`, with faults injected into emulated GPUs."""
+
+import re
+
+import pytest
+
+from harness import (
+    EMULATED_BIN_DIR,
+    Server,
+    error_line,
+    run_nybble,
+    serve_error,
+    web,
+    write_tiny_config,
+)
+
+needs_emulator = pytest.mark.skipif(
+    not EMULATED_BIN_DIR.exists(), reason="this build has no CUDA back end"
+)
+
+PROMPT = list(range(14))
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = write_tiny_config(tmp_path_factory.mktemp("model"), head_dim=64)
+    limits = ("--max-batch-prefill-tokens", 12, "--max-concurrent-requests", 2)
+    return ("--model-id", folder, "--load-format", "dummy", *limits)
+
+
+@pytest.fixture(scope="module")
+def expected(model):
+    with Server(*model) as cpu:
+        logprobs = cpu.prompt_logprobs(PROMPT)
+        assert "Self-test" not in cpu.log
+    return pytest.approx(logprobs, abs=0.003)
+
+
+def emulated(*flags, fault=""):
+    return Server(*flags, env={"SIMT_FAULT": fault}, programs=EMULATED_BIN_DIR)
+
+
+@needs_emulator
+def test_each_shard_tests_itself_before_the_server_is_ready(model, expected):
+    with emulated(*model) as server:
+        before_ready = server.log.partition("Ready: ")[0]
+        assert server.prompt_logprobs(PROMPT) == expected
+    assert len(re.findall(r"Self-test passed: \d+ checks", before_ready)) == 2
+    assert len(re.findall(r"Self-test of the collectives passed: 12 checks", before_ready)) == 2
+    assert re.search(r"Collectives: NCCL 2\.\d+\.\d+", before_ready)
+    assert "Self-test: " not in before_ready
+
+
+@needs_emulator
+def test_says_what_it_gives_up(model, expected):
+    with emulated(*model, fault="Activate,overlapped,gpu=1") as server:
+        assert server.prompt_logprobs(PROMPT) == expected
+    [warning] = [line for line in server.log.splitlines() if "Self-test: " in line]
+    assert re.search(r"WARN .* on cuda:1 .* activation, silu gave .* fast path overlap", warning)
+
+
+@needs_emulator
+def test_after_a_crash_a_shard_starts_again_without_the_suspects(model, expected):
+    with emulated(*model, fault="Linear,crashes,gpu=1") as server:
+        assert server.prompt_logprobs(PROMPT) == expected
+        assert server.shards[1].cmdline()[-1] == "--disable-fast-paths=overlap,fused-linears"
+        assert web.restarts(server) == 0
+
+
+@needs_emulator
+@pytest.mark.parametrize("fault", ["Norm,gpu=1", "Norm,crashes,gpu=1"])
+def test_refuses_when_nothing_helps(model, fault):
+    error = serve_error(*model, env={"SIMT_FAULT": fault}, programs=EMULATED_BIN_DIR)
+    assert re.search(r"self-test failed on cuda:1 .*Emulated GPU.*driver .*: norm, rms ", error)
+
+
+def table_of(result):
+    """By the name of a check: its formats, and its result."""
+    lines = result.stdout.partition("Result\n")[2].partition("\n\n")[0].splitlines()
+    return {line[:24].strip(): (line[26:57].split(), line[81:]) for line in lines}
+
+
+CACHE_FORMATS = {"fp16", "int8", "k8v4", "int4", "k4v2", "int2"}
+GPU_WEIGHT_FORMATS = {"fp16", "int8", "int4", "nf4", "fp4", "fp8"}
+
+
+def test_check_on_the_cpu():
+    result = run_nybble("check", "--device", "cpu", "--num-shard", 3)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith(run_nybble("--version").stdout + "cpu")
+    assert "Collectives: shared memory, 3 ranks" in result.stdout
+    table = table_of(result)
+    assert {outcome for _, outcome in table.values()} == {"ok"}
+    assert set(table["linear"][0]) == GPU_WEIGHT_FORMATS | {"bf16"}
+    assert set(table["attention"][0]) == set(table["cache write"][0]) == CACHE_FORMATS
+    assert {"sampling", "all-reduce", "all-gather", "broadcast"} <= table.keys()
+    assert len(result.stdout.splitlines()) < 30
+
+
+def test_check_names_what_is_wrong_with_its_flags():
+    assert "NVIDIA driver" in error_line(run_nybble("check", "--device", "cuda"))
+    assert "--num-shard" in error_line(run_nybble("check", "--num-shard", 0))
+
+
+@needs_emulator
+def test_check_blames_only_the_faulty_kernel_of_the_faulty_gpu():
+    env = {"SIMT_FAULT": "Activate,gpu=1"}
+    result = run_nybble("check", env=env, program=EMULATED_BIN_DIR / "nybble")
+    assert result.returncode == 1, result
+    table = table_of(result)
+    assert {name: row[1] for name, row in table.items() if row[1] != "ok"} == {
+        "activation": "3 FAILED"
+    }
+    assert set(table["linear (fused)"][0]) == GPU_WEIGHT_FORMATS
+    assert set(table["linear (cuBLASLt)"][0]) == GPU_WEIGHT_FORMATS
+    assert table["all-reduce"][0] == ["fp32", "bf16"]
+    assert "GPU 1: activation, silu gave" in result.stdout and "GPU 0: " not in result.stdout
+    assert re.search(r"^3 of \d+ checks failed", result.stdout, re.MULTILINE)

@@ -20,6 +20,7 @@ from long_context import (
     random_prompt,
     seconds_to_first_token,
 )
+from rounding import bf16_sums
 from setting import INT4, Setting, Table, bandwidth, ratios, spread, test_data
 from shapes import SHAPE_NAMES, Shape
 from streams import STREAMS, bare_grpc_cost, router_cost
@@ -228,7 +229,7 @@ SECTIONS = {
             throughput.scaling,
         ),
         *(throughput.speculation, memory, startup, streams, prefixes, depth, host_tier, longest),
-        *(cache_quality, tokenizing, quantizing),
+        *(cache_quality, bf16_sums, tokenizing, quantizing),
     )
 }
 

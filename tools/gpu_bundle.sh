@@ -15,7 +15,8 @@ pack_gpu_bundle() {
   cp -r "$root"/tests/gpu/{*.py,shapes} "$stage"
   cp "${programs[@]/#/$build_dir/bin/}" "${checks[@]/#/$build_dir/tests/bin/}" "$stage/bin"
   # The libraries of our environment travel. The C library and NVIDIA's are the host's.
-  ldd "$stage"/bin/* | awk -v ours="$env_dir/build/" 'index($3, ours) == 1 { print $3 }' | sort -u |
+  ldd "$stage"/bin/* | awk -v ours="$env_dir/build/" 'index($3, ours) == 1 { print $3 }' |
+    xargs -d '\n' realpath --no-symlinks | sort -u |
     xargs -d '\n' cp --dereference --target-directory "$stage/lib"
   "$env_dir/build/bin/$(uname -m)-conda-linux-gnu-strip" --strip-unneeded "$stage"/bin/* "$stage"/lib/*
 

@@ -1,30 +1,25 @@
-"""Runs the bundle's programs, with its libraries and the host's, within one deadline."""
+"""Runs the bundle's programs, with its libraries and the host's, and keeps a log of each run."""
 
 import contextlib
+import functools
 import itertools
 import json
 import os
 import re
 import socket
-import subprocess
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from processes import Deadline, Process
+
 BUNDLE = Path(__file__).resolve().parent
 
 
-class Row(NamedTuple):
-    check: str
-    result: str
-    target: str
-    verdict: str  # ok, FAILED, missed (a speed target) or not run.
-
-
-def shape(name: str) -> Path:
-    return BUNDLE / "shapes" / name
+class Server(NamedTuple):
+    address: str  # Of gRPC.
+    process: Process
 
 
 def free_port() -> int:
@@ -32,86 +27,122 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def failure_of(process: Process) -> RuntimeError:
+    """Its first line is for the table."""
+    text = process.output()
+    excerpt = text if len(text) < 3000 else f"{text[:500]}\n...\n{text[-2500:]}"
+    causes = re.findall(r"^nybble[a-z-]*: error: (.*)", text, re.MULTILINE)
+    cause = causes[-1] if causes else f"exit code {process.exit_code}"
+    return RuntimeError(f"{cause}; see {process.log.name}\n{excerpt}")
+
+
+def library_path() -> str:
+    ours_and_pytorchs = [
+        BUNDLE / "lib",
+        *(lib for path in sys.path for lib in Path(path).glob("nvidia/*/lib")),
+    ]
+    hosts = [os.environ.get("LD_LIBRARY_PATH"), "/usr/local/cuda/lib64"]
+    return ":".join([*map(str, ours_and_pytorchs), *filter(None, hosts)])
+
+
 class Host:
-    def __init__(self, output: Path, seconds: float, rehearsing: bool) -> None:
-        output.mkdir(parents=True, exist_ok=True)
-        self.output = output
+    def __init__(
+        self, logs: Path, deadline: Deadline, program_seconds: float, rehearsing: bool
+    ) -> None:
+        """`program_seconds` limits one run or one server's start, so a hang spares the others."""
+        self.deadline = deadline
+        self.program_seconds = program_seconds
         self.rehearsing = rehearsing
         self.rounds = 1 if rehearsing else 7
-        self._deadline = time.monotonic() + seconds
+        self._logs = logs
         self._log_numbers = itertools.count()
-        libraries = [
-            BUNDLE / "lib",
-            *(lib for path in sys.path for lib in Path(path).glob("nvidia/*/lib")),
-        ]
-        folders = [*map(str, libraries), os.environ.get("LD_LIBRARY_PATH"), "/usr/local/cuda/lib64"]
-        self._env = {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
-        self.gpus = self.bench("gpus")
+        self._unread_logs: list[Path] = []
+        # We read the servers' logs, so they must be plain and whole.
+        self._env = {"LD_LIBRARY_PATH": library_path(), "LOG_LEVEL": "info", "JSON_OUTPUT": "false"}
 
-    def seconds_left(self) -> float:
-        return max(self._deadline - time.monotonic(), 0)
+    @functools.cached_property
+    def gpus(self) -> Any:
+        return self.bench("gpus")
 
-    def run(self, *command: object, seconds: float = 120) -> str:
-        """Returns what a program printed, and keeps it. A bare name is one of the bundle's."""
-        program = BUNDLE / "bin" / str(command[0])
-        log = self._new_log(program.name)
-        with log.open("w") as file:
-            done = subprocess.run(
-                [program, *map(str, command[1:])],
-                env=self._env,
-                stdout=file,
-                stderr=subprocess.STDOUT,
-                timeout=min(seconds, self.seconds_left()),
-            )
-        text = log.read_text(errors="replace")
-        if done.returncode != 0:
-            excerpt = text if len(text) < 2000 else f"{text[:500]}\n...\n{text[-1500:]}"
-            raise RuntimeError(f"{program.name} failed; {log} has:\n{excerpt}")
-        return text
+    def shape(self, name: str) -> Path:
+        """The folder of a model's config. A rehearsal has one tiny model for all."""
+        return BUNDLE / "shapes" / ("tiny" if self.rehearsing else name)
 
-    def bench(self, command: str, prefix: str = "", **request: object) -> Any:
-        request["rounds"] = self.rounds
-        return json.loads(
-            self.run(f"{prefix}gpu_bench", command, json.dumps(request)).splitlines()[-1]
-        )
+    def config(self, name: str) -> Any:
+        return json.loads((self.shape(name) / "config.json").read_text())
+
+    def new_shape(self, name: str, config: object) -> Path:
+        (self._logs / name).mkdir(exist_ok=True)
+        (self._logs / name / "config.json").write_text(json.dumps(config))
+        return self._logs / name
+
+    def take_logs(self) -> list[Path]:
+        """Those of the programs started since the last call."""
+        logs, self._unread_logs = self._unread_logs, []
+        return logs
 
     @contextlib.contextmanager
     def start(
         self, name: str, *arguments: object, env: Mapping[str, str] | None = None
-    ) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
-        log = self._new_log(name)
+    ) -> Iterator[Process]:
+        """`name` is one of the bundle's programs, or an absolute path."""
         command = [str(BUNDLE / "bin" / name), *map(str, arguments)]
-        with log.open("w") as file:
-            process = subprocess.Popen(command, env={**self._env, **(env or {})}, stderr=file)
+        log = self._logs / f"{next(self._log_numbers):03}-{Path(name).name}.log"
+        process = Process(command, {**os.environ, **self._env, **(env or {})}, log, self.deadline)
+        self._unread_logs.append(log)
         try:
-            yield process, log
+            yield process
+            process.ask_to_stop()
         finally:
-            process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(5)
-            process.kill()
+            process.kill_session()
+
+    def run(
+        self,
+        name: str,
+        *arguments: object,
+        seconds: float | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> str:
+        """Returns what a program printed."""
+        with self.start(name, *arguments, env=env) as process:
+            process.wait(self.program_seconds if seconds is None else seconds)
+        if process.exit_code != 0:
+            raise failure_of(process)
+        return process.output()
+
+    def bench(self, command: str, prefix: str = "", **request: object) -> Any:
+        request["rounds"] = self.rounds
+        output = self.run(f"{prefix}gpu_bench", command, json.dumps(request))
+        return json.loads(output.splitlines()[-1])
+
+    def peer(self, function: str, **arguments: object) -> Any:
+        """Calls a function of peers.py in a process, since PyTorch holds GPU memory to its end."""
+        output = self.run(
+            sys.executable,
+            BUNDLE / "peers.py",
+            function,
+            json.dumps({**arguments, "rehearsing": self.rehearsing}),
+            # The bundle's C++ library must not replace PyTorch's.
+            env={"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")},
+        )
+        return json.loads(re.findall(r"^Result: (.*)", output, re.MULTILINE)[-1])
 
     @contextlib.contextmanager
-    def serve(self, *command: object) -> Iterator[str]:
-        """Starts `nybble serve` or a router, and yields its address."""
-        with self.start(str(command[0]), *command[1:], "--grpc-port=0", "--port=0") as (
-            process,
-            log,
-        ):
-            give_up = self.seconds_left() - 90
-            while not (ready := re.search(r"Ready: gRPC on (\S+) and", log.read_text())):
-                if process.poll() is not None or self.seconds_left() <= max(give_up, 0):
-                    raise RuntimeError(f"no server started; {log} ends:\n{log.read_text()[-1500:]}")
-                time.sleep(0.05)
-            yield ready[1]
+    def serve(self, name: str, *arguments: object) -> Iterator[Server]:
+        """Starts `nybble serve` or a router."""
+        with self.start(name, *arguments, "--grpc-port=0", "--port=0") as process:
+
+            def address() -> list[str]:
+                return re.findall(r"Ready: gRPC on (\S+) and", process.output())
+
+            process.wait(self.program_seconds, until=address)
+            if process.exit_code is not None:
+                raise failure_of(process)
+            yield Server(address()[0], process)
 
     def generate(
-        self, address: str, prompt: str, tokens: int, *flags: object, seconds: float = 120
+        self, server: Server, prompt: str, tokens: int, *flags: object, seconds: float | None = None
     ) -> Any:
-        flags = ("--address", address, "--max-new-tokens", tokens, "--ignore-eos", "--json", *flags)
-        return json.loads(self.run("nybble", "generate", *flags, prompt, seconds=seconds))[
-            "details"
-        ]
-
-    def _new_log(self, name: str) -> Path:
-        return self.output / f"{next(self._log_numbers):03}-{name}.log"
+        flags += ("--address", server.address, "--max-new-tokens", tokens, "--ignore-eos", "--json")
+        output = self.run("nybble", "generate", *flags, prompt, seconds=seconds)
+        return json.loads(output)["details"]

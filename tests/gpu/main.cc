@@ -5,6 +5,7 @@
 
 #include "absl/log/check.h"
 #include "kernels/cuda/gpus.h"
+#include "kernels/cuda/stream.h"
 #include "tests/gpu/gpu_bench.h"
 
 namespace nybble {
@@ -13,7 +14,10 @@ namespace {
 Json DescribeGpus(const Json& /*request*/) {
   const absl::StatusOr<int> count = cuda::CountGpus();
   QCHECK_OK(count);
-  return {{"count", *count}, {"first", OpenCudaDevice({}).value().backend->Description()}};
+  const CudaDevice first = OpenCudaDevice({}).value();
+  return {{"count", *count},
+          {"first", first.backend->Description()},
+          {"memory_bytes", first.stream->MeasureMemory().total}};
 }
 
 }  // namespace

@@ -1,8 +1,13 @@
-"""What PyTorch achieves on the same GPU. A rehearsal runs it on the CPU, at a tiny size."""
+"""What PyTorch achieves on the same GPU. A rehearsal runs it on the CPU, at a tiny size.
+
+peers.py FUNCTION ARGUMENTS_AS_JSON
+"""
 
 import contextlib
 import functools
+import json
 import statistics
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -74,5 +79,10 @@ def fastest_attention(batch: int, tokens: int, rehearsing: bool) -> tuple[float,
     return min(results)
 
 
-def memory_bytes() -> int:
-    return int(torch.cuda.get_device_properties(0).total_memory)
+FUNCTIONS: dict[str, Callable[..., object]] = {
+    "bytes_per_microsecond": bytes_per_microsecond,
+    "fastest_attention": fastest_attention,
+}
+
+if __name__ == "__main__":
+    print("Result:", json.dumps(FUNCTIONS[sys.argv[1]](**json.loads(sys.argv[2]))))

@@ -1,20 +1,21 @@
 """The GPU speed targets, each with its peer in the same run."""
 
 import functools
-import json
 import os
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import peers
-from host import Host, Row, shape
+from host import Host, Server
+from report import Row, Verdict, attempt
 
 BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048)
+LONG_CONTEXT_BYTES = 40e9
 
 
-def verdict(reached: bool) -> str:
+def verdict(reached: bool) -> Verdict:
     return "ok" if reached else "missed"
 
 
@@ -23,13 +24,11 @@ def listed(ratios: Sequence[float]) -> str:
 
 
 def linears(host: Host) -> Iterator[Row]:
-    bandwidth = peers.bytes_per_microsecond(host.rehearsing)
+    bandwidth = host.peer("bytes_per_microsecond")
     yield Row("memory bandwidth", f"{bandwidth / 1e3:.0f} GB/s", "", "ok")
     batches = (1, 32, 65, 66) if host.rehearsing else BATCHES
     for label, name, layers in (("8B", "llama-3-8b", 3), ("70B", "llama-2-70b", 1)):
-        config = json.loads(
-            (shape("tiny" if host.rehearsing else name) / "config.json").read_text()
-        )
+        config = host.config(name)
         hidden, mlp = config["hidden_size"], config["intermediate_size"]
         kv = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
         sizes = [(hidden + 2 * kv, hidden), (hidden, hidden), (2 * mlp, hidden), (hidden, mlp)]
@@ -62,7 +61,7 @@ def attention(host: Host) -> Iterator[Row]:
     for batch in (1, 2 if host.rehearsing else 8):
         layers = 1 if host.rehearsing else 16 // batch
         ours = host.bench("attention", batch=batch, tokens=tokens, layers=layers)["microseconds"]
-        theirs, method = peers.fastest_attention(batch, tokens, host.rehearsing)
+        theirs, method = host.peer("fastest_attention", batch=batch, tokens=tokens)
         yield Row(
             f"int4 attention, 32k, batch {batch}",
             f"{theirs / ours:.2f} ({ours:.0f} us; {method})",
@@ -78,25 +77,44 @@ def seconds_of(work: Callable[[], object], copies: int = 1) -> float:
     return time.perf_counter() - start
 
 
-def serving(host: Host) -> Iterator[Row]:
-    def flags(name: str) -> tuple[object, ...]:
-        size = ("--max-batch-prefill-tokens", 8) if host.rehearsing else ()
-        model = ("--model-id", shape("tiny" if host.rehearsing else name), "--load-format", "dummy")
-        memory = ("--kv-cache-memory", "64MiB" if host.rehearsing else "2GiB")
-        limits = ("--max-concurrent-requests", 4, "--prefix-caching", "false", *size, *memory)
-        return ("nybble", "serve", *model, "--device", "cuda", "--num-shard", 1, *limits)
+def serve_flags(host: Host, shape: str) -> tuple[object, ...]:
+    size = ("--max-batch-prefill-tokens", 8) if host.rehearsing else ()
+    model = ("--model-id", host.shape(shape), "--load-format", "dummy")
+    memory = ("--kv-cache-memory", "64MiB" if host.rehearsing else "2GiB")
+    limits = ("--max-concurrent-requests", 4, "--prefix-caching", "false", *size, *memory)
+    return (*model, "--device", "cuda", "--num-shard", 1, *limits)
 
-    # The difference between two lengths leaves out the client's start.
+
+def self_test_time(label: str, server: Server) -> Row:
+    check = f"{label}, self-test at start-up"
+    passed = re.search(r"Self-test passed: (\d+ checks) in ([\d.]+)s", server.process.output())
+    if passed is None:
+        return Row(check, f"not in {server.process.log.name}", "runs", "FAILED")
+    return Row(check, f"{passed[1]} in {passed[2]} s", "<= 2 s", verdict(float(passed[2]) <= 2))
+
+
+def step_seconds(host: Host, server: Server, batch: int) -> float:
+    """From the difference between two lengths, which leaves out the client's start."""
     steps = 8 if host.rehearsing else 512
-    with host.serve(*flags("llama-3-8b"), "--quantize", "int4") as address:
+    short, long = (functools.partial(host.generate, server, "a", n) for n in (4, 4 + steps))
+    return (seconds_of(long, batch) - seconds_of(short, batch)) / steps
 
-        def step_seconds(batch: int) -> float:
-            short, long = (
-                functools.partial(host.generate, address, "a", n) for n in (4, 4 + steps)
-            )
-            return (seconds_of(long, batch) - seconds_of(short, batch)) / steps
 
-        pairs = [(step_seconds(1), step_seconds(2)) for _ in range(min(host.rounds, 5))]
+def small_model(host: Host) -> Iterator[Row]:
+    with host.serve("nybble", "serve", *serve_flags(host, "smollm2-135m")) as server:
+        yield self_test_time("SmolLM2's shape", server)
+        step = statistics.median(step_seconds(host, server, 1) for _ in range(min(host.rounds, 3)))
+    yield Row("SmolLM2's shape through gRPC, batch 1", f"{1 / step:.0f} tokens/s", "runs", "ok")
+
+
+def small_batches(host: Host) -> Iterator[Row]:
+    flags = (*serve_flags(host, "llama-3-8b"), "--quantize", "int4")
+    with host.serve("nybble", "serve", *flags) as server:
+        yield self_test_time("8B int4", server)
+        pairs = [
+            (step_seconds(host, server, 1), step_seconds(host, server, 2))
+            for _ in range(min(host.rounds, 5))
+        ]
     rate = 1 / statistics.median(one for one, _ in pairs)
     cost = statistics.median(two / one for one, two in pairs)
     yield Row(
@@ -106,15 +124,18 @@ def serving(host: Host) -> Iterator[Row]:
         "8B int4, a step at batch 2", f"{cost:.3f}", "<= 1.05x batch 1", verdict(cost <= 1.05)
     )
 
+
+def long_prompt(host: Host) -> Iterator[Row]:
     prompt = "a" * (16 if host.rehearsing else 10_000)
+    flags = serve_flags(host, "llama-3.2-1b")
     with (
-        host.serve(*flags("llama-3.2-1b"), "--kv-cache-dtype", "int4") as packed,
-        host.serve(*flags("llama-3.2-1b"), "--kv-cache-dtype", "fp16") as plain,
+        host.serve("nybble", "serve", *flags, "--kv-cache-dtype", "int4") as packed,
+        host.serve("nybble", "serve", *flags, "--kv-cache-dtype", "fp16") as plain,
     ):
 
-        def seconds(address: str) -> float:
-            whole = seconds_of(lambda: host.generate(address, prompt, 20))
-            return whole - seconds_of(lambda: host.generate(address, "a", 1))
+        def seconds(server: Server) -> float:
+            whole = seconds_of(lambda: host.generate(server, prompt, 20))
+            return whole - seconds_of(lambda: host.generate(server, "a", 1))
 
         cost = statistics.median(
             seconds(packed) / seconds(plain) for _ in range(2 * host.rounds - 1)
@@ -124,58 +145,52 @@ def serving(host: Host) -> Iterator[Row]:
     )
 
 
+def serving(host: Host) -> Iterator[Row]:
+    yield from attempt("serving SmolLM2's shape", small_model(host))
+    yield from attempt("serving 8B", small_batches(host))
+    yield from attempt("serving 1B", long_prompt(host))
+
+
 def long_context(host: Host) -> Iterator[Row]:
     """The Llama-2-70B shape in 40 GB, where most of an 80,000-token cache lies on the host."""
-    config = json.loads(
-        (shape("tiny" if host.rehearsing else "llama-2-70b") / "config.json").read_text()
-    )
-    config["quantization_config"] = {"quant_method": "gptq", "group_size": 128}
-    folder = host.output / "long-context"
-    folder.mkdir(exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(config))
+    check = "70B int4, 80,000 tokens in 40 GB"
     tokens, steps = (300, 2) if host.rehearsing else (80_000, 64)
-    flags: tuple[object, ...] = (
-        "--model-id",
-        folder,
-        "--load-format",
-        "dummy",
-        "--device",
-        "cuda",
-        "--num-shard",
-        1,
-    )
-    flags += (
-        "--kv-cache-dtype",
-        "int4",
-        "--max-total-tokens",
-        tokens + 1 + steps,
-        "--max-concurrent-requests",
-        1,
-    )
-    if host.rehearsing:
-        flags += (
-            "--kv-cache-memory",
-            "42KiB",
-            "--kv-host-memory",
-            "1MiB",
-            "--max-batch-prefill-tokens",
-            64,
-        )
-    else:
-        flags += (
-            "--cuda-memory-fraction",
-            min(40e9 / peers.memory_bytes(), 1),
-            "--kv-host-memory",
-            "8GiB",
-        )
-    with host.serve("nybble", "serve", *flags) as address:
+    memory: dict[str, object] = {
+        "--kv-cache-memory": "42KiB",
+        "--kv-host-memory": "1MiB",
+        "--max-batch-prefill-tokens": 64,
+    }
+    if not host.rehearsing:
+        share = LONG_CONTEXT_BYTES / host.gpus["memory_bytes"]
+        if share > 1:
+            yield Row(check, "this GPU has less memory", "runs", "not run")
+            return
+        # The default chunk's workspace would leave only 0.85 GiB for CUDA's context and the cache.
+        memory = {
+            "--cuda-memory-fraction": share,
+            "--kv-host-memory": "8GiB",
+            "--max-batch-prefill-tokens": 1024,
+        }
+
+    gptq = {"quantization_config": {"quant_method": "gptq", "group_size": 128}}
+    flags = memory | {
+        "--model-id": host.new_shape("long-context", host.config("llama-2-70b") | gptq),
+        "--load-format": "dummy",
+        "--device": "cuda",
+        "--num-shard": 1,
+        "--kv-cache-dtype": "int4",
+        "--max-total-tokens": tokens + 1 + steps,
+        "--max-concurrent-requests": 1,
+    }
+    with host.serve("nybble", "serve", *(f"{k}={v}" for k, v in flags.items())) as server:
+
+        def answer(count: int) -> object:
+            return host.generate(server, "a" * tokens, count, seconds=2 * host.program_seconds)
+
         # After the first, the prompt is in the prefix cache.
-        first, again, longer = (
-            seconds_of(functools.partial(host.generate, address, "a" * tokens, count, seconds=600))
-            for count in (1, 1, 1 + steps)
-        )
+        first, again, longer = (seconds_of(functools.partial(answer, n)) for n in (1, 1, 1 + steps))
     result = f"first token in {first:.0f} s, then {steps / (longer - again):.1f} tokens/s"
-    yield Row("70B int4, 80,000 tokens in 40 GB", result, "runs", "ok")
+    yield Row(check, result, "runs", "ok")
 
 
 def shards(host: Host) -> Iterator[Row]:
@@ -194,18 +209,12 @@ def shards(host: Host) -> Iterator[Row]:
         ),
     )
     for name, weights, quantization in models:
-        config = json.loads(
-            (shape("tiny" if host.rehearsing else name) / "config.json").read_text()
-        )
+        config = host.config(name)
         config["num_hidden_layers"] = max(config["num_hidden_layers"] // 8, 1)
-        folders = {}
-        for kind, settings in (("plain", None), ("quantized", quantization)):
-            folder = host.output / f"{name}-{kind}"
-            folder.mkdir(exist_ok=True)
-            (folder / "config.json").write_text(
-                json.dumps(config | {"quantization_config": settings})
-            )
-            folders[kind] = str(folder)
+        folders = {
+            kind: str(host.new_shape(f"{name}-{kind}", config | {"quantization_config": settings}))
+            for kind, settings in (("plain", None), ("quantized", quantization))
+        }
         count = 2 if host.rehearsing else 4
         for prefix, path in (("", ""), ("turing_", ", Turing's path")):
             speedups = host.bench(

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "absl/log/check.h"
 #include "absl/time/clock.h"
@@ -11,6 +13,27 @@ namespace {
 
 constexpr int kSteps = 32;  // They stay within a sequence's first page.
 
+// Collectives that do nothing, except the first all-reduce, with which a starting shard counts its
+// group. That one sums as if every shard, of a power of two, had given the same numbers.
+class AbsentPeers final : public Communicator {
+ public:
+  AbsentPeers(Backend& backend, int shards) : backend_(backend), uncounted_(shards) {}
+
+  void AllReduce(const Tensor& tensor, SumPrecision /*precision*/) override {
+    for (; uncounted_ > 1; uncounted_ /= 2) backend_.Run(AddOp{tensor, tensor});
+  }
+  Tensor Gather(const Tensor& slice, std::span<const int> /*boundaries*/,
+                const Tensor& /*whole*/) override {
+    return slice;
+  }
+  void Broadcast(DeviceSpan<TokenId> /*ids*/) override {}
+  absl::Status status() const override { return absl::OkStatus(); }
+
+ private:
+  Backend& backend_;
+  int uncounted_;
+};
+
 class LoneShard {
  public:
   LoneShard(const Json& request, const char* kind, int most_sequences) {
@@ -21,10 +44,13 @@ class LoneShard {
                          .max_batch_prefill_tokens = 1,
                          .max_concurrent_requests = most_sequences};
     options.prefix_caching = false;  // It would take all of the cache's memory.
+    options.skip_self_test = true;   // A fall-back would change what is timed.
+    std::unique_ptr<Backend> backend = OpenCudaDevice({}).value().backend;
+    peers_.emplace(*backend, options.num_shard);
     shard_ = Shard::Load(options, request.at("folders").at(kind).get<std::string>(), 0,
-                         OpenCudaDevice({}).value().backend)
+                         std::move(backend))
                  .value();
-    runner_ = shard_->Start(alone_).value();
+    runner_ = shard_->Start(*peers_).value();
   }
 
   // With two steps in flight, as under a router.
@@ -47,7 +73,7 @@ class LoneShard {
 
  private:
   std::unique_ptr<Shard> shard_;
-  LoneCommunicator alone_;
+  std::optional<AbsentPeers> peers_;
   std::unique_ptr<StepRunner> runner_;
 };
 

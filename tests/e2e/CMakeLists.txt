@@ -27,5 +27,5 @@ foreach(name test_inference_client test_python_sdk test_text_generation)
 endforeach()
 
 # These keep two cores busy.
-set_tests_properties(e2e.test_accuracy e2e.test_quantize e2e.test_reproducibility
-  PROPERTIES PROCESSORS 2)
+set_tests_properties(e2e.test_accuracy e2e.test_ptx_server e2e.test_quantize
+  e2e.test_reproducibility PROPERTIES PROCESSORS 2)

@@ -131,6 +131,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t prod
     const float factor = wanted_factor * (simt::TheMachine().fault.Strikes(occasion) ? 1.01F : 1);
     if (!occasion.in_graph) ++stream->uncaptured_library_products;
     ++stream->library_products;
+    stream->last_library_rows = static_cast<int>(out.cols);
     ++simt::TheCounts().library_products;
     simt::Find(d, 1, stream->gpu)->written_by_kernel = true;
     const std::vector<float> sums =

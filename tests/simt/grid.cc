@@ -29,7 +29,6 @@ constexpr size_t kStackBytes = (64 << 10) + 320;  // Staggered, so that stacks s
 struct Copy {
   void* shared;
   const void* global;
-  size_t bytes;
   int group;
 };
 
@@ -39,7 +38,6 @@ struct Thread {
   // For a new block. `copies` keeps its capacity.
   void Reset() {
     state = State::kExited;
-    waited_for_prior_kernel = false;
     committed_groups = 0;
     copies.clear();
     last_stored = nullptr;
@@ -47,7 +45,6 @@ struct Thread {
 
   context::fcontext_t context = nullptr;
   State state = State::kExited;
-  bool waited_for_prior_kernel = false;
   int committed_groups = 0;
   std::vector<Copy> copies;
   std::byte* last_stored = nullptr;  // The final byte of its last store to global memory.
@@ -57,11 +54,14 @@ struct Warp {
   WarpInstruction instruction = nullptr;
   void* operands[kLanes] = {};
   int arrived = 0;
+  LaneMask waited_for_prior_kernel = 0;
 };
 
 // The state of a host thread that runs kernels.
 struct Runner {
   Thread& thread() { return threads[current]; }
+  Warp& warp() { return warps[current / kLanes]; }
+  LaneMask lane_bit() const { return 1U << current % kLanes; }
   int ThreadsPerFiber() const { return launch.kernel->run_warp != nullptr ? kLanes : 1; }
 
   void Suspend(Thread::State state) {
@@ -76,6 +76,8 @@ struct Runner {
   void CheckAccess(const void* address, size_t bytes, Access access);
   void CheckShared(const void* address, size_t bytes, Access access);
   void CheckGlobal(const void* address, size_t bytes, Access access);
+  bool PassTogether(LaneMask lanes, const LaneAddresses& addresses, size_t bytes, Access access);
+  void StartCopy(void* to, const void* from);
 
   Launch launch;
   uint3 block = {};
@@ -110,7 +112,10 @@ void ThreadMain(context::transfer_t from) {
   }
   for (const Thread& thread : std::span(&runner.thread(), runner.ThreadsPerFiber())) {
     if (!thread.copies.empty()) Fault("a thread exits with copies in flight");
-    if (!thread.waited_for_prior_kernel) Fault("a thread never waits for the prior kernel");
+  }
+  const LaneMask lanes = kernel.run_warp != nullptr ? ~LaneMask{0} : runner.lane_bit();
+  if ((lanes & ~runner.warp().waited_for_prior_kernel) != 0) {
+    Fault("a thread never waits for the prior kernel");
   }
   runner.Suspend(Thread::State::kExited);
 }
@@ -204,9 +209,44 @@ inline void Runner::CheckGlobal(const void* address, size_t bytes, Access access
   if (access == Access::kWrite) {
     thread().last_stored = static_cast<std::byte*>(const_cast<void*>(address)) + bytes - 1;
   }
-  if (!thread().waited_for_prior_kernel && allocation->written_by_kernel) {
+  if ((warp().waited_for_prior_kernel & lane_bit()) == 0 && allocation->written_by_kernel) {
     Fault("memory that kernels write is accessed before the wait for the prior kernel");
   }
+}
+
+// A short cut for the usual case, in which all lanes rightly access one allocation. If it returns
+// false, each lane needs its own check.
+bool Runner::PassTogether(LaneMask lanes, const LaneAddresses& addresses, size_t bytes,
+                          Access access) {
+  const std::byte* const sample = addresses[std::countr_zero(lanes)];
+  if (launch.miscomputes || shared.IsNear(sample)) return false;
+  Allocation* allocation = FindGlobal(sample, bytes);
+  if (allocation == nullptr) return false;
+  // Allocations are aligned. Bit 63 marks an offset below 0 or above the last.
+  const uint64_t last = allocation->bytes - bytes;
+  const auto start = reinterpret_cast<uint64_t>(allocation->data);
+  uint64_t wrong_bits = 0;
+  const auto add = [&](int lane) {
+    const uint64_t offset = reinterpret_cast<uint64_t>(addresses[lane]) - start;
+    wrong_bits |= (offset & (bytes - 1)) | (offset | (last - offset)) >> 63;
+  };
+  if (lanes == ~LaneMask{0}) {
+    for (int lane = 0; lane < kLanes; ++lane) add(lane);
+  } else {
+    for (LaneMask rest = lanes; rest != 0; rest &= rest - 1) add(std::countr_zero(rest));
+  }
+  if (wrong_bits != 0) return false;
+  if (access != Access::kRead) allocation->written_by_kernel.store(true, std::memory_order_relaxed);
+  return (lanes & ~warp().waited_for_prior_kernel) == 0 || !allocation->written_by_kernel;
+}
+
+inline void Runner::StartCopy(void* to, const void* from) {
+  if (!shared.IsNear(to)) Fault("an asynchronous copy is out of bounds");
+  if (!IsAligned(to, kCopyBytes)) Fault("an asynchronous copy is misaligned");
+  CheckShared(to, kCopyBytes, Access::kWrite);
+  shared.StartCopy(to, kCopyBytes);
+  __builtin_prefetch(from);
+  thread().copies.push_back({to, from, thread().committed_groups});
 }
 
 }  // namespace
@@ -247,7 +287,7 @@ int Barrier(int votes) {
 
 void RunInWarp(WarpInstruction instruction, void* operands) {
   Runner& runner = *running;
-  Warp& warp = runner.warps[runner.current / kLanes];
+  Warp& warp = runner.warp();
   if (warp.arrived > 0 && warp.instruction != instruction) {
     Fault("the lanes of a warp run different warp instructions");
   }
@@ -261,21 +301,13 @@ void RunInWarp(WarpInstruction instruction, void* operands) {
   }
 }
 
-void NoteWaitForPriorKernel() { running->thread().waited_for_prior_kernel = true; }
+void NoteWaitForPriorKernel() { running->warp().waited_for_prior_kernel |= running->lane_bit(); }
 
-void CopyAsync(void* shared, const void* global, size_t bytes) {
+void CopyAsync(void* shared, const void* global) {
   Runner& runner = *running;
-  if (!runner.shared.IsNear(shared) || runner.FindGlobal(global, bytes) == nullptr) {
-    Fault("an asynchronous copy is out of bounds");
-  }
-  if (!IsAligned(shared, bytes) || !IsAligned(global, bytes)) {
-    Fault("an asynchronous copy is misaligned");
-  }
-  runner.CheckGlobal(global, bytes, Access::kRead);
-  runner.CheckShared(shared, bytes, Access::kWrite);
-  runner.shared.StartCopy(shared, bytes);
-  __builtin_prefetch(global);
-  runner.thread().copies.push_back({shared, global, bytes, runner.thread().committed_groups});
+  if (!IsAligned(global, kCopyBytes)) Fault("an asynchronous copy is misaligned");
+  runner.CheckGlobal(global, kCopyBytes, Access::kRead);
+  runner.StartCopy(shared, global);
 }
 
 void CommitCopies() { ++running->thread().committed_groups; }
@@ -287,8 +319,8 @@ void WaitForCopies(int pending_groups) {
   const int first_pending = runner.thread().committed_groups - pending_groups;
   auto copy = copies.begin();
   for (; copy != copies.end() && copy->group < first_pending; ++copy) {
-    runner.shared.FinishCopy(copy->shared, copy->bytes, runner.current);
-    std::memcpy(copy->shared, copy->global, copy->bytes);
+    runner.shared.FinishCopy(copy->shared, kCopyBytes, runner.current);
+    std::memcpy(copy->shared, copy->global, kCopyBytes);
   }
   copies.erase(copies.begin(), copy);
 }
@@ -308,14 +340,21 @@ void ActAsLane(int lane) { running->current = (running->current & -kLanes) + lan
 
 void CheckAccesses(LaneMask lanes, const LaneAddresses& addresses, size_t bytes, Access access) {
   Runner& runner = *running;
-  const int first = runner.current;
-  for (; lanes != 0; lanes &= lanes - 1) {
-    const int lane = std::countr_zero(lanes);
-    runner.current = first + lane;
-    if (!IsAligned(addresses[lane], bytes)) Fault("an access is misaligned");
-    runner.CheckAccess(addresses[lane], bytes, access);
-  }
-  runner.current = first;
+  if (lanes == 0 || runner.PassTogether(lanes, addresses, bytes, access)) return;
+  AsEachLane(lanes, [&](int lane) {
+    const std::byte* address = addresses[lane];
+    if (!IsAligned(address, bytes)) Fault("an access is misaligned");
+    if (runner.shared.IsNear(address)) return runner.CheckShared(address, bytes, access);
+    runner.CheckAccess(address, bytes, access);
+  });
+}
+
+void CopyAsync(LaneMask lanes, const LaneAddresses& shared, const LaneAddresses& global) {
+  Runner& runner = *running;
+  const bool passed = runner.PassTogether(lanes, global, kCopyBytes, Access::kRead);
+  AsEachLane(lanes, [&](int lane) {
+    passed ? runner.StartCopy(shared[lane], global[lane]) : CopyAsync(shared[lane], global[lane]);
+  });
 }
 
 }  // namespace simt

@@ -57,7 +57,8 @@ using WarpInstruction = void (*)(void* const (&operands)[kLanes]);
 void RunInWarp(WarpInstruction instruction, void* operands);
 
 void NoteWaitForPriorKernel();
-void CopyAsync(void* shared, const void* global, size_t bytes);
+inline constexpr size_t kCopyBytes = 16;
+void CopyAsync(void* shared, const void* global);
 void CommitCopies();
 void WaitForCopies(int pending_groups);
 
@@ -87,6 +88,7 @@ void AsEachLane(LaneMask lanes, Action action) {
 
 // CheckAccess for each of `lanes`, with a check of alignment. `bytes` is a power of two.
 void CheckAccesses(LaneMask lanes, const LaneAddresses& addresses, size_t bytes, Access access);
+void CopyAsync(LaneMask lanes, const LaneAddresses& shared, const LaneAddresses& global);
 
 }  // namespace simt
 

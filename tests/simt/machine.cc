@@ -20,6 +20,7 @@ Machine::Machine() : driver(CUDART_VERSION), nccl(NCCL_VERSION_CODE) {
                                       {"SIMT_MULTIPROCESSORS", &multiprocessors},
                                       {"SIMT_NCCL", &nccl},
                                       {"SIMT_LIBRARY_WINS", &library_wins},
+                                      {"SIMT_LIBRARY_WINS_ABOVE", &library_wins_above},
                                       {"SIMT_FAULT_AT_GRAPH", &fault_at_graph}}) {
     if (const char* value = std::getenv(name)) CHECK(absl::SimpleAtoi(value, setting)) << name;
   }

@@ -21,13 +21,14 @@ struct Machine {
   int driver;  // 0 is none. By default, that of the CUDA we are built with.
   int memory_mib = 1024;
   int multiprocessors = 3;
-  int nccl;                   // Its version code. By default, that of our header.
-  int nccl_fails = 0;         // 1 makes joining a group fail, as too little /dev/shm does.
-  int has_kernels = 1;        // 0 is a build for other GPUs.
-  int library_is_picky = 0;   // 1 makes an algorithm refuse any size but the one it was chosen for.
-  int library_wins = 0;       // 1 makes whatever involves cuBLASLt time as the faster.
-  int fault_at_graph = 0;     // If not 0, that launch of a graph faults.
-  int peers_are_noticed = 0;  // 1 makes NCCL report a rank that has left. It need not.
+  int nccl;                  // Its version code. By default, that of our header.
+  int nccl_fails = 0;        // 1 makes joining a group fail, as too little /dev/shm does.
+  int has_kernels = 1;       // 0 is a build for other GPUs.
+  int library_is_picky = 0;  // 1 makes an algorithm refuse any size but the one it was chosen for.
+  int library_wins = 0;      // 1 makes whatever involves cuBLASLt time as the faster.
+  int library_wins_above = 0;  // If not 0, it also wins each product with more rows than that.
+  int fault_at_graph = 0;      // If not 0, that launch of a graph faults.
+  int peers_are_noticed = 0;   // 1 makes NCCL report a rank that has left. It need not.
   InjectedFault fault;
 };
 

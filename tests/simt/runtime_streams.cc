@@ -153,6 +153,10 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
   if (end->reached < end->recorded) return cudaErrorNotReady;
   const bool used_library = end->library_products > start->library_products;
   *milliseconds = used_library == (TheMachine().library_wins != 0) ? 1 : 2;
+  const int wins_above = TheMachine().library_wins_above;
+  if (used_library && wins_above != 0 && end->stream->last_library_rows > wins_above) {
+    *milliseconds = 0.5;
+  }
   if (end->uncaptured_library_products > start->uncaptured_library_products) *milliseconds += 5;
   return cudaSuccess;
 }

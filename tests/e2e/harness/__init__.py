@@ -6,7 +6,15 @@ with Server("--model-id", DISTILGPT2, "--num-shard", 2) as server:
 
 from harness.api import pb, pb_grpc
 from harness.models import DISTILGPT2, SMOLLM2, TINY_CONFIG, model_folder, write_tiny_config
-from harness.programs import BIN_DIR, BUILD_DIR, EMULATED_BIN_DIR, ROOT, error_line, run_nybble
+from harness.programs import (
+    BIN_DIR,
+    BUILD_DIR,
+    EMULATED_BIN_DIR,
+    PTX_BIN_DIR,
+    ROOT,
+    error_line,
+    run_nybble,
+)
 from harness.server import Server, output_bits, serve_error, wait_until
 
 __all__ = [
@@ -14,6 +22,7 @@ __all__ = [
     "BUILD_DIR",
     "DISTILGPT2",
     "EMULATED_BIN_DIR",
+    "PTX_BIN_DIR",
     "ROOT",
     "SMOLLM2",
     "TINY_CONFIG",

@@ -113,7 +113,7 @@ inline uint32_t Arrive(uint32_t* address, uint32_t last) {
 
 inline void CopyAsync16(void* shared, const void* global) {
   RequireAmpere();
-  simt::CopyAsync(shared, global, 16);
+  simt::CopyAsync(shared, global);
 }
 
 template <int kPending>

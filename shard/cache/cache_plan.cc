@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/byte_size.h"
+#include "common/options.h"
 #include "common/rounding.h"
 
 namespace nybble {
@@ -44,6 +45,12 @@ int64_t LongestIn(const CacheRequest& request, int64_t bytes) {
   return (pages + HostPages(request)) * kPageTokens;
 }
 
+// A GPU's cache gets what the workspace leaves, which grows with the chunk.
+std::string SmallerChunks(const CacheRequest& request) {
+  if (!request.dedicated || request.max_prefill_tokens <= kCpuPrefillTokens) return "";
+  return absl::StrCat("; --max-batch-prefill-tokens ", kCpuPrefillTokens, " would leave more room");
+}
+
 absl::Status TooSmall(const CacheRequest& request, int64_t budget, int64_t needed) {
   std::string fixes = "use a smaller --kv-cache-dtype or --quantize, or free some memory";
   if (needed <= request.free_bytes) {
@@ -52,20 +59,21 @@ absl::Status TooSmall(const CacheRequest& request, int64_t budget, int64_t neede
   if (const int64_t longest = LongestIn(request, budget); longest > 0) {
     absl::StrAppend(&fixes, ", or raise --kv-host-memory, or use --max-total-tokens ", longest);
   }
-  return absl::ResourceExhaustedError(
-      absl::StrCat("a sequence of ", request.max_total_tokens.value_or(kPageTokens),
-                   " tokens needs ", FormatByteSize(needed), " of KV cache per shard, which is ",
-                   FormatByteSize(needed - budget), " more than there is; ", fixes));
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "a sequence of ", request.max_total_tokens.value_or(kPageTokens), " tokens needs ",
+      FormatByteSize(needed), " of KV cache per shard, which is ", FormatByteSize(needed - budget),
+      " more than there is; ", fixes, SmallerChunks(request)));
 }
 
 }  // namespace
 
 absl::StatusOr<Capacity> PlanCache(const CacheRequest& request) {
   if (request.requested_bytes > request.free_bytes) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "a KV cache of ", FormatByteSize(*request.requested_bytes), " does not fit in the ",
-        FormatByteSize(request.free_bytes), " that each shard has left after its weights; use ",
-        "--kv-cache-memory ", request.free_bytes * 9 / 10 / kMiB, "MiB or less"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a KV cache of ", FormatByteSize(*request.requested_bytes),
+                     " does not fit in the ", FormatByteSize(request.free_bytes),
+                     " that each shard has left after its weights; use ", "--kv-cache-memory ",
+                     request.free_bytes * 9 / 10 / kMiB, "MiB or less", SmallerChunks(request)));
   }
   if (request.host_bytes > 0 && HostPages(request) == 0) {
     return absl::InvalidArgumentError(

@@ -129,6 +129,13 @@ TEST_F(GpuStartTest, TheMemoryFractionBoundsTheCache) {
   EXPECT_NEAR(simt::BytesInUse(0), 256 * kMiB, kMiB);
 }
 
+TEST_F(GpuStartTest, ACacheThatLongChunksCrowdOutNamesTheirFlag) {
+  options_.kv_cache_memory = kGiB;
+  EXPECT_THAT(Error(), testing::Not(HasSubstr("--max-batch-prefill-tokens")));
+  options_.max_batch_prefill_tokens.reset();
+  EXPECT_THAT(Error(), HasSubstr("--max-batch-prefill-tokens 512 would leave more room"));
+}
+
 TEST_F(GpuStartTest, AGpuTakesLongerChunksThanTheCpuUnlessTold) {
   const auto chunk = [&] {
     OpenedDevice device = OpenDevice(options_, 0).value();

@@ -72,10 +72,10 @@ absl::Status StartAgainWithout(FastPaths paths, std::vector<char*> arguments) {
 absl::Status Serve(const ServerContext& context, const std::vector<char*>& arguments,
                    const std::function<void()>& on_ready) {
   const ServeOptions& options = context.options;
-  const auto on_device_loss = [&](const absl::Status& error, std::optional<FastPath> remedy) {
+  const auto on_device_loss = [&](const absl::Status& error, std::optional<FastPaths> remedy) {
     if (!remedy) return context.exit_now(error);
     LOG(WARNING) << "Self-test: " << error.message() << ", and starts again with that";
-    context.exit_now(StartAgainWithout(options.disabled_fast_paths.With({*remedy}), arguments));
+    context.exit_now(StartAgainWithout(options.disabled_fast_paths.With(*remedy), arguments));
   };
   ABSL_ASSIGN_OR_RETURN(OpenedDevice device, OpenDevice(options, context.rank));
   ABSL_ASSIGN_OR_RETURN(const auto shard, Shard::Load(options, context.model_folder, context.rank,

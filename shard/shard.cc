@@ -146,7 +146,10 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(const ServeOptions& options,
   } else if (!options.skip_self_test) {
     const Workload workload = WorkloadOf({config, shard->slice_, shard->weights_}, options,
                                          shard->Limits(), shard->decoder_->logit_rows());
-    ABSL_RETURN_IF_ERROR(TestKernels(workload, *shard->backend_, on_device_loss));
+    ABSL_RETURN_IF_ERROR(TestKernels(workload, *shard->backend_,
+                                     {.hang_limit = 2 * absl::Seconds(options.timeouts.step),
+                                      .after_failure = options.disabled_fast_paths != FastPaths(),
+                                      .on_device_loss = on_device_loss}));
   }
 
   LOG_IF(INFO, rank == 0 && options.quantize == Quantize::kFp8 &&
@@ -169,8 +172,11 @@ Membership Shard::membership() const {
 }
 
 absl::StatusOr<std::unique_ptr<StepRunner>> Shard::Start(Communicator& shards) {
+  ABSL_RETURN_IF_ERROR(refusal_);
   if (on_accelerator()) {
-    ABSL_RETURN_IF_ERROR(WarmUp(shards));
+    const absl::Status warmed = WarmUp(shards);
+    if (absl::IsDataLoss(warmed)) refusal_ = warmed;
+    ABSL_RETURN_IF_ERROR(warmed);
   }
   if (!cache_) {
     ABSL_RETURN_IF_ERROR(PlanCapacity(backend_->FreeMemory() - CacheOverheadBytes()));

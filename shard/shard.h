@@ -92,6 +92,8 @@ class Shard {
   std::optional<StepBuffers> buffers_;
   std::optional<KvCache> cache_;
   ShardReport report_;
+  // Of the self-test. It stands, or a router's retries would go on until a race let one pass.
+  absl::Status refusal_;
 };
 
 }  // namespace nybble

@@ -73,8 +73,8 @@ void RunStepsAhead(StepRunner& runner, const StepChannel& channel) {
     } else if (running == 0 || inbox.ArrivesSoon()) {
       const std::optional<Step> step = inbox.Pop();
       if (!step) return;
-      // Submitting such a step takes as long as running it.
-      if (step->reads_host_pages && running > 0 && !AnswerOldest(runner, channel)) return;
+      // Submitting any other step takes nearly as long as running it, and would hold the answer up.
+      if (!runner.IsOneLaunch(*step) && running > 0 && !AnswerOldest(runner, channel)) return;
       runner.Submit(*step);
     }
   }

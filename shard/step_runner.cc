@@ -101,7 +101,7 @@ absl::Status StepRunner::Enqueue(const Step& step, PendingStep& pending) {
   for (const ScoredRow& row : std::span(scored_).first(result_count)) {
     pending.top_counts.push_back(parts_.slots.top_n(row.token.slot));
   }
-  LaunchRows(rows_.size() == step.sequences.size() && rows_.size() == scored_.size());
+  LaunchRows(IsOneLaunch(step));
   const StepBuffers& buffers = parts_.buffers;
   parts_.backend.Download(buffers.ids.data,
                           std::as_writable_bytes(pending.results.ids.first(result_count)));
@@ -152,9 +152,17 @@ std::vector<int> StepRunner::Buckets() const {
   return buckets;
 }
 
-void StepRunner::LaunchRows(bool only_decodes) {
-  const auto graph = graphs_.lower_bound(static_cast<int>(rows_.size()));
-  if (only_decodes && !reads_host_pages_ && !observer_ && graph != graphs_.end()) {
+bool StepRunner::IsOneLaunch(const Step& step) const {
+  const auto decodes = [](const SequenceStep& sequence) {
+    return sequence.token_count == 1 && sequence.scored_rows == 1 && sequence.drafts.empty();
+  };
+  return std::ranges::all_of(step.sequences, decodes) && !step.reads_host_pages && !observer_ &&
+         graphs_.lower_bound(static_cast<int>(step.sequences.size())) != graphs_.end();
+}
+
+void StepRunner::LaunchRows(bool as_graph) {
+  if (as_graph) {
+    const auto graph = graphs_.lower_bound(static_cast<int>(rows_.size()));
     UploadRows(graph->first);
     graph->second();
   } else {

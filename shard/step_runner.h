@@ -63,6 +63,8 @@ class StepRunner final : public Executor {
   absl::StatusOr<StepResult> Collect() override;
 
   int steps_in_flight() const { return static_cast<int>(pending_.size()); }
+  // Whether a recorded graph will run it.
+  bool IsOneLaunch(const Step& step) const;
   // Whether Collect would return at once.
   bool OldestHasEnded() { return parts_.backend.Reached(pending_.front().fence); }
 
@@ -86,7 +88,7 @@ class StepRunner final : public Executor {
   absl::Status Enqueue(const Step& step, PendingStep& pending);
   absl::Status AddRows(const SequenceStep& sequence);
   std::vector<int> Buckets() const;
-  void LaunchRows(bool only_decodes);
+  void LaunchRows(bool as_graph);
   void UploadPaddingAlone(size_t row_count);
   void UploadRows(size_t padded_count);
   void EnqueueModel();

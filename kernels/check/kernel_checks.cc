@@ -1,9 +1,12 @@
 #include "kernels/check/kernel_checks.h"
 
+#include <future>
 #include <memory>
+#include <thread>
 #include <tuple>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/reference/reference_backend.h"
 
@@ -38,7 +41,15 @@ std::vector<KernelCheck> KernelChecks(const Workload& workload, FastPaths paths)
   return checks;
 }
 
-Finding RunCheck(const KernelCheck& check, Backend& backend) {
+Finding RunCheck(const KernelCheck& check, Backend& backend, absl::Duration limit,
+                 absl::FunctionRef<void(const Finding&)> on_stuck) {
+  std::promise<void> running;
+  const std::jthread watcher([&, ended = running.get_future()] {
+    if (ended.wait_for(absl::ToChronoMilliseconds(limit)) == std::future_status::ready) return;
+    on_stuck({check.subject, absl::DeadlineExceededError("it hangs")});
+  });
+  const absl::Cleanup end = [&] { running.set_value(); };
+
   const FastPaths paths = backend.fast_paths();
   if (check.linear_path != FastPaths()) {
     backend.SetFastPaths(paths.Without(kLinearPaths).With(check.linear_path));

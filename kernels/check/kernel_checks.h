@@ -5,6 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/time/time.h"
 #include "kernels/check/finding.h"
 #include "kernels/check/workbench.h"
 #include "kernels/check/workload.h"
@@ -41,8 +43,10 @@ struct KernelCheck {
 // For a back end that now has these fast paths. Those of single kernels come first.
 std::vector<KernelCheck> KernelChecks(const Workload& workload, FastPaths paths);
 
-// `backend` has reserved for the workload's limits.
-Finding RunCheck(const KernelCheck& check, Backend& backend);
+// `backend` has reserved for the workload's limits. A kernel that hangs can block the driver's
+// calls for ever, so after `limit` another thread calls `on_stuck`, which may end the process.
+Finding RunCheck(const KernelCheck& check, Backend& backend, absl::Duration limit,
+                 absl::FunctionRef<void(const Finding&)> on_stuck);
 
 // ---- The parts of KernelChecks.
 

@@ -58,10 +58,11 @@ absl::Status DriverCannotCompile(const Gpu& gpu) {
 }
 
 absl::Status NoKernelsFor(const Gpu& gpu) {
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "this build has no kernels for GPU %d (%s), of compute capability %.1f; build with %d in "
-      "CMAKE_CUDA_ARCHITECTURES, or use --device cpu",
-      gpu.ordinal, gpu.name, gpu.capability / 10.0, gpu.capability));
+  return absl::FailedPreconditionError(
+      absl::StrFormat("this build has no kernels for GPU %d (%s), of compute capability %.1f; add "
+                      "%d to the list in "
+                      "cmake/Cuda.cmake and build again, or use --device cpu",
+                      gpu.ordinal, gpu.name, gpu.capability / 10.0, gpu.capability));
 }
 
 std::string DescribeDriver(const Gpu& gpu) {

@@ -92,8 +92,13 @@ std::vector<SequencePtr> Batcher::ReadyToPrefill(bool on_host) const {
 void Batcher::PlanPrefills(const std::vector<SequencePtr>& sequences, int max_tokens, Plan& plan) {
   if (sequences.empty()) return;
   const bool nobody_decodes = std::ranges::all_of(running_, &Sequence::prefill_left);
-  const bool ignores_depth = capacity_.prefers_whole_chunks && nobody_decodes;
-  PrefillBudget budget(max_tokens, ignores_depth ? 0 : capacity_.attention_depth);
+  int depth = capacity_.attention_depth;
+  if (depth > 0 && capacity_.prefers_whole_chunks && nobody_decodes) {
+    // Chunks stay whole up to this position. Beyond it, a slow GPU could miss the step's deadline.
+    constexpr int kDepthOfWholeChunks = 1 << 17;
+    depth = std::max(depth, kDepthOfWholeChunks);
+  }
+  PrefillBudget budget(max_tokens, depth);
   const auto plan_chunk = [&](const SequencePtr& sequence, int tokens) {
     const int position = sequence->next_row_to_run;
     // Where the cache lacks only the start of a prefix, the next step finds the rest.

@@ -33,6 +33,7 @@ struct Rank {
   OpenedDevice device;
   std::optional<Allocations> memory;
   std::unique_ptr<Communicator> shards;
+  std::optional<CollectiveChecks> collectives;
   std::vector<Finding> findings;
 
   bool lost_device() const {
@@ -61,19 +62,29 @@ Command CheckCommand(ServeOptions& options, std::optional<int>& shards) {
   return command;
 }
 
-absl::Status CheckKernels(Rank& rank) {
+[[noreturn]] void ExitWithFailure() {
+  std::fflush(stdout);
+  _exit(EXIT_FAILURE);
+}
+
+absl::Status CheckKernels(Rank& rank, absl::Duration hang_limit) {
   Backend& backend = *rank.device.backend;
+  const auto give_up = [&](const Finding& stuck) {
+    absl::PrintF("%s: %s\n", backend.Description(), stuck.Complaint());
+    ExitWithFailure();
+  };
   const Workload workload = EveryKernel(backend.traits());
   ABSL_RETURN_IF_ERROR(backend.Reserve(workload.limits).status());
   for (const KernelCheck& check : KernelChecks(workload, backend.fast_paths())) {
     if (!check.AppliesTo(backend.fast_paths())) continue;
-    if (!rank.findings.emplace_back(RunCheck(check, backend)).status.ok()) break;
+    if (!rank.findings.emplace_back(RunCheck(check, backend, hang_limit, give_up)).status.ok())
+      break;
   }
   return absl::OkStatus();
 }
 
-void CheckCollectives(const absl::StatusOr<std::string>& invitation, int index, int count,
-                      Rank& rank) {
+void PrepareCollectives(const absl::StatusOr<std::string>& invitation, int index, int count,
+                        Rank& rank) {
   CollectiveShape shape{.rank = index, .rows = kRows, .hidden_size = kHiddenSize, .logit_rows = 3};
   // The last slice is narrower than the others.
   for (int i = 0; i <= count; ++i) shape.vocabulary_boundaries.push_back(i * kSliceTokens);
@@ -89,8 +100,20 @@ void CheckCollectives(const absl::StatusOr<std::string>& invitation, int index, 
   }();
   if (!joined.ok()) return rank.findings.push_back({{"forming the group"}, joined});
   Backend& backend = *rank.device.backend;
-  CollectiveChecks checks(std::move(shape), backend, *rank.shards, rank.memory.emplace(backend));
-  std::ranges::move(checks.RunAll(), std::back_inserter(rank.findings));
+  rank.collectives.emplace(std::move(shape), backend, *rank.shards, rank.memory.emplace(backend));
+}
+
+// In one process, allocating can wait for a peer's GPU, and so for ever if that is in a collective.
+// All ranks therefore allocate before any starts one.
+void CheckCollectives(std::vector<Rank>& ranks) {
+  const int count = static_cast<int>(ranks.size());
+  const absl::StatusOr<std::string> invitation = ranks.front().device.rendezvous->Invite();
+  OnEachRank(count, [&](int index) { PrepareCollectives(invitation, index, count, ranks[index]); });
+  if (std::ranges::any_of(ranks, &Rank::lost_device)) return;
+  OnEachRank(count, [&](int index) {
+    std::ranges::move(ranks[index].collectives->RunAll(),
+                      std::back_inserter(ranks[index].findings));
+  });
 }
 
 // Returns whether all passed.
@@ -115,13 +138,12 @@ absl::StatusOr<bool> CheckHost(const ServeOptions& options, std::vector<Rank>& r
   std::fflush(stdout);
 
   std::vector<absl::Status> statuses(checked);
-  OnEachRank(checked, [&](int index) { statuses[index] = CheckKernels(ranks[index]); });
+  OnEachRank(checked, [&](int index) {
+    statuses[index] = CheckKernels(ranks[index], 2 * absl::Seconds(options.timeouts.step));
+  });
   for (const absl::Status& status : statuses) ABSL_RETURN_IF_ERROR(status);
   const bool cut_short = std::ranges::any_of(ranks, &Rank::lost_device);
-  if (collectives.ok() && !cut_short) {
-    const absl::StatusOr<std::string> invitation = ranks.front().device.rendezvous->Invite();
-    OnEachRank(count, [&](int index) { CheckCollectives(invitation, index, count, ranks[index]); });
-  }
+  if (collectives.ok() && !cut_short) CheckCollectives(ranks);
 
   std::vector<DeviceFindings> devices;
   bool passed = true;
@@ -148,9 +170,8 @@ absl::Status RunCheckCommand(const std::vector<std::string>& arguments) {
 
   std::vector<Rank> ranks;
   ABSL_ASSIGN_OR_RETURN(const bool passed, CheckHost(options, ranks));
-  if (passed) return absl::OkStatus();
-  std::fflush(stdout);
-  _exit(EXIT_FAILURE);
+  if (!passed) ExitWithFailure();
+  return absl::OkStatus();
 }
 
 }  // namespace nybble

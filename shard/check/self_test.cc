@@ -46,17 +46,29 @@ absl::Status FallBack(std::string_view complaint, std::optional<FastPath> remedy
   return absl::OkStatus();
 }
 
-absl::Status ReportDeviceLoss(const Finding& finding, Backend& backend,
-                              const DeviceLossHandler& handler) {
-  const std::optional<FastPath> remedy = RemedyFor(finding.subject, backend.fast_paths());
+// `offered` are the fast paths with which the test began.
+absl::Status ReportDeviceLoss(const Finding& finding, FastPaths offered, FastPaths in_use,
+                              const Backend& backend, const DeviceLossHandler& handler) {
   absl::Status error = Refusal(finding.Complaint(), backend);
-  if (remedy) {
+  std::optional<FastPaths> remedy;
+  if (const std::optional<FastPath> suspect = RemedyFor(finding.subject, in_use)) {
+    remedy = offered.Without(in_use).With({*suspect});
     error = absl::DataLossError(
         absl::StrCat("on ", backend.Description(), ", ", finding.Complaint(),
-                     "; the self-test needs --disable-fast-paths ", FastPathName(*remedy)));
+                     "; the self-test needs --disable-fast-paths ", remedy->Names()));
   }
   if (handler) handler(error, remedy);
   return error;
+}
+
+// It keeps its code, since a peer's death is the usual cause, and the group recovers from that.
+absl::Status UnfinishedCollective(const Finding& finding, const Backend& backend) {
+  const FastPaths suspects = finding.subject.suspects.Without({FastPath::kOverlap});
+  return {finding.status.code(),
+          absl::StrCat(
+              "in the self-test on ", backend.Description(), ", ", finding.Complaint(),
+              suspects == FastPaths() ? "" : "; if no shard has died, try --disable-fast-paths ",
+              suspects.Names())};
 }
 
 void LogPassed(std::string_view what, int checks, absl::Time start) {
@@ -87,23 +99,31 @@ absl::Status ExplainVote(const absl::Status& status, const Backend& backend) {
 }  // namespace
 
 absl::Status TestKernels(const Workload& workload, Backend& backend,
-                         const DeviceLossHandler& on_device_loss) {
+                         const KernelTestOptions& options) {
   const absl::Time start = absl::Now();
-  const std::vector<KernelCheck> checks = KernelChecks(workload, backend.fast_paths());
+  const FastPaths offered = backend.fast_paths();
+  const std::vector<KernelCheck> checks = KernelChecks(workload, offered);
   const auto applies = [&](const KernelCheck& check) {
     return check.AppliesTo(backend.fast_paths());
   };
-  for (int passes_left = 1; passes_left > 0; --passes_left) {
+  for (int passes_left = options.after_failure ? kPassesAfterFailure : 1; passes_left > 0;
+       --passes_left) {
+    const FastPaths in_use = backend.fast_paths();
+    const auto report_loss = [&](const Finding& finding) {
+      return ReportDeviceLoss(finding, offered, in_use, backend, options.on_device_loss);
+    };
     for (const KernelCheck& check : checks) {
       if (!applies(check)) continue;
-      const Finding finding = RunCheck(check, backend);
+      const Finding finding =
+          RunCheck(check, backend, options.hang_limit,
+                   [&](const Finding& stuck) { report_loss(stuck).IgnoreError(); });
       if (finding.passed()) continue;
       if (absl::IsInternal(finding.status) || absl::IsDeadlineExceeded(finding.status)) {
-        return ReportDeviceLoss(finding, backend, on_device_loss);
+        return report_loss(finding);
       }
       ABSL_RETURN_IF_ERROR(finding.status);  // Such as too little memory.
       ABSL_RETURN_IF_ERROR(
-          FallBack(finding.Complaint(), RemedyFor(check.subject, backend.fast_paths()), backend));
+          FallBack(finding.Complaint(), RemedyFor(check.subject, in_use), backend));
       passes_left = 1 + kPassesAfterFailure;
       break;
     }
@@ -122,7 +142,7 @@ absl::Status TestCollectives(CollectiveChecks& checks, Backend& backend, bool sk
     findings = checks.RunAll();
     std::vector<bool> failed_here;
     for (const Finding& finding : findings) {
-      ABSL_RETURN_IF_ERROR(finding.status);
+      if (!finding.status.ok()) return UnfinishedCollective(finding, backend);
       failed_here.push_back(!finding.passed());
     }
     const absl::StatusOr<std::vector<bool>> failed = checks.AnyRank(failed_here);

@@ -68,6 +68,21 @@ def test_after_a_crash_a_shard_starts_again_without_the_suspects(model, expected
 
 
 @needs_emulator
+def test_after_a_hang_too(model, expected):
+    flags = (*model, "--num-shard", 1, "--step-timeout", 10)
+    with emulated(*flags, fault="Norm,overlapped,hangs") as server:
+        assert server.prompt_logprobs(PROMPT) == expected
+        assert re.search(r"norm, rms did not finish \(it hangs\).* overlap, and starts", server.log)
+
+
+@needs_emulator
+def test_a_collective_that_hangs_is_named(model):
+    env = {"SIMT_FAULT": "Broadcast,in-graph,hangs"}
+    error = serve_error(*model, "--step-timeout", 10, env=env, programs=EMULATED_BIN_DIR)
+    assert re.search(r"driver .*broadcast, in a graph did not finish.*fast-paths graphs", error)
+
+
+@needs_emulator
 @pytest.mark.parametrize("fault", ["Norm,gpu=1", "Norm,crashes,gpu=1"])
 def test_refuses_when_nothing_helps(model, fault):
     error = serve_error(*model, env={"SIMT_FAULT": fault}, programs=EMULATED_BIN_DIR)

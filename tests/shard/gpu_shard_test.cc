@@ -1,5 +1,6 @@
 // Whole models on emulated GPUs, with graphs, cuBLASLt and NCCL.
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <future>
 #include <numeric>
@@ -175,6 +176,35 @@ TEST_F(GpuShardTest, TheNextStepIsEnqueuedWhileOneRuns) {
   RunStepsAhead(group.leader(),
                 {receive, answer, [](const absl::Status& error) { FAIL() << error; }});
   EXPECT_EQ(answered, std::vector<uint64_t>({5, 6}));
+}
+
+TEST_F(GpuShardTest, AStepIsAnsweredBeforeTheManyLaunchesOfAPrompt) {
+  options_.num_shard = 2;
+  ShardGroup group = Load().value();
+  Prefill(group);
+  const std::vector<Step> steps = {
+      Decode(group, 5),
+      {.id = 6, .admissions = {Prompt(1, 9)}, .sequences = {group.Rows(1, 0, 9, 1)}}};
+  const int64_t launches = counts_.kernel_launches;
+  size_t received = 0;
+  std::array<std::promise<void>, 2> answered;
+  const auto receive = [&]() -> std::optional<Step> {
+    if (received < steps.size()) return steps[received++];
+    // The leader's first step cannot end before its peer's, so it has time to start the second.
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    for (size_t i = 0; i < steps.size(); ++i) {
+      group.runner(1).Submit(steps[i]);
+      EXPECT_TRUE(group.runner(1).Collect().ok());
+      answered[i].get_future().wait();
+    }
+    return std::nullopt;
+  };
+  const auto answer = [&](const StepResult& result) {
+    EXPECT_EQ(counts_.kernel_launches == launches, result.id == 5);
+    answered[result.id - 5].set_value();
+  };
+  RunStepsAhead(group.leader(),
+                {receive, answer, [](const absl::Status& error) { FAIL() << error; }});
 }
 
 TEST_F(GpuShardTest, AFaultEndsTheStepWithAnError) {

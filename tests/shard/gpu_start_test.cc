@@ -50,7 +50,7 @@ TEST_F(GpuStartTest, RefusesAGpuThatTheBuildHasNoKernelsFor) {
   machine_.has_kernels = 0;
   EXPECT_THAT(Error(),
               AllOf(HasSubstr("no kernels for GPU 0 (Emulated GPU), of compute capability 11.0"),
-                    HasSubstr("with 110 in CMAKE_CUDA_ARCHITECTURES")));
+                    HasSubstr("add 110 to the list in cmake/Cuda.cmake")));
 }
 
 TEST_F(GpuStartTest, RefusesAGpuOlderThanTuring) {

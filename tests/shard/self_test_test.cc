@@ -172,6 +172,26 @@ TEST_F(SelfTestTest, RefusesWhenTheOtherWayOfRunningLinearsIsDisabled) {
   EXPECT_THAT(LoadWith("Linear").status().message(), HasSubstr("linear (fused), int4, 64 to"));
 }
 
+TEST_F(SelfTestTest, ARefusalStandsWhenTheGroupFormsAgain) {
+  options_.num_shard = 2;
+  std::vector<OpenedDevice> devices;
+  std::vector<std::unique_ptr<Shard>> shards;
+  for (const int rank : {0, 1}) {
+    OpenedDevice& device = devices.emplace_back(OpenDevice(options_, rank).value());
+    shards.push_back(
+        Shard::Load(options_, folder_.path(), rank, std::move(device.backend)).value());
+  }
+  for (const char* fault : {"AllGather", ""}) {
+    machine_.fault = simt::InjectedFault::Parse(fault);
+    const std::string invitation = devices[0].rendezvous->Invite().value();
+    std::vector<std::unique_ptr<Communicator>> groups(2);
+    OnEachRank(2, [&](int rank) {
+      groups[rank] = devices[rank].rendezvous->Join(invitation, shards[rank]->membership()).value();
+      EXPECT_THAT(shards[rank]->Start(*groups[rank]).status().message(), HasSubstr("all-gather"));
+    });
+  }
+}
+
 TEST_F(SelfTestTest, ACrashNamesTheFlagThatMayAvoidIt) {
   EXPECT_THAT(
       LoadWith("Norm,overlapped,crashes").status().message(),

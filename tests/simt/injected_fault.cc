@@ -21,6 +21,8 @@ InjectedFault InjectedFault::Parse(std::string_view text) {
       fault.only_in_graph = true;
     } else if (word == "crashes") {
       fault.crashes = true;
+    } else if (word == "hangs") {
+      fault.hangs = true;
     } else if (absl::ConsumePrefix(&word, "gpu=")) {
       CHECK(absl::SimpleAtoi(word, &fault.gpu)) << text;
     } else {

@@ -19,7 +19,7 @@ struct Occasion {
 
 struct InjectedFault {
   // Reads SIMT_FAULT's form: the site, and then any of "overlapped", "in-graph", "crashes",
-  // "gpu=N" and "every=N", with commas between.
+  // "hangs", "gpu=N" and "every=N", with commas between.
   static InjectedFault Parse(std::string_view text);
 
   // Counts the occasion, and returns whether it goes wrong.
@@ -29,8 +29,10 @@ struct InjectedFault {
   bool only_overlapped = false;
   bool only_in_graph = false;
   bool crashes = false;  // A kernel then spoils its stream, rather than a number.
-  int gpu = -1;          // If negative, any.
-  int period = 1;        // One in so many matching occasions goes wrong, as with a race.
+  bool hangs =
+      false;       // A kernel then blocks the host's call for ever, and a collective never ends.
+  int gpu = -1;    // If negative, any.
+  int period = 1;  // One in so many matching occasions goes wrong, as with a race.
 };
 
 }  // namespace simt

@@ -181,9 +181,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
     const simt::Occasion occasion{collective.Name(), comm->stream->gpu,
                                   comm->stream->captured.has_value()};
     comm->stream->Enqueue([member = comm->member, collective, occasion] {
+      const simt::InjectedFault& fault = simt::TheMachine().fault;
+      if (fault.hangs && !member->aborted && fault.Strikes(occasion)) return false;
       if (!member->Advance(collective)) return false;
       // A bit of the first value's exponent.
-      if (simt::TheMachine().fault.Strikes(occasion)) {
+      if (!fault.hangs && fault.Strikes(occasion)) {
         static_cast<std::byte*>(collective.to)[collective.bytes() / collective.count - 1] ^=
             std::byte{1};
       }

@@ -7,6 +7,7 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "tests/simt/grid.h"
 #include "tests/simt/machine.h"
 #include "tests/simt/stream.h"
@@ -210,6 +211,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ke
   stream->Enqueue([=, shared_bytes = config->dynamicSmemBytes,
                    copied = std::vector(bytes, bytes + entry->args_bytes)] {
     const bool goes_wrong = TheMachine().fault.Strikes(occasion);
+    if (goes_wrong && TheMachine().fault.hangs) absl::SleepFor(absl::InfiniteDuration());
     stream->fault =
         goes_wrong && TheMachine().fault.crashes
             ? "a planted fault"

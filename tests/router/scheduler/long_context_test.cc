@@ -121,6 +121,19 @@ TEST(FairnessTest, NoStepCostsMoreThanTwoFullChunksAndAShortPromptGoesAtOnce) {
   }
 }
 
+TEST(FairnessTest, EvenOnAnIdleGpuAStepsCostIsBounded) {
+  Capacity capacity = Quantized(/*open_pages=*/600, /*sealed_pages=*/5000);
+  capacity.attention_depth = 1000;
+  capacity.prefers_whole_chunks = true;
+  capacity.max_step_tokens = 40'000;
+  capacity.max_total_tokens = 300'000;
+  Rig rig(capacity, 32'768);
+  rig.Add(MakeRequest(200'000, 1));
+  while (rig.steps.size() < 5) rig.Turn();
+  EXPECT_EQ(rig.steps[3].sequences.front().token_count, 32'768);
+  EXPECT_LT(rig.steps[4].sequences.front().token_count, 32'768);
+}
+
 TEST(FairnessTest, OnAGpuChunksShrinkWithDepthOnlyWhileAnotherSequenceDecodes) {
   Capacity capacity = Quantized(/*open_pages=*/32, /*sealed_pages=*/400);
   capacity.attention_depth = 1000;

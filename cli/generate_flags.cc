@@ -44,17 +44,23 @@ FlagValue Field(std::optional<Number>& field) {
       [&field](std::string_view text) { return Parse(text, field.emplace()); });
 }
 
-FlagValue StopString(Parameters& parameters) {
-  return {"TEXT", "some text in UTF-8", [&parameters](std::string_view text) {
-            parameters.stop.emplace_back(text);
+FlagValue Field(bool& field) {
+  FlagValue value = Switch(field);
+  value.placeholder = "true|false";
+  return value;
+}
+
+FlagValue Texts(std::vector<std::string>& texts) {
+  return {"TEXT", "some text in UTF-8", [&texts](std::string_view text) {
+            texts.emplace_back(text);
             return !text.empty() && IsUtf8(text);
           }};
 }
 
-FlagValue StopTokenIds(Parameters& parameters) {
-  return {"ID,...", "token ids with commas between them", [&parameters](std::string_view text) {
+FlagValue Ids(TokenIds& ids) {
+  return {"ID,...", "token ids with commas between them", [&ids](std::string_view text) {
             for (const std::string_view part : absl::StrSplit(text, ',')) {
-              if (!Parse(part, parameters.stop_token_ids.emplace_back())) return false;
+              if (!Parse(part, ids.emplace_back())) return false;
             }
             return true;
           }};
@@ -73,28 +79,34 @@ FlagValue LogitBias(Parameters& parameters) {
 
 std::vector<Flag> ParameterFlags(Parameters& parameters) {
   const std::string length = "Length";
-  const std::string sampling = "Sampling (greedy unless one of the first five is given)";
+  const std::string sampling = "Sampling (any of the first six switches it on)";
   return {
       {"--max-new-tokens", Field(parameters.max_new_tokens),
        "The most tokens to generate (default: all that fit)", length},
       {"--min-new-tokens", Field(parameters.min_new_tokens), "Do not stop before this many tokens",
        length},
-      {"--stop", StopString(parameters), "Stop at this text; may be repeated", length},
+      {"--stop", Texts(parameters.stop), "Stop at this text; may be repeated", length},
       {"--include-stop-sequence", Switch(parameters.include_stop_sequence),
        "Keep that text in the output", length},
-      {"--stop-token-ids", StopTokenIds(parameters), "Stop at any of these tokens", length},
+      {"--stop-token-ids", Ids(parameters.stop_token_ids), "Stop at any of these tokens", length},
       {"--ignore-eos", Switch(parameters.ignore_eos),
        "Carry on past the model's end-of-sequence tokens", length},
       {"--truncate", Field(parameters.truncate), "Keep only the prompt's last N tokens", length},
       {"--cache-salt", TextValue(parameters.cache_salt, "TEXT"),
        "Share cached prefixes only with requests that give the same"},
+      {"--user", TextValue(parameters.user, "TEXT"),
+       "The end user, whose cached prefixes are their own"},
+      {"--skip-special-tokens", Field(parameters.skip_special_tokens),
+       WithDefault("Leave special tokens out of the text", "true")},
       {"--do-sample", Switch(parameters.do_sample), "Sample from the model's distribution",
        sampling},
-      {"--temperature", Field(parameters.temperature),
-       "Divide the logits by X; 0 is greedy, and 1 changes nothing", sampling},
+      {"--temperature", Field(parameters.temperature), "Divide the logits by X; 0 is greedy",
+       sampling},
       {"--top-k", Field(parameters.top_k), "Sample among the N likeliest tokens", sampling},
       {"--top-p", Field(parameters.top_p), "Sample among the likeliest tokens up to probability X",
        sampling},
+      {"--min-p", Field(parameters.min_p),
+       "Sample among the tokens at least X times as likely as the best", sampling},
       {"--typical-p", Field(parameters.typical_p),
        "Sample among the most typical tokens up to probability X", sampling},
       {"--seed", Field(parameters.seed), "Make sampling repeatable (default: random)", sampling},
@@ -106,6 +118,16 @@ std::vector<Flag> ParameterFlags(Parameters& parameters) {
        "From -2 to 2, once for a token that is in the output", sampling},
       {"--logit-bias", LogitBias(parameters),
        "Add X, from -100 to 100, to a token's logit; may be repeated", sampling},
+      {"--no-repeat-ngram-size", Field(parameters.no_repeat_ngram_size),
+       "Never repeat a run of N tokens", sampling},
+      {"--bad-words", Texts(parameters.bad_words), "Never complete this text; may be repeated",
+       sampling},
+      {"--allowed-token-ids", Ids(parameters.allowed_token_ids), "Choose only among these tokens",
+       sampling},
+      {"--model-defaults", Field(parameters.model_defaults),
+       WithDefault("The rest follow the model's generation_config.json",
+                   parameters.model_defaults ? "true" : "false"),
+       sampling},
   };
 }
 

@@ -75,6 +75,8 @@ struct RequestOptions {
   int max_client_batch_size = 128;  // Prompts.
   int max_stop_sequences = 64;
   int max_top_n_tokens = 20;
+  bool special_tokens_in_messages = false;  // A message's text may spell them.
+  bool shares_prefix_cache = false;         // Among bearer tokens and end users.
 };
 
 struct HttpOptions {
@@ -113,12 +115,17 @@ struct TelemetryOptions {
   int profile_steps = 0;      // In each breakdown by kernel. 0 makes none.
   std::string otlp_endpoint;  // Empty exports no traces.
   std::string otlp_service_name = "nybble";
+  std::optional<double>
+      otlp_sampling_ratio;  // Of the requests that bring no decision of their own.
 };
 
 struct ServeOptions {
   ModelOptions model;
-  std::string chat_template;          // A file, or the template itself. Default: the model's.
-  std::string tokenizer_config_path;  // Read for chat in place of the model's own.
+  std::string chat_template;           // A file, or the template itself. Default: the model's.
+  std::string tokenizer_config_path;   // Read for chat in place of the model's own.
+  std::string served_model_name;       // What clients are told. Default: the model's id.
+  bool uses_generation_config = true;  // For sampling. Its end tokens always count.
+  std::string generation_overrides;    // A JSON object with keys of that file.
 
   int num_shard = 1;
   bool num_shard_is_default = true;  // Then `nybble serve` makes it the number of GPUs.

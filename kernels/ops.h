@@ -162,13 +162,16 @@ struct SelectRowsOp {
 
 // SamplingParams in a fixed size.
 struct SlotSampling {
-  float temperature = 0;
-  int32_t top_k = 0;
-  float top_p = 1;
-  float typical_p = 1;
-  float repetition_penalty = 1;
-  float frequency_penalty = 0;
-  float presence_penalty = 0;
+  // Whether anything changes the logits after a history of `length` tokens.
+  constexpr bool AdjustsLogits(int length) const {
+    return knobs.HasPenalties() || bias_count > 0 || knobs.no_repeat_ngram_size > 0 ||
+           banned_count > 0 || BansStopTokens(length);
+  }
+  constexpr bool BansStopTokens(int length) const {
+    return length - prompt_length < min_new_tokens;
+  }
+
+  SamplingKnobs knobs;
   uint32_t choice_index = 0;
   uint64_t seed = 0;
   int32_t prompt_length = 0;
@@ -177,6 +180,8 @@ struct SlotSampling {
   int32_t stop_count = 0;
   std::array<TokenId, kMaxStopTokenIds> stop_token_ids = {};
   int32_t bias_count = 0;  // In the slot's row of SampleOp::biases.
+  int32_t only_biased = 0;
+  int32_t banned_count = 0;  // In its row of SampleOp::banned.
 };
 
 struct RowScore {
@@ -191,6 +196,7 @@ struct SampleOp {
   Tensor logits;  // fp32 [scored][vocabulary]
   DeviceSpan<const SlotSampling> slots;
   DeviceTable<const TokenBias> biases;
+  DeviceTable<const TokenId> banned;
   DeviceTable<const TokenId> history;
   DeviceSpan<TokenId> ids;      // [scored]
   DeviceSpan<RowScore> scores;  // [scored]

@@ -8,6 +8,7 @@
 #include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "common/host_resources.h"
@@ -38,7 +39,8 @@ absl::StatusOr<ServerInfo> DescribeServer(const ServerContext& context, const Mo
   const ServeOptions& options = context.options;
   ABSL_ASSIGN_OR_RETURN(RequestLimits limits, SettleLimits(options, config, shards.capacity()));
   return ServerInfo{.version = NYBBLE_VERSION,
-                    .model_id = options.model.model_id,
+                    .model_id = options.served_model_name.empty() ? options.model.model_id
+                                                                  : options.served_model_name,
                     .model_commit = context.model_commit,
                     .model_type = config.model_type,
                     .limits = std::move(limits),
@@ -47,6 +49,14 @@ absl::StatusOr<ServerInfo> DescribeServer(const ServerContext& context, const Mo
                         options.max_batch_prefill_tokens.value_or(shards.max_prefill_tokens()),
                     .capacity = shards.capacity(),
                     .shards = shards.shards()};
+}
+
+void LogDefaults(const ModelDefaults& defaults) {
+  const std::string description = defaults.Describe();
+  LOG_IF(INFO, !description.empty()) << "The model's defaults: " << description;
+  LOG_IF(WARNING, !defaults.unsupported.empty())
+      << "generation_config.json asks for " << absl::StrJoin(defaults.unsupported, ", ")
+      << ", which Nybble does not have";
 }
 
 absl::Status Prepare(const ServerContext& context) {
@@ -71,6 +81,11 @@ absl::Status RunRouter(const ServerContext& context) {
   const absl::Status& chat = chat_template.status();
   LOG_IF(WARNING, !chat.ok() && !absl::IsNotFound(chat)) << "Chat is off: " << chat.message();
 
+  ABSL_ASSIGN_OR_RETURN(
+      ModelDefaults defaults,
+      ReadModelDefaults(context.options, context.model_folder, config.vocab_size));
+  LogDefaults(defaults);
+
   const auto stopped = [] { return AwaitStopSignal(absl::ZeroDuration()); };
   const std::string identity = ModelIdentity(context, config);
   auto shards = ShardClient::Connect(context.options, identity, stopped);
@@ -78,6 +93,7 @@ absl::Status RunRouter(const ServerContext& context) {
   ABSL_RETURN_IF_ERROR(shards.status());
 
   ABSL_ASSIGN_OR_RETURN(ServerInfo info, DescribeServer(context, config, **shards));
+  info.limits.defaults = std::move(defaults);
   info.has_chat_template = chat.ok();
   LOG_IF(INFO, !config.rope_choice.empty()) << "Positions: " << config.rope_choice;
   LOG_IF(WARNING, info.limits.max_total_tokens > config.context_length)

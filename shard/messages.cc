@@ -11,19 +11,17 @@ namespace wire = shard::v1;
 SamplingParams FromWire(const wire::Sampling& message) {
   std::vector<TokenBias> logit_bias;
   for (const auto& [id, bias] : message.logit_bias()) logit_bias.push_back({id, bias});
-  return {.temperature = message.temperature(),
-          .top_k = message.top_k(),
-          .top_p = message.top_p(),
-          .typical_p = message.typical_p(),
-          .repetition_penalty = message.repetition_penalty(),
-          .frequency_penalty = message.frequency_penalty(),
-          .presence_penalty = message.presence_penalty(),
+  SamplingKnobs knobs;
+  message.knobs().copy(reinterpret_cast<char*>(&knobs), sizeof(knobs));
+  return {.knobs = knobs,
           .seed = message.seed(),
           .choice_index = message.choice_index(),
           .min_new_tokens = message.min_new_tokens(),
           .stop_token_ids = {message.stop_token_ids().begin(), message.stop_token_ids().end()},
           .top_n = message.top_n(),
-          .logit_bias = std::move(logit_bias)};
+          .logit_bias = std::move(logit_bias),
+          .only_biased = message.only_biased(),
+          .banned = {message.banned().begin(), message.banned().end()}};
 }
 
 }  // namespace

@@ -39,6 +39,7 @@ class Slots {
   DeviceTable<TokenId> history() const { return history_; }
   DeviceSpan<const SlotSampling> sampling() const { return sampling_; }
   DeviceTable<const TokenBias> biases() const { return biases_; }
+  DeviceTable<const TokenId> banned() const { return banned_; }
 
  private:
   struct State {
@@ -48,6 +49,7 @@ class Slots {
   };
 
   bool AreTokens(std::span<const TokenId> ids) const;
+  bool AreRuns(std::span<const TokenId> banned) const;
   bool IsValid(const Admission& admission) const;
 
   Limits limits_;
@@ -56,6 +58,7 @@ class Slots {
   DeviceTable<TokenId> history_;
   DeviceSpan<SlotSampling> sampling_;
   DeviceTable<TokenBias> biases_;
+  DeviceTable<TokenId> banned_;
 };
 
 }  // namespace nybble

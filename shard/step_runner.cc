@@ -213,6 +213,7 @@ void StepRunner::EnqueueModel() {
                                 .logits = logits,
                                 .slots = parts_.slots.sampling(),
                                 .biases = parts_.slots.biases(),
+                                .banned = parts_.slots.banned(),
                                 .history = parts_.slots.history(),
                                 .ids = buffers.ids.Subspan(first, count),
                                 .scores = buffers.scores.Subspan(first, count)});

@@ -34,7 +34,7 @@ constexpr const char* kKeys =
 struct ChatOptions {
   Remote remote;
   std::string system;
-  Parameters parameters;
+  Parameters parameters{.model_defaults = true};
   ServeOptions checked_here;  // The server gets the same flags as text.
   std::vector<std::string> server_flags;
 };

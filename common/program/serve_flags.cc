@@ -211,6 +211,15 @@ std::vector<Flag> ChatFlags(ServeOptions& options) {
        WithDefault("A Jinja chat template, or a file that holds one", "the model's")},
       {"--tokenizer-config-path", TextValue(options.tokenizer_config_path, "FILE"),
        "A tokenizer_config.json to take the chat template and its special tokens from"},
+      {"--special-tokens-in-messages", Switch(options.requests.special_tokens_in_messages),
+       "A message's text may spell special tokens, as in transformers, and so forge turns"},
+      {"--generation-config",
+       ChoiceValue<bool>(options.uses_generation_config, {{"auto", true}, {"none", false}}),
+       WithDefault("Whether sampling follows the model's generation_config.json", "auto")},
+      {"--override-generation-config", TextValue(options.generation_overrides, "JSON"),
+       R"(Replaces keys of that file, such as {"temperature": 0.7})"},
+      {"--served-model-name", TextValue(options.served_model_name, "NAME"),
+       WithDefault("The model's name in answers", "its id")},
   };
 }
 
@@ -291,6 +300,8 @@ std::vector<Flag> LimitFlags(ServeOptions& options) {
        WithDefault("Requests running at once", "what the cache holds, up to 256")},
       {"--prefix-caching", BoolValue(options.prefix_caching),
        WithDefault("Reuse the KV pages of prompts that begin alike", "true")},
+      {"--share-prefix-cache", Switch(requests.shares_prefix_cache),
+       "Reuse them across bearer tokens and end users, who can then tell what others sent"},
       {"--speculate", IntegerValue(options.speculate, 0, kMaxDrafts),
        WithDefault("Guess up to this many tokens a step from the text so far, for the same output",
                    options.speculate)},

@@ -61,6 +61,11 @@ void Candidates::KeepTopP(float p) {
   KeepNearest(kDistanceOf, kWeightOf, [p](double total) { return p * total; });
 }
 
+void Candidates::KeepWithin(float distance) {
+  const auto beyond = [distance](const Candidate& item) { return item.distance > distance; };
+  count_ = std::remove_if(items_, items_ + count_, beyond) - items_;
+}
+
 void Candidates::KeepTypical(float p) {
   // A token's surprisal is its distance over the temperature, plus a constant. So the tokens whose
   // surprisal is nearest the entropy are those whose distance is nearest the mean distance.

@@ -24,6 +24,7 @@ class Candidates {
 
   void KeepTopK(int k);
   void KeepTopP(float p);
+  void KeepWithin(float distance);
   void KeepTypical(float p);
 
   // The first candidate at which the cumulative probability exceeds `draw`, from [0, 1).

@@ -1,5 +1,6 @@
 // Scores rows of logits and chooses the next token.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -8,6 +9,7 @@
 #include "kernels/cpu/candidates.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/random_draw.h"
+#include "kernels/token_bans.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/sample.cc"
@@ -19,7 +21,6 @@ namespace nybble::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr float kMasked = -std::numeric_limits<float>::infinity();
-constexpr float kLargestLogit = 1e30F;  // Extreme penalties saturate, so differences stay finite.
 
 // One thread's scratch memory. Each array has an element per token, padded to whole vectors.
 struct Workspace {
@@ -80,10 +81,6 @@ void FindTop(std::span<const float> logits, std::span<TokenLogprob> top) {
   }
 }
 
-bool HasPenalties(const SlotSampling& slot) {
-  return slot.repetition_penalty != 1 || slot.frequency_penalty != 0 || slot.presence_penalty != 0;
-}
-
 void Penalize(const SlotSampling& slot, std::span<const TokenId> history, int32_t* counts,
               float* logits) {
   constexpr int32_t kDone = -1;
@@ -92,8 +89,10 @@ void Penalize(const SlotSampling& slot, std::span<const TokenId> history, int32_
   for (const TokenId id : history) {
     if (counts[id] == kDone) continue;
     float logit = logits[id];
-    logit = logit > 0 ? logit / slot.repetition_penalty : logit * slot.repetition_penalty;
-    if (counts[id] > 0) logit -= slot.frequency_penalty * counts[id] + slot.presence_penalty;
+    logit =
+        logit > 0 ? logit / slot.knobs.repetition_penalty : logit * slot.knobs.repetition_penalty;
+    if (counts[id] > 0)
+      logit -= slot.knobs.frequency_penalty * counts[id] + slot.knobs.presence_penalty;
     logits[id] = std::clamp(logit, -kLargestLogit, kLargestLogit);
     counts[id] = kDone;
   }
@@ -117,27 +116,41 @@ Candidates ListCandidates(std::span<const float> logits, float largest, float te
   return {workspace.candidates, count, workspace.spare};
 }
 
-TokenId Choose(std::span<const float> logits, float largest, const SlotSampling& slot,
-               const TokenBias* biases, std::span<const TokenId> history,
-               const Workspace& workspace) {
+void AddBiases(std::span<const TokenBias> biases, bool only_biased, std::span<float> logits) {
+  std::array<float, kMaxLogitBiases> biased;
+  for (size_t i = 0; i < biases.size(); ++i) biased[i] = logits[biases[i].id] + biases[i].bias;
+  if (only_biased) std::ranges::fill(logits, kMasked);
+  for (size_t i = 0; i < biases.size(); ++i) logits[biases[i].id] = biased[i];
+}
+
+void Ban(const TokenBans& bans, float* logits) {
+  for (int place = 0; place < bans.places(); ++place) {
+    if (const TokenId id = bans.At(place); id != kNoToken)
+      logits[id] = std::min(logits[id], kBannedLogit);
+  }
+}
+
+TokenId Choose(std::span<const float> logits, float largest, const SampleOp& op, int slot_index,
+               std::span<const TokenId> history, const Workspace& workspace) {
+  const SlotSampling& slot = op.slots.data[slot_index];
   const auto position = static_cast<int32_t>(history.size());
-  const bool holds_off_stops = position - slot.prompt_length < slot.min_new_tokens;
-  if (holds_off_stops || HasPenalties(slot) || slot.bias_count > 0) {
+  if (slot.AdjustsLogits(position)) {
     std::copy_n(logits.data(), RoundUp(logits.size(), kLanes), workspace.logits);
-    if (HasPenalties(slot)) Penalize(slot, history, workspace.counts, workspace.logits);
-    for (int i = 0; i < slot.bias_count; ++i) workspace.logits[biases[i].id] += biases[i].bias;
-    for (int i = 0; holds_off_stops && i < slot.stop_count; ++i) {
-      workspace.logits[slot.stop_token_ids[i]] = kMasked;
-    }
+    if (slot.knobs.HasPenalties()) Penalize(slot, history, workspace.counts, workspace.logits);
+    AddBiases(std::span(op.biases.Row(slot_index), slot.bias_count), slot.only_biased != 0,
+              {workspace.logits, logits.size()});
+    Ban({slot, op.banned.Row(slot_index), history.data(), position}, workspace.logits);
     logits = {workspace.logits, logits.size()};
     largest = Largest(logits);
   }
-  if (slot.temperature == 0 || largest == kMasked) return FirstEqual(logits, largest);
+  if (slot.knobs.temperature == 0 || largest == kMasked) return FirstEqual(logits, largest);
 
-  Candidates candidates = ListCandidates(logits, largest, slot.temperature, workspace);
-  if (slot.top_k > 0) candidates.KeepTopK(slot.top_k);
-  if (slot.top_p < 1) candidates.KeepTopP(slot.top_p);
-  if (slot.typical_p < 1) candidates.KeepTypical(slot.typical_p);
+  Candidates candidates = ListCandidates(logits, largest, slot.knobs.temperature, workspace);
+  if (slot.knobs.top_k > 0) candidates.KeepTopK(slot.knobs.top_k);
+  if (slot.knobs.top_p < 1) candidates.KeepTopP(slot.knobs.top_p);
+  if (slot.knobs.min_p > 0)
+    candidates.KeepWithin(-slot.knobs.temperature * std::log(slot.knobs.min_p));
+  if (slot.knobs.typical_p < 1) candidates.KeepTypical(slot.knobs.typical_p);
   return candidates.Draw(RandomDraw(slot.seed, slot.choice_index, position));
 }
 
@@ -159,9 +172,9 @@ void SampleRow(const SampleOp& op, int row, const Workspace& workspace) {
     return;
   }
 
-  const TokenBias* biases = op.biases.Row(scored.token.slot);
-  id = scored.samples != 0 ? Choose(logits, largest, slot, biases, {history, length}, workspace)
-                           : history[length];
+  id = scored.samples != 0
+           ? Choose(logits, largest, op, scored.token.slot, {history, length}, workspace)
+           : history[length];
   score.logprob = logits[id] - largest - log_sum;
   const std::span<TokenLogprob> top(score.top.data(), slot.top_n);
   FindTop(logits, top);

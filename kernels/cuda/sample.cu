@@ -5,6 +5,7 @@
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/thread_tools.cuh"
 #include "kernels/random_draw.h"
+#include "kernels/token_bans.h"
 
 namespace nybble::cuda {
 namespace {
@@ -132,16 +133,20 @@ NYBBLE_DEVICE uint32_t CutoffForMass(const Candidates& candidates, float total_w
 
 NYBBLE_DEVICE void Filter(const SlotSampling& slot, Candidates& candidates) {
   const auto by_logit = [](float logit) { return OrderedBits(logit); };
-  if (slot.top_k > 0 && slot.top_k < candidates.logits.count) {
+  if (slot.knobs.top_k > 0 && slot.knobs.top_k < candidates.logits.count) {
     candidates.least_logit = FindCutoff(
         candidates.logits, by_logit, [](float) { return 1U; },
-        [&](uint32_t) { return static_cast<uint32_t>(slot.top_k); });
+        [&](uint32_t) { return static_cast<uint32_t>(slot.knobs.top_k); });
   }
-  if (slot.top_p < 1) {
+  if (slot.knobs.top_p < 1) {
     candidates.least_logit =
-        CutoffForMass(candidates, candidates.TotalWeight(), slot.top_p, by_logit);
+        CutoffForMass(candidates, candidates.TotalWeight(), slot.knobs.top_p, by_logit);
   }
-  if (slot.typical_p < 1) {
+  if (slot.knobs.min_p > 0) {
+    const float least = candidates.peak + slot.knobs.temperature * logf(slot.knobs.min_p);
+    candidates.least_logit = max(candidates.least_logit, OrderedBits(least));
+  }
+  if (slot.knobs.typical_p < 1) {
     // A token's surprisal is as far from the entropy as its exponent is from the mean one.
     const float total = candidates.TotalWeight();
     float moment = 0;
@@ -151,7 +156,7 @@ NYBBLE_DEVICE void Filter(const SlotSampling& slot, Candidates& candidates) {
     });
     candidates.mean_exponent = ReduceBlock(moment, Sum()) / total;
     candidates.least_typicality =
-        CutoffForMass(candidates, total, slot.typical_p,
+        CutoffForMass(candidates, total, slot.knobs.typical_p,
                       [&](float logit) { return candidates.Typicality(logit); });
   }
 }
@@ -187,15 +192,9 @@ NYBBLE_DEVICE int Draw(const Candidates& candidates, double draw) {
   return first;
 }
 
-// Returns the logits after the penalties, biases and stop mask: in `scratch`, if any is on.
-NYBBLE_DEVICE Logits Penalize(const Logits& logits, const SlotSampling& slot,
-                              const TokenBias* biases, const TokenId* history, int length,
-                              float* scratch) {
-  const bool masks = length - slot.prompt_length < slot.min_new_tokens;
-  if (!masks && slot.repetition_penalty == 1 && slot.frequency_penalty == 0 &&
-      slot.presence_penalty == 0 && slot.bias_count == 0) {
-    return logits;
-  }
+// Writes the logits after the penalties to `scratch`.
+NYBBLE_DEVICE void Penalize(const Logits& logits, const SlotSampling& slot, const TokenId* history,
+                            int length, float* scratch) {
   // Until its logit replaces it, a token's word is twice its count in the output, plus 1 if it is
   // in the prompt.
   auto* words = reinterpret_cast<uint32_t*>(scratch);
@@ -216,30 +215,54 @@ NYBBLE_DEVICE Logits Penalize(const Logits& logits, const SlotSampling& slot,
         const uint32_t seen = fetched.at[0];
         float logit = __uint_as_float(fetched.at[1]);
         if (seen != 0) {
-          logit = logit > 0 ? logit / slot.repetition_penalty : logit * slot.repetition_penalty;
+          logit = logit > 0 ? logit / slot.knobs.repetition_penalty
+                            : logit * slot.knobs.repetition_penalty;
         }
-        if (seen > 1) logit -= slot.frequency_penalty * (seen >> 1) + slot.presence_penalty;
-        words[id] = __float_as_uint(Saturate(logit, FLT_MAX));
+        if (seen > 1)
+          logit -= slot.knobs.frequency_penalty * (seen >> 1) + slot.knobs.presence_penalty;
+        words[id] = __float_as_uint(Saturate(logit, kLargestLogit));
       });
   __syncthreads();
-  for (int i = Thread(); i < slot.bias_count; i += ThreadCount()) {
-    scratch[biases[i].id] += biases[i].bias;
-  }
-  __syncthreads();
-  for (int i = Thread(); masks && i < slot.stop_count; i += ThreadCount()) {
-    scratch[slot.stop_token_ids[i]] = -INFINITY;
-  }
-  __syncthreads();
-  return {scratch, logits.count};
 }
 
-NYBBLE_DEVICE int Choose(const Logits& raw, int raw_best, const SlotSampling& slot,
-                         const TokenBias* biases, const TokenId* history, int length,
-                         float* scratch) {
-  const Logits logits = Penalize(raw, slot, biases, history, length, scratch);
+NYBBLE_DEVICE void AddBiases(const SlotSampling& slot, const TokenBias* biases, float* logits,
+                             int count) {
+  static_assert(kMaxLogitBiases * sizeof(float) <= sizeof(Shared::bins));
+  auto* biased = reinterpret_cast<float*>(SharedState().bins);
+  for (int i = Thread(); i < slot.bias_count; i += ThreadCount())
+    biased[i] = logits[biases[i].id] + biases[i].bias;
+  __syncthreads();
+  for (int id = Thread(); slot.only_biased != 0 && id < count; id += ThreadCount())
+    logits[id] = -INFINITY;
+  __syncthreads();
+  for (int i = Thread(); i < slot.bias_count; i += ThreadCount()) logits[biases[i].id] = biased[i];
+  __syncthreads();
+}
+
+// Threads that ban the same token write the same value.
+NYBBLE_DEVICE void Ban(const TokenBans& bans, float* logits) {
+  for (int place = Thread(); place < bans.places(); place += ThreadCount()) {
+    if (const TokenId id = bans.At(place); id != kNoToken)
+      logits[id] = fminf(logits[id], kBannedLogit);
+  }
+  __syncthreads();
+}
+
+NYBBLE_DEVICE int Choose(const Logits& raw, int raw_best, const SampleOp& op, int slot_index,
+                         int length, float* scratch) {
+  const SlotSampling& slot = op.slots.data[slot_index];
+  Logits logits = raw;
+  if (slot.AdjustsLogits(length)) {
+    const TokenId* history = op.history.Row(slot_index);
+    Penalize(raw, slot, history, length, scratch);
+    AddBiases(slot, op.biases.Row(slot_index), scratch, raw.count);
+    Ban({slot, op.banned.Row(slot_index), history, length}, scratch);
+    logits.values = scratch;
+  }
   const int best = logits.values == raw.values ? raw_best : IdOf(BestBelow(logits));
-  if (slot.temperature == 0 || logits.values[best] == -INFINITY) return best;
-  Candidates candidates{logits, logits.values[best], fminf(kLog2E / slot.temperature, FLT_MAX)};
+  if (slot.knobs.temperature == 0 || logits.values[best] == -INFINITY) return best;
+  Candidates candidates{logits, logits.values[best],
+                        fminf(kLog2E / slot.knobs.temperature, FLT_MAX)};
   Filter(slot, candidates);
   return Draw(candidates, RandomDraw(slot.seed, slot.choice_index, length));
 }
@@ -260,8 +283,7 @@ NYBBLE_DEVICE void SampleRow(const SampleOp& op, int row, float* scratch) {
 
   int id = 0;
   if (!isnan(log_total)) {
-    const TokenBias* biases = op.biases.Row(scored.token.slot);
-    id = scored.samples != 0 ? Choose(logits, IdOf(rank), slot, biases, history, length, scratch)
+    id = scored.samples != 0 ? Choose(logits, IdOf(rank), op, scored.token.slot, length, scratch)
                              : history[length];
     for (int place = 0; place < slot.top_n; ++place) {
       if (place > 0) rank = BestBelow(logits, rank);

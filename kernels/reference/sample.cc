@@ -14,6 +14,7 @@ namespace {
 using Scores = std::vector<double>;  // One per token.
 
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
+constexpr double kBanned = -2e30;  // Still above the tokens that are not allowed.
 
 Scores LogSoftmax(Scores logits) {
   const double peak = std::ranges::max(logits);
@@ -60,29 +61,57 @@ void Penalize(const SlotSampling& slot, std::span<const TokenId> history, Scores
   const std::span<const TokenId> output = history.subspan(slot.prompt_length);
   for (TokenId id = 0; id < std::ssize(logits); ++id) {
     if (std::ranges::count(history, id) > 0) {
-      logits[id] *= logits[id] > 0 ? 1.0 / slot.repetition_penalty : slot.repetition_penalty;
+      logits[id] *=
+          logits[id] > 0 ? 1.0 / slot.knobs.repetition_penalty : slot.knobs.repetition_penalty;
     }
     if (const auto count = std::ranges::count(output, id); count > 0) {
-      logits[id] -= slot.frequency_penalty * count + slot.presence_penalty;
+      logits[id] -= slot.knobs.frequency_penalty * count + slot.knobs.presence_penalty;
     }
-  }
-  for (int i = 0; std::ssize(output) < slot.min_new_tokens && i < slot.stop_count; ++i) {
-    logits[slot.stop_token_ids[i]] = kMasked;
   }
 }
 
-TokenId Choose(Scores logits, const SlotSampling& slot, const TokenBias* biases,
-               std::span<const TokenId> history) {
-  Penalize(slot, history, logits);
-  for (int i = 0; i < slot.bias_count; ++i) logits[biases[i].id] += biases[i].bias;
-  if (slot.temperature == 0) return Ranked(logits)[0];
-
-  for (double& logit : logits) logit /= slot.temperature;
-  if (slot.top_k > 0 && slot.top_k < std::ssize(logits)) {
-    MaskBelow(logits, logits[Ranked(logits)[slot.top_k - 1]], logits);
+void Ban(const SlotSampling& slot, std::span<const TokenId> banned,
+         std::span<const TokenId> history, Scores& logits) {
+  const auto ban_completion = [&](std::span<const TokenId> run) {
+    const size_t prefix = run.size() - 1;
+    if (prefix > history.size() || !std::ranges::equal(run.first(prefix), history.last(prefix)))
+      return;
+    logits[run.back()] = std::min(logits[run.back()], kBanned);
+  };
+  for (int i = 0;
+       std::ssize(history) - slot.prompt_length < slot.min_new_tokens && i < slot.stop_count; ++i) {
+    ban_completion({&slot.stop_token_ids[i], 1});
   }
-  if (slot.top_p < 1) KeepMass(logits, slot.top_p, logits);
-  if (slot.typical_p < 1) KeepTypical(slot.typical_p, logits);
+  while (!banned.empty()) {
+    const size_t size = std::ranges::find(banned, kNoToken) - banned.begin();
+    ban_completion(banned.first(size));
+    banned = banned.subspan(size + 1);
+  }
+  const size_t size = slot.knobs.no_repeat_ngram_size;
+  for (size_t start = 0; size > 0 && start + size <= history.size(); ++start) {
+    ban_completion(history.subspan(start, size));
+  }
+}
+
+TokenId Choose(Scores logits, const SampleOp& op, int slot_index,
+               std::span<const TokenId> history) {
+  const SlotSampling& slot = op.slots.data[slot_index];
+  Penalize(slot, history, logits);
+  Scores biased = slot.only_biased != 0 ? Scores(logits.size(), kMasked) : logits;
+  for (const auto [id, bias] : std::span(op.biases.Row(slot_index), slot.bias_count))
+    biased[id] = logits[id] + bias;
+  logits = biased;
+  Ban(slot, std::span(op.banned.Row(slot_index), slot.banned_count), history, logits);
+  if (slot.knobs.temperature == 0) return Ranked(logits)[0];
+
+  for (double& logit : logits) logit /= slot.knobs.temperature;
+  if (slot.knobs.top_k > 0 && slot.knobs.top_k < std::ssize(logits)) {
+    MaskBelow(logits, logits[Ranked(logits)[slot.knobs.top_k - 1]], logits);
+  }
+  if (slot.knobs.top_p < 1) KeepMass(logits, slot.knobs.top_p, logits);
+  if (slot.knobs.min_p > 0)
+    MaskBelow(logits, std::ranges::max(logits) + std::log(slot.knobs.min_p), logits);
+  if (slot.knobs.typical_p < 1) KeepTypical(slot.knobs.typical_p, logits);
 
   double draw = RandomDraw(slot.seed, slot.choice_index, static_cast<int32_t>(history.size()));
   const Scores logprobs = LogSoftmax(logits);
@@ -111,8 +140,8 @@ void Run(const SampleOp& op) {
       score = {.logprob = std::numeric_limits<float>::quiet_NaN()};
       continue;
     }
-    const TokenBias* biases = op.biases.Row(scored.token.slot);
-    id = scored.samples != 0 ? Choose(logits, slot, biases, {history, length}) : history[length];
+    id = scored.samples != 0 ? Choose(logits, op, scored.token.slot, {history, length})
+                             : history[length];
     score.logprob = logprobs[id];
     const std::vector<TokenId> ranked = Ranked(logits);
     for (int rank = 0; rank < slot.top_n; ++rank) {

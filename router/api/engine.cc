@@ -2,12 +2,10 @@
 
 #include <cstdint>
 #include <utility>
-#include <variant>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "router/api/errors.h"
-#include "router/api/output_decoder.h"
 
 namespace nybble {
 namespace {
@@ -42,7 +40,7 @@ void Engine::GenerateAll(std::vector<RawRequest> requests,
   }
   size_t size = 0;
   for (const RawRequest& request : requests) {
-    size += PromptSize(request.prompt) * request.parameters.choices;
+    size += ValidationWork(request);
   }
   auto job = [this, requests = std::move(requests), generation,
               ticket = *std::move(ticket)]() mutable {
@@ -79,7 +77,8 @@ absl::Status Engine::Submit(std::vector<RawRequest> requests, Generation& genera
     ABSL_RETURN_IF_ERROR(scheduler_.status());
     const int choices = request.parameters.choices;
     const bool seed_was_given = request.parameters.seed.has_value();
-    ABSL_ASSIGN_OR_RETURN(ValidRequest valid, Validate(std::move(request)));
+    ABSL_ASSIGN_OR_RETURN(ValidRequest valid,
+                          ValidateRequest(std::move(request), limits_, tokenizer_, chat_template_));
     for (int choice = 0; choice < choices; ++choice) {
       if (choice > 0) AdvanceChoice(seed_was_given, valid.sampling);
       sequences.push_back({.prompt = valid.prompt,
@@ -98,21 +97,6 @@ absl::Status Engine::Submit(std::vector<RawRequest> requests, Generation& genera
   return absl::OkStatus();
 }
 
-absl::StatusOr<ValidRequest> Engine::Validate(RawRequest request) const {
-  if (Chat* chat = std::get_if<Chat>(&request.prompt)) {
-    ABSL_ASSIGN_OR_RETURN(request.prompt, Render(std::move(*chat)));
-    request.names.inputs = "messages";
-    request.add_special_tokens = false;  // The template spells them out.
-  }
-  return ValidateRequest(std::move(request), limits_, tokenizer_);
-}
-
-absl::StatusOr<std::string> Engine::Render(Chat chat) const {
-  absl::StatusOr<std::string> text = chat_template_.Render(std::move(chat));
-  if (text.ok()) return text;
-  return WithCause(Cause::kChatTemplate, absl::InvalidArgumentError(text.status().message()));
-}
-
 void Engine::Tokenize(TokenizeRequest request, TokenizeCallback done) {
   if (PromptSize(request.prompt) <= kShortPrompt) {
     std::move(done)(TokenizeNow(std::move(request)));
@@ -129,27 +113,7 @@ void Engine::Tokenize(TokenizeRequest request, TokenizeCallback done) {
 
 absl::StatusOr<Tokenized> Engine::TokenizeNow(TokenizeRequest request) const {
   ABSL_RETURN_IF_ERROR(scheduler_.status());  // A backlog must not hold up the exit.
-  const bool is_chat = std::holds_alternative<Chat>(request.prompt);
-  const std::string_view field = is_chat ? "messages" : "inputs";
-  if (is_chat) {
-    ABSL_RETURN_IF_ERROR(CheckChat(std::get<Chat>(request.prompt)));
-    ABSL_ASSIGN_OR_RETURN(request.prompt, Render(std::get<Chat>(std::move(request.prompt))));
-  }
-  auto& text = std::get<std::string>(request.prompt);
-  ABSL_RETURN_IF_ERROR(CheckTextSize(field, text));
-  absl::StatusOr<Encoding> encoding =
-      tokenizer_.Encode(text, {.add_special_tokens = request.add_special_tokens.value_or(!is_chat),
-                               .with_spans = request.with_spans});
-  if (!encoding.ok()) {
-    return InvalidField(field, "cannot be tokenized: ", encoding.status().message());
-  }
-  if (encoding->ids.size() > kMaxTokenizeTokens) {
-    return InvalidField(field, "may have at most ", kMaxTokenizeTokens, " tokens, but has ",
-                        encoding->ids.size());
-  }
-  return Tokenized{.text = std::move(text),
-                   .tokens = DescribeTokens(tokenizer_, encoding->ids),
-                   .spans = std::move(encoding->spans)};
+  return TokenizePrompt(std::move(request), limits_, tokenizer_, chat_template_);
 }
 
 }  // namespace nybble

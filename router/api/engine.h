@@ -22,7 +22,6 @@
 
 namespace nybble {
 
-inline constexpr size_t kMaxTokenizeTokens = size_t{1} << 20;
 inline constexpr int kMaxLongTokenizeCalls = 128;
 inline constexpr int kEngineWorkerThreads = 2;  // One huge text leaves a thread for the others.
 
@@ -61,8 +60,6 @@ class Engine {
  private:
   absl::StatusOr<Ticket> Admit(const std::vector<RawRequest>& requests);
   absl::Status Submit(std::vector<RawRequest> requests, Generation& generation, Ticket ticket);
-  absl::StatusOr<ValidRequest> Validate(RawRequest request) const;
-  absl::StatusOr<std::string> Render(Chat chat) const;
   absl::StatusOr<Tokenized> TokenizeNow(TokenizeRequest request) const;
 
   const Tokenizer& tokenizer_;

@@ -22,9 +22,10 @@ OutputDecoder::OutputDecoder(const Tokenizer& tokenizer, const ValidRequest& req
       stop_token_ids_(request.sampling.stop_token_ids),
       min_new_tokens_(request.sampling.min_new_tokens),
       max_new_tokens_(request.max_new_tokens),
-      include_stop_sequence_(request.include_stop_sequence) {
+      include_stop_sequence_(request.include_stop_sequence),
+      skip_special_tokens_(request.skip_special_tokens) {
   summary_.input_length = static_cast<int>(request.prompt.size());
-  if (request.sampling.temperature > 0) summary_.seed = request.sampling.seed;
+  if (request.sampling.knobs.temperature > 0) summary_.seed = request.sampling.seed;
   if (request.echo) {
     echo_ = std::make_unique<PromptEcho>(DescribeTokens(tokenizer, request.prompt));
     if (request.score_prompt) echo_->top.resize(request.prompt.size());
@@ -46,9 +47,19 @@ TokenEvent OutputDecoder::Push(ScoredToken token) {
   const bool is_last = is_stop_token || event.index == max_new_tokens_;
 
   std::string text = is_stop_token ? "" : detokenizer_.Push(token.id);
-  if (is_last) text += detokenizer_.Flush();
-  const bool matched = MatchStop(text, event.text);
-  if (is_last && !matched) event.text += stop_matcher_.Flush();
+  const bool is_special = tokenizer_->IsSpecial(token.id);
+  const bool shows_name =
+      is_special && !skip_special_tokens_ && (!is_stop_token || include_stop_sequence_);
+  if (is_last || shows_name) text += detokenizer_.Flush();
+  const std::string name = is_special ? TokenText(*tokenizer_, token.id) : "";
+  if (shows_name) text += name;
+  bool matched = MatchStop(text, event.text);
+  if (!matched && is_special && !shows_name && !is_stop_token && LooksForStops() &&
+      stop_matcher_.Mentions(name)) {
+    hidden_.push_back({fed_bytes_, fed_bytes_ + name.size()});
+    matched = MatchStop(name, event.text);
+  }
+  if (is_last && !matched) Release(stop_matcher_.Flush(), event.text);
   summary_.generated_text += event.text;
   // TGI's clients join the tokens' texts, which must then end with the stop string too.
   if (matched && include_stop_sequence_)
@@ -66,14 +77,23 @@ TokenEvent OutputDecoder::Push(ScoredToken token) {
 }
 
 bool OutputDecoder::MatchStop(std::string_view text, std::string& released) {
-  if (summary_.generated_tokens <= min_new_tokens_) {
+  if (!LooksForStops()) {
     released += text;
     return false;
   }
+  fed_bytes_ += text.size();
   const StopMatcher::Result result = stop_matcher_.Push(text);
-  released += result.text;
-  if (result.stop && include_stop_sequence_) released += *result.stop;
+  Release(result.text, released);
+  if (result.stop && include_stop_sequence_) Release(*result.stop, released);
   return result.stop.has_value();
+}
+
+void OutputDecoder::Release(std::string_view text, std::string& released) {
+  for (const char byte : text) {
+    if (hidden_.empty() || released_bytes_ < hidden_.front().start) released += byte;
+    ++released_bytes_;
+    if (!hidden_.empty() && released_bytes_ == hidden_.front().stop) hidden_.erase(hidden_.begin());
+  }
 }
 
 std::vector<TextToken> DescribeTokens(const Tokenizer& tokenizer, std::span<const TokenId> ids) {

@@ -34,6 +34,9 @@ class OutputDecoder {
  private:
   // Appends to `released` what of `text` is safe to send. Returns whether a stop string matched.
   bool MatchStop(std::string_view text, std::string& released);
+  bool LooksForStops() const { return summary_.generated_tokens > min_new_tokens_; }
+  // Appends what comes out of the stop matcher, less the hidden parts.
+  void Release(std::string_view text, std::string& released);
 
   const Tokenizer* tokenizer_;
   Detokenizer detokenizer_;
@@ -42,6 +45,13 @@ class OutputDecoder {
   int min_new_tokens_;
   int max_new_tokens_;
   bool include_stop_sequence_;
+  bool skip_special_tokens_;
+
+  // A skipped special token goes through the stop matcher if a stop string spells it. These are
+  // the places of such names that are still in there, among all the bytes that it has been fed.
+  std::vector<ByteSpan> hidden_;
+  size_t fed_bytes_ = 0;
+  size_t released_bytes_ = 0;
 
   GenerationSummary summary_;  // So far.
   std::unique_ptr<PromptEcho> echo_;

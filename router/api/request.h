@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/step.h"
+#include "router/api/knobs.h"
 #include "router/chat/chat.h"
 
 namespace nybble {
@@ -20,28 +21,31 @@ struct RawParameters {
   int min_new_tokens = 0;
 
   bool do_sample = false;
-  float temperature = 1;
-  int top_k = 0;
-  float top_p = 1;
-  float typical_p = 1;
-  float repetition_penalty = 1;
-  float frequency_penalty = 0;
-  float presence_penalty = 0;
+  KnobValues knobs;
+  bool model_defaults = false;
   std::vector<TokenBias> logit_bias;
+  std::vector<TokenId> allowed_token_ids;
+  std::vector<std::string> bad_words;
   std::optional<uint64_t> seed;
 
   std::vector<std::string> stop;
   bool include_stop_sequence = false;
   std::vector<TokenId> stop_token_ids;
   bool ignore_eos = false;
+  bool skip_special_tokens = true;
 
   std::optional<int> truncate;
   int top_n_tokens = 0;
   bool decoder_input_details = false;
   std::string cache_salt;
+  std::string user;
 
   // Only HTTP has these.
-  int choices = 1;                      // Sequences for the prompt.
+  bool samples_by_default = false;  // As `do_sample`, but the model's defaults outrank it.
+  std::vector<std::vector<TokenId>> bad_words_ids;
+  bool truncates_to_fit = false;     // Keeps as much of the prompt as leaves room for the output.
+  bool allows_empty_prompt = false;  // It is then the model's BOS, if there is one.
+  int choices = 1;                   // Sequences for the prompt.
   std::optional<int> usual_new_tokens;  // Without `max_new_tokens`: this many, if they fit.
   bool echo = false;  // The prompt's tokens come with the first event, in place of the summary.
 };
@@ -63,7 +67,8 @@ struct RawRequest {
   Prompt prompt;
   RawParameters parameters;
   FieldNames names;
-  bool add_special_tokens = true;  // To text.
+  std::optional<bool> add_special_tokens;  // Default: to text, but not to a chat.
+  std::string authorization;  // The call's header, checked or not. It scopes the prefix cache.
 };
 
 struct TokenizeRequest {
@@ -79,9 +84,11 @@ struct ValidRequest {
   SamplingParams sampling;  // Its stop tokens include the model's EOS ids, unless ignored.
   std::vector<std::string> stop;
   bool include_stop_sequence = false;
+  bool skip_special_tokens = true;
   bool score_prompt = false;
   bool echo = false;
-  std::optional<std::string> cache_salt;  // Unset without prefix caching.
+  // Only requests in which this is equal share pages. Unset without prefix caching.
+  std::optional<std::string> cache_salt;
 };
 
 }  // namespace nybble

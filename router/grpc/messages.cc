@@ -10,26 +10,37 @@ namespace {
 
 using TokenList = google::protobuf::RepeatedPtrField<v1::Token>;
 
+KnobValues ReadKnobs(const v1::Parameters& message) {
+  KnobValues values;
+  const google::protobuf::Reflection& fields = *v1::Parameters::GetReflection();
+  for (const Knob& knob : Knobs()) {
+    const auto* field = v1::Parameters::descriptor()->FindFieldByName(knob.name);
+    if (!fields.HasField(message, field)) continue;
+    values.emplace(knob.name, knob.is_whole() ? fields.GetInt32(message, field)
+                                              : double{fields.GetFloat(message, field)});
+  }
+  return values;
+}
+
 RawParameters ReadParameters(const v1::Parameters& message) {
   RawParameters raw{
       .min_new_tokens = message.min_new_tokens(),
-      .do_sample = message.do_sample(),
-      .top_k = message.top_k(),
-      .frequency_penalty = message.frequency_penalty(),
-      .presence_penalty = message.presence_penalty(),
+      .do_sample = message.do_sample() || message.has_temperature(),
+      .knobs = ReadKnobs(message),
+      .model_defaults = message.model_defaults(),
+      .allowed_token_ids = {message.allowed_token_ids().begin(), message.allowed_token_ids().end()},
+      .bad_words = {message.bad_words().begin(), message.bad_words().end()},
       .stop = {message.stop().begin(), message.stop().end()},
       .include_stop_sequence = message.include_stop_sequence(),
       .stop_token_ids = {message.stop_token_ids().begin(), message.stop_token_ids().end()},
       .ignore_eos = message.ignore_eos(),
+      .skip_special_tokens = !message.has_skip_special_tokens() || message.skip_special_tokens(),
       .top_n_tokens = message.top_n_tokens(),
       .decoder_input_details = message.decoder_input_details(),
       .cache_salt = message.cache_salt(),
+      .user = message.user(),
   };
   if (message.has_max_new_tokens()) raw.max_new_tokens = message.max_new_tokens();
-  if (message.has_temperature()) raw.temperature = message.temperature();
-  if (message.has_top_p()) raw.top_p = message.top_p();
-  if (message.has_typical_p()) raw.typical_p = message.typical_p();
-  if (message.has_repetition_penalty()) raw.repetition_penalty = message.repetition_penalty();
   if (message.has_seed()) raw.seed = message.seed();
   if (message.has_truncate()) raw.truncate = message.truncate();
   for (const auto& [id, bias] : message.logit_bias()) raw.logit_bias.push_back({id, bias});

@@ -26,10 +26,10 @@ constexpr FieldNames kCompletionNames = {.inputs = "prompt",
 
 // The fields that both routes have.
 RawParameters ReadParameters(const RequestField& body, OpenAiAnswerOptions& answer) {
-  RawParameters raw{.do_sample = true};
+  RawParameters raw{.model_defaults = true, .samples_by_default = true};
   ReadSharedFields(body, raw);
-  if (raw.temperature > kMaxTemperature) {
-    body["temperature"].Fail(absl::StrCat("must be from 0 to 2, but is ", raw.temperature));
+  if (const float temperature = body["temperature"].Or(0.0F); temperature > kMaxTemperature) {
+    body["temperature"].Fail(absl::StrCat("must be from 0 to 2, but is ", temperature));
   }
   body.Either("min_tokens", "min_new_tokens").Read(raw.min_new_tokens);
   body["truncate_prompt_tokens"].Read(raw.truncate);

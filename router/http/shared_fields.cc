@@ -1,10 +1,10 @@
 #include "router/http/shared_fields.h"
 
-#include <cfloat>
 #include <string>
 #include <string_view>
 
 #include "absl/strings/numbers.h"
+#include "router/api/knob_fields.h"
 
 namespace nybble {
 namespace {
@@ -55,15 +55,7 @@ void RefuseMissingFeatures(const RequestField& fields) {
 
 void ReadSharedFields(const RequestField& fields, RawParameters& raw) {
   RefuseMissingFeatures(fields);
-  fields["temperature"].Read(raw.temperature);
-  fields["top_k"].Read(raw.top_k);
-  if (raw.top_k == -1) raw.top_k = 0;  // vLLM's spelling of "off".
-  fields["top_p"].Read(raw.top_p);
-  if (raw.top_p == 0) raw.top_p = FLT_MIN;  // The likeliest token alone.
-  fields["typical_p"].Read(raw.typical_p);
-  fields["repetition_penalty"].Read(raw.repetition_penalty);
-  fields["frequency_penalty"].Read(raw.frequency_penalty);
-  fields["presence_penalty"].Read(raw.presence_penalty);
+  ReadKnobs(fields, raw.knobs);
   ReadBiases(fields["logit_bias"], raw);
   fields["seed"].Read(raw.seed);
 

@@ -38,13 +38,7 @@ Capacity ReadCapacity(const wire::Capacity& message) {
 }
 
 void WriteSampling(const SamplingParams& sampling, wire::Sampling& message) {
-  message.set_temperature(sampling.temperature);
-  message.set_top_k(sampling.top_k);
-  message.set_top_p(sampling.top_p);
-  message.set_typical_p(sampling.typical_p);
-  message.set_repetition_penalty(sampling.repetition_penalty);
-  message.set_frequency_penalty(sampling.frequency_penalty);
-  message.set_presence_penalty(sampling.presence_penalty);
+  message.set_knobs(&sampling.knobs, sizeof(sampling.knobs));
   message.set_seed(sampling.seed);
   message.set_choice_index(sampling.choice_index);
   message.set_min_new_tokens(sampling.min_new_tokens);
@@ -52,6 +46,8 @@ void WriteSampling(const SamplingParams& sampling, wire::Sampling& message) {
                                         sampling.stop_token_ids.end());
   message.set_top_n(sampling.top_n);
   for (const auto& [id, bias] : sampling.logit_bias) (*message.mutable_logit_bias())[id] = bias;
+  message.set_only_biased(sampling.only_biased);
+  message.mutable_banned()->Add(sampling.banned.begin(), sampling.banned.end());
 }
 
 void WriteAdmission(const Admission& admission, wire::Admission& message) {

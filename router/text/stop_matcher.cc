@@ -25,6 +25,12 @@ StopMatcher::StopMatcher(std::vector<std::string> stops) {
   }
 }
 
+bool StopMatcher::Mentions(std::string_view text) const {
+  return !text.empty() && std::ranges::any_of(searches_, [text](const Search& search) {
+    return search.stop.find(text) != std::string::npos;
+  });
+}
+
 StopMatcher::Result StopMatcher::Push(std::string_view text) {
   if (stopped_) return {};
   for (const char byte : text) {

@@ -23,6 +23,9 @@ class StopMatcher {
   // Empty strings are ignored.
   explicit StopMatcher(std::vector<std::string> stops);
 
+  // Whether a stop string contains `text`.
+  bool Mentions(std::string_view text) const;
+
   // After a match, the rest of `text` is dropped and later calls release nothing.
   Result Push(std::string_view text);
 

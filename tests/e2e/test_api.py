@@ -114,7 +114,7 @@ def test_truncate_keeps_the_last_tokens(gpt2):
     "fields",
     [
         {},
-        {"temperature": 1, "top_p": 1, "typical_p": 1, "top_k": 0, "seed": 5},
+        {"top_p": 1, "typical_p": 1, "top_k": 0, "min_p": 0, "seed": 5},
         {"temperature": 0, "do_sample": True, "top_k": 50},
     ],
 )

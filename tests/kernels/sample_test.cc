@@ -17,7 +17,8 @@ struct Samples {
 // Samples after `history` once per seed. `logits` has one row for all seeds, or one for each.
 Samples Sample(TestDevice& device, Values logits, int vocab_size, SlotSampling sampling, int seeds,
                const std::vector<TokenId>& history = {0},
-               const std::vector<TokenBias>& biases = {{}}) {
+               const std::vector<TokenBias>& biases = {{}},
+               const std::vector<TokenId>& banned = {kNoToken}) {
   if (sampling.prompt_length == 0) sampling.prompt_length = static_cast<int>(history.size());
   std::vector<SlotSampling> slots;
   std::vector<ScoredRow> scored;
@@ -35,6 +36,7 @@ Samples Sample(TestDevice& device, Values logits, int vocab_size, SlotSampling s
                     .logits = device.NewTensor(logits, vocab_size),
                     .slots = memory.NewCopy(slots),
                     .biases = {memory.NewCopy(biases).data, 0},
+                    .banned = {memory.NewCopy(banned).data, 0},
                     .history = {memory.NewCopy(history).data, 0},
                     .ids = memory.NewSpan<TokenId>(seeds),
                     .scores = memory.NewSpan<RowScore>(seeds)};
@@ -57,18 +59,21 @@ TEST_P(SampleTest, MatchesTheReference) {
   const std::vector<TokenId> history = {5, 1, 5, 9, 9, 9, 16, 1};
   const SlotSampling settings[] = {
       {.top_n = 17},
-      {.temperature = 1},
-      {.temperature = 0.7, .top_k = 40},
-      {.temperature = 1.5, .top_p = 0.9},
-      {.temperature = 1, .typical_p = 0.5},
-      {.temperature = 0.8, .top_k = 300, .top_p = 0.95, .typical_p = 0.9, .choice_index = 2},
-      {.temperature = 1, .top_k = 1'000'000},
-      {.temperature = 1,
-       .repetition_penalty = 0.2,
-       .frequency_penalty = -1.5,
-       .presence_penalty = -2,
+      {.knobs = {.temperature = 1}},
+      {.knobs = {.temperature = 0.7, .top_k = 40}},
+      {.knobs = {.temperature = 1.5, .top_p = 0.9}},
+      {.knobs = {.temperature = 1, .typical_p = 0.5}},
+      {.knobs = {.temperature = 1.8, .top_p = 0.99, .min_p = 0.1, .typical_p = 0.8}},
+      {.knobs = {.temperature = 3, .no_repeat_ngram_size = 2}},
+      {.knobs = {.temperature = 0.8, .top_k = 300, .top_p = 0.95, .typical_p = 0.9},
+       .choice_index = 2},
+      {.knobs = {.temperature = 1, .top_k = 1'000'000}},
+      {.knobs = {.temperature = 1,
+                 .repetition_penalty = 0.2,
+                 .frequency_penalty = -1.5,
+                 .presence_penalty = -2},
        .prompt_length = 3},
-      {.temperature = 1,
+      {.knobs = {.temperature = 1},
        .prompt_length = 3,
        .min_new_tokens = 6,
        .stop_count = 2,
@@ -96,8 +101,11 @@ TEST_P(SampleTest, MatchesTheReference) {
 TEST_P(SampleTest, MatchesTheReferenceOnALargeVocabulary) {
   constexpr int kVocabSize = 50'257;
   const Values logits = RandomValues(2 * kVocabSize, 1, 4);
-  const SlotSampling sampling{
-      .temperature = 0.9, .top_k = 5000, .top_p = 0.9, .typical_p = 0.95, .repetition_penalty = 2};
+  const SlotSampling sampling{.knobs = {.temperature = 0.9,
+                                        .top_k = 5000,
+                                        .top_p = 0.9,
+                                        .typical_p = 0.95,
+                                        .repetition_penalty = 2}};
   TestDevice reference = Reference();
   TestDevice tuned = Tuned();
   EXPECT_EQ(Sample(tuned, logits, kVocabSize, sampling, 2).ids,
@@ -108,7 +116,7 @@ TEST_P(SampleTest, FrequenciesFollowTheProbabilities) {
   constexpr int kDraws = 10000;
   TestDevice tuned = Tuned();
   // Temperature 1/2 squares the odds 2 : 8 : 1 : 6 : 3.
-  const Samples samples = Sample(tuned, kLogits, 5, {.temperature = 0.5}, kDraws);
+  const Samples samples = Sample(tuned, kLogits, 5, {.knobs = {.temperature = 0.5}}, kDraws);
   for (TokenId id = 0; const double odds : {4, 64, 1, 36, 9}) {
     const double p = odds / 114;
     EXPECT_NEAR(std::ranges::count(samples.ids, id++), kDraws * p,
@@ -119,25 +127,32 @@ TEST_P(SampleTest, FrequenciesFollowTheProbabilities) {
 TEST_P(SampleTest, FiltersKeepTheTokensTheyShould) {
   TestDevice tuned = Tuned();
   EXPECT_EQ(Reachable(tuned, {}), Ids({1}));
-  EXPECT_EQ(Reachable(tuned, {.temperature = 1}), Ids({0, 1, 2, 3, 4}));
-  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .top_k = 3}), Ids({1, 3, 4}));
-  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .top_p = 0.69}), Ids({1, 3}));
-  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .top_p = 0.71}), Ids({1, 3, 4}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1}}), Ids({0, 1, 2, 3, 4}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1, .top_k = 3}}), Ids({1, 3, 4}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1, .top_p = 0.69}}), Ids({1, 3}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1, .top_p = 0.71}}), Ids({1, 3, 4}));
   // Top-p sees what top-k left: 0.4 of 0.7 is above 0.55.
-  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .top_k = 2, .top_p = 0.55}), Ids({1}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1, .top_k = 2, .top_p = 0.55}}), Ids({1}));
+  // Min-p compares with the best, 0.4, after the temperature: at 2, id 0 has half of its odds.
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1, .min_p = 0.3}}), Ids({1, 3, 4}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 2, .min_p = 0.49}}), Ids({0, 1, 3, 4}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1.8, .min_p = 1}}), Ids({1}));
   // The entropy is 1.39 nats. The surprisals nearest it are 1.20 (id 3), 0.92 (1) and 1.90 (4).
-  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .typical_p = 0.2}), Ids({3}));
-  EXPECT_EQ(Reachable(tuned, {.temperature = 1, .typical_p = 0.6}), Ids({1, 3}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1, .typical_p = 0.2}}), Ids({3}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1, .typical_p = 0.6}}), Ids({1, 3}));
 }
 
 TEST_P(SampleTest, PenaltiesAndTheStopMask) {
   TestDevice tuned = Tuned();
   // The best logit, of id 1, is 2.08, and the second, of id 3, is 1.79.
-  EXPECT_EQ(Reachable(tuned, {.repetition_penalty = 1.1}, {1, 1}), Ids({1}));
-  EXPECT_EQ(Reachable(tuned, {.repetition_penalty = 1.2}, {1}), Ids({3}));
-  EXPECT_EQ(Reachable(tuned, {.presence_penalty = 2}, {1}), Ids({1})) << "the prompt is exempt";
-  EXPECT_EQ(Reachable(tuned, {.presence_penalty = 0.2, .prompt_length = 1}, {0, 1, 1}), Ids({1}));
-  EXPECT_EQ(Reachable(tuned, {.frequency_penalty = 0.2, .prompt_length = 1}, {0, 1, 1}), Ids({3}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.repetition_penalty = 1.1}}, {1, 1}), Ids({1}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.repetition_penalty = 1.2}}, {1}), Ids({3}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.presence_penalty = 2}}, {1}), Ids({1}))
+      << "the prompt is exempt";
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.presence_penalty = 0.2}, .prompt_length = 1}, {0, 1, 1}),
+            Ids({1}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.frequency_penalty = 0.2}, .prompt_length = 1}, {0, 1, 1}),
+            Ids({3}));
   const SlotSampling two_tokens{
       .prompt_length = 1, .min_new_tokens = 2, .stop_count = 1, .stop_token_ids = {1}};
   EXPECT_EQ(Reachable(tuned, two_tokens, {0, 0}), Ids({3}));
@@ -154,26 +169,68 @@ TEST_P(SampleTest, BiasesMoveTheChoiceButNotTheLogProbability) {
   EXPECT_EQ(biased({}, {{2, 2.0}}).ids[0], 1);
   EXPECT_EQ(biased({}, {{2, 2.1}}).ids[0], 2);
   EXPECT_EQ(biased({}, {{1, -100}, {3, -100}}).ids[0], 4);
-  EXPECT_NEAR(biased({.temperature = 1}, {{2, 100}}).scores[0].logprob, std::log(0.05), 1e-6);
+  EXPECT_NEAR(biased({.knobs = {.temperature = 1}}, {{2, 100}}).scores[0].logprob, std::log(0.05),
+              1e-6);
   const SlotSampling masks_two{.min_new_tokens = 1, .stop_count = 1, .stop_token_ids = {2}};
   EXPECT_EQ(biased(masks_two, {{2, 100}}).ids[0], 1);
+}
+
+TEST_P(SampleTest, ABannedRunLosesItsLastTokenOnlyAfterTheOthers) {
+  TestDevice tuned = Tuned();
+  const std::vector<TokenId> banned = {2, 4, 1, kNoToken, 4, 3, kNoToken, 0, kNoToken};
+  const auto after = [&](const std::vector<TokenId>& history) {
+    const auto ids = Sample(tuned, kLogits, 5, {.knobs = {.temperature = 1}, .banned_count = 9},
+                            300, history, {{}}, banned)
+                         .ids;
+    return Ids(ids.begin(), ids.end());
+  };
+  EXPECT_EQ(after({2}), Ids({1, 2, 3, 4}));
+  EXPECT_EQ(after({4}), Ids({1, 2, 4}));
+  EXPECT_EQ(after({1, 2, 4}), Ids({2, 4}));
+}
+
+TEST_P(SampleTest, NoNgramRepeats) {
+  TestDevice tuned = Tuned();
+  const auto after = [&](int size, const std::vector<TokenId>& history) {
+    return Reachable(tuned, {.knobs = {.temperature = 1, .no_repeat_ngram_size = size}}, history);
+  };
+  EXPECT_EQ(after(1, {0, 1, 0}), Ids({2, 3, 4}));
+  EXPECT_EQ(after(2, {0, 1, 2, 0, 3, 2, 0}), Ids({0, 2, 4}));
+  EXPECT_EQ(after(3, {0, 1, 2, 0, 3, 2, 0}), Ids({0, 1, 2, 4}));
+  EXPECT_EQ(after(3, {1, 1}), Ids({0, 1, 2, 3, 4}));
+}
+
+TEST_P(SampleTest, OnlyAllowedTokensAreChosenEvenIfAllOfThemAreBanned) {
+  TestDevice tuned = Tuned();
+  const auto reachable = [&](int ngram_size, const std::vector<TokenId>& history) {
+    const SlotSampling sampling{.knobs = {.temperature = 1, .no_repeat_ngram_size = ngram_size},
+                                .bias_count = 2,
+                                .only_biased = 1};
+    const auto ids = Sample(tuned, kLogits, 5, sampling, 100, history, {{2, 0}, {4, 0}}).ids;
+    return Ids(ids.begin(), ids.end());
+  };
+  EXPECT_EQ(reachable(0, {0}), Ids({2, 4}));
+  EXPECT_EQ(reachable(1, {4}), Ids({2}));
+  EXPECT_EQ(reachable(1, {2, 4}), Ids({2, 4}));
 }
 
 TEST_P(SampleTest, ExtremeSettingsStillGiveAToken) {
   TestDevice tuned = Tuned();
   for (const float tiny : {1e-4F, 1e-30F, 1e-45F}) {
-    EXPECT_EQ(Reachable(tuned, {.temperature = tiny}), Ids({1}));
-    EXPECT_EQ(Reachable(tuned, {.temperature = 1, .top_p = tiny}), Ids({1}));
-    EXPECT_EQ(Reachable(tuned, {.temperature = tiny, .typical_p = tiny}), Ids({1}));
-    EXPECT_EQ(Reachable(tuned, {.temperature = 1, .repetition_penalty = tiny}, {4}), Ids({4}));
+    EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = tiny}}), Ids({1}));
+    EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1, .top_p = tiny}}), Ids({1}));
+    EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = tiny, .typical_p = tiny}}), Ids({1}));
+    EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 1, .repetition_penalty = tiny}}, {4}),
+              Ids({4}));
   }
-  EXPECT_EQ(Reachable(tuned, {.temperature = 3e38, .top_k = 2}), Ids({1, 3}));
+  EXPECT_EQ(Reachable(tuned, {.knobs = {.temperature = 3e38, .top_k = 2}}), Ids({1, 3}));
 }
 
 TEST_P(SampleTest, LogProbabilitiesIgnoreTheSamplingSettings) {
   TestDevice tuned = Tuned();
   const Samples samples =
-      Sample(tuned, kLogits, 5, {.temperature = 0.01, .repetition_penalty = 9, .top_n = 2}, 1, {1});
+      Sample(tuned, kLogits, 5,
+             {.knobs = {.temperature = 0.01, .repetition_penalty = 9}, .top_n = 2}, 1, {1});
   EXPECT_EQ(samples.ids[0], 3);
   EXPECT_NEAR(samples.scores[0].logprob, std::log(0.3), 1e-6);
   EXPECT_EQ(samples.scores[0].top[0].id, 1);
@@ -183,7 +240,7 @@ TEST_P(SampleTest, LogProbabilitiesIgnoreTheSamplingSettings) {
 TEST_P(SampleTest, LogitsThatAreNotFiniteSpoilOnlyTheirRow) {
   TestDevice tuned = Tuned();
   const Samples samples = Sample(tuned, {1, NAN, 2, /**/ 1, 3, 2, /**/ INFINITY, 1, 2}, 3,
-                                 {.temperature = 0.01, .top_p = 0.5}, 3);
+                                 {.knobs = {.temperature = 0.01, .top_p = 0.5}}, 3);
   EXPECT_EQ(samples.ids, std::vector<TokenId>({0, 1, 0}));
   EXPECT_TRUE(std::isnan(samples.scores[0].logprob));
   EXPECT_TRUE(std::isfinite(samples.scores[1].logprob));

@@ -95,7 +95,7 @@ TEST_F(MemoryTest, TheLargestStepsAllocateNothing) {
   const Capacity capacity = group.leader().capacity();
   const int length = capacity.max_total_tokens;
   const int deepest = length - capacity.max_step_tokens;
-  const SamplingParams sampling{.temperature = 1, .top_p = 0.9, .top_n = kMaxTopTokens};
+  const SamplingParams sampling{.knobs = {.temperature = 1, .top_p = 0.9}, .top_n = kMaxTopTokens};
   const auto tokens = group.Run(
       {{.admissions = {{capacity.slots - 1, std::vector<TokenId>(length, 7), length, sampling}},
         .sequences = {group.Rows(capacity.slots - 1, 0, deepest, 0)}},

@@ -62,6 +62,13 @@ void WriteParameters(const Parameters& given, TextCheck& check, v1::Parameters& 
   message.set_top_n_tokens(given.top_n_tokens);
   message.set_decoder_input_details(given.decoder_input_details);
   message.set_cache_salt(check("cache_salt", given.cache_salt));
+  message.set_user(check("user", given.user));
+  if (given.min_p) message.set_min_p(*given.min_p);
+  if (given.no_repeat_ngram_size) message.set_no_repeat_ngram_size(*given.no_repeat_ngram_size);
+  for (const int32_t id : given.allowed_token_ids) message.add_allowed_token_ids(id);
+  for (const std::string& word : given.bad_words) message.add_bad_words(check("bad_words", word));
+  message.set_model_defaults(given.model_defaults);
+  if (!given.skip_special_tokens) message.set_skip_special_tokens(false);
 }
 
 Token ReadToken(const v1::Token& message) {

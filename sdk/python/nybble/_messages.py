@@ -115,7 +115,7 @@ def _generate_payload(prompt: Prompt, parameters: Parameters) -> bytes:
         _set(
             request.parameters,
             name,
-            [value] if name == "stop" and isinstance(value, str) else value,
+            [value] if name in ("stop", "bad_words") and isinstance(value, str) else value,
         )
     return bytes(request.SerializeToString())
 

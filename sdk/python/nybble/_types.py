@@ -44,6 +44,13 @@ class Parameters(TypedDict, total=False):
     top_n_tokens: int | None
     decoder_input_details: bool | None
     cache_salt: str | None
+    user: str | None
+    min_p: float | None
+    no_repeat_ngram_size: int | None
+    allowed_token_ids: Sequence[int] | None
+    bad_words: str | Sequence[str] | None
+    model_defaults: bool | None
+    skip_special_tokens: bool | None
 
 
 @dataclass(frozen=True, slots=True)

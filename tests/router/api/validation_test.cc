@@ -40,19 +40,24 @@ TEST(ValidationTest, DefaultsAreGreedyToTheEndOfTheContext) {
   const ValidRequest request = Validate({"abc"}).value();
   EXPECT_THAT(request.prompt, ElementsAre('a', 'b', 'c'));
   EXPECT_EQ(request.max_new_tokens, 17);
-  EXPECT_EQ(request.sampling.temperature, 0);
+  EXPECT_EQ(request.sampling.knobs.temperature, 0);
 }
 
 TEST(ValidationTest, SamplingSwitchesOnAsInTgi) {
-  EXPECT_EQ(SamplingOf({.do_sample = true}).temperature, 1);
-  EXPECT_EQ(SamplingOf({.temperature = 0.5}).temperature, 0.5);
-  EXPECT_EQ(SamplingOf({.top_k = 3}).temperature, 1);
-  EXPECT_EQ(SamplingOf({.top_p = 0.5}).temperature, 1);
-  EXPECT_EQ(SamplingOf({.typical_p = 0.5}).temperature, 1);
+  EXPECT_EQ(SamplingOf({.do_sample = true}).knobs.temperature, 1);
+  EXPECT_EQ(SamplingOf({.knobs = {{"temperature", 0.5}}}).knobs.temperature, 0.5);
+  EXPECT_EQ(SamplingOf({.knobs = {{"top_k", 3}}}).knobs.temperature, 1);
+  EXPECT_EQ(SamplingOf({.knobs = {{"top_p", 0.5}}}).knobs.temperature, 1);
+  EXPECT_EQ(SamplingOf({.knobs = {{"typical_p", 0.5}}}).knobs.temperature, 1);
 
-  EXPECT_EQ(SamplingOf({.temperature = 1, .top_k = 0, .top_p = 1, .typical_p = 1}).temperature, 0);
-  EXPECT_EQ(SamplingOf({.do_sample = true, .temperature = 0, .top_k = 3}).temperature, 0);
-  EXPECT_EQ(SamplingOf({.repetition_penalty = 2, .seed = 1}).temperature, 0);
+  EXPECT_EQ(
+      SamplingOf({.knobs = {{"temperature", 1}, {"top_k", 0}, {"top_p", 1}, {"typical_p", 1}}})
+          .knobs.temperature,
+      0);
+  EXPECT_EQ(SamplingOf({.do_sample = true, .knobs = {{"temperature", 0}, {"top_k", 3}}})
+                .knobs.temperature,
+            0);
+  EXPECT_EQ(SamplingOf({.knobs = {{"repetition_penalty", 2}}, .seed = 1}).knobs.temperature, 0);
 }
 
 TEST(ValidationTest, KeepsASeedOfZeroAndOtherwisePicksOne) {
@@ -61,8 +66,9 @@ TEST(ValidationTest, KeepsASeedOfZeroAndOtherwisePicksOne) {
 }
 
 TEST(ValidationTest, ExtremeScalesCannotOverflowALogit) {
-  const SamplingParams sampling = SamplingOf({.temperature = 1e-45F, .repetition_penalty = 1e-45F});
-  EXPECT_LT(1e6F / sampling.temperature / sampling.repetition_penalty, kInfinity);
+  const SamplingParams sampling =
+      SamplingOf({.knobs = {{"temperature", 1e-45F}, {"repetition_penalty", 1e-45F}}});
+  EXPECT_LT(1e6F / sampling.knobs.temperature / sampling.knobs.repetition_penalty, kInfinity);
 }
 
 TEST(ValidationTest, EveryEosIdStopsUnlessIgnored) {
@@ -82,9 +88,9 @@ TEST(ValidationTest, AcceptsValuesAtTheLimits) {
   EXPECT_TRUE(Validate({"12345678",
                         {.max_new_tokens = 12,
                          .min_new_tokens = 12,
-                         .top_k = std::numeric_limits<int>::max(),
-                         .frequency_penalty = -2,
-                         .presence_penalty = 2,
+                         .knobs = {{"top_k", std::numeric_limits<int>::max()},
+                                   {"frequency_penalty", -2},
+                                   {"presence_penalty", 2}},
                          .stop = std::vector(64, std::string(1024, 'x')),
                          .stop_token_ids = Ids(64, 199),
                          .top_n_tokens = 20}})
@@ -99,14 +105,14 @@ TEST(ValidationTest, NamesTheParameterThatIsOutOfRange) {
       {{.min_new_tokens = -1}, "min_new_tokens"},
       {{.min_new_tokens = 18}, "min_new_tokens"},
       {{.max_new_tokens = 2, .min_new_tokens = 3}, "min_new_tokens"},
-      {{.temperature = -0.1F}, "temperature"},
-      {{.top_k = -1}, "top_k"},
-      {{.top_p = 0}, "top_p"},
-      {{.top_p = 1.1F}, "top_p"},
-      {{.typical_p = 0}, "typical_p"},
-      {{.repetition_penalty = 0}, "repetition_penalty"},
-      {{.frequency_penalty = 2.1F}, "frequency_penalty"},
-      {{.presence_penalty = -2.1F}, "presence_penalty"},
+      {{.knobs = {{"temperature", -0.1F}}}, "temperature"},
+      {{.knobs = {{"top_k", -1}}}, "top_k"},
+      {{.knobs = {{"top_p", 0}}}, "top_p"},
+      {{.knobs = {{"top_p", 1.1F}}}, "top_p"},
+      {{.knobs = {{"typical_p", 0}}}, "typical_p"},
+      {{.knobs = {{"repetition_penalty", 0}}}, "repetition_penalty"},
+      {{.knobs = {{"frequency_penalty", 2.1F}}}, "frequency_penalty"},
+      {{.knobs = {{"presence_penalty", -2.1F}}}, "presence_penalty"},
       {{.stop = {""}}, "stop"},
       {{.stop = {std::string(1025, 'x')}}, "stop"},
       {{.stop = std::vector<std::string>(65, "x")}, "stop"},
@@ -122,12 +128,12 @@ TEST(ValidationTest, NamesTheParameterThatIsOutOfRange) {
 
 TEST(ValidationTest, RefusesNumbersThatAreNotFinite) {
   for (const float value : {kNan, kInfinity, -kInfinity}) {
-    ExpectRefused({"abc", {.temperature = value}}, "temperature");
-    ExpectRefused({"abc", {.top_p = value}}, "top_p");
-    ExpectRefused({"abc", {.typical_p = value}}, "typical_p");
-    ExpectRefused({"abc", {.repetition_penalty = value}}, "repetition_penalty");
-    ExpectRefused({"abc", {.frequency_penalty = value}}, "frequency_penalty");
-    ExpectRefused({"abc", {.presence_penalty = value}}, "presence_penalty");
+    ExpectRefused({"abc", {.knobs = {{"temperature", value}}}}, "temperature");
+    ExpectRefused({"abc", {.knobs = {{"top_p", value}}}}, "top_p");
+    ExpectRefused({"abc", {.knobs = {{"typical_p", value}}}}, "typical_p");
+    ExpectRefused({"abc", {.knobs = {{"repetition_penalty", value}}}}, "repetition_penalty");
+    ExpectRefused({"abc", {.knobs = {{"frequency_penalty", value}}}}, "frequency_penalty");
+    ExpectRefused({"abc", {.knobs = {{"presence_penalty", value}}}}, "presence_penalty");
   }
 }
 

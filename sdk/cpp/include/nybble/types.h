@@ -55,6 +55,14 @@ struct Parameters {
   int32_t top_n_tokens = 0;
   bool decoder_input_details = false;
   std::string cache_salt{};
+  std::string user{};
+
+  std::optional<float> min_p{};
+  std::optional<int32_t> no_repeat_ngram_size{};
+  TokenIds allowed_token_ids{};
+  std::vector<std::string> bad_words{};
+  bool model_defaults = false;
+  bool skip_special_tokens = true;
 };
 
 struct TokenizeParameters {

@@ -1,0 +1,23 @@
+// Reads the numeric sampling fields from JSON.
+
+#ifndef NYBBLE_ROUTER_API_KNOB_FIELDS_H_
+#define NYBBLE_ROUTER_API_KNOB_FIELDS_H_
+
+#include "router/api/knobs.h"
+#include "router/json/request_field.h"
+
+namespace nybble {
+
+// Adds those that `fields` has, each under its own name. Errors of type are recorded in `fields`.
+inline void ReadKnobs(const RequestField& fields, KnobValues& values) {
+  for (const Knob& knob : Knobs()) {
+    const RequestField field = fields[knob.name];
+    if (!field.is_set()) continue;
+    values[std::string(knob.name)] = knob.is_whole() ? field.Or(0) : double{field.Or(0.0F)};
+  }
+  NormalizeKnobs(values);
+}
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_API_KNOB_FIELDS_H_

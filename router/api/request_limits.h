@@ -1,0 +1,27 @@
+// What the model and the server allow a request.
+
+#ifndef NYBBLE_ROUTER_API_REQUEST_LIMITS_H_
+#define NYBBLE_ROUTER_API_REQUEST_LIMITS_H_
+
+#include <vector>
+
+#include "common/options.h"
+#include "common/step.h"
+#include "router/api/model_defaults.h"
+
+namespace nybble {
+
+struct RequestLimits {
+  int vocab_size = 0;
+  std::vector<TokenId> eos_token_ids;
+  int max_input_tokens = 0;  // Below the total.
+  int max_total_tokens = 0;
+  RequestOptions options;
+  bool bounded_by_cache = false;  // Its size sets `max_total_tokens`.
+  bool prefix_caching = true;
+  ModelDefaults defaults;
+};
+
+}  // namespace nybble
+
+#endif  // NYBBLE_ROUTER_API_REQUEST_LIMITS_H_

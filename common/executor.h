@@ -29,6 +29,9 @@ struct Capacity {
   int32_t attention_depth = 0;
   // Short chunks waste much of a GPU, so there they shrink with depth only to let others decode.
   bool prefers_whole_chunks = false;
+  // If not 0, a slot that is admitted with more tokens than this has other RoPE frequencies. One
+  // that is admitted with fewer may run only this many rows, and must then be admitted again.
+  int32_t rope_switch_length = 0;
 
   // The tokens that fit if each sealed page, or each page of an fp16 cache, is full in both tiers.
   // The open pages of a quantized cache add at least the first page of one sequence.

@@ -31,7 +31,7 @@ void Batcher::Add(SequenceRequest request) {
   const int prompt_length = static_cast<int>(request.prompt.size());
   CHECK(prompt_length > 0 && request.max_new_tokens > 0);
   const int first_scored_row = request.score_prompt ? 0 : prompt_length - 1;
-  waiting_.push_back(std::make_shared<Sequence>(Sequence{
+  const auto added = std::make_shared<Sequence>(Sequence{
       .arrival = arrivals_++,
       .tokens = std::move(request.prompt),
       .prompt_length = prompt_length,
@@ -41,22 +41,30 @@ void Batcher::Add(SequenceRequest request) {
       .next_row_to_score = first_scored_row,
       .next_row_to_receive = first_scored_row,
       .pages = {.max_length = prompt_length + request.max_new_tokens - 1},  // The last is not run.
-  }));
-  Sequence& added = *waiting_.back();
-  if (request.cache_salt) added.pages.keys = PageKeys(*request.cache_salt);
-  added.pages.keys.Extend(added.tokens);
+  });
+  PageKeys& keys = added->pages.keys;
+  if (request.cache_salt) keys = PageKeys(*request.cache_salt);
+  if (prompt_length > capacity_.rope_switch_length) keys.SwitchRope();
+  keys.Extend(added->tokens);
+  waiting_.insert(waiting_.end(), added);
   ++open_sequences_;
-  FitToCapacity(SequencePtr(waiting_.back()));
+  FitToCapacity(added);
 }
 
 void Batcher::DropCancelled() {
+  const auto is_cancelled = [](const SequencePtr& sequence) {
+    return sequence->listener->cancelled();
+  };
   std::vector<SequencePtr> cancelled;
-  for (const SequenceList* list : {&running_, &waiting_}) {
-    std::ranges::copy_if(*list, std::back_inserter(cancelled), [](const SequencePtr& sequence) {
-      return sequence->listener->cancelled();
-    });
-  }
+  std::ranges::copy_if(running_, std::back_inserter(cancelled), is_cancelled);
   for (const SequencePtr& sequence : cancelled) End(sequence);
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    if (is_cancelled(*next)) {
+      Close(*waiting_.extract(next++).value());
+    } else {
+      ++next;
+    }
+  }
 }
 
 absl::Status Batcher::Apply(StepResult result, double seconds) {
@@ -103,7 +111,10 @@ void Batcher::Deliver(const SequencePtr& sequence, ScoredToken token) {
   }
   unflushed_.push_back(sequence->listener);
   const bool wants_more = sequence->listener->OnToken(std::move(token));
-  if (wants_more && position < sequence->pages.max_length) return;
+  if (wants_more && position < sequence->pages.max_length) {
+    if (position == capacity_.rope_switch_length) SwitchRope(sequence);
+    return;
+  }
   wants_more && sequence->cut_short ? Fail(sequence, CacheHasShrunk()) : End(sequence);
 }
 
@@ -142,12 +153,17 @@ void Batcher::Fail(const SequencePtr& sequence, absl::Status error) {
 
 void Batcher::End(const SequencePtr& sequence) {
   if (sequence->slot == kNoSlot) {
-    std::erase(waiting_, sequence);
+    waiting_.erase(sequence);
   } else {
     Evict(sequence);
   }
-  sequence->listener = nullptr;
-  sequence->ticket = nullptr;
+  Close(*sequence);
+}
+
+// Steps in flight may still refer to the sequence, but they do not keep its place.
+void Batcher::Close(Sequence& sequence) {
+  sequence.listener = nullptr;
+  sequence.ticket = nullptr;
   --open_sequences_;
 }
 

@@ -6,6 +6,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -20,6 +21,14 @@
 
 namespace nybble {
 
+struct OldestFirst {
+  bool operator()(const SequencePtr& a, const SequencePtr& b) const {
+    ++calls;
+    return a->arrival < b->arrival;
+  }
+  mutable int64_t calls = 0;
+};
+
 // Continuous batching as a state machine, without threads or clocks.
 //
 // A step holds one token for each decoding sequence, then prefill chunks: the shortest prompts
@@ -29,7 +38,8 @@ namespace nybble {
 // Sequences leave the queue in order of arrival, except past one that waits for older ones to end.
 // One that needs pages takes those of the youngest, which returns to the queue and is later
 // prefilled again; the youngest itself waits. The oldest is never preempted and fits alone, so
-// every sequence ends.
+// every sequence ends. A sequence that outgrows Capacity::rope_switch_length returns to the queue
+// in the same way.
 class Batcher {
  public:
   Batcher(const Capacity& capacity, int max_prefill_tokens, int max_drafts = 0);
@@ -63,9 +73,10 @@ class Batcher {
   StepReport oldest_step() const { return in_flight_.front().report; }
   SchedulerLoad load() const;
 
- private:
-  using SequenceList = std::deque<SequencePtr>;  // Oldest first.
+  // The work of keeping the queue in order so far, by which tests see how it grows.
+  int64_t queue_comparisons() const { return waiting_.key_comp().calls; }
 
+ private:
   // What to do with a step's result.
   struct StepInFlight {
     struct Entry {
@@ -98,6 +109,8 @@ class Batcher {
   void Admit(const SequencePtr& sequence);
   void AdoptCachedPages(Sequence& sequence);
   void Evict(const SequencePtr& sequence);
+  int RowsBeforeRopeSwitch(const Sequence& sequence) const;
+  void SwitchRope(const SequencePtr& sequence);
 
   bool HostHasItsTurn() const;
   std::optional<Plan> PlanIsolated();
@@ -119,8 +132,7 @@ class Batcher {
   void Deliver(const SequencePtr& sequence, ScoredToken token);
   void Fail(const SequencePtr& sequence, absl::Status error);
   void End(const SequencePtr& sequence);
-
-  static void InsertByAge(SequenceList& list, const SequencePtr& sequence);
+  void Close(Sequence& sequence);
 
   Capacity capacity_;
   int max_prefill_tokens_;
@@ -129,8 +141,8 @@ class Batcher {
   IdPool slots_;
 
   // A sequence whose last step is planned is in neither list, only in `in_flight_`.
-  SequenceList waiting_;
-  SequenceList running_;
+  std::set<SequencePtr, OldestFirst> waiting_;
+  std::deque<SequencePtr> running_;  // Oldest first.
   std::deque<StepInFlight> in_flight_;
   std::vector<std::shared_ptr<SequenceListener>> unflushed_;
 

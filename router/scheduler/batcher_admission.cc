@@ -1,5 +1,6 @@
 // The part of the Batcher that decides which sequences hold slots and pages.
 #include <algorithm>
+#include <climits>
 #include <utility>
 
 #include "absl/log/check.h"
@@ -42,7 +43,7 @@ bool Batcher::PreemptYoungerThan(uint64_t arrival, bool needs_stored_pages) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): Evict erases the original.
   const SequencePtr victim = *youngest;
   Evict(victim);
-  InsertByAge(waiting_, victim);
+  waiting_.insert(victim);
   ++preemptions_;
   return true;
 }
@@ -60,24 +61,27 @@ int Batcher::SparePages() const {
 void Batcher::AdmitWaiting() {
   if (waiting_.empty() || slots_.available() == 0) return;
   int spare = SparePages();
-  for (size_t i = 0; i < waiting_.size() && slots_.available() > 0;) {
-    const SequencePtr sequence = waiting_[i];
+  for (auto next = waiting_.begin(); next != waiting_.end() && slots_.available() > 0;) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it outlives its entry.
+    const SequencePtr sequence = *next;
+    const bool is_first = next == waiting_.begin();
     // Those who have passed the oldest keep what it can lend them, and no more.
     const bool is_oldest =
-        i == 0 && (running_.empty() || sequence->arrival < running_.front()->arrival);
+        is_first && (running_.empty() || sequence->arrival < running_.front()->arrival);
     const int lendable = is_oldest ? pages_.LendableOf(sequence->pages, sequence->length()) : 0;
-    if (Fits(*sequence, spare + lendable, /*counts_shared=*/i == 0)) {
-      waiting_.erase(waiting_.begin() + static_cast<std::ptrdiff_t>(i));
+    if (Fits(*sequence, spare + lendable, /*counts_shared=*/is_first)) {
+      waiting_.erase(next);
       Admit(sequence);
       RecallLentPages();  // What it has found in the prefix cache, it cannot lend.
     } else if (!is_oldest) {
-      ++i;
+      ++next;
       continue;
     } else if (sequence->awaits_sampled_tokens() ||
                !PreemptYoungerThan(sequence->arrival, /*needs_stored_pages=*/false)) {
       return;
     }
     spare = SparePages();
+    next = is_first ? waiting_.begin() : waiting_.lower_bound(sequence);
   }
 }
 
@@ -97,7 +101,7 @@ void Batcher::Admit(const SequencePtr& sequence) {
   sequence->next_row_to_run = 0;
   pages_.Admit(sequence->pages, sequence->prefill_length);
   AdoptCachedPages(*sequence);
-  InsertByAge(running_, sequence);
+  running_.insert(std::ranges::upper_bound(running_, sequence, OldestFirst()), sequence);
 }
 
 // Stops before the page of the first row whose logits are needed. Once the shards have run a part
@@ -121,8 +125,18 @@ void Batcher::Evict(const SequencePtr& sequence) {
   std::erase(running_, sequence);
 }
 
-void Batcher::InsertByAge(SequenceList& list, const SequencePtr& sequence) {
-  list.insert(std::ranges::upper_bound(list, sequence->arrival, {}, &Sequence::arrival), sequence);
+// A sequence that has none left keeps its slot until the token of its last row has arrived.
+int Batcher::RowsBeforeRopeSwitch(const Sequence& sequence) const {
+  const int limit = capacity_.rope_switch_length;
+  return sequence.length() > limit ? INT_MAX : limit - sequence.next_row_to_run;
+}
+
+// Every cached key was rotated with the old frequencies, so the whole sequence is prefilled again.
+void Batcher::SwitchRope(const SequencePtr& sequence) {
+  if (sequence->slot != kNoSlot) Evict(sequence);
+  waiting_.insert(sequence);
+  sequence->pages.keys.SwitchRope();
+  sequence->pages.keys.Extend(sequence->tokens);
 }
 
 }  // namespace nybble

@@ -47,7 +47,8 @@ void Batcher::PlanDrafts(Plan& plan) {
     // A page is sealed when its last row has run, so that row is never a guess.
     const int left_in_page = kPageTokens - 2 - entry.begin % kPageTokens;
     const int limit =
-        std::min({max_drafts_, rows_left, left_in_page, sequence.pages.max_length - entry.end});
+        std::min({max_drafts_, rows_left, left_in_page, sequence.pages.max_length - entry.end,
+                  RowsBeforeRopeSwitch(sequence)});
     const int count = sequence.drafter->Reach(limit, LeastChance(running_.size()));
     if (count == 0) continue;
     entry.drafts = plan.step.sequences[i].drafts = sequence.drafter->Draft(sequence.tokens, count);

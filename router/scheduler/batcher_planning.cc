@@ -135,6 +135,7 @@ int Batcher::PlanTokens(const SequencePtr& sequence, int token_count, Plan& plan
   if (sequence->suspicion.isolates() && !plan.record.isolated) {
     token_count = std::min(token_count, sequence->suspicion.begin - sequence->next_row_to_run);
   }
+  token_count = std::min(token_count, RowsBeforeRopeSwitch(*sequence));
   if (token_count <= 0) return 0;
   SequenceStep step{
       .slot = sequence->slot, .position = sequence->next_row_to_run, .token_count = token_count};

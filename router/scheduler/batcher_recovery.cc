@@ -15,7 +15,7 @@ void Batcher::Rewind() {
   for (const SequencePtr& sequence : open) {
     if (sequence->slot != kNoSlot) Evict(sequence);
     sequence->next_row_to_score = sequence->next_row_to_receive;
-    waiting_.push_back(sequence);
+    waiting_.insert(waiting_.end(), sequence);
     if (!sequence->suspicion.convicts()) continue;
     Fail(sequence, absl::InternalError(
                        absl::StrCat("The shards have failed ", sequence->suspicion.failures,

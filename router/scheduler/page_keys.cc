@@ -19,6 +19,15 @@ PageKey Hash(const void* data, size_t size) {
 PageKeys::PageKeys(const std::string& salt)
     : root_(Hash(Hash(salt.data(), salt.size()).data(), sizeof(PageKey))) {}
 
+// The extra byte gives the input a size that neither a salt's hash nor a page has.
+void PageKeys::SwitchRope() {
+  keys_.clear();
+  if (!root_) return;
+  std::array<uint8_t, sizeof(PageKey) + 1> marked = {};
+  std::ranges::copy(*root_, marked.begin());
+  root_ = Hash(marked.data(), marked.size());
+}
+
 void PageKeys::Extend(std::span<const TokenId> tokens) {
   while (root_ && (keys_.size() + 1) * kPageTokens <= tokens.size()) {
     struct {

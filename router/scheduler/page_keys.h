@@ -13,8 +13,8 @@
 
 namespace nybble {
 
-// A hash of a salt and of every token up to the end of a page. It is SHA-256, so that no client can
-// craft a prompt that is taken for another's.
+// A hash of a salt, the choice of RoPE frequencies, and every token up to the end of a page. It is
+// SHA-256, so that no client can craft a prompt that is taken for another's.
 using PageKey = std::array<uint8_t, 32>;
 
 // The keys of one sequence's full pages.
@@ -25,6 +25,9 @@ class PageKeys {
 
   // `tokens` starts with those of the last call.
   void Extend(std::span<const TokenId> tokens);
+
+  // Drops the keys. Those that follow name pages computed with the frequencies of long sequences.
+  void SwitchRope();
 
   int size() const { return static_cast<int>(keys_.size()); }
   const PageKey& operator[](int index) const { return keys_[index]; }

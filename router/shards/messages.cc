@@ -34,7 +34,8 @@ Capacity ReadCapacity(const wire::Capacity& message) {
           .window = message.window(),
           .host_pages = message.host_pages(),
           .attention_depth = message.attention_depth(),
-          .prefers_whole_chunks = message.prefers_whole_chunks()};
+          .prefers_whole_chunks = message.prefers_whole_chunks(),
+          .rope_switch_length = message.rope_switch_length()};
 }
 
 void WriteSampling(const SamplingParams& sampling, wire::Sampling& message) {

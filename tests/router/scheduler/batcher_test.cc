@@ -190,6 +190,7 @@ class RandomLoad {
     capacity.max_step_tokens = prefill_tokens + (Chance(4) ? 0 : capacity.slots);
     capacity.max_total_tokens = (pages * kPageTokens) - (Chance(2) ? 0 : Between(1, 50));
     capacity.window = Chance(3) ? Between(1, 3 * kPageTokens) : 0;
+    capacity.rope_switch_length = Chance(3) ? Between(1, capacity.max_total_tokens) : 0;
     return capacity;
   }
 

@@ -13,6 +13,11 @@
 namespace nybble {
 namespace {
 
+// A cached token shows which RoPE frequencies it was written with.
+TokenId Rotated(TokenId id, size_t sequence_length, int switch_length) {
+  return switch_length > 0 && std::cmp_greater(sequence_length, switch_length) ? ~id : id;
+}
+
 // Scores the token after `seen`: that of `history`, or else a new one, which is appended.
 ScoredToken Score(std::span<const TokenId> seen, int window, std::vector<TokenId>& history) {
   const auto visible = window == 0 ? seen : seen.last(std::min<size_t>(window, seen.size()));
@@ -87,7 +92,8 @@ void FakeExecutor::Fail(absl::Status error) {
 StepResult FakeExecutor::Run(const Step& step) {
   for (const PageMove& move : step.moves) Move(move);
   for (const Admission& admission : step.admissions) {
-    slots_.at(admission.slot) = {.history = admission.tokens};
+    slots_.at(admission.slot) = {.history = admission.tokens,
+                                 .admitted_length = admission.tokens.size()};
   }
   std::set<int> slots;
   int tokens = 0;
@@ -146,7 +152,8 @@ void FakeExecutor::Write(const SequenceStep& sequence) {
   for (slot.written = sequence.position; slot.written < sequence.position + sequence.token_count;
        ++slot.written) {
     Page& page = open_.at(slot.pages.at(slot.written / kPageTokens).open_page);
-    page[slot.written % kPageTokens] = slot.history.at(slot.written);
+    page[slot.written % kPageTokens] =
+        Rotated(slot.history.at(slot.written), slot.admitted_length, capacity_.rope_switch_length);
     crashed_ |= slot.history[slot.written] == kFatalToken;
   }
 }
@@ -156,7 +163,8 @@ void FakeExecutor::AddDrafts(const SequenceStep& sequence) {
   for (const TokenId draft : sequence.drafts) {
     CHECK(sequence.scored_rows == 1 && std::ssize(slot.history) == sequence.position + 1);
     CHECK_EQ((slot.written + 1) / kPageTokens, sequence.position / kPageTokens);
-    open_.at(slot.pages.back().open_page)[slot.written++ % kPageTokens] = draft;
+    open_.at(slot.pages.back().open_page)[slot.written++ % kPageTokens] =
+        Rotated(draft, slot.admitted_length, capacity_.rope_switch_length);
     slot.had_drafts = true;
   }
 }
@@ -186,12 +194,16 @@ std::vector<TokenId> FakeExecutor::ReadUpTo(const Slot& slot, int row, bool read
   return seen;
 }
 
-std::vector<ScoredToken> ExpectedTokens(const SequenceRequest& request, int window) {
+std::vector<ScoredToken> ExpectedTokens(const SequenceRequest& request, int window,
+                                        int rope_switch_length) {
   std::vector<TokenId> history = request.prompt;
   const size_t total = history.size() + request.max_new_tokens;
   std::vector<ScoredToken> tokens;
   for (size_t seen = request.score_prompt ? 1 : history.size(); seen < total; ++seen) {
-    tokens.push_back(Score(std::vector(history.begin(), history.begin() + seen), window, history));
+    std::vector<TokenId> cached(history.begin(), history.begin() + seen);
+    const size_t length = std::max(seen, request.prompt.size());
+    for (TokenId& id : cached) id = Rotated(id, length, rope_switch_length);
+    tokens.push_back(Score(cached, window, history));
   }
   return tokens;
 }

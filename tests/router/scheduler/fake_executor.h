@@ -48,6 +48,7 @@ class FakeExecutor : public Executor {
 
   struct Slot {
     std::vector<TokenId> history;
+    size_t admitted_length = 0;
     std::vector<PageAssignment> pages;
     int written = 0;
     bool had_drafts = false;
@@ -77,7 +78,8 @@ class FakeExecutor : public Executor {
 
 // What the fake gives a request, computed without slots or pages: the scored prompt tokens, if
 // asked for, and then the output.
-std::vector<ScoredToken> ExpectedTokens(const SequenceRequest& request, int window = 0);
+std::vector<ScoredToken> ExpectedTokens(const SequenceRequest& request, int window = 0,
+                                        int rope_switch_length = 0);
 
 }  // namespace nybble
 

@@ -57,9 +57,10 @@ inline SequenceRequest MakeRequest(int prompt_length, int max_new_tokens) {
   return request;
 }
 
-inline std::shared_ptr<Recorder> Record(SequenceRequest& request, int window = 0) {
+inline std::shared_ptr<Recorder> Record(SequenceRequest& request, int window = 0,
+                                        int rope_switch_length = 0) {
   auto recorder = std::make_shared<Recorder>();
-  recorder->expected = ExpectedTokens(request, window);
+  recorder->expected = ExpectedTokens(request, window, rope_switch_length);
   recorder->tokens_wanted = request.max_new_tokens;
   request.listener = recorder;
   return recorder;

@@ -35,7 +35,8 @@ struct Rig {
       : executor(capacity), batcher(capacity, max_prefill_tokens, max_drafts) {}
 
   std::shared_ptr<Recorder> Add(SequenceRequest request) {
-    auto recorder = Record(request, executor.capacity().window);
+    const Capacity& capacity = executor.capacity();
+    auto recorder = Record(request, capacity.window, capacity.rope_switch_length);
     batcher.Add(std::move(request));
     return recorder;
   }

@@ -9,6 +9,7 @@
 #include "common/config/architectures.h"
 #include "common/config/positions.h"
 #include "common/json_file.h"
+#include "common/weight_files.h"
 
 namespace nybble {
 namespace {
@@ -29,6 +30,15 @@ void AddEosTokens(const Fields& fields, ModelConfig& config) {
     // Configs name ids that the model cannot produce, such as -1 or a default left from its parent.
     if (id < 0 || id >= config.vocab_size) continue;
     if (std::ranges::count(ids, id.get<TokenId>()) == 0) ids.push_back(id.get<TokenId>());
+  }
+}
+
+void ParseWeightsFile(const Fields& fields, ModelConfig& config) {
+  const Json* value = fields.Find("transformers_weights");
+  if (value == nullptr) return;
+  config.weights_file = value->is_string() ? value->get<std::string>() : "";
+  if (!IsSafeRelativePath(config.weights_file)) {
+    fields.Reject("transformers_weights", "a file inside the model's folder");
   }
 }
 
@@ -67,6 +77,7 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
   }
   config.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(json.dump()));
   AddEosTokens(fields, config);
+  ParseWeightsFile(fields, config);
   const std::optional<Fields> quantization =
       fields.Object(fields.Either("quantization_config", "compression_config"));
   if (quantization) config.quantization = ParseQuantization(*quantization, "");

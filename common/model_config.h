@@ -53,6 +53,9 @@ struct ModelConfig {
   // [head_size / 2] radians per position, with any scaling applied. Frequency i rotates channel i
   // with channel i + head_size / 2.
   std::vector<float> rope_frequencies;
+  // If the length is not 0, a sequence of more tokens has these instead, at all of its positions.
+  int rope_switch_length = 0;
+  std::vector<float> long_rope_frequencies;
   float rope_scale = 1;             // Multiplies the cosines and the sines.
   std::string rope_choice;          // For people: what was chosen at start-up, if anything was.
   std::vector<float> alibi_slopes;  // [query_heads], as AttendOp takes them.
@@ -66,6 +69,7 @@ struct ModelConfig {
   bool bfloat16_weights = false;  // What the config declares. Only random weights rely on it.
 
   Quantization quantization;
+  std::string weights_file;  // Or their index, if config.json names one.
 
   std::vector<TokenId> eos_token_ids;  // From config.json and generation_config.json together.
 };

@@ -1,6 +1,7 @@
 #include "common/weight_files.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
@@ -19,20 +20,21 @@ std::vector<std::string> WeightFileCandidates(const ModelConfig& config) {
   files.emplace_back("pytorch_model.bin");
 
   std::vector<std::string> candidates;
+  if (!config.weights_file.empty()) candidates.push_back(config.weights_file);
   for (const std::string& file : files) {
     candidates.insert(candidates.end(), {file, file + ".index.json"});
   }
   return candidates;
 }
 
-absl::StatusOr<std::set<std::string>> ReadWeightIndex(const std::filesystem::path& path) {
+absl::StatusOr<WeightMap> ReadWeightMap(const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(const nlohmann::json index, ReadJsonObject(path));
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() || map->empty()) {
     return absl::InvalidArgumentError(absl::StrCat(path.string(), " has no weight_map"));
   }
-  std::set<std::string> names;
-  for (const nlohmann::json& listed : *map) {
+  WeightMap files;
+  for (const auto& [tensor, listed] : map->items()) {
     const std::string name =
         std::filesystem::path(listed.is_string() ? listed.get<std::string>() : "")
             .lexically_normal();
@@ -41,9 +43,15 @@ absl::StatusOr<std::set<std::string>> ReadWeightIndex(const std::filesystem::pat
           absl::StrCat(path.string(), " names ", listed.dump().substr(0, 80),
                        ", which is not a file inside the model's folder"));
     }
-    names.insert(name);
+    files[tensor] = name;
   }
-  return names;
+  return files;
+}
+
+absl::StatusOr<std::set<std::string>> ReadWeightIndex(const std::filesystem::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const WeightMap files, ReadWeightMap(path));
+  const auto names = std::views::values(files);
+  return std::set<std::string>(names.begin(), names.end());
 }
 
 bool IsSafeRelativePath(std::string_view name) {

@@ -3,6 +3,7 @@
 #define NYBBLE_COMMON_WEIGHT_FILES_H_
 
 #include <filesystem>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -17,6 +18,10 @@ namespace nybble {
 std::vector<std::string> WeightFileCandidates(const ModelConfig& config);
 
 inline bool IsWeightIndex(std::string_view name) { return name.ends_with(".index.json"); }
+
+// The file in which an index puts each tensor.
+using WeightMap = std::map<std::string, std::string>;
+absl::StatusOr<WeightMap> ReadWeightMap(const std::filesystem::path& path);
 
 // The files that an index lists.
 absl::StatusOr<std::set<std::string>> ReadWeightIndex(const std::filesystem::path& path);

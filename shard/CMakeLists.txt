@@ -17,6 +17,7 @@ nybble_library(nybble_shard
     check/collective_checks.cc check/model_workload.cc check/self_test.cc
     model/decoder.cc model/load_weights.cc model/locate_weights.cc model/matrix_layout.cc
     model/partition.cc model/row_converter.cc model/tensor_names.cc model/weights.cc
+    model/rotations.cc
     in_process_shards.cc shard.cc slots.cc step_loop.cc step_runner.cc
   DEPS nybble_checkpoint nybble_comm nybble_cpu_backend nybble_kernel_checks absl::cleanup)
 

@@ -55,6 +55,7 @@ void ToWire(const ShardReport& report, wire::Ready& ready) {
   capacity.set_host_pages(report.capacity.host_pages);
   capacity.set_attention_depth(report.capacity.attention_depth);
   capacity.set_prefers_whole_chunks(report.capacity.prefers_whole_chunks);
+  capacity.set_rope_switch_length(report.capacity.rope_switch_length);
   ready.set_host_cache_bytes(report.host_cache_bytes);
   ready.set_cache_bytes(report.cache_bytes);
 }

@@ -250,6 +250,7 @@ absl::Status Shard::PlanCapacity(int64_t free_bytes) {
   report_.capacity.window = config_.WidestWindow();
   report_.capacity.attention_depth = AttentionDepth(config_);
   report_.capacity.prefers_whole_chunks = on_accelerator();
+  report_.capacity.rope_switch_length = config_.rope_switch_length;
   return absl::OkStatus();
 }
 

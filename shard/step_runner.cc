@@ -91,6 +91,7 @@ absl::Status StepRunner::Enqueue(const Step& step, PendingStep& pending) {
   reads_host_pages_ = step.reads_host_pages;
   for (const Admission& admission : step.admissions) {
     ABSL_RETURN_IF_ERROR(parts_.slots.Admit(admission));
+    parts_.decoder.Admit(admission.slot, parts_.slots.length(admission.slot));
   }
   rows_.clear();
   scored_.clear();

@@ -17,8 +17,17 @@ namespace nybble {
 
 // Copied from the model, if it has them.
 inline constexpr std::string_view kCompanionFiles[] = {
-    "generation_config.json",  "tokenizer.json",    "tokenizer.model",    "tokenizer_config.json",
-    "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"};
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "vocab.json",
+    "merges.txt",
+    "tekken.json",
+};
 
 // For `quantization_config` and quantize_config.json.
 nlohmann::json GptqConfig(const GptqSettings& settings);

@@ -20,6 +20,7 @@
 #include "common/progress.h"
 #include "shard/checkpoint/mapped_file.h"
 #include "shard/checkpoint/safetensors_writer.h"
+#include "shard/formats/readers.h"
 #include "shard/model/locate_weights.h"
 #include "shard/model/tensor_names.h"
 
@@ -37,11 +38,6 @@ constexpr int kObserveCost = 3;
 constexpr int kAdvanceCost = 1;
 
 absl::Status CheckModel(const ModelConfig& config) {
-  if (config.quantization.precision != WeightPrecision::kFloat16) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the model's configuration says that it is already quantized, as ",
-                     config.quantization.Description(), "; give --model-id its 16-bit original"));
-  }
   for (const int width :
        {config.hidden_size, config.mlp_size, config.kv_heads * config.head_size}) {
     if (width % 8 == 0) continue;
@@ -95,9 +91,13 @@ class Job {
     ABSL_ASSIGN_OR_RETURN(checkpoint_, OpenCheckpoint(folder_, config_));
     ABSL_ASSIGN_OR_RETURN(ModelWeights model,
                           LocateWeights(*checkpoint_, config_, SliceOf(config_, 0, 1), {}));
-    if (IsQuantized(model.LayerFormat())) {
-      config_.quantization = {Quantization::Method::kGptq, WeightPrecision::kInt4};
-      return CheckModel(config_);
+    if (HoldsCodes(*checkpoint_)) {
+      // A checkpoint that TGI quantized has no settings in its config.
+      const bool described = config_.quantization.method != Quantization::Method::kNone;
+      return absl::InvalidArgumentError(
+          absl::StrCat("the model is already quantized, as ",
+                       described ? config_.quantization.Description() : "GPTQ",
+                       "; give --model-id its 16-bit original"));
     }
     ABSL_RETURN_IF_ERROR(output_.Begin(Fingerprint()));
     ABSL_RETURN_IF_ERROR(QuantizeLayers(model, on_terminal));
@@ -264,7 +264,10 @@ class Job {
       ABSL_RETURN_IF_ERROR(output_.Write(name, file->bytes));
     }
     ABSL_ASSIGN_OR_RETURN(Json config, ReadJsonObject(folder_ / "config.json"));
-    config.erase("auto_map");  // It names Python files, which we do not copy.
+    // These describe the source's files, and not those that we have written.
+    for (const char* key : {"auto_map", "transformers_weights", "compression_config"}) {
+      config.erase(key);
+    }
     const Json& gptq = config["quantization_config"] = GptqConfig(settings_.gptq);
     ABSL_RETURN_IF_ERROR(output_.Write("quantize_config.json", gptq.dump(2) + "\n"));
     return output_.Write("config.json", config.dump(2) + "\n");

@@ -64,6 +64,8 @@ class LoneLayer {
     });
   }
 
+  void BeginSequence(int length) { decoder_->Admit(0, length); }
+
   // `states` are those of a sequence from `position` on. Returns the layer's output for them.
   Tensor Forward(int position, std::span<const float> states) {
     const Tensor chunk = chunk_.FirstRows(static_cast<int>(states.size() / chunk_.cols));
@@ -113,6 +115,7 @@ absl::Status HiddenStates::Run(int index, LayerWeights layer, const Observer& ob
   const size_t width = config_.hidden_size;
   float* states = states_.data();
   for (const int length : lengths_) {
+    lone.BeginSequence(length);
     for (int position = 0; position < length; position += kChunkRows) {
       const int rows = std::min(kChunkRows, length - position);
       const Tensor output = lone.Forward(position, {states, rows * width});

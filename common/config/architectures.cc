@@ -20,8 +20,11 @@ constexpr int kMaxVocabulary = 1 << 22;
 
 Activation ParseActivation(const Fields& fields, const char* key, const char* fallback) {
   const std::string name = fields.Name(key, fallback);
-  if (name == "gelu") return Activation::kGelu;
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh") return Activation::kGeluTanh;
+  if (name == "gelu" || name == "gelu_python") return Activation::kGelu;
+  for (const char* tanh_form :
+       {"gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate"}) {
+    if (name == tanh_form) return Activation::kGeluTanh;
+  }
   if (name != "silu" && name != "swish") {
     fields.Reject(key, "one that Nybble implements: silu, gelu, gelu_new or gelu_pytorch_tanh");
   }
@@ -49,6 +52,9 @@ void ParseWindows(const Fields& fields, int fallback, int first_layer, ModelConf
 
 // What transformers assumes for keys that a config leaves out. 0 is as the query heads imply.
 struct Defaults {
+  int vocab_size = 32'000;
+  int hidden_size = 4096;
+  int mlp_size = 11'008;
   int kv_heads = 0;
   int head_size = 0;
   int context_length = 2048;
@@ -58,11 +64,11 @@ struct Defaults {
 ModelConfig ParseLlamaFamily(const Fields& fields, Architecture architecture,
                              const Defaults& defaults) {
   ModelConfig config{.architecture = architecture, .gated_mlp = true};
-  config.vocab_size = fields.Count("vocab_size", kMaxVocabulary);
-  config.hidden_size = fields.Count("hidden_size", kMaxWidth);
-  config.mlp_size = fields.Count("intermediate_size", kMaxWidth);
-  config.layer_count = fields.Count("num_hidden_layers", kMaxLayers);
-  config.query_heads = fields.Count("num_attention_heads", kMaxHeads);
+  config.vocab_size = fields.Count("vocab_size", kMaxVocabulary, defaults.vocab_size);
+  config.hidden_size = fields.Count("hidden_size", kMaxWidth, defaults.hidden_size);
+  config.mlp_size = fields.Count("intermediate_size", kMaxWidth, defaults.mlp_size);
+  config.layer_count = fields.Count("num_hidden_layers", kMaxLayers, 32);
+  config.query_heads = fields.Count("num_attention_heads", kMaxHeads, 32);
   const bool own_default = defaults.kv_heads > 0 && !fields.Has("num_key_value_heads");
   config.kv_heads = fields.Count("num_key_value_heads", kMaxHeads,
                                  own_default ? defaults.kv_heads : config.query_heads);
@@ -90,12 +96,12 @@ ModelConfig ParseLlama(const Fields& fields) {
 // The first Yi releases. Later ones call themselves Llama.
 ModelConfig ParseYi(const Fields& fields) {
   return ParseLlamaFamily(fields, Architecture::kYi,
-                          {.context_length = 4096, .norm_epsilon = 1e-5});
+                          {.vocab_size = 64'000, .context_length = 4096, .norm_epsilon = 1e-5});
 }
 
 ModelConfig ParseMistral(const Fields& fields) {
-  ModelConfig config =
-      ParseLlamaFamily(fields, Architecture::kLlama, {.kv_heads = 8, .context_length = 131'072});
+  ModelConfig config = ParseLlamaFamily(
+      fields, Architecture::kLlama, {.mlp_size = 14'336, .kv_heads = 8, .context_length = 131'072});
   ParseWindows(fields, 4096, 0, config);
   return config;
 }
@@ -108,17 +114,20 @@ void ParseQwenWindows(const Fields& fields, ModelConfig& config) {
                config);
 }
 
+constexpr Defaults kQwenDefaults = {
+    .vocab_size = 151'936, .mlp_size = 22'016, .kv_heads = 32, .context_length = 32'768};
+
 ModelConfig ParseQwen2(const Fields& fields) {
-  ModelConfig config =
-      ParseLlamaFamily(fields, Architecture::kLlama, {.kv_heads = 32, .context_length = 32'768});
+  ModelConfig config = ParseLlamaFamily(fields, Architecture::kLlama, kQwenDefaults);
   config.qkv_bias = true;
   ParseQwenWindows(fields, config);
   return config;
 }
 
 ModelConfig ParseQwen3(const Fields& fields) {
-  ModelConfig config = ParseLlamaFamily(
-      fields, Architecture::kLlama, {.kv_heads = 32, .head_size = 128, .context_length = 32'768});
+  Defaults defaults = kQwenDefaults;
+  defaults.head_size = 128;
+  ModelConfig config = ParseLlamaFamily(fields, Architecture::kLlama, defaults);
   config.qkv_bias = config.attention_out_bias = fields.Flag("attention_bias", false);
   config.head_norms = true;
   ParseQwenWindows(fields, config);
@@ -126,9 +135,13 @@ ModelConfig ParseQwen3(const Fields& fields) {
 }
 
 ModelConfig ParsePhi3(const Fields& fields) {
-  ModelConfig config =
-      ParseLlamaFamily(fields, Architecture::kPhi3, {.context_length = 4096, .norm_epsilon = 1e-5});
-  ParseWindows(fields, 0, 0, config);
+  constexpr Defaults kDefaults = {.vocab_size = 32'064,
+                                  .hidden_size = 3072,
+                                  .mlp_size = 8192,
+                                  .context_length = 4096,
+                                  .norm_epsilon = 1e-5};
+  ModelConfig config = ParseLlamaFamily(fields, Architecture::kPhi3, kDefaults);
+  config.windows.assign(config.layer_count, fields.Count("sliding_window", INT_MAX, 0));
   return config;
 }
 
@@ -138,13 +151,13 @@ ModelConfig ParseFalcon(const Fields& fields) {
   const bool is_legacy = type != "falcon";
   const bool new_decoder = fields.Flag("new_decoder_architecture", type == "refinedweb");
   ModelConfig config{.architecture = Architecture::kFalcon, .norm = NormKind::kLayer};
-  config.vocab_size = fields.Count("vocab_size", kMaxVocabulary);
-  config.hidden_size = fields.Count(fields.Either("hidden_size", "n_embed"), kMaxWidth);
+  config.vocab_size = fields.Count("vocab_size", kMaxVocabulary, 65'024);
+  config.hidden_size = fields.Count(fields.Either("n_embed", "hidden_size"), kMaxWidth, 4544);
   config.mlp_size = fields.Count("ffn_hidden_size", kMaxWidth, 4 * config.hidden_size);
-  config.layer_count = fields.Count(fields.Either("num_hidden_layers", "n_layer"), kMaxLayers);
+  config.layer_count = fields.Count(fields.Either("num_hidden_layers", "n_layer"), kMaxLayers, 32);
   const char* heads_key = fields.Either("num_attention_heads", "n_head");
   const char* kv_heads_key = fields.Either("num_kv_heads", "n_head_kv");
-  config.query_heads = fields.Count(heads_key, kMaxHeads);
+  config.query_heads = fields.Count(heads_key, kMaxHeads, 71);
   config.kv_heads = fields.Flag("multi_query", !is_legacy) ? 1 : config.query_heads;
   if (new_decoder) config.kv_heads = fields.Count(kv_heads_key, kMaxHeads, config.query_heads);
   config.head_size = config.hidden_size / config.query_heads;
@@ -180,23 +193,38 @@ ModelConfig ParseGpt2(const Fields& fields) {
                      .qkv_bias = true,
                      .attention_out_bias = true,
                      .mlp_bias = true};
-  config.vocab_size = fields.Count("vocab_size", kMaxVocabulary);
-  config.hidden_size = fields.Count("n_embd", kMaxWidth);
+  // transformers takes the other families' names for these too, and prefers them.
+  const char* heads_key = fields.Either("num_attention_heads", "n_head");
+  config.vocab_size = fields.Count("vocab_size", kMaxVocabulary, 50'257);
+  config.hidden_size = fields.Count(fields.Either("hidden_size", "n_embd"), kMaxWidth, 768);
   config.mlp_size = fields.Count("n_inner", kMaxWidth, 4 * config.hidden_size);
-  config.layer_count = fields.Count("n_layer", kMaxLayers);
-  config.query_heads = config.kv_heads = fields.Count("n_head", kMaxHeads);
+  config.layer_count = fields.Count(fields.Either("num_hidden_layers", "n_layer"), kMaxLayers, 12);
+  config.query_heads = config.kv_heads = fields.Count(heads_key, kMaxHeads, 12);
   config.head_size = config.hidden_size / config.query_heads;
-  config.context_length = fields.Count("n_positions", kMaxContext, 1024);
+  config.context_length =
+      fields.Count(fields.Either("max_position_embeddings", "n_positions"), kMaxContext, 1024);
   config.norm_epsilon = static_cast<float>(fields.Positive("layer_norm_epsilon", 1e-5));
   config.activation = ParseActivation(fields, "activation_function", "gelu_new");
   config.tied_embeddings = fields.Flag("tie_word_embeddings", true);
-  if (config.hidden_size % config.query_heads != 0) fields.Reject("n_head", "a divisor of n_embd");
+  if (config.hidden_size % config.query_heads != 0) fields.Reject(heads_key, "a divisor of n_embd");
   for (const auto& [key, usual] :
        {std::pair{"scale_attn_weights", true}, std::pair{"scale_attn_by_inverse_layer_idx", false},
         std::pair{"add_cross_attention", false}}) {
     if (fields.Flag(key, usual) != usual) fields.Reject(key, usual ? "true" : "false");
   }
   return config;
+}
+
+// The keys by which transformers changes a model of any family.
+void RefuseSharedKeys(const Fields& fields) {
+  if (!fields.Flag("is_causal", true)) {
+    fields.Reject("is_causal", "true, as Nybble does not implement attention to later tokens");
+  }
+  fields.RefuseIfSet("is_encoder_decoder", "encoders");
+  fields.RefuseIfSet("per_layer_config", "settings for single layers");
+  fields.RefuseIfSet("attention_chunk_size", "chunked attention");
+  fields.RefuseIfSet("num_kv_shared_layers", "layers that share their keys and values");
+  fields.RefuseIfSet("configuration_files", "a config for each version of transformers");
 }
 
 struct Parser {
@@ -230,6 +258,7 @@ ModelConfig ParseArchitecture(const Fields& fields) {
                                              absl::StrJoin(kParsers, ", ", append_type)));
     return {};
   }
+  RefuseSharedKeys(fields);
   ModelConfig config = parser->parse(fields);
   config.windows.resize(config.layer_count);
   config.model_type = type;

@@ -69,4 +69,10 @@ void Fields::Reject(const char* key, std::string_view expected) const {
                     "; it must be ", expected));
 }
 
+void Fields::RefuseIfSet(const char* key, std::string_view meaning) const {
+  const Json* value = Find(key);
+  if (value == nullptr || value->empty() || *value == false || *value == 0) return;
+  Reject(key, absl::StrCat("unset, as Nybble does not implement ", meaning));
+}
+
 }  // namespace nybble

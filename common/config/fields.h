@@ -34,6 +34,8 @@ class Fields {
   std::optional<Fields> Object(const char* key) const;  // Unset for a missing or empty object.
 
   void Reject(const char* key, std::string_view expected) const;
+  // Rejects any value but an empty one, false or 0. `meaning` names what it would ask for.
+  void RefuseIfSet(const char* key, std::string_view meaning) const;
   void Fail(std::string_view message) const { status_.Update(absl::InvalidArgumentError(message)); }
 
  private:

@@ -24,12 +24,6 @@ std::string OneOf(const Fields& fields, const char* key, std::vector<std::string
   return name;
 }
 
-void RefuseIfSet(const Fields& fields, const char* key, std::string_view meaning) {
-  const Json* value = fields.Find(key);
-  if (value == nullptr || value->empty() || *value == false) return;
-  fields.Reject(key, absl::StrCat("unset, as Nybble does not implement ", meaning));
-}
-
 WeightPrecision IntegerPrecision(const Fields& fields, const char* key, int fallback) {
   const int bits = fields.Count(key, 32, fallback);
   if (bits != 4 && bits != 8) fields.Reject(key, "a bit width that Nybble reads: 4 or 8");
@@ -68,8 +62,8 @@ bool IsFromGptqModel(const Fields& fields) {
 }
 
 void RefuseAdditions(const Fields& fields) {
-  RefuseIfSet(fields, "rotation", "rotated weights");
-  RefuseIfSet(fields, "adapter", "adapters");
+  fields.RefuseIfSet("rotation", "rotated weights");
+  fields.RefuseIfSet("adapter", "adapters");
   OneOf(fields, "pack_dtype", {"int32", "torch.int32"});
 }
 
@@ -82,7 +76,7 @@ Quantization ParseGptq(const Fields& fields) {
       OneOf(fields, fields.Either("checkpoint_format", "format"), {"gptq", "gptq_v2"}) == "gptq";
   gptq.zeros_may_be_lost = gptq.zeros_less_one && !gptq.symmetric && !IsFromGptqModel(fields);
   RefuseAdditions(fields);
-  RefuseIfSet(fields, "is_marlin_format", "Marlin's own packing");
+  fields.RefuseIfSet("is_marlin_format", "Marlin's own packing");
   AddGroupSizes(fields, "group_size", gptq);
   for (const Fields& exception : ObjectsIn(fields, "dynamic")) {
     IntegerPrecision(exception, "bits", 4);
@@ -120,7 +114,7 @@ Quantization ParseCompressedTensors(const Fields& fields) {
   const std::vector<std::string> formats = {"pack-quantized", "int-quantized", "float-quantized",
                                             "naive-quantized", "dense"};
   if (fields.Name("format", "") != "mixed-precision") OneOf(fields, "format", formats);
-  RefuseIfSet(fields, "transform_config", "rotated weights");
+  fields.RefuseIfSet("transform_config", "rotated weights");
   if (const std::optional<Fields> sparsity = fields.Object("sparsity_config")) {
     OneOf(*sparsity, "format", {"dense"});
   }
@@ -147,6 +141,13 @@ Quantization ParseFp8(const Fields& fields) {
   OneOf(fields, "fmt", {"e4m3"});
   AddGroupSizes(fields, "weight_block_size", fp8);
   return fp8;
+}
+
+// hf_quant_config.json nests the settings that config.json has at the top.
+Quantization ParseModelOpt(const Fields& fields) {
+  OneOf(fields.Object("quantization").value_or(fields), "quant_algo",
+        {"fp8", "fp8_per_channel_per_token"});
+  return {Method::kFp8, WeightPrecision::kFp8};
 }
 
 // Unset for a name that only describes a checkpoint.
@@ -181,23 +182,28 @@ std::string Quantization::Description() const {
 }
 
 Quantization ParseQuantization(const Fields& fields, const std::string& default_method) {
-  // The first bitsandbytes checkpoints name no method.
-  const std::string method =
-      fields.Name("quant_method", fields.Has("load_in_8bit") ? "bitsandbytes" : default_method);
+  // The first checkpoints of bitsandbytes and of ModelOpt name no method.
+  std::string method = default_method;
+  if (fields.Has("load_in_8bit")) method = "bitsandbytes";
+  if (fields.Has("quant_algo")) method = "modelopt";
+  method = fields.Name("quant_method", method);
   if (method == "gptq") return ParseGptq(fields);
   if (method == "awq") return ParseAwq(fields);
   if (method == "bitsandbytes") return ParseBitsandbytes(fields);
   if (method == "compressed-tensors") return ParseCompressedTensors(fields);
-  if (method == "fp8") return ParseFp8(fields);
+  if (method == "fp8" || method == "fbgemm_fp8") return ParseFp8(fields);
+  if (method == "modelopt") return ParseModelOpt(fields);
   fields.Reject("quant_method",
-                "one that Nybble reads: gptq, awq, bitsandbytes, compressed-tensors or fp8");
+                "one that Nybble reads: gptq, awq, bitsandbytes, compressed-tensors, fp8, "
+                "fbgemm_fp8 or modelopt");
   return {};
 }
 
 absl::StatusOr<WeightPrecision> PrecisionAtLoad(std::optional<Quantize> flag,
                                                 const Quantization& checkpoint) {
   if (!flag) return WeightPrecision::kFloat16;
-  if (checkpoint.precision != WeightPrecision::kFloat16) {
+  const bool may_be_stale = !checkpoint.confirmed && PrecisionNamedBy(*flag);
+  if (checkpoint.precision != WeightPrecision::kFloat16 && !may_be_stale) {
     if (Describes(*flag, checkpoint)) return WeightPrecision::kFloat16;
     return absl::InvalidArgumentError(
         absl::StrCat("--quantize contradicts the checkpoint, which is already ",

@@ -25,6 +25,9 @@ struct Quantization {
   WeightPrecision precision = WeightPrecision::kFloat16;  // Of most layers.
   std::vector<int> group_sizes;  // The sides of groups and blocks. None for a scale per output.
   bool act_order = false;
+  // The tensors are known to be codes. Weights that were merged or converted back to floats often
+  // keep the settings of their quantized parent.
+  bool confirmed = false;
 
   // For GPTQ.
   bool symmetric = false;
@@ -42,10 +45,11 @@ struct QuantizationFile {
   const char* method;
 };
 inline constexpr QuantizationFile kQuantizationFiles[] = {{"quantize_config.json", "gptq"},
-                                                          {"quant_config.json", "awq"}};
+                                                          {"quant_config.json", "awq"},
+                                                          {"hf_quant_config.json", "modelopt"}};
 
 // What --quantize makes of layers that are stored as floats. Fails, saying what the checkpoint is,
-// if the flag contradicts it.
+// if the flag contradicts it. A flag that could quantize floats contradicts only confirmed codes.
 absl::StatusOr<WeightPrecision> PrecisionAtLoad(std::optional<Quantize> flag,
                                                 const Quantization& checkpoint);
 

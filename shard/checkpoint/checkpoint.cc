@@ -1,11 +1,13 @@
 #include "shard/checkpoint/checkpoint.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/weight_files.h"
@@ -34,7 +36,8 @@ class StoredCheckpoint final : public Checkpoint {
  public:
   explicit StoredCheckpoint(fs::path folder) : folder_(std::move(folder)) {}
 
-  absl::Status AddFile(const std::string& name) {
+  // A file may hold a stale copy of a tensor that the index puts elsewhere.
+  absl::Status AddFile(const std::string& name, const WeightMap& index) {
     const std::string file = (folder_ / name).string();
     ABSL_ASSIGN_OR_RETURN(files_.emplace_back(), MappedFile::Open(file));
     const std::string_view bytes = files_.back().bytes;
@@ -42,14 +45,18 @@ class StoredCheckpoint final : public Checkpoint {
       return absl::DataLossError(absl::StrCat(
           file, " is a Git LFS pointer and not the weights; run `git lfs pull` there"));
     }
-    const auto read = name.ends_with(".bin") ? ReadTorchFile : ReadSafetensors;
+    const auto read = name.ends_with(".safetensors") ? ReadSafetensors : ReadTorchFile;
     ABSL_ASSIGN_OR_RETURN(const std::vector<NamedRecord> tensors, read(file, bytes));
     for (const auto& [tensor, record] : tensors) {
-      if (const auto [earlier, added] = records_.emplace(tensor, record); !added) {
+      const auto [known, added] = records_.emplace(tensor, record);
+      if (added) continue;
+      const auto listed = index.find(tensor);
+      if (listed == index.end()) {
         return absl::DataLossError(absl::StrCat("the tensor ", tensor, " is in both ", file,
-                                                " and ", earlier->second.file,
+                                                " and ", known->second.file,
                                                 "; use files of one model"));
       }
+      if (listed->second == name) known->second = record;
     }
     return absl::OkStatus();
   }
@@ -94,14 +101,37 @@ class StoredCheckpoint final : public Checkpoint {
   std::vector<MappedFile> files_;
 };
 
+absl::StatusOr<std::unique_ptr<Checkpoint>> Open(const fs::path& folder,
+                                                 std::span<const std::string> names,
+                                                 const WeightMap& index) {
+  auto checkpoint = std::make_unique<StoredCheckpoint>(folder);
+  for (const std::string& name : names) ABSL_RETURN_IF_ERROR(checkpoint->AddFile(name, index));
+  if (checkpoint->records().empty()) return Damaged((folder / names[0]).string(), "has no tensors");
+  return checkpoint;
+}
+
+// The folder's own safetensors files, without adapters and hidden files.
+std::set<std::string> SafetensorsIn(const fs::path& folder) {
+  std::set<std::string> names;
+  std::error_code ignored;
+  for (const fs::path& path : fs::directory_iterator(folder, ignored)) {
+    const std::string name = path.filename();
+    if (name.ends_with(".safetensors") && !name.starts_with('.') && !name.starts_with("adapter")) {
+      names.insert(name);
+    }
+  }
+  return names;
+}
+
+bool IsOneOfSeveral(std::string_view name) {
+  return absl::StrContains(name, "-of-0") && !absl::StrContains(name, "-of-00001.");
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenWeightFiles(const fs::path& folder,
                                                             std::span<const std::string> names) {
-  auto checkpoint = std::make_unique<StoredCheckpoint>(folder);
-  for (const std::string& name : names) ABSL_RETURN_IF_ERROR(checkpoint->AddFile(name));
-  if (checkpoint->records().empty()) return Damaged((folder / names[0]).string(), "has no tensors");
-  return checkpoint;
+  return Open(folder, names, {});
 }
 
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const fs::path& folder,
@@ -109,15 +139,17 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const fs::path& folde
   for (const std::string& name : WeightFileCandidates(config)) {
     if (std::error_code ignored; !fs::exists(folder / name, ignored)) continue;
     if (!IsWeightIndex(name)) return OpenWeightFiles(folder, {&name, 1});
-    ABSL_ASSIGN_OR_RETURN(const std::set<std::string> listed, ReadWeightIndex(folder / name));
-    return OpenWeightFiles(folder, std::vector(listed.begin(), listed.end()));
+    ABSL_ASSIGN_OR_RETURN(const WeightMap index, ReadWeightMap(folder / name));
+    const auto files = std::views::values(index);
+    const std::set<std::string> listed(files.begin(), files.end());
+    return Open(folder, std::vector(listed.begin(), listed.end()), index);
   }
-  std::error_code ignored;
-  for (const fs::path& other : fs::directory_iterator(folder, ignored)) {
-    if (other.extension() != ".safetensors") continue;
+  if (const std::set<std::string> others = SafetensorsIn(folder); !others.empty()) {
+    const std::string& first = *others.begin();
+    if (others.size() == 1 && !IsOneOfSeveral(first)) return OpenWeightFiles(folder, {&first, 1});
     return absl::NotFoundError(absl::StrCat(
-        folder.string(), " has no model.safetensors; if it is the whole model, rename ",
-        other.filename().string(), " to that, or else add model.safetensors.index.json"));
+        folder.string(), " has no model.safetensors; if it is the whole model, rename ", first,
+        " to that, or else add model.safetensors.index.json"));
   }
   return absl::NotFoundError(absl::StrCat(
       folder.string(),

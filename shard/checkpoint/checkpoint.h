@@ -34,8 +34,9 @@ class Checkpoint {
   Records records_;
 };
 
-// Maps the first of WeightFileCandidates that exists, or the files that it lists, and checks their
-// headers. Weights are read from disk only when used.
+// Maps the first of WeightFileCandidates that exists, or the files that it lists, or else the
+// folder's only safetensors file, and checks their headers. Weights are read from disk only when
+// used.
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const std::filesystem::path& folder,
                                                            const ModelConfig& config);
 

@@ -1,6 +1,5 @@
 #include "shard/checkpoint/tensor_finder.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -9,6 +8,11 @@ namespace nybble {
 
 TensorFinder::TensorFinder(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {
   for (const auto& [name, record] : checkpoint.records()) unused_.insert(name);
+}
+
+bool TensorFinder::HasUnder(const std::string& prefix) const {
+  const auto next = checkpoint_.records().lower_bound(prefix);
+  return next != checkpoint_.records().end() && next->first.starts_with(prefix);
 }
 
 const TensorRecord& TensorFinder::RecordOf(const std::string& name) const {
@@ -51,18 +55,6 @@ int64_t TensorFinder::Integer(const std::string& name) {
 
 void TensorFinder::Fail(std::string_view name, std::string_view cause) {
   status_.Update(absl::InvalidArgumentError(absl::StrCat("the tensor ", name, " ", cause)));
-}
-
-void TensorFinder::RefuseUnused(std::span<const std::string_view> endings) {
-  for (const std::string& name : unused_) {
-    const auto is_ending = [&](std::string_view ending) { return name.ends_with(ending); };
-    if (std::ranges::any_of(endings, is_ending)) continue;
-    status_.Update(absl::InvalidArgumentError(
-        absl::StrCat("the checkpoint has a tensor ", name,
-                     " that the model of config.json does not use; check that config.json "
-                     "belongs to these weights")));
-    return;
-  }
 }
 
 StoredTensor TensorFinder::Use(const std::string& name, const Shape& shape,

@@ -19,6 +19,7 @@ class TensorFinder {
 
   bool is_random() const { return checkpoint_.records().empty(); }
   bool Has(const std::string& name) const { return checkpoint_.records().contains(name); }
+  bool HasUnder(const std::string& prefix) const;  // Whether any name starts so.
 
   // An empty record if there is no such tensor.
   const TensorRecord& RecordOf(const std::string& name) const;
@@ -32,11 +33,10 @@ class TensorFinder {
   // Of a tensor with one I32 or I64 element.
   int64_t Integer(const std::string& name);
   void Skip(const std::string& name) { unused_.erase(name); }
+  const std::set<std::string>& unused() const { return unused_; }
 
   // `cause` follows "the tensor NAME".
   void Fail(std::string_view name, std::string_view cause);
-  // Fails if a tensor is unused, unless its name has one of these endings.
-  void RefuseUnused(std::span<const std::string_view> endings);
 
   bool ok() const { return status_.ok(); }
   const absl::Status& status() const { return status_; }

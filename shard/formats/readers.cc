@@ -19,6 +19,17 @@ std::optional<CodedMatrix> ReadCodedMatrix(const Module& module, const Quantizat
   return ReadCompressedTensors(module, quantization, finder);
 }
 
+bool HoldsCodes(const Checkpoint& checkpoint) {
+  constexpr std::string_view kEndings[] = {".qweight", ".weight_scale", ".weight_scale_inv",
+                                           ".absmax", ".SCB"};
+  for (const auto& [name, record] : checkpoint.records()) {
+    for (const std::string_view ending : kEndings) {
+      if (name.ends_with(ending)) return true;
+    }
+  }
+  return false;
+}
+
 int PieceLength(int size, int64_t count, const Quantization& quantization, const std::string& name,
                 TensorFinder& finder) {
   if (count == 1) return size;

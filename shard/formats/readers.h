@@ -21,6 +21,9 @@ FormatReader ReadGptq, ReadAwq, ReadBitsandbytes, ReadCompressedTensors, ReadFp8
 // With the reader that `quantization` calls for.
 FormatReader ReadCodedMatrix;
 
+// Whether any module has the tensors of one of these formats, whatever the configuration says.
+bool HoldsCodes(const Checkpoint& checkpoint);
+
 // Adds what a checkpoint that TGI quantized says only in its tensors.
 Quantization WithStoredSettings(Quantization quantization, TensorFinder& finder);
 

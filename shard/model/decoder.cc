@@ -37,12 +37,9 @@ Decoder::Decoder(const Model& model, int max_rows, Backend& backend, Allocations
       backend_(backend),
       heads_{model.slice.query_heads.size(), model.slice.kv_heads.size(), model.config.head_size,
              memory.NewCopy(model.slice.first_query)},
-      frequencies_(memory.NewCopy(model.config.rope_frequencies)) {
+      rotations_(model.config, max_rows, backend, memory) {
   const LayerWeights& layer = model.weights.layers.front();
   const int hidden = model.config.hidden_size;
-  if (model.config.position_encoding == PositionEncoding::kRotary) {
-    rotations_ = memory.NewTensor(max_rows, model.config.head_size);
-  }
   if (model.config.position_encoding == PositionEncoding::kAlibi) {
     const auto all = model.config.alibi_slopes.begin();
     slopes_ = memory.NewCopy(
@@ -67,6 +64,7 @@ Decoder::Decoder(const Model& model, int max_rows, Backend& backend, Allocations
 }
 
 void Decoder::Plan(std::span<const TokenRef> rows) {
+  rotations_.Plan(rows);
   backend_.PlanAttention(
       {rows, model_.slice.first_query, heads_.head_size, model_.config.WidestWindow()});
 }
@@ -85,17 +83,14 @@ void Decoder::ForwardLayers(const Batch& batch, const KvCache& cache, Tensor sta
 
 Tensor Decoder::Layers(const Batch& batch, const KvCache& cache, Communicator& shards,
                        Tensor& residual) {
-  if (rotations_.data != nullptr) {
-    backend_.Run(RotationsOp{batch.rows, frequencies_, rotations_.FirstRows(residual.rows),
-                             model_.config.rope_scale});
-  }
+  const Tensor rotations = rotations_.Compute(batch.rows);
   Tensor branch;
   const BlockKind block = model_.config.block;
   const int layer_count = model_.config.layer_count;
   for (int index = 0; index < layer_count; ++index) {
     const LayerWeights& layer = model_.weights.layers[index];
     Tensor normed = Norm(layer.attention_norm, residual, branch);
-    Tensor attended = Attention(index, normed, batch, cache);
+    Tensor attended = Attention(index, normed, rotations, batch, cache);
     // With the last keys and values written, only the scored rows still matter.
     if (index == layer_count - 1 && batch.scored.size < batch.rows.size) {
       if (batch.scored.size == 0) return {};
@@ -149,8 +144,8 @@ Tensor Decoder::Embed(const Batch& batch, Communicator& shards) {
   return op.out;
 }
 
-Tensor Decoder::Attention(int index, const Tensor& normed, const Batch& batch,
-                          const KvCache& cache) {
+Tensor Decoder::Attention(int index, const Tensor& normed, const Tensor& rotations,
+                          const Batch& batch, const KvCache& cache) {
   const LayerWeights& layer = model_.weights.layers[index];
   const Tensor qkv = Linear(layer.qkv, normed, qkv_);
   const Tensor out = attended_.FirstRows(qkv.rows);
@@ -159,7 +154,7 @@ Tensor Decoder::Attention(int index, const Tensor& normed, const Batch& batch,
                             layer.key_norm.values});
   }
   const KvView pages = cache.Layer(index, batch.reads_host_pages);
-  backend_.Run(WriteKvOp{batch.rows, heads_, qkv, rotations_.FirstRows(qkv.rows), pages});
+  backend_.Run(WriteKvOp{batch.rows, heads_, qkv, rotations, pages});
   if (index == model_.config.layer_count - 1 && batch.scored.size == 0) return out;  // Unused.
   backend_.Run(
       AttendOp{batch.rows, heads_, qkv, pages, out, model_.config.windows[index], slopes_});

@@ -11,6 +11,7 @@
 #include "shard/cache/kv_cache.h"
 #include "shard/comm/communicator.h"
 #include "shard/model/partition.h"
+#include "shard/model/rotations.h"
 #include "shard/model/weights.h"
 
 namespace nybble {
@@ -32,6 +33,9 @@ class Decoder {
 
   // Takes the activations for `max_rows` from `memory`. The weights need not be loaded yet.
   Decoder(const Model& model, int max_rows, Backend& backend, Allocations& memory);
+
+  // Precedes the first step of a slot, whose sequence has `length` tokens.
+  void Admit(int slot, int length) { rotations_.Admit(slot, length); }
 
   // Precedes each step, with its rows in host memory.
   void Plan(std::span<const TokenRef> rows);
@@ -58,7 +62,8 @@ class Decoder {
   Tensor Embed(const Batch& batch, Communicator& shards);
   // Narrows `residual` to the scored rows, and returns what is still to be added to it.
   Tensor Layers(const Batch& batch, const KvCache& cache, Communicator& shards, Tensor& residual);
-  Tensor Attention(int index, const Tensor& normed, const Batch& batch, const KvCache& cache);
+  Tensor Attention(int index, const Tensor& normed, const Tensor& rotations, const Batch& batch,
+                   const KvCache& cache);
   Tensor Mlp(const LayerWeights& layer, const Tensor& normed, const Tensor& buffer);
   Tensor Norm(const NormWeights& norm, const Tensor& residual, const Tensor& addend);
   Tensor Linear(const LinearWeights& linear, const Tensor& in, const Tensor& buffer);
@@ -68,10 +73,9 @@ class Decoder {
   Backend& backend_;
   LinearObserver observer_;
   HeadSlice heads_;
-  DeviceSpan<const float> frequencies_;
+  Rotations rotations_;
   DeviceSpan<const float> slopes_;
 
-  Tensor rotations_;
   Tensor residual_;
   Tensor normed_;
   Tensor gathered_;

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "shard/checkpoint/tensor_finder.h"
 #include "shard/formats/readers.h"
 #include "shard/model/matrix_layout.h"
@@ -16,11 +20,20 @@
 namespace nybble {
 namespace {
 
+// Buffers that older checkpoints carry and that follow from the config: RoPE's tables, and masks.
+constexpr std::string_view kDerivedBuffers[] = {
+    ".inv_freq",    ".cos_cached", ".sin_cached",     ".masked_bias",
+    ".causal_mask", ".attn.bias",  ".self_attn.bias", ".self_attention.bias"};
+
 // How other engines round activations and the cache, which we keep at our own precision.
 constexpr std::string_view kActivationScales[] = {
     ".input_scale",       ".input_zero_point", ".activation_scale", ".output_scale",
     ".output_zero_point", ".k_scale",          ".v_scale",          ".kv_scale",
-    ".q_scale",           ".k_zero_point",     ".v_zero_point"};
+    ".q_scale",           ".k_zero_point",     ".v_zero_point",     ".input_scale_ub"};
+
+bool EndsWithAny(std::string_view name, std::span<const std::string_view> endings) {
+  return std::ranges::any_of(endings, [=](std::string_view end) { return name.ends_with(end); });
+}
 
 // Some of the outputs of one stored linear.
 struct Source {
@@ -46,10 +59,8 @@ class Locator {
         quantization_(WithStoredSettings(config.quantization, finder_)),
         slice_(std::move(slice)),
         names_(NamesOf(config)) {
-    const auto in_body = [&](const auto& record) { return record.first.starts_with(names_.body); };
-    if (finder_.is_random() || std::ranges::any_of(checkpoint.records(), in_body)) {
-      body_ = names_.body;
-    }
+    quantization_.confirmed = finder_.is_random() || HoldsCodes(checkpoint);
+    if (!quantization_.confirmed) quantization_.precision = WeightPrecision::kFloat16;
   }
 
   absl::StatusOr<ModelWeights> Model(const WeightChoices& choices) {
@@ -61,23 +72,13 @@ class Locator {
       weights.layers.push_back(Layer(layer));
     }
     weights.final_norm = Norm(InBody(names_.final_norm));
-
-    std::vector<std::string_view> unneeded = names_.derived;
-    if (quantization_.method != Quantization::Method::kNone) {
-      std::ranges::copy(kActivationScales, std::back_inserter(unneeded));
-    }
-    finder_.RefuseUnused(unneeded);
     ABSL_RETURN_IF_ERROR(finder_.status());
-    if (choices.quantize && !IsQuantized(weights.LayerFormat())) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "the weights are floats, but their configuration says ", quantization_.Description(),
-          "; remove its quantization_config or quantize_config.json, or leave out --quantize"));
-    }
+    ABSL_RETURN_IF_ERROR(CheckUnused());
     return weights;
   }
 
   LayerWeights Layer(int index) {
-    const std::string layer = absl::StrCat(body_, names_.layers, ".", index, ".");
+    const std::string layer = InBody(absl::StrCat(names_.layers, ".", index)) + ".";
     const auto name = [&](std::string_view module) { return absl::StrCat(layer, module); };
     const auto head_norm = [&](std::string_view module) {
       return config_.head_norms ? Vector(name(module) + ".weight", config_.head_size)
@@ -110,7 +111,42 @@ class Locator {
   const absl::Status& status() const { return finder_.status(); }
 
  private:
-  std::string InBody(std::string_view name) const { return absl::StrCat(body_, name); }
+  // A module's stored name, with the body's prefix or without. `usually_has` settles the rest.
+  std::string StoredName(std::string_view module, bool usually_has) const {
+    std::string usual = absl::StrCat(usually_has ? names_.body : "", module);
+    std::string other = absl::StrCat(usually_has ? "" : names_.body, module);
+    return finder_.HasUnder(usual + ".") || !finder_.HasUnder(other + ".") ? usual : other;
+  }
+
+  std::string InBody(std::string_view module) const {
+    return StoredName(module, finder_.is_random() || finder_.HasUnder(std::string(names_.body)));
+  }
+
+  // An unused tensor inside a layer means arithmetic that we would leave out. Others are parts
+  // beside the language model, such as a value head, which transformers skips too.
+  absl::Status CheckUnused() const {
+    constexpr size_t kMaxNamed = 8;
+    const bool quantized = quantization_.method != Quantization::Method::kNone;
+    std::vector<std::string_view> skipped;
+    for (const std::string& name : finder_.unused()) {
+      if (EndsWithAny(name, kDerivedBuffers)) continue;
+      if (quantized && EndsWithAny(name, kActivationScales)) continue;
+      if (absl::StripPrefix(name, names_.body).starts_with(absl::StrCat(names_.layers, "."))) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("the checkpoint has a tensor ", name,
+                         " that the model of config.json does not use; check that config.json "
+                         "belongs to these weights"));
+      }
+      skipped.emplace_back(name);
+    }
+    const size_t named = std::min(skipped.size(), kMaxNamed);
+    LOG_IF(WARNING, slice_.rank == 0 && named > 0)
+        << "Skipping tensors that the model does not use: "
+        << absl::StrJoin(std::span(skipped).first(named), ", ")
+        << (named < skipped.size() ? absl::StrCat(" and ", skipped.size() - named, " more") : "");
+    return absl::OkStatus();
+  }
+
   Selection Hidden() const { return {{0, config_.hidden_size}}; }
 
   VectorWeights Vector(const std::string& name, int size) {
@@ -216,7 +252,8 @@ class Locator {
     const WeightPrecision precision = chosen.value_or(
         precision_ == WeightPrecision::kFloat16 ? precision_ : WeightPrecision::kInt8);
     StoredMatrix embedding = TableMatrix(InBody(names_.token_embedding), config_.vocab_size);
-    StoredMatrix head = TableMatrix(std::string(names_.head), config_.vocab_size);
+    StoredMatrix head =
+        TableMatrix(StoredName(names_.head, /*usually_has=*/false), config_.vocab_size);
     if (chosen && head.coded && head.coded->format != FormatOf(*chosen)) {
       finder_.Fail(head.module.name,
                    absl::StrCat("is already ", WeightFormatName(head.coded->format),
@@ -291,7 +328,6 @@ class Locator {
   Quantization quantization_;
   ShardSlice slice_;
   TensorNames names_;
-  std::string_view body_;
   WeightPrecision precision_ = WeightPrecision::kFloat16;
   std::optional<Dtype> dtype_;
   std::map<std::string, std::shared_ptr<const StoredMatrix>> matrices_;

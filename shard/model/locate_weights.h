@@ -19,8 +19,8 @@ struct WeightChoices {
   std::optional<Dtype> dtype;  // Of 16-bit weights. Default: bf16 only if stored so.
 };
 
-// Fails if a tensor is missing or has the wrong shape, if the checkpoint has one that the model
-// would not use, or if the choices contradict how it is quantized.
+// Fails if a tensor is missing or has the wrong shape, if a layer has one that the model would
+// not use, or if the choices contradict how it is quantized. Logs other unused tensors.
 absl::StatusOr<ModelWeights> LocateWeights(const Checkpoint& checkpoint, const ModelConfig& config,
                                            const ShardSlice& slice, const WeightChoices& choices);
 

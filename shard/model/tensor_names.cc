@@ -18,8 +18,7 @@ TensorNames LlamaNames() {
           .mlp_norm = "post_attention_layernorm",
           .gate = "mlp.gate_proj",
           .up = "mlp.up_proj",
-          .down = "mlp.down_proj",
-          .derived = {".inv_freq", ".cos_cached", ".sin_cached"}};
+          .down = "mlp.down_proj"};
 }
 
 TensorNames FalconNames(BlockKind block) {
@@ -35,8 +34,7 @@ TensorNames FalconNames(BlockKind block) {
           .mlp_norm = two_norms ? "ln_mlp" : "post_attention_layernorm",
           .up = "mlp.dense_h_to_4h",
           .down = "mlp.dense_4h_to_h",
-          .activation_divisors = "mlp.act.scales",
-          .derived = {".inv_freq", ".cos_cached", ".sin_cached"}};
+          .activation_divisors = "mlp.act.scales"};
 }
 
 TensorNames Gpt2Names() {
@@ -51,8 +49,7 @@ TensorNames Gpt2Names() {
           .mlp_norm = "ln_2",
           .up = "mlp.c_fc",
           .down = "mlp.c_proj",
-          .transposed_linears = true,
-          .derived = {".attn.bias", ".attn.masked_bias"}};
+          .transposed_linears = true};
 }
 
 }  // namespace

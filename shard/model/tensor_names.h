@@ -3,7 +3,6 @@
 #define NYBBLE_SHARD_MODEL_TENSOR_NAMES_H_
 
 #include <string_view>
-#include <vector>
 
 #include "common/model_config.h"
 
@@ -11,7 +10,7 @@ namespace nybble {
 
 // Module names, to which ".weight" or ".bias" is added. Empty where there is no such module.
 struct TensorNames {
-  // Precedes every name but the head's, unless the model was saved without its head.
+  // Usually precedes every name but the head's. As in transformers, any may have or lack it.
   std::string_view body;
   std::string_view token_embedding;
   std::string_view position_embedding;
@@ -36,9 +35,6 @@ struct TensorNames {
 
   std::string_view activation_divisors;  // A whole name. AWQ adds it where an MLP has no gate.
   bool transposed_linears = false;       // A layer's matrices are stored [inputs][outputs].
-
-  // Endings of tensors that some checkpoints carry and that follow from the config.
-  std::vector<std::string_view> derived;
 };
 
 TensorNames NamesOf(const ModelConfig& config);

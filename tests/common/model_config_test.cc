@@ -1,6 +1,7 @@
 #include "common/model_config.h"
 
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "common/json_file.h"
@@ -43,6 +44,51 @@ TEST(ModelConfigTest, ReadsOldAndNewSpellingsOfRope) {
            "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e2})"}) {
     EXPECT_THAT(Read(Llama(rope))->rope_frequencies, ElementsAre(0.5, FloatEq(0.05)));
   }
+}
+
+TEST(ModelConfigTest, TakesKeysThatAskForNothing) {
+  EXPECT_TRUE(Read(Llama(R"("is_causal": true, "is_encoder_decoder": false, "per_layer_config": {},
+    "attention_chunk_size": null, "num_kv_shared_layers": 0, "pretraining_tp": 2)"))
+                  .ok());
+}
+
+// The values are those of transformers' configuration classes.
+TEST(ModelConfigTest, AFamilyHasDefaultSizes) {
+  const auto sizes = [](const char* type) {
+    const ModelConfig config = Read(absl::StrCat(R"({"model_type": ")", type, R"("})")).value();
+    return std::vector{config.vocab_size,  config.hidden_size, config.mlp_size,
+                       config.layer_count, config.query_heads, config.kv_heads};
+  };
+  EXPECT_THAT(sizes("llama"), ElementsAre(32000, 4096, 11008, 32, 32, 32));
+  EXPECT_THAT(sizes("mistral"), ElementsAre(32000, 4096, 14336, 32, 32, 8));
+  EXPECT_THAT(sizes("qwen2"), ElementsAre(151936, 4096, 22016, 32, 32, 32));
+  EXPECT_THAT(sizes("qwen3"), ElementsAre(151936, 4096, 22016, 32, 32, 32));
+  EXPECT_THAT(sizes("phi3"), ElementsAre(32064, 3072, 8192, 32, 32, 32));
+  EXPECT_THAT(sizes("falcon"), ElementsAre(65024, 4544, 18176, 32, 71, 1));
+  EXPECT_THAT(sizes("gpt2"), ElementsAre(50257, 768, 3072, 12, 12, 12));
+}
+
+TEST(ModelConfigTest, TakesTheOtherNamesThatTransformersHas) {
+  const ModelConfig gpt2 = Read(Llama(R"("model_type": "gpt2", "n_embd": 768, "n_positions": 1024,
+    "max_position_embeddings": 77, "activation_function": "gelu_fast")"))
+                               .value();
+  EXPECT_THAT(
+      (std::vector{gpt2.hidden_size, gpt2.layer_count, gpt2.query_heads, gpt2.context_length}),
+      ElementsAre(16, 2, 4, 77));
+  EXPECT_EQ(gpt2.activation, Activation::kGeluTanh);
+  EXPECT_EQ(Read(Llama(R"("model_type": "falcon", "n_embed": 32)"))->hidden_size, 32);
+}
+
+TEST(ModelConfigTest, LongRopeSwitchesAtTheOriginalLength) {
+  const std::string keys = R"("max_position_embeddings": 8192, "rope_scaling": {"type": "longrope",
+    "short_factor": [1, 2], "long_factor": [4, 5], "original_max_position_embeddings": 100})";
+  const ModelConfig config = Read(Llama(keys)).value();
+  EXPECT_EQ(config.rope_switch_length, 100);
+  EXPECT_THAT(config.rope_frequencies, ElementsAre(1, FloatEq(0.005)));
+  EXPECT_THAT(config.long_rope_frequencies, ElementsAre(0.25, FloatEq(0.002)));
+  EXPECT_EQ(Read(Llama(keys + R"(, "original_max_position_embeddings": 7)"))->rope_switch_length,
+            7);
+  EXPECT_EQ(Read(Llama(keys + R"(, "model_type": "phi3")"))->rope_switch_length, 4096);
 }
 
 TEST(ModelConfigTest, LinearScalingMayStateItsContextApart) {
@@ -93,7 +139,19 @@ TEST(ModelConfigTest, NamesWhatItRefuses) {
       {R"("max_position_embeddings": 1)", "a context of 1"},
       {R"("head_dim": 5)", "the head size is 5"},
       {R"("hidden_act": "relu")", R"(hidden_act is "relu")"},
-      {R"("rope_scaling": {"rope_type": "dynamic"})", R"(RoPE type "dynamic")"},
+      {R"("rope_scaling": {"rope_type": "proportional"})", R"(RoPE type "proportional")"},
+      {R"("rope_scaling": {"rope_type": "dynamic"})", "factor is missing"},
+      {R"("is_causal": false)", "is_causal is false"},
+      {R"("is_encoder_decoder": true)", "is_encoder_decoder is true"},
+      {R"("per_layer_config": {"0": {"hidden_act": "gelu"}})", "per_layer_config is"},
+      {R"("attention_chunk_size": 64)", "attention_chunk_size is 64"},
+      {R"("num_kv_shared_layers": 1)", "num_kv_shared_layers is 1"},
+      {R"("configuration_files": ["config.4.0.0.json"])", "configuration_files is"},
+      {R"("transformers_weights": "../a.safetensors")", "a file inside the model's folder"},
+      // As in Phi-4-mini, whose lists have a factor for each pair that it rotates.
+      {R"("model_type": "phi3", "partial_rotary_factor": 0.5,
+          "rope_scaling": {"type": "longrope", "long_factor": [1], "short_factor": [1]})",
+       "partial_rotary_factor is 0.5"},
       {R"("rope_scaling": {"type": "longrope", "original_max_position_embeddings": 9, "long_factor": [1]})",
        "a list of 2 positive numbers"},
       {R"("rope_parameters": {"full_attention": {"rope_theta": 1}})", "differ by layer type"},
@@ -130,6 +188,7 @@ TEST(ModelConfigTest, NamesTheQuantizationThatItRefuses) {
       {compressed + R"("sparsity_config": {"format": "sparse-24-bitmask"})", "sparse-24"},
       {weights(R"("num_bits": 6)"), "num_bits is 6"},
       {weights(R"("num_bits": 4, "type": "float")"), "8 for floats"},
+      {R"("quant_method": "modelopt", "quant_algo": "NVFP4")", R"(quant_algo is "NVFP4")"},
       {R"("quant_method": "fp8", "fmt": "e5m2")", "e5m2"}};
   for (const auto& [keys, cause] : cases) {
     EXPECT_THAT(Read(Llama(R"("quantization_config": {)" + keys + "}")).status().message(),

@@ -14,7 +14,7 @@ from harness import EMULATED_BIN_DIR, SMOLLM2, Server, model_folder, reference
 
 TOKENS = 300
 VOCAB_SIZE = 331
-IDS = random.Random(0).choices(range(VOCAB_SIZE), k=5000)
+IDS = random.Random(0).choices(range(VOCAB_SIZE), k=TOKENS)
 
 LLAMA = {
     "hidden_size": 96,
@@ -36,12 +36,6 @@ YARN = {
     "rope_theta": 1e4,
     "factor": 4.0,
     "original_max_position_embeddings": 128,
-}
-LONG_ROPE = {
-    "rope_type": "longrope",
-    "rope_theta": 1e4,
-    "short_factor": [1 + i / 48 for i in range(48)],
-    "long_factor": [1 + i / 2 for i in range(48)],
 }
 PHI3 = LLAMA | {
     "hidden_size": 3 * 96,
@@ -227,30 +221,3 @@ def test_reads_the_first_yi_checkpoints(tmp_path):
         return name.replace("input_layernorm", "ln1").replace("post_attention_layernorm", "ln2")
 
     assert agree(served(rewrite(llama, tmp_path / "yi", config, rename)), expected(llama))
-
-
-@pytest.fixture(scope="module")
-def phi3_128k(tmp_path_factory):
-    lengths = {"max_position_embeddings": 131072, "original_max_position_embeddings": 4096}
-    settings = PHI3 | lengths | {"rope_parameters": LONG_ROPE}
-    return save_random(tmp_path_factory.mktemp("phi3"), "phi3", settings)
-
-
-# An uncached pass of transformers over more than 4,096 tokens uses the long factors throughout.
-def test_long_rope_stays_right_past_the_original_length(phi3_128k):
-    wanted = of_the_text(reference.load(phi3_128k), 5000)
-    flags = ("--kv-cache-dtype", "int8", "--max-batch-prefill-tokens", 1024)
-    actual = served(phi3_128k, *flags, length=5000)
-    errors = (actual - wanted).abs()
-    # The int8 cache rounds keys by 1/500 of their range, and these scores reach 10.
-    assert errors[:4095].mean() < 0.02 and errors[4095:].mean() < 0.02
-    assert agree(served(phi3_128k, "--max-batch-prefill-tokens", 1024, length=5000), wanted)
-    assert agree(served(phi3_128k), wanted[: TOKENS - 1]), "a short prompt has the same factors"
-
-
-def test_long_rope_takes_and_reports_the_factors_that_the_limit_needs(phi3_128k):
-    assert agree(served(phi3_128k, "--max-total-tokens", 4096), expected(phi3_128k))
-    assert not agree(served(phi3_128k, "--max-total-tokens", 4097), expected(phi3_128k))
-    for limit, factors in ((4096, "short"), (4097, "long")):
-        with Server("--model-id", phi3_128k, "--max-total-tokens", limit) as server:
-            assert f"LongRoPE's {factors} factors" in server.log

@@ -85,8 +85,52 @@ def test_a_head_that_differs_is_not_tied_whatever_the_config_says(model):
 
 
 def test_weights_under_another_name(model):
+    expected = reference.load(model)
     (model / "model.safetensors").rename(model / "llama-7b.safetensors")
-    assert "rename llama-7b.safetensors" in serve_error("--model-id", model)
+    assert_serves_like(model, expected)
+
+
+def test_weights_that_the_config_names(model):
+    (model / "model.safetensors").rename(model / "final.safetensors")
+    (model / "model.safetensors").write_text("left over")
+    edit_config(model, transformers_weights="final.safetensors")
+    assert_serves_like(model, reference.load(model))
+
+
+@pytest.mark.parametrize("changed", ["model.", "model.layers.1.", "model.norm.", "lm_head."])
+def test_any_module_may_have_or_lack_the_prefix(model, changed):
+    def edit(tensors):
+        for name in [name for name in tensors if name.startswith(changed)]:
+            other = name.removeprefix("model.") if name.startswith("model.") else f"model.{name}"
+            tensors[other] = tensors.pop(name)
+
+    edit_tensors(model, edit)
+    assert_serves_like(model, reference.load(model))
+
+
+def test_unused_tensors_outside_the_layers_and_old_buffers_are_skipped(model):
+    unused = ["lm_head.bias", "model.vision_tower.layers.0.weight", "v_head.summary.weight"]
+    buffers = {
+        "model.rotary_emb.inv_freq": torch.ones(24),
+        "model.layers.0.self_attn.masked_bias": torch.tensor(-1e4),
+        "model.layers.0.self_attn.bias": torch.ones(1, 1, 4, 4, dtype=torch.bool),
+    }
+    added = buffers | {name: torch.ones(3) for name in unused}
+    edit_tensors(model, lambda tensors: tensors.update(added))
+    wanted = reference.of_the_text(reference.logprobs(reference.load(model), PROMPT), PROMPT)
+    with Server("--model-id", model, "--num-shard", 2) as server:
+        assert server.prompt_logprobs(PROMPT) == pytest.approx(wanted.tolist(), abs=0.02)
+        assert server.log.count(f"does not use: {', '.join(unused)}") == 1
+
+
+def test_released_checkpoints_answer_as_they_did(test_data):
+    answers = sorted(test_data.glob("released/*/answers.json"))
+    assert answers
+    for path in answers:
+        for name, answer in json.loads(path.read_text()).items():
+            with Server("--model-id", path.parent / name) as server:
+                actual = server.prompt_logprobs(server.tokenize(answer["prompt"]))
+            assert actual == pytest.approx(answer["prompt_logprobs"], abs=0.02)
 
 
 def test_a_truncated_file_is_one_line_from_three_shards(model):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+import transformers
 
 from harness import BUILD_DIR, EMULATED_BIN_DIR, Server, reference, serve_error
 from harness.programs import TIMEOUT_SECONDS, environment
@@ -167,6 +168,8 @@ def test_a_flag_may_repeat_what_the_checkpoint_is(written, name, flag, held):
         ("gptq-tgi", "nf4", "GPTQ int4"),
         ("awq", "int8", "AWQ int4"),
         ("nf4", "fp4", "bitsandbytes nf4"),
+        ("llm-int8", "int4", "bitsandbytes int8"),
+        ("fp8-block", "int8", "fp8"),
         ("ct-fp8-tensor", "gptq", "compressed-tensors fp8"),
     ],
 )
@@ -204,6 +207,18 @@ def add_zero_points(_, tensors):
         tensors[f"{name}.weight_zero_point"] = torch.zeros(1, dtype=torch.float8_e4m3fn)
 
 
+def label_as_fbgemm(config, tensors):
+    config["quantization_config"] = transformers.FbgemmFp8Config().to_dict()
+    for name in checkpoint.layers_with(tensors, "weight_scale"):
+        tensors[f"{name}.weight_scale"] = tensors[f"{name}.weight_scale"].float()
+        tensors[f"{name}.input_scale_ub"] = torch.tensor([1200.0])
+
+
+def label_as_modelopt(config, _):
+    algorithm = "FP8_PER_CHANNEL_PER_TOKEN"
+    config["quantization_config"] = {"quant_method": "modelopt", "quant_algo": algorithm}
+
+
 @pytest.mark.parametrize(
     ("name", "edit"),
     [
@@ -211,15 +226,32 @@ def add_zero_points(_, tensors):
         ("gptq-one-group", claim_act_order_without_an_index),
         ("ct-int8", use_the_older_key),
         ("ct-fp8-tensor", add_zero_points),
+        ("ct-fp8-channel", label_as_fbgemm),
+        ("ct-fp8-channel", label_as_modelopt),
     ],
 )
-def test_older_ways_to_say_the_same(written, copy_of, tmp_path, name, edit):
+def test_other_ways_to_say_the_same(written, copy_of, tmp_path, name, edit):
     folder = copy_of(name)
     tensors = checkpoint.read_tensors(folder)
     with checkpoint.edited_config(folder) as config:
         edit(config, tensors)
     checkpoint.write_tensors(folder, tensors)
     assert_same_matrices(loaded_matrices(folder, tmp_path), written(name).matrices, False)
+
+
+def test_the_settings_that_modelopt_publishes(written, copy_of, test_data, tmp_path):
+    folder = copy_of("fp8-tensor")
+    with checkpoint.edited_config(folder) as config:
+        del config["quantization_config"]
+    tensors = checkpoint.read_tensors(folder)
+    for scale in ("k_proj.k_scale", "v_proj.v_scale"):
+        tensors[f"model.layers.0.self_attn.{scale}"] = torch.tensor(1.0)
+    checkpoint.write_tensors(folder, tensors)
+    name = "hf_quant_config.json"
+    shutil.copyfile(test_data / "configs/Llama-3.1-70B-Instruct-FP8" / name, folder / name)
+    assert_same_matrices(loaded_matrices(folder, tmp_path), written("fp8-tensor").matrices, True)
+    shutil.copyfile(test_data / "configs/Gemma-4-31B-IT-NVFP4" / name, folder / name)
+    assert 'quant_algo is "NVFP4"' in serve_error("--model-id", folder)
 
 
 def test_floats_whose_config_has_settings_for_quantizing(source, tmp_path):
@@ -230,7 +262,8 @@ def test_floats_whose_config_has_settings_for_quantizing(source, tmp_path):
     with checkpoint.edited_config(folder) as config:
         config["quantization_config"] = {"quant_method": "bitsandbytes", "load_in_8bit": True}
     assert weight_format(folder) == "fp16"
-    assert "the weights are floats" in serve_error("--model-id", folder, "--quantize", "int8")
+    for flag in ("int8", "int4"):
+        assert weight_format(folder, "--quantize", flag) == flag
 
 
 @pytest.mark.parametrize(

@@ -22,13 +22,7 @@ RECORDS = "".join(json.dumps({"id": 7, "text": line}) + "\n" for line in LINES)
 
 
 def save_model(name, folder, **changes):
-    """A random model in which each byte is a token."""
-    sources.save_source(name, folder, **changes)
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    tokenizer["model"]["vocab"] = {c: i for i, c in enumerate(["t0", "t1", "t2", *alphabet])}
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    return folder
+    return sources.make_each_byte_a_token(sources.save_source(name, folder, **changes))
 
 
 @pytest.fixture(scope="module")
@@ -197,6 +191,23 @@ def test_never_overwrites_but_fills_an_empty_folder(model, clean, text, tmp_path
         assert "never overwritten" in quantize_error(model, text, taken, "--bits", 8)
     assert contents(output) == clean["txt"]
     assert "already quantized, as GPTQ int4" in quantize_error(output, text, tmp_path / "again")
+
+
+def test_takes_whatever_is_served_and_keeps_every_tokenizer_file(model, clean, text, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "model")
+    tensors = checkpoint.read_tensors(folder)
+    tensors["v_head.weight"] = tensors["model.norm.weight"].clone()
+    checkpoint.write_tensors(folder, tensors)
+    (folder / "model.safetensors").rename(folder / "merged.safetensors")
+    with checkpoint.edited_config(folder) as config:
+        config["transformers_weights"] = "merged.safetensors"
+        config["quantization_config"] = {"quant_method": "bitsandbytes", "load_in_4bit": True}
+    names = ["vocab.json", "tekken.json", "added_tokens.json", "special_tokens_map.json"]
+    companions = dict.fromkeys(names, b"{}") | {"merges.txt": b"#version: 0.2\n"}
+    for name, data in companions.items():
+        (folder / name).write_bytes(data)
+    quantize(folder, text, tmp_path / "out")
+    assert contents(tmp_path / "out") == clean["txt"] | companions
 
 
 def test_a_weight_that_is_nan(model, text, tmp_path):

@@ -1,5 +1,6 @@
 #include <string>
 
+#include "absl/strings/str_format.h"
 #include "gmock/gmock.h"
 #include "shard/checkpoint/checkpoint.h"
 #include "tests/common/scratch_folder.h"
@@ -75,6 +76,21 @@ TEST(SafetensorsTest, NamesWhatIsWrongWithAFile) {
   for (const auto& [header, cause] : cases) EXPECT_THAT(ErrorOf(File(header)), HasSubstr(cause));
 }
 
+TEST(SafetensorsTest, TakesAFileOfAnyNameIfItIsTheOnlyOne) {
+  const ScratchFolder folder;
+  for (const char* other : {"adapter_model.safetensors", "._llama.safetensors"}) {
+    folder.Write(other, "");
+  }
+  folder.Write("llama.safetensors", File(kHeader));
+  EXPECT_EQ(ErrorOf(folder), "");
+  folder.Write("other.safetensors", File(kHeader));
+  EXPECT_THAT(ErrorOf(folder), HasSubstr("rename llama.safetensors"));
+
+  const ScratchFolder partial;
+  partial.Write("model-00001-of-00002.safetensors", File(kHeader));
+  EXPECT_THAT(ErrorOf(partial), HasSubstr("add model.safetensors.index.json"));
+}
+
 TEST(SafetensorsTest, FollowsAnIndex) {
   const ScratchFolder folder;
   EXPECT_THAT(ErrorOf(folder), HasSubstr("has no model.safetensors or pytorch_model.bin"));
@@ -87,7 +103,14 @@ TEST(SafetensorsTest, FollowsAnIndex) {
   EXPECT_EQ(error_with_map(R"({"w": "a.safetensors"})"), "");
   EXPECT_THAT(error_with_map(R"({"w": "c.safetensors"})"),
               HasSubstr("c.safetensors: No such file"));
-  EXPECT_THAT(error_with_map(R"({"w": "a.safetensors", "v": "b.safetensors"})"),
+  for (const auto& [listed, other] : {std::pair{"a", "b"}, std::pair{"b", "a"}}) {
+    EXPECT_EQ(error_with_map(absl::StrFormat(R"({"w": "%s.safetensors", "v": "%s.safetensors"})",
+                                             listed, other)),
+              "");
+    EXPECT_THAT(OpenCheckpoint(folder.path(), {}).value()->records().at("w").file,
+                testing::EndsWith(std::string(listed) + ".safetensors"));
+  }
+  EXPECT_THAT(error_with_map(R"({"u": "a.safetensors", "v": "b.safetensors"})"),
               HasSubstr("in both"));
   EXPECT_THAT(error_with_map("null"), HasSubstr("has no weight_map"));
   for (const std::string name : {R"("../a")", R"("x/../../a")", R"("/a")", "7"}) {

@@ -42,6 +42,29 @@ TEST(ShardTest, AnyShardCountMatchesTheReferenceBackend) {
   }
 }
 
+// Converse has prompts of 5, 40 and 126 tokens, which then decode in one recorded step.
+TEST(ShardTest, EachSlotHasItsOwnRopeFactorsInARecordedStep) {
+  const auto converse = [](const char* short_factor, const char* long_factor) {
+    const std::string config = absl::StrCat(
+        R"({"model_type": "llama", "vocab_size": 301, "hidden_size": 512, "intermediate_size": 32,
+        "num_hidden_layers": 2, "num_attention_heads": 8, "head_dim": 4,
+        "original_max_position_embeddings": 100, "rope_scaling": {"type": "longrope",
+        "short_factor": )",
+        short_factor, R"(, "long_factor": )", long_factor, "}}");
+    ShardGroup group = Load(config.c_str(), {}, CreateReferenceBackend).value();
+    return Converse(group);
+  };
+  const auto mixed = converse("[1, 1]", "[9, 9]");
+  const auto all_short = converse("[1, 1]", "[1, 1]");
+  const auto all_long = converse("[9, 9]", "[9, 9]");
+  for (size_t i = 0; i < mixed.size(); ++i) {
+    const bool is_long = i == 1 || (i >= 42 && (i - 42) % 4 >= 2);
+    EXPECT_EQ(mixed[i], (is_long ? all_long : all_short)[i]) << i;
+    // The third result is of position 0, which is not rotated.
+    EXPECT_EQ(all_long[i] == all_short[i], i == 2) << i;
+  }
+}
+
 TEST(ShardTest, EachShardHoldsOnlyItsSlice) {
   const ScratchFolder folder;
   folder.Write("config.json", R"({"model_type": "llama", "vocab_size": 1024, "hidden_size": 256,

@@ -1,5 +1,6 @@
 """The small random models that are quantized."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -73,4 +74,12 @@ def save_source(name: str, folder: Path, **changes: object) -> Path:
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, pad_token="t0", bos_token="t1", eos_token="t2"
     ).save_pretrained(folder)
+    return folder
+
+
+def make_each_byte_a_token(folder: Path) -> Path:
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    tokenizer["model"]["vocab"] = {c: i for i, c in enumerate(["t0", "t1", "t2", *alphabet])}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     return folder

@@ -14,5 +14,6 @@ nybble_library(nybble_router_setup
 
 nybble_program(nybble-router
   SOURCES main.cc serving.cc
+    model_tokens.cc
   DEPS nybble_grpc_server nybble_http_routes nybble_program nybble_shard_client nybble_tracing)
 target_compile_definitions(nybble-router PRIVATE NYBBLE_VERSION="${PROJECT_VERSION}")

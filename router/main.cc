@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/log/log.h"
 #include "absl/status/status.h"
@@ -18,6 +19,7 @@
 #include "router/api/server_info.h"
 #include "router/chat/template_files.h"
 #include "router/listen_address.h"
+#include "router/model_tokens.h"
 #include "router/serving.h"
 #include "router/shards/shard_client.h"
 #include "router/shards/shard_group.h"
@@ -59,11 +61,16 @@ void LogDefaults(const ModelDefaults& defaults) {
       << ", which Nybble does not have";
 }
 
+void LogEndTokens(const std::vector<TokenId>& ids, bool expects_some) {
+  LOG(INFO) << "End tokens: " << (ids.empty() ? "none" : absl::StrJoin(ids, ", "));
+  LOG_IF(WARNING, ids.empty() && expects_some)
+      << "The model's files name no end token (eos_token_id or eos_token), so an answer ends only "
+         "at a stop or at its length limit";
+}
+
 absl::Status Prepare(const ServerContext& context) {
   AllowManyOpenFiles();
   WarnOfHostnameVariable(context.options);
-  LOG_IF(WARNING, std::getenv("API_KEY") != nullptr && !context.options.api_key.is_set())
-      << "The variable API_KEY is empty, so clients need no key";
   return CheckCanListen(context.options);
 }
 
@@ -94,6 +101,12 @@ absl::Status RunRouter(const ServerContext& context) {
 
   ABSL_ASSIGN_OR_RETURN(ServerInfo info, DescribeServer(context, config, **shards));
   info.limits.defaults = std::move(defaults);
+  info.limits.bos_token_id = BosTokenId(config, *tokenizer, context.model_folder);
+  info.limits.eos_token_ids = EndTokenIds(config, *tokenizer, chat_template);
+  // Random weights over bare bytes are for benchmarks, and are not meant to stop.
+  LogEndTokens(info.limits.eos_token_ids,
+               /*expects_some=*/context.options.model.load_format != LoadFormat::kDummy ||
+                   !tokenizer->added_ids().empty());
   info.has_chat_template = chat.ok();
   LOG_IF(INFO, !config.rope_choice.empty()) << "Positions: " << config.rope_choice;
   LOG_IF(WARNING, info.limits.max_total_tokens > config.context_length)

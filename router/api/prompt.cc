@@ -1,6 +1,7 @@
 #include "router/api/prompt.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -9,13 +10,21 @@
 #include "absl/strings/str_cat.h"
 #include "router/api/field_checks.h"
 #include "router/api/output_decoder.h"
+#include "router/api/truncation.h"
 
 namespace nybble {
 namespace {
 
+// LiteLLM and LangChain tell an overflow of the context by these words.
+constexpr std::string_view kTooLong = ": the prompt is too long";
+
+// A text is counted this many tokens past the limit, so that a near miss is told its exact length.
+constexpr size_t kCountedExcess = size_t{1} << 16;
+
 absl::Status CheckTextSize(std::string_view field, std::string_view text) {
   if (text.size() <= kMaxInputBytes) return absl::OkStatus();
-  return InvalidField(field, "may have at most ", kMaxInputBytes, " bytes, but has ", text.size());
+  return WithCause(Cause::kContextLength, InvalidField(field, "may have at most ", kMaxInputBytes,
+                                                       " bytes, but has ", text.size(), kTooLong));
 }
 
 absl::Status CheckChat(const Chat& chat) {
@@ -41,14 +50,103 @@ absl::Status PromptTooLong(std::string_view field, const FieldNames& names, std:
                            const RequestLimits& limits) {
   return WithCause(Cause::kContextLength,
                    InvalidField(field, "may have at most ", limits.max_input_tokens,
-                                " tokens (--max-input-tokens), but has ", length,
+                                " tokens (--max-input-tokens), but has ", length, kTooLong,
                                 "; shorten it or set `", names.truncate, "`", HowToRaise(limits)));
 }
 
-absl::StatusOr<std::string> Render(Chat chat, const ChatTemplate& chat_template) {
-  absl::StatusOr<std::string> text = chat_template.Render(std::move(chat));
-  if (text.ok()) return text;
-  return WithCause(Cause::kChatTemplate, absl::InvalidArgumentError(text.status().message()));
+size_t FewestTokens(std::string_view text, const Tokenizer& tokenizer) {
+  return text.size() / tokenizer.max_token_bytes();
+}
+
+// How many tokens of the prompt to keep, if the request allows any to go.
+std::optional<int> TokensToKeep(const RawParameters& raw, const RequestLimits& limits) {
+  if (!raw.truncates_to_fit) return raw.truncate;
+  const int total = limits.max_total_tokens;
+  const int usual = std::min(raw.usual_new_tokens.value_or(1), total / 2);
+  const int output = raw.max_new_tokens.value_or(std::max(raw.min_new_tokens, usual));
+  // An output that no prompt leaves room for is refused later, by name.
+  const int room = output < total ? total - output : total;
+  return std::min({room, limits.max_input_tokens, raw.truncate.value_or(room)});
+}
+
+// Tokenizes the prompts of one request. Errors name `field`.
+struct PromptEncoder {
+  absl::StatusOr<jinja::Text> Render(Chat chat) const {
+    absl::StatusOr<jinja::Text> text = chat_template.Render(std::move(chat));
+    if (text.ok()) return text;
+    return WithCause(Cause::kChatTemplate, absl::InvalidArgumentError(text.status().message()));
+  }
+
+  // A plain text, or what Render made of a chat.
+  absl::StatusOr<jinja::Text> TextOf(Prompt prompt) const {
+    if (auto* text = std::get_if<std::string>(&prompt)) return jinja::Text(std::move(*text));
+    return Render(std::get<Chat>(std::move(prompt)));
+  }
+
+  // Gives nothing, and soon, for a text of more than `max_tokens`.
+  absl::StatusOr<std::optional<Encoding>> Encode(const jinja::Text& text, size_t max_tokens) const {
+    ABSL_RETURN_IF_ERROR(CheckTextSize(field, text.bytes()));
+    if (FewestTokens(text.bytes(), tokenizer) > max_tokens) return std::nullopt;
+    const TokenGuard guard = chat_template.GuardFor(text);
+    const bool is_guarded = is_chat && !limits.options.special_tokens_in_messages;
+    absl::StatusOr<Encoding> encoding =
+        tokenizer.Encode(text.bytes(),
+                         {.add_special_tokens =
+                              add_special_tokens.value_or(!is_chat),  // A template spells them out.
+                          .with_spans = with_spans,
+                          .guard = is_guarded ? &guard : nullptr,
+                          .max_tokens = max_tokens});
+    if (encoding.ok()) return *std::move(encoding);
+    if (absl::IsOutOfRange(encoding.status())) return std::nullopt;
+    return InvalidField(field, "cannot be tokenized: ", encoding.status().message());
+  }
+
+  const RequestLimits& limits;
+  const Tokenizer& tokenizer;
+  const ChatTemplate& chat_template;
+  std::string_view field;
+  bool is_chat = false;
+  std::optional<bool> add_special_tokens;
+  bool with_spans = false;
+};
+
+absl::StatusOr<std::vector<TokenId>> EncodeEmptyPrompt(const PromptEncoder& encoder) {
+  const std::span<const TokenId> prefix = encoder.tokenizer.prefix();
+  if (!prefix.empty()) return std::vector(prefix.begin(), prefix.end());
+  if (encoder.limits.bos_token_id) return std::vector{*encoder.limits.bos_token_id};
+  return InvalidField(encoder.field, "must not be empty: the model has no BOS token to start from");
+}
+
+absl::StatusOr<std::vector<TokenId>> EncodeTruncatedChat(const Chat& chat, size_t keep,
+                                                         const PromptEncoder& encoder) {
+  const auto encode = [&](Chat shortened) -> absl::StatusOr<IdsIfFitting> {
+    ABSL_ASSIGN_OR_RETURN(const jinja::Text text, encoder.Render(std::move(shortened)));
+    if (text.bytes().size() > kMaxInputBytes) return std::nullopt;
+    ABSL_ASSIGN_OR_RETURN(std::optional<Encoding> encoding, encoder.Encode(text, keep));
+    return encoding ? IdsIfFitting(std::move(encoding->ids)) : std::nullopt;
+  };
+  ABSL_ASSIGN_OR_RETURN(IdsIfFitting ids, TruncateChat(chat, encode));
+  if (ids) return *std::move(ids);
+  return WithCause(Cause::kContextLength,
+                   InvalidField(encoder.field, "cannot be truncated to ", keep, " tokens", kTooLong,
+                                " even with only the system prompt and the end of the last turn"));
+}
+
+// Consumes the request's prompt. A chat is truncated already, and other prompts are not.
+absl::StatusOr<std::vector<TokenId>> EncodePrompt(RawRequest& request, std::optional<int> keep,
+                                                  const PromptEncoder& encoder) {
+  Prompt prompt = std::move(request.prompt);
+  if (auto* ids = std::get_if<std::vector<TokenId>>(&prompt)) return std::move(*ids);
+  if (PromptSize(prompt) == 0) return EncodeEmptyPrompt(encoder);
+  if (encoder.is_chat && keep) return EncodeTruncatedChat(std::get<Chat>(prompt), *keep, encoder);
+
+  ABSL_ASSIGN_OR_RETURN(const jinja::Text text, encoder.TextOf(std::move(prompt)));
+  const size_t counted =
+      keep ? EncodeOptions().max_tokens : encoder.limits.max_input_tokens + kCountedExcess;
+  ABSL_ASSIGN_OR_RETURN(std::optional<Encoding> encoding, encoder.Encode(text, counted));
+  if (encoding) return std::move(encoding->ids);
+  return PromptTooLong(encoder.field, request.names, absl::StrCat("more than ", counted),
+                       encoder.limits);
 }
 
 }  // namespace
@@ -73,10 +171,13 @@ absl::Status PrecheckPrompt(const RawRequest& request, const RequestLimits& limi
   if (const auto* chat = std::get_if<Chat>(&request.prompt)) return CheckChat(*chat);
   const auto* text = std::get_if<std::string>(&request.prompt);
   if (text == nullptr) return absl::OkStatus();
-  if (text->empty()) return InvalidField(names.inputs, "must not be empty");
+  if (text->empty() && !raw.allows_empty_prompt) {
+    return InvalidField(names.inputs, "must not be empty");
+  }
   ABSL_RETURN_IF_ERROR(CheckTextSize(names.inputs, *text));
-  const size_t fewest_tokens = text->size() / tokenizer.max_token_bytes();
-  if (!raw.truncate && std::cmp_greater(fewest_tokens, limits.max_input_tokens)) {
+  const size_t fewest_tokens = FewestTokens(*text, tokenizer);
+  if (!raw.truncate && !raw.truncates_to_fit &&
+      std::cmp_greater(fewest_tokens, limits.max_input_tokens)) {
     return PromptTooLong(names.inputs, names, absl::StrCat("at least ", fewest_tokens), limits);
   }
   return absl::OkStatus();
@@ -85,29 +186,18 @@ absl::Status PrecheckPrompt(const RawRequest& request, const RequestLimits& limi
 absl::StatusOr<std::vector<TokenId>> MakePrompt(RawRequest& request, const RequestLimits& limits,
                                                 const Tokenizer& tokenizer,
                                                 const ChatTemplate& chat_template) {
-  if (Chat* chat = std::get_if<Chat>(&request.prompt)) {
-    ABSL_ASSIGN_OR_RETURN(request.prompt, Render(std::move(*chat), chat_template));
-    request.names.inputs = "messages";
-    request.add_special_tokens =
-        request.add_special_tokens.value_or(false);  // The template spells them out.
-    ABSL_RETURN_IF_ERROR(PrecheckPrompt(request, limits, tokenizer));
-  }
-  const auto* text = std::get_if<std::string>(&request.prompt);
-  const std::string_view field = text != nullptr ? request.names.inputs : request.names.input_ids;
-  std::vector<TokenId> ids;
-  if (text != nullptr) {
-    absl::StatusOr<Encoding> encoding =
-        tokenizer.Encode(*text, {.add_special_tokens = request.add_special_tokens.value_or(true)});
-    if (!encoding.ok())
-      return InvalidField(field, "cannot be tokenized: ", encoding.status().message());
-    ids = std::move(encoding->ids);
-  } else {
-    ids = std::get<std::vector<TokenId>>(std::move(request.prompt));
-  }
-
-  if (const auto keep = request.parameters.truncate; keep && std::ssize(ids) > *keep) {
-    ids = std::vector<TokenId>(ids.end() - *keep, ids.end());
-  }
+  const bool is_chat = std::holds_alternative<Chat>(request.prompt);
+  std::string_view field = is_chat ? "messages" : request.names.inputs;
+  if (std::holds_alternative<std::vector<TokenId>>(request.prompt)) field = request.names.input_ids;
+  const PromptEncoder encoder{.limits = limits,
+                              .tokenizer = tokenizer,
+                              .chat_template = chat_template,
+                              .field = field,
+                              .is_chat = is_chat,
+                              .add_special_tokens = request.add_special_tokens};
+  const std::optional<int> keep = TokensToKeep(request.parameters, limits);
+  ABSL_ASSIGN_OR_RETURN(std::vector<TokenId> ids, EncodePrompt(request, keep, encoder));
+  if (keep) TruncateIds(tokenizer.prefix(), *keep, ids);
   if (ids.empty()) return InvalidField(field, "must have at least one token");
   if (std::ssize(ids) > limits.max_input_tokens) {
     return PromptTooLong(field, request.names, absl::StrCat(ids.size()), limits);
@@ -127,35 +217,33 @@ absl::StatusOr<int> MakeMaxNewTokens(const RawParameters& raw, const FieldNames&
         Cause::kContextLength,
         InvalidField(names.max_new_tokens, "may be at most ", room, " after a prompt of ",
                      prompt_length, " tokens (--max-total-tokens is ", total, "), but is ",
-                     max_new_tokens, HowToRaise(limits)));
+                     max_new_tokens, kTooLong, " for that", HowToRaise(limits)));
   }
   ABSL_RETURN_IF_ERROR(CheckRange(names.min_new_tokens, raw.min_new_tokens, 0, max_new_tokens));
   return max_new_tokens;
 }
 
-absl::StatusOr<Tokenized> TokenizePrompt(TokenizeRequest request, const RequestLimits& /*limits*/,
+absl::StatusOr<Tokenized> TokenizePrompt(TokenizeRequest request, const RequestLimits& limits,
                                          const Tokenizer& tokenizer,
                                          const ChatTemplate& chat_template) {
   const bool is_chat = std::holds_alternative<Chat>(request.prompt);
   const std::string_view field = is_chat ? "messages" : "inputs";
   if (is_chat) {
     ABSL_RETURN_IF_ERROR(CheckChat(std::get<Chat>(request.prompt)));
-    ABSL_ASSIGN_OR_RETURN(request.prompt,
-                          Render(std::get<Chat>(std::move(request.prompt)), chat_template));
   }
-  auto& text = std::get<std::string>(request.prompt);
-  ABSL_RETURN_IF_ERROR(CheckTextSize(field, text));
-  absl::StatusOr<Encoding> encoding =
-      tokenizer.Encode(text, {.add_special_tokens = request.add_special_tokens.value_or(!is_chat),
-                              .with_spans = request.with_spans});
-  if (!encoding.ok()) {
-    return InvalidField(field, "cannot be tokenized: ", encoding.status().message());
+  const PromptEncoder encoder{.limits = limits,
+                              .tokenizer = tokenizer,
+                              .chat_template = chat_template,
+                              .field = field,
+                              .is_chat = is_chat,
+                              .add_special_tokens = request.add_special_tokens,
+                              .with_spans = request.with_spans};
+  ABSL_ASSIGN_OR_RETURN(jinja::Text text, encoder.TextOf(std::move(request.prompt)));
+  ABSL_ASSIGN_OR_RETURN(std::optional<Encoding> encoding, encoder.Encode(text, kMaxTokenizeTokens));
+  if (!encoding) {
+    return InvalidField(field, "may have at most ", kMaxTokenizeTokens, " tokens, but has more");
   }
-  if (encoding->ids.size() > kMaxTokenizeTokens) {
-    return InvalidField(field, "may have at most ", kMaxTokenizeTokens, " tokens, but has ",
-                        encoding->ids.size());
-  }
-  return Tokenized{.text = std::move(text),
+  return Tokenized{.text = std::move(text).TakeBytes(),
                    .tokens = DescribeTokens(tokenizer, encoding->ids),
                    .spans = std::move(encoding->spans)};
 }

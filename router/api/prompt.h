@@ -27,7 +27,8 @@ size_t PromptSize(const Prompt& prompt);
 absl::Status PrecheckPrompt(const RawRequest& request, const RequestLimits& limits,
                             const Tokenizer& tokenizer);
 
-// Consumes the request's prompt, which has been prechecked. Takes time in proportion to it.
+// Consumes the request's prompt, which has been prechecked. Takes time in proportion to it, and
+// a factor of log n more to truncate a chat.
 absl::StatusOr<std::vector<TokenId>> MakePrompt(RawRequest& request, const RequestLimits& limits,
                                                 const Tokenizer& tokenizer,
                                                 const ChatTemplate& chat_template);

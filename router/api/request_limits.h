@@ -3,6 +3,7 @@
 #ifndef NYBBLE_ROUTER_API_REQUEST_LIMITS_H_
 #define NYBBLE_ROUTER_API_REQUEST_LIMITS_H_
 
+#include <optional>
 #include <vector>
 
 #include "common/options.h"
@@ -20,6 +21,7 @@ struct RequestLimits {
   bool bounded_by_cache = false;  // Its size sets `max_total_tokens`.
   bool prefix_caching = true;
   ModelDefaults defaults;
+  std::optional<TokenId> bos_token_id;  // What an empty prompt becomes.
 };
 
 }  // namespace nybble

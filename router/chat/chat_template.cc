@@ -1,5 +1,6 @@
 #include "router/chat/chat_template.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -16,6 +17,11 @@ constexpr size_t kMaxErrorBytes = 1000;  // gRPC drops a status that is too long
 // transformers puts this after the last message to find its end in the prompt, and to see whether
 // the template trims it.
 constexpr std::string_view kEndMark = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+// Templates spell tokens from roles, as in '<|' + message.role + '|>'. These roles are a choice
+// among the template's own words. Any other is a client's text.
+constexpr std::string_view kKnownRoles[] = {"system", "developer", "user",    "assistant",
+                                            "tool",   "function",  "ipython", "observation"};
 
 absl::StatusOr<Json> ReadKwargs(std::string_view text) {
   if (text.empty()) return Json::object();
@@ -38,20 +44,36 @@ Json ToJson(std::vector<ChatMessage> messages) {
   return list;
 }
 
-absl::StatusOr<std::string> CutAtEndMark(std::string prompt) {
+// The strings in `variables` that no client wrote. A special token that a client replaces is not
+// one.
+jinja::Template::Authored FindAuthored(const Json& variables, const SpecialTokens& special_tokens) {
+  jinja::Template::Authored authored;
+  for (const auto& [name, token] : special_tokens) {
+    if (const Json& value = variables.at(name); value == token) authored.insert(&value);
+  }
+  for (const Json& message : variables.at("messages")) {
+    const Json& role = message.at("role");
+    if (std::ranges::count(kKnownRoles, role.get_ref<const std::string&>()) > 0)
+      authored.insert(&role);
+  }
+  return authored;
+}
+
+absl::StatusOr<jinja::Text> CutAtEndMark(const jinja::Text& text) {
+  std::string_view prompt = text.bytes();
   const size_t mark = prompt.rfind(kEndMark.substr(0, kEndMark.size() - 1));
   if (mark == std::string::npos) {
     return absl::InvalidArgumentError(
         "`continue_final_message` is set, but the chat template leaves out the last message");
   }
-  const bool trimmed = !std::string_view(prompt).substr(mark).starts_with(kEndMark);
-  prompt.resize(mark);
+  const bool trimmed = !prompt.substr(mark).starts_with(kEndMark);
+  prompt = prompt.substr(0, mark);
   while (trimmed && !prompt.empty()) {
     const Character last = CharacterBefore(prompt, prompt.size());
     if (!IsWhiteSpace(last.code)) break;
-    prompt.resize(prompt.size() - last.size);
+    prompt.remove_suffix(last.size);
   }
-  return prompt;
+  return text.Part(prompt);
 }
 
 }  // namespace
@@ -61,7 +83,7 @@ ChatTemplate::ChatTemplate()
           "The model has no chat template; start the server with --chat-template, or send a "
           "plain prompt")) {}
 
-absl::StatusOr<std::string> ChatTemplate::Render(Chat chat) const {
+absl::StatusOr<jinja::Text> ChatTemplate::Render(Chat chat) const {
   ABSL_RETURN_IF_ERROR(status());
   ABSL_ASSIGN_OR_RETURN(Json variables, ReadKwargs(chat.chat_template_kwargs));
   for (const auto& [name, token] : special_tokens_) variables.emplace(name, token);
@@ -72,13 +94,15 @@ absl::StatusOr<std::string> ChatTemplate::Render(Chat chat) const {
   if (chat.continue_final_message) chat.messages.back().content += kEndMark;
   variables["messages"] = ToJson(std::move(chat.messages));
 
-  absl::StatusOr<std::string> prompt = template_->Render(variables);
+  absl::StatusOr<jinja::Text> prompt =
+      template_->Render(variables, FindAuthored(variables, special_tokens_));
   if (!prompt.ok()) {
     const std::string_view cause = prompt.status().message().substr(0, kMaxErrorBytes);
     return absl::InvalidArgumentError(absl::StrCat("`messages` fail in the chat template at ",
                                                    cause.substr(0, ValidUtf8Size(cause))));
   }
-  return chat.continue_final_message ? CutAtEndMark(*std::move(prompt)) : prompt;
+  if (chat.continue_final_message) return CutAtEndMark(*prompt);
+  return prompt;
 }
 
 }  // namespace nybble

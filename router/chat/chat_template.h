@@ -6,9 +6,11 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "common/step.h"
 #include "router/chat/chat.h"
 #include "router/chat/jinja/template.h"
 
@@ -24,18 +26,30 @@ class ChatTemplate {
   ChatTemplate();
   explicit ChatTemplate(absl::Status problem) : template_(std::move(problem)) {}
 
-  ChatTemplate(jinja::Template parsed, SpecialTokens special_tokens)
-      : template_(std::move(parsed)), special_tokens_(std::move(special_tokens)) {}
+  // `turn_markers` are in order.
+  ChatTemplate(jinja::Template parsed, SpecialTokens special_tokens,
+               std::vector<TokenId> turn_markers = {})
+      : template_(std::move(parsed)),
+        special_tokens_(std::move(special_tokens)),
+        turn_markers_(std::move(turn_markers)) {}
+
+  const SpecialTokens& special_tokens() const { return special_tokens_; }
 
   // OK, or why every conversation is refused.
   const absl::Status& status() const { return template_.status(); }
 
   // `chat` has at least one message. Errors may quote the conversation.
-  absl::StatusOr<std::string> Render(Chat chat) const;
+  absl::StatusOr<jinja::Text> Render(Chat chat) const;
+
+  // Lets only the template write control tokens in `prompt`, which must outlive the result.
+  TokenGuard GuardFor(const jinja::Text& prompt) const {
+    return {.authored = prompt.authored(), .markers = turn_markers_};
+  }
 
  private:
   absl::StatusOr<jinja::Template> template_;
   SpecialTokens special_tokens_;
+  std::vector<TokenId> turn_markers_;
 };
 
 }  // namespace nybble

@@ -11,6 +11,7 @@
 #include "absl/strings/strip.h"
 #include "common/json_file.h"
 #include "common/text_file.h"
+#include "router/chat/turn_markers.h"
 #include "router/text/detokenizer.h"
 
 namespace nybble {
@@ -50,10 +51,11 @@ absl::StatusOr<SpecialTokens> ReadSpecialTokens(const json& config, const fs::pa
 
   // Older models leave these to the defaults of a tokenizer class, which match config.json.
   ABSL_ASSIGN_OR_RETURN(const json model, ReadOptionalObject(folder / "config.json"));
-  for (const std::string name : {"bos_token", "eos_token"}) {
-    const json id = model.value(name + "_id", json());
-    if (config.contains(name) || !id.is_number_integer()) continue;
-    tokens.emplace(name, TokenText(tokenizer, id.get<TokenId>()));
+  for (auto [name, id] :
+       {std::pair{"bos_token", tokenizer.bos()}, {"eos_token", tokenizer.eos()}}) {
+    const json given = model.value(absl::StrCat(name, "_id"), json());
+    if (given.is_number_integer()) id = given.get<TokenId>();
+    if (id && !config.contains(name)) tokens.emplace(name, TokenText(tokenizer, *id));
   }
   return tokens;
 }
@@ -95,14 +97,17 @@ absl::StatusOr<Source> TemplateOfModel(const fs::path& folder) {
 }
 
 absl::StatusOr<ChatTemplate> Build(const absl::StatusOr<Source>& source,
-                                   const absl::StatusOr<SpecialTokens>& tokens) {
+                                   const absl::StatusOr<SpecialTokens>& tokens,
+                                   const Tokenizer& tokenizer) {
   ABSL_RETURN_IF_ERROR(source.status());
   ABSL_RETURN_IF_ERROR(tokens.status());
   if (absl::StripAsciiWhitespace(source->text).empty())
     return Faulty(source->origin, "it is empty");
   absl::StatusOr<jinja::Template> parsed = jinja::Template::Parse(source->text);
   if (!parsed.ok()) return Faulty(source->origin, parsed.status().message());
-  return ChatTemplate(*std::move(parsed), *tokens);
+  std::string spelled = source->text;  // With what it can write through variables.
+  for (const auto& [name, token] : *tokens) absl::StrAppend(&spelled, "\n", token);
+  return ChatTemplate(*std::move(parsed), *tokens, FindTurnMarkers(spelled, tokenizer));
 }
 
 template <typename Value>
@@ -127,14 +132,16 @@ absl::StatusOr<ChatTemplate> LoadChatTemplate(const ServeOptions& options,
 
   if (const std::string& flag = options.chat_template; !flag.empty()) {
     const bool is_inline = absl::StrContains(flag, "{{") || absl::StrContains(flag, "{%");
-    return OfFlag("--chat-template",
-                  Build(is_inline ? Source{flag, "the flag"} : TemplateInFile(flag), tokens));
+    return OfFlag(
+        "--chat-template",
+        Build(is_inline ? Source{flag, "the flag"} : TemplateInFile(flag), tokens, tokenizer));
   }
   if (!given_config.empty()) {
     const absl::StatusOr<Source> source = TemplateInConfig(*config, given_config.filename());
-    if (!absl::IsNotFound(source.status())) return OfFlag(kConfigFlag, Build(source, tokens));
+    if (!absl::IsNotFound(source.status()))
+      return OfFlag(kConfigFlag, Build(source, tokens, tokenizer));
   }
-  absl::StatusOr<ChatTemplate> own = Build(TemplateOfModel(model_folder), tokens);
+  absl::StatusOr<ChatTemplate> own = Build(TemplateOfModel(model_folder), tokens, tokenizer);
   if (own.ok()) return own;
   return absl::IsNotFound(own.status()) ? ChatTemplate() : ChatTemplate(own.status());
 }

@@ -90,25 +90,30 @@ void AddedTokenMatcher::Add(AddedToken token) {
   tokens_.try_emplace(node, std::move(token));
 }
 
-const AddedToken* AddedTokenMatcher::LongestAtStartOf(std::string_view text) const {
-  if (!starts_token_[static_cast<uint8_t>(text[0])]) return nullptr;
+const AddedToken* AddedTokenMatcher::LongestAt(Piece piece, size_t start, Filter admits) const {
   const AddedToken* longest = nullptr;
   int32_t node = 0;
-  for (const char byte : text) {
-    const auto child = children_.find({node, byte});
+  for (size_t stop = start + 1; stop <= piece.text.size(); ++stop) {
+    const auto child = children_.find({node, piece.text[stop - 1]});
     if (child == children_.end()) break;
     node = child->second;
-    if (const auto entry = tokens_.find(node); entry != tokens_.end()) longest = &entry->second;
+    const auto entry = tokens_.find(node);
+    if (entry != tokens_.end() && admits(entry->second.id, piece.Slice(start, stop))) {
+      longest = &entry->second;
+    }
   }
   return longest;
 }
 
-absl::Status AddedTokenMatcher::Split(Piece piece, TokenSink on_token, PieceSink on_text) const {
+absl::Status AddedTokenMatcher::Split(Piece piece, Filter admits, TokenSink on_token,
+                                      PieceSink on_text) const {
   const std::string_view text = piece.text;
   size_t done = 0;
   size_t space_stop = 0;  // Where rstrip last ended, so that no white space is crossed twice.
   for (size_t offset = 0; offset < text.size();) {
-    const AddedToken* token = LongestAtStartOf(text.substr(offset));
+    const AddedToken* token = starts_token_[static_cast<uint8_t>(text[offset])]
+                                  ? LongestAt(piece, offset, admits)
+                                  : nullptr;
     if (token == nullptr) {
       ++offset;
       continue;
@@ -122,7 +127,7 @@ absl::Status AddedTokenMatcher::Split(Piece piece, TokenSink on_token, PieceSink
     if (done < span.start) {
       ABSL_RETURN_IF_ERROR(on_text(piece.Slice(done, span.start)));
     }
-    on_token(token->id, piece.Slice(span.start, span.stop));
+    ABSL_RETURN_IF_ERROR(on_token(token->id, piece.Slice(span.start, span.stop)));
     done = span.stop;
   }
   return done < text.size() ? on_text(piece.Slice(done, text.size())) : absl::OkStatus();

@@ -46,15 +46,18 @@ absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const Field& list, const
 // Finds added tokens: the leftmost first, and the longest of those that start together.
 class AddedTokenMatcher {
  public:
-  using TokenSink = absl::FunctionRef<void(TokenId, Piece)>;
+  using TokenSink = absl::FunctionRef<absl::Status(TokenId, Piece)>;
+  // Whether a place that spells a token counts as that token.
+  using Filter = absl::FunctionRef<bool(TokenId, Piece)>;
 
   void Add(AddedToken token);
+  bool empty() const { return tokens_.empty(); }
 
   // Reports the tokens in `piece` and the text between them, in order.
-  absl::Status Split(Piece piece, TokenSink on_token, PieceSink on_text) const;
+  absl::Status Split(Piece piece, Filter admits, TokenSink on_token, PieceSink on_text) const;
 
  private:
-  const AddedToken* LongestAtStartOf(std::string_view text) const;
+  const AddedToken* LongestAt(Piece piece, size_t start, Filter admits) const;
 
   // A trie over bytes, whose root is node 0.
   absl::flat_hash_map<std::pair<int32_t, char>, int32_t> children_;

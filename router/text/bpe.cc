@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "router/text/byte_level.h"
+#include "router/text/parts.h"
 #include "router/text/unicode.h"
 
 namespace nybble {
@@ -129,15 +130,23 @@ void Bpe::Tokenize(std::string_view word, Workspace& workspace) const {
     workspace.symbols.push_back({.id = *id, .size = static_cast<int32_t>(word.size())});
     return;
   }
-  SplitIntoCharacters(word, workspace.symbols);
-  const std::vector<Symbol>& symbols = workspace.symbols;
+  std::vector<Symbol>& symbols = workspace.symbols;
+  symbols.reserve(word.size());
+  SplitIntoCharacters(word, symbols);
   const auto count = static_cast<int32_t>(symbols.size());
   for (int32_t start = 0, stop = 0; start < count; start = stop) {
     stop = std::min(start + kMinStretch, count);
     while (stop < count && seams_.contains(Seam(symbols[stop - 1].id, symbols[stop].id))) ++stop;
-    MergeAll(workspace, start, stop);
+    MergeAll(std::span(symbols).subspan(start, stop - start), workspace.heap);
   }
   std::erase_if(workspace.symbols, [](const Symbol& symbol) { return symbol.size == 0; });
+}
+
+size_t Bpe::IndependentSize(std::string_view word) const {
+  return FirstPartSize(word, [this](std::string_view left, std::string_view right) {
+    return !seams_.contains({CharacterAt(left, 0).code, CharacterAt(right, 0).code}) &&
+           ids_.contains(left) && ids_.contains(right);
+  });
 }
 
 void Bpe::SplitIntoCharacters(std::string_view word, std::vector<Symbol>& symbols) const {
@@ -184,41 +193,40 @@ std::pair<int32_t, int32_t> Bpe::Seam(TokenId left, TokenId right) const {
           CharacterAt(spellings_[right], 0).code};
 }
 
-const Bpe::Merge* Bpe::FindMerge(const std::vector<Symbol>& symbols, int32_t left) const {
-  if (left < 0 || symbols[left].size == 0 || symbols[left].next < 0) return nullptr;
-  const auto entry = merges_.find({symbols[left].id, symbols[symbols[left].next].id});
-  return entry == merges_.end() ? nullptr : &entry->second;
-}
-
-// Merges the pair of lowest rank, leftmost first, until none is left in symbols [start, stop).
-void Bpe::MergeAll(Workspace& workspace, int32_t start, int32_t stop) const {
-  std::vector<Symbol>& symbols = workspace.symbols;
-  std::vector<Candidate>& heap = workspace.heap;
-  const auto offer = [&](int32_t left) {
-    const Merge* merge = FindMerge(symbols, left);
+// Merges the pair of lowest rank, leftmost first, until none is left. A symbol finds its neighbours
+// by passing those that were merged away. Tokens are short, and links would double the memory.
+void Bpe::MergeAll(std::span<Symbol> symbols, std::vector<Candidate>& heap) const {
+  const auto count = static_cast<int32_t>(symbols.size());
+  const auto neighbour = [&](int32_t index, int32_t step) {
+    index += step;
+    while (index >= 0 && index < count && symbols[index].size == 0) index += step;
+    return index;
+  };
+  const auto find_merge = [&](int32_t left, int32_t right) -> const Merge* {
+    if (left < 0 || right >= count) return nullptr;
+    const auto entry = merges_.find({symbols[left].id, symbols[right].id});
+    return entry == merges_.end() ? nullptr : &entry->second;
+  };
+  const auto offer = [&](int32_t left, int32_t right) {
+    const Merge* merge = find_merge(left, right);
     if (merge == nullptr) return;
-    heap.push_back({.rank = merge->rank, .left = left, .id = merge->id});
+    heap.push_back({.rank = merge->rank, .left = left});
     std::ranges::push_heap(heap, std::greater());
   };
-  for (int32_t left = start; left + 1 < stop; ++left) {
-    symbols[left].next = left + 1;
-    symbols[left + 1].previous = left;
-    offer(left);
-  }
+  heap.reserve(2 * symbols.size());  // A merge takes one candidate and offers two.
+  for (int32_t left = 0; left + 1 < count; ++left) offer(left, left + 1);
   while (!heap.empty()) {
     std::ranges::pop_heap(heap, std::greater());
-    const Candidate best = heap.back();
+    const auto [rank, left] = heap.back();
     heap.pop_back();
-    const Merge* merge = FindMerge(symbols, best.left);
-    if (merge == nullptr || merge->id != best.id) continue;  // An earlier merge took one of them.
-    Symbol& left = symbols[best.left];
-    Symbol& right = symbols[left.next];
-    left.id = best.id;
-    left.size += std::exchange(right.size, 0);
-    left.next = right.next;
-    if (left.next >= 0) symbols[left.next].previous = best.left;
-    offer(left.previous);
-    offer(best.left);
+    if (symbols[left].size == 0) continue;
+    const int32_t right = neighbour(left, 1);
+    const Merge* merge = find_merge(left, right);
+    if (merge == nullptr || merge->rank != rank) continue;  // An earlier merge took one of them.
+    symbols[left].id = merge->id;
+    symbols[left].size += std::exchange(symbols[right].size, 0);
+    offer(neighbour(left, -1), left);
+    offer(left, neighbour(right, 1));
   }
 }
 

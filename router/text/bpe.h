@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -23,15 +24,12 @@ class Bpe {
  public:
   struct Symbol {
     TokenId id = 0;
-    int32_t size = 0;       // Bytes of the word; 0 once merged into the symbol before.
-    int32_t previous = -1;  // Indices of the neighbours that it may merge with, or -1.
-    int32_t next = -1;
+    int32_t size = 0;  // Bytes of the word; 0 once merged into the symbol before.
   };
 
   struct Candidate {
     int32_t rank = 0;
     int32_t left = 0;  // Index of the pair's first symbol.
-    TokenId id = 0;
 
     auto operator<=>(const Candidate&) const = default;
   };
@@ -51,7 +49,11 @@ class Bpe {
   // linear but for a factor of log n in the longest stretch without such a place.
   void Tokenize(std::string_view word, Workspace& workspace) const;
 
+  // How many bytes at the start of `word` give the same tokens without the rest.
+  size_t IndependentSize(std::string_view word) const;
+
   std::optional<TokenId> Find(std::string_view spelling) const;
+  TokenId unknown() const { return unknown_.value_or(-1); }
 
   // By id, as the file spells them; empty where an id is unused.
   const std::vector<std::string>& spellings() const { return spellings_; }
@@ -72,8 +74,7 @@ class Bpe {
   void SplitIntoCharacters(std::string_view word, std::vector<Symbol>& symbols) const;
   bool AppendFallbackBytes(std::string_view character, std::vector<Symbol>& symbols) const;
   std::pair<int32_t, int32_t> Seam(TokenId left, TokenId right) const;
-  const Merge* FindMerge(const std::vector<Symbol>& symbols, int32_t left) const;
-  void MergeAll(Workspace& workspace, int32_t start, int32_t stop) const;
+  void MergeAll(std::span<Symbol> symbols, std::vector<Candidate>& heap) const;
 
   std::vector<std::string> spellings_;
   absl::flat_hash_map<std::string, TokenId> ids_;

@@ -68,6 +68,7 @@ absl::Status ByteLevel::operator()(Piece piece, PieceSink sink) const {
   PieceBuffer spelled;
   const auto spell = [&](Piece word) {
     spelled.Clear();
+    spelled.Reserve(word, 2 * word.text.size());
     for (size_t i = 0; i < word.text.size(); ++i) {
       AppendCharacter(ByteLetter(word.text[i]), spelled.text);
       spelled.Attribute(word, i);

@@ -3,6 +3,8 @@
 #define NYBBLE_ROUTER_TEXT_ENCODING_H_
 
 #include <cstddef>
+#include <limits>
+#include <span>
 #include <vector>
 
 #include "common/step.h"
@@ -24,9 +26,18 @@ struct Encoding {
   std::vector<ByteSpan> spans;  // One per id if asked for, otherwise empty.
 };
 
+// Keeps control tokens out of the parts of a text that a client wrote. There, and across the edge
+// of such a part, a control token's name is tokenized as any other text is.
+struct TokenGuard {
+  std::span<const ByteSpan> authored;  // The other parts, in order. No two touch.
+  std::span<const TokenId> markers;    // Control tokens besides the special ones, in order.
+};
+
 struct EncodeOptions {
-  bool add_special_tokens = true;  // Those of the post-processor. Any in the text always count.
+  bool add_special_tokens = true;  // Those of the post-processor, not those in the text.
   bool with_spans = false;
+  const TokenGuard* guard = nullptr;
+  size_t max_tokens = std::numeric_limits<size_t>::max();  // Past these, encoding gives up.
 };
 
 }  // namespace nybble

@@ -40,10 +40,13 @@ absl::StatusOr<Metaspace> Metaspace::Read(const Field& stage) {
 }
 
 absl::Status Metaspace::operator()(Piece piece, PieceSink sink) const {
-  PieceBuffer marked = Replacement{.from = " ", .to = mark}(piece);
   const bool wants_mark =
       prepend == Prepend::kAlways || (prepend == Prepend::kFirst && piece.starts_input());
-  if (wants_mark && !marked.text.starts_with(mark)) marked = Prefixed(mark, marked.view());
+  const Replacement mark_spaces{.from = " ", .to = mark};
+  const PieceBuffer marked =
+      wants_mark && !piece.text.starts_with(mark) && !piece.text.starts_with(' ')
+          ? mark_spaces(Prefixed(mark, piece).view())
+          : mark_spaces(piece);
   if (!split) return sink(marked.view());
   for (size_t start = 0; start < marked.text.size();) {
     const size_t stop = std::min(marked.text.find(mark, start + 1), marked.text.size());

@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "router/text/parts.h"
 #include "router/text/unicode.h"
 
 namespace nybble {
@@ -79,19 +80,29 @@ void Compose(std::vector<Unit>& units) {
   units.resize(size);
 }
 
-}  // namespace
-
-PieceBuffer ToNfc(Piece piece) {
+void AppendNfc(Piece piece, PieceBuffer& result) {
   std::vector<Unit> units = Decompose(piece.text);
   SortMarks(units);
   Compose(units);
   // A character stems from the first that it replaces or, if none, from the last one replaced.
-  PieceBuffer result;
   size_t offset = 0;
   for (const Unit& unit : units) {
     AppendCharacter(unit.code, result.text);
     result.Attribute(piece, unit.replaces > 0 || offset == 0 ? offset : offset - 1);
     for (int i = 0; i < unit.replaces; ++i) offset += CharacterAt(piece.text, offset).size;
+  }
+}
+
+}  // namespace
+
+PieceBuffer ToNfc(Piece piece) {
+  PieceBuffer result;
+  result.Reserve(piece, piece.text.size());
+  // An ASCII character never combines with what is before it.
+  const auto can_cut = [](std::string_view, std::string_view next) { return next.size() == 1; };
+  for (size_t start = 0, stop = 0; start < piece.text.size(); start = stop) {
+    stop = start + FirstPartSize(piece.text.substr(start), can_cut);
+    AppendNfc(piece.Slice(start, stop), result);
   }
   return result;
 }

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -38,14 +39,17 @@ struct Pipeline {
   std::vector<Token> tokens;                                // What each id decodes to.
   absl::flat_hash_map<TokenId, std::string> opening_bytes;  // Where those differ at a text's start.
   size_t max_token_bytes = 0;
+
+  std::vector<TokenId> added_ids;
+  std::optional<TokenId> bos;
+  std::optional<TokenId> eos;
+  bool splits_special_tokens = false;  // Their names in a text are text.
 };
 
-// Reads a tokenizer.json. Its `truncation` and `padding` are left over from training and do not
-// apply to prompts.
-absl::StatusOr<Pipeline> ReadPipeline(const std::filesystem::path& path);
-
-// Reads the tokenizer.model in `folder`, and the files beside it.
-absl::StatusOr<Pipeline> ReadSentencePiecePipeline(const std::filesystem::path& folder);
+// Reads the first there is of tokenizer.json, tekken.json, tokenizer.model, tiktoken.model, and
+// vocab.json with merges.txt, or gives NOT_FOUND. `truncation` and `padding` are left over from
+// training and do not apply to prompts.
+absl::StatusOr<Pipeline> ReadPipeline(const std::filesystem::path& folder);
 
 // A byte is a token.
 Pipeline BytePipeline();

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,11 +17,12 @@ inline constexpr size_t kMaxTemplateTokens = 1024;
 
 class PostProcessor {
  public:
-  PostProcessor() = default;
-  PostProcessor(std::vector<TokenId> prefix, std::vector<TokenId> suffix)
-      : prefix_(std::move(prefix)), suffix_(std::move(suffix)) {}
-
   static absl::StatusOr<PostProcessor> Read(const Field& field, int vocab_size);
+
+  // What goes before and after a text.
+  std::vector<TokenId>& prefix() { return prefix_; }
+  std::vector<TokenId>& suffix() { return suffix_; }
+  const std::vector<TokenId>& prefix() const { return prefix_; }
 
   void AddSpecialTokens(Encoding& encoding, bool with_spans) const;
 

@@ -1,5 +1,6 @@
 #include "router/text/replacement.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "absl/status/status_macros.h"
@@ -19,6 +20,8 @@ absl::StatusOr<Replacement> Replacement::Read(const Field& stage) {
 
 PieceBuffer Replacement::operator()(Piece piece) const {
   PieceBuffer result;
+  result.Reserve(piece,
+                 std::max(piece.text.size(), (piece.text.size() / from.size() + 1) * to.size()));
   size_t done = 0;
   for (size_t start = 0; (start = piece.text.find(from, done)) != std::string_view::npos;) {
     result.Append(piece.Slice(done, start));

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/unknown_field_set.h"
 #include "router/text/field.h"
+#include "router/text/parts.h"
 #include "router/text/unicode.h"
 
 namespace nybble {
@@ -92,6 +93,11 @@ absl::StatusOr<std::shared_ptr<const SentencePieceProcessor>> Load(std::string_v
 // Tokenizes the bytes `part` of `text`.
 absl::Status Encode(const SentencePieceProcessor& processor, std::string_view text, ByteSpan part,
                     SentencePiece::TokenSink sink) {
+  if (part.stop - part.start > kMaxUncutBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the text runs on for more than the limit of ", kMaxUncutBytes >> 20,
+                     " MiB without a place where tokenizer.model lets it be cut"));
+  }
   sentencepiece::ImmutableSentencePieceText tokens;
   const auto status =
       processor.Encode(text.substr(part.start, part.stop - part.start), tokens.mutable_proto());
@@ -102,8 +108,9 @@ absl::Status Encode(const SentencePieceProcessor& processor, std::string_view te
     const auto token = tokens.pieces(static_cast<int>(i));
     // The prefix, and all but the last byte of a character, come with empty spans.
     const size_t start = std::min(part.start + token.begin(), part.stop - 1);
-    sink(static_cast<TokenId>(token.id()),
-         {.start = start, .stop = std::max(part.start + token.end(), start + 1)});
+    ABSL_RETURN_IF_ERROR(
+        sink(static_cast<TokenId>(token.id()),
+             {.start = start, .stop = std::max(part.start + token.end(), start + 1)}));
   }
   return absl::OkStatus();
 }
@@ -156,7 +163,10 @@ absl::StatusOr<SentencePiece> SentencePiece::Parse(const std::string& model, Opt
   result.by_word_ =
       Value(fields, kModelType) == kBpeModelType && Value(fields, kNormalizerRules) == 0 &&
       Value(fields, kEscapeWhitespaces) != 0 && !result.trims_spaces_ && result.KeepsWordsApart();
-  if (result.by_word_) result.FindWholeWords();
+  if (result.by_word_) {
+    result.FindWholeWords();
+    result.FindSeams();
+  }
   return result;
 }
 
@@ -178,19 +188,43 @@ void SentencePiece::FindWholeWords() {
   }
 }
 
+void SentencePiece::FindSeams() {
+  for (TokenId id = 0; id < size(); ++id) {
+    for (std::string_view rest = Spelling(id); !rest.empty();) {
+      const size_t first = CharacterAt(rest, 0).size;
+      if (first < rest.size())
+        seams_.emplace(rest.substr(0, first + CharacterAt(rest, first).size));
+      rest.remove_prefix(first);
+    }
+  }
+}
+
+// How many bytes at the start of `word` give the same tokens without the rest.
+size_t SentencePiece::IndependentSize(std::string_view word) const {
+  return FirstPartSize(word, [this](std::string_view left, std::string_view right) {
+    if (left == " ") left = kSpaceMark;
+    if (right == " ") right = kSpaceMark;
+    // Without byte fallback, unknown characters side by side become one token.
+    return !seams_.contains(absl::StrCat(left, right)) && (Find(right) || Find("<0x00>"));
+  });
+}
+
 absl::Status SentencePiece::Tokenize(Piece piece, TokenSink sink) const {
   const std::string_view text = piece.text;
   // The prefix stands in for a space after an added token, which a trimming model would lose.
   const bool opens = legacy_ || piece.starts_input() || (trims_spaces_ && text.starts_with(' '));
-  ByteSpan word{.stop = by_word_ ? EndOfWord(text, 0) : text.size()};
-  ABSL_RETURN_IF_ERROR(Encode(opens ? *opening_ : *bare_, text, word, sink));
-  while (word.stop < text.size()) {
-    word = {.start = word.stop, .stop = EndOfWord(text, word.stop)};
-    const auto known = whole_words_.find(text.substr(word.start, word.stop - word.start));
-    if (known != whole_words_.end()) {
-      sink(known->second, word);
+  const SentencePieceProcessor& first = opens ? *opening_ : *bare_;
+  if (!by_word_) return Encode(first, text, {.stop = text.size()}, sink);
+  size_t end_of_word = 0;
+  for (ByteSpan part; part.stop < text.size();) {
+    part.start = part.stop;
+    if (part.start == end_of_word) end_of_word = EndOfWord(text, part.start);
+    part.stop += IndependentSize(text.substr(part.start, end_of_word - part.start));
+    const auto known = whole_words_.find(text.substr(part.start, part.stop - part.start));
+    if (part.start > 0 && known != whole_words_.end()) {
+      ABSL_RETURN_IF_ERROR(sink(known->second, part));
     } else {
-      ABSL_RETURN_IF_ERROR(Encode(*bare_, text, word, sink));
+      ABSL_RETURN_IF_ERROR(Encode(part.start == 0 ? first : *bare_, text, part, sink));
     }
   }
   return absl::OkStatus();

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/step.h"
@@ -22,10 +23,12 @@ class SentencePieceProcessor;
 namespace nybble {
 
 inline constexpr size_t kMaxSentencePieceBytes = size_t{64} << 20;
+// Of the text that the library gets at once. It takes some 200 bytes for each token.
+inline constexpr size_t kMaxUncutBytes = size_t{1} << 20;
 
 class SentencePiece {
  public:
-  using TokenSink = absl::FunctionRef<void(TokenId, ByteSpan)>;
+  using TokenSink = absl::FunctionRef<absl::Status(TokenId, ByteSpan)>;
 
   // Where a model that puts a space before its text does so.
   struct Options {
@@ -58,6 +61,8 @@ class SentencePiece {
 
   bool KeepsWordsApart() const;
   void FindWholeWords();
+  void FindSeams();
+  size_t IndependentSize(std::string_view word) const;
 
   Processor opening_;  // For the start of the input. It is `bare_` if the model adds no prefix.
   Processor bare_;
@@ -68,6 +73,7 @@ class SentencePiece {
   // word at a time, and only those that are not known to be one token.
   bool by_word_ = false;
   absl::flat_hash_map<std::string, TokenId> whole_words_;  // Each starts with a space.
+  absl::flat_hash_set<std::string> seams_;  // Each two characters that are neighbours in a token.
 };
 
 }  // namespace nybble

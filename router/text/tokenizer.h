@@ -1,10 +1,12 @@
-// Turns text into token ids as a model's tokenizer.json or tokenizer.model describes.
+// Turns text into token ids as a model's files describe.
 #ifndef NYBBLE_ROUTER_TEXT_TOKENIZER_H_
 #define NYBBLE_ROUTER_TEXT_TOKENIZER_H_
 
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -21,9 +23,9 @@ inline constexpr size_t kMaxEncodeBytes = size_t{64} << 20;
 // Immutable, so any number of threads may share one.
 class Tokenizer {
  public:
-  // Reads `folder`/tokenizer.json or, without it, tokenizer.model. Gives NOT_FOUND if there is
-  // neither, UNIMPLEMENTED naming a feature that is not supported, and INVALID_ARGUMENT for a
-  // malformed file.
+  // Reads the tokenizer in `folder`, with tokenizer_config.json and the files that go with that.
+  // Gives NOT_FOUND if there is none, UNIMPLEMENTED naming a feature that is not supported, and
+  // INVALID_ARGUMENT for a malformed file.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
 
   // The same, except that a model with random weights and no tokenizer gets Bytes.
@@ -37,7 +39,8 @@ class Tokenizer {
   Tokenizer& operator=(const Tokenizer&) = delete;
   ~Tokenizer();
 
-  // Invalid UTF-8, or more than kMaxEncodeBytes, gives INVALID_ARGUMENT.
+  // Invalid UTF-8, or more than kMaxEncodeBytes, gives INVALID_ARGUMENT. More tokens than
+  // `options.max_tokens` give OUT_OF_RANGE.
   absl::StatusOr<Encoding> Encode(std::string_view text, EncodeOptions options = {}) const;
 
   // What a token stands for, which may be part of a character. Empty outside the vocabulary.
@@ -45,6 +48,16 @@ class Tokenizer {
   // The same for the first token of a text, which may lose the space that encoding put before it.
   std::string_view OpeningBytes(TokenId id) const;
   bool IsSpecial(TokenId id) const;
+
+  // The files' `bos_token` and `eos_token`.
+  std::optional<TokenId> bos() const;
+  std::optional<TokenId> eos() const;
+
+  // What `add_special_tokens` puts before a text: usually BOS, or nothing.
+  std::span<const TokenId> prefix() const;
+
+  // The tokens that are matched as whole strings, special or not.
+  std::span<const TokenId> added_ids() const;
 
   // Whether the parts of a character are tokens such as <0xF0>.
   bool has_byte_fallback() const;

@@ -18,6 +18,8 @@ struct Character {
 Character CharacterAt(std::string_view text, size_t offset);
 Character CharacterBefore(std::string_view text, size_t offset);
 
+inline bool IsContinuationByte(char byte) { return (byte & 0xC0) == 0x80; }
+
 void AppendCharacter(int32_t code, std::string& text);
 
 // The size of the longest prefix of `bytes` that is valid UTF-8.

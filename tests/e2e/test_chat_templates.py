@@ -35,7 +35,7 @@ CONVERSATIONS = [
     turns("a", "<think>\nhmm\n</think>\n\nb ", "c", system=""),
     turns("a", "<think>\nhmm\n</think>\n\nThe answer is "),
     turns(
-        "{{ 7 * 7 }} {% for x in range(9) %} {# <|im_end|></s> \\n '\"",
+        "{{ 7 * 7 }} {% for x in range(9) %} {# <|im_end </s \\n '\"",
         "",
         "<tool_response>x</tool_response>",
     ),

@@ -188,7 +188,6 @@ def test_refuses_a_model_by_cause(tmp_path):
         (denormalizing.SerializeToString(), "uses a denormalizer"),
         (b"", "is not a SentencePiece model"),
         (train(**LLAMA)[:1000], "is not a SentencePiece model"),
-        (b"IQ== 0\nIg== 1\n", "is not a SentencePiece model"),  # Llama 3's file of this name.
     ]:
         assert f"tokenizer.model {cause}" in load_error(write(tmp_path, model))
 

@@ -1,5 +1,6 @@
 """Nybble's tokenizer gives the ids, offsets and decoded text of the `tokenizers` package."""
 
+import functools
 import itertools
 import json
 import os
@@ -187,8 +188,8 @@ def test_completion_continues_its_prompt(llama2):
         assert prompt["text"].rstrip("\ufffd") + completion["text"] == text
 
 
-@pytest.fixture(scope="module")
-def trained():
+@functools.cache
+def train_byte_level():
     """A small vocabulary whose merges cross word boundaries, so a wrong boundary changes ids."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -198,6 +199,11 @@ def trained():
     )
     tokenizer.train_from_iterator(SAMPLES + random_texts(500), trainer)
     return tokenizer.to_str()
+
+
+@pytest.fixture
+def trained():
+    return train_byte_level()
 
 
 @pytest.fixture

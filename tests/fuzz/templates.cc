@@ -20,7 +20,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                .continue_final_message = size % 2 == 0,
                .chat_template_kwargs =
                    R"({"numbers": [3, 1, 2], "table": {"a": [true, null, 1.5, "é"]}, "nothing": null})"});
-  if (text.ok()) CHECK_EQ(ValidUtf8Size(*text), text->size());
+  if (!text.ok()) return 0;
+  size_t size = 0;
+  for (const jinja::Text::Run& run : text->Runs()) {
+    CHECK_EQ(ValidUtf8Size(run.bytes), run.bytes.size());
+    size += run.bytes.size();
+  }
+  CHECK_EQ(size, text->bytes().size());
   return 0;
 }
 

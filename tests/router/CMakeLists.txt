@@ -15,6 +15,8 @@ nybble_test(api_test
   SOURCES api/engine_test.cc api/output_decoder_test.cc api/validation_test.cc
   DEPS nybble_api nybble_fake_executor)
 
+nybble_test(prompt_test SOURCES api/prompt_test.cc text/small_tokenizer.cc DEPS nybble_api)
+
 nybble_test(sampling_test SOURCES api/sampling_test.cc DEPS nybble_api)
 
 nybble_test(shard_client_test SOURCES shards/shard_client_test.cc DEPS nybble_shard_client)

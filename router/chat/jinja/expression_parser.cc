@@ -232,7 +232,7 @@ Expression ExpressionParser::Primary() {
   if (next().kind != kString) return Bracketed();
   std::string text;
   while (next().kind == kString) text += Take().text;
-  return Constant(std::move(text));
+  return Constant(Text(std::move(text), /*is_authored=*/true));
 }
 
 Expression ExpressionParser::Bracketed() {

@@ -41,7 +41,7 @@ struct SortKey {
   Value operator()(const Value& item) const {
     Value key = AttributeOf(item, attribute);
     if (key.string() == nullptr || case_sensitive.IsTrue()) return key;
-    return ChangeCase(*key.string(), LetterCase::kLower);
+    return ChangeCase(*key.text(), LetterCase::kLower);
   }
 };
 
@@ -98,8 +98,8 @@ Value Map(const Items& items, const Arguments& arguments) {
 }
 
 Value Join(const Items& items, const Arguments& arguments) {
-  const std::string separator = ToText(arguments.Get(0, "d", ""));
-  std::string text;
+  const Text separator = ToText(arguments.Get(0, "d", ""));
+  Text text;
   for (const Value& item : items) {
     if (&item != items.data()) Append(text, separator);
     Print(AttributeOf(item, arguments.Get(1, "attribute", nullptr)), text);
@@ -157,14 +157,15 @@ std::string Indentation(const Value& width) {
 Value Indent(const Value& input, const Arguments& arguments) {
   const std::string indentation = Indentation(arguments.Get(0, "width", 4));
   const bool indents_blanks = arguments.Get(2, "blank", false).IsTrue();
-  const std::string lines = input.AsString() + "\n";
-  std::string text = arguments.Get(1, "first", false).IsTrue() ? indentation : "";
-  for (const std::string_view line : SplitLines(lines)) {
-    if (line.data() != lines.data()) {
+  Text lines = input.AsText();
+  Append(lines, "\n");
+  Text text(arguments.Get(1, "first", false).IsTrue() ? indentation : "");
+  for (const std::string_view line : SplitLines(lines.bytes())) {
+    if (line.data() != lines.bytes().data()) {
       Append(text, "\n");
       if (!line.empty() || indents_blanks) Append(text, indentation);
     }
-    Append(text, line);
+    Append(text, lines, line);
   }
   return text;
 }

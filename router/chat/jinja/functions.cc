@@ -26,7 +26,9 @@ Value Range(const Arguments& arguments) {
 
 Value Dict(const Arguments& arguments) { return MappingOf(arguments).members; }
 
-Value RaiseException(const Arguments& arguments) { Fail(ToText(arguments.Need(0, "message"))); }
+Value RaiseException(const Arguments& arguments) {
+  Fail(ToText(arguments.Need(0, "message")).bytes());
+}
 
 Value StrftimeNow(const Arguments& arguments) {
   const std::time_t now = std::time(nullptr);

@@ -21,8 +21,11 @@ std::optional<std::string_view> OptionalText(const Arguments& arguments, std::st
   return value->AsString();
 }
 
-Value ListOf(const std::vector<std::string_view>& parts) {
-  return Items(parts.begin(), parts.end());
+Value ListOf(const Text& source, const std::vector<std::string_view>& parts) {
+  Items items;
+  items.reserve(parts.size());
+  for (const std::string_view part : parts) items.emplace_back(source.Part(part));
+  return items;
 }
 
 bool HasAffix(std::string_view text, const Value& affixes, bool at_start) {
@@ -38,23 +41,24 @@ Value Position(std::string_view text, size_t offset) {
   return offset == kNone ? int64_t{-1} : CharacterCount(text.substr(0, offset));
 }
 
-Value Join(std::string_view separator, const Value& parts) {
-  std::string text;
+Value Join(const Text& separator, const Value& parts) {
+  Text text;
   const std::shared_ptr<const Sequence> all = parts.Iterate();
   for (const Value& part : all->items) {
     if (&part != all->items.data()) Append(text, separator);
-    Append(text, part.AsString());
+    Append(text, part.AsText());
   }
   return text;
 }
 
 // With fields that are empty, a position or a name.
-Value Format(std::string_view format, const Arguments& arguments) {
-  std::string text;
+Value Format(const Text& source, const Arguments& arguments) {
+  std::string_view format = source.bytes();
+  Text text;
   size_t next_position = 0;
   for (size_t at = format.find_first_of("{}"); at != kNone; at = format.find_first_of("{}")) {
     const bool doubled = format.substr(at + 1).starts_with(format[at]);
-    Append(text, format.substr(0, doubled ? at + 1 : at));
+    Append(text, source, format.substr(0, doubled ? at + 1 : at));
     const size_t end = doubled ? at + 1 : format.find('}', at);
     if (end == kNone || end == at) Fail("a format has a single brace");
     if (!doubled) {
@@ -66,51 +70,54 @@ Value Format(std::string_view format, const Arguments& arguments) {
     }
     format.remove_prefix(end + 1);
   }
-  Append(text, format);
+  Append(text, source, format);
   return text;
 }
 
-std::optional<Value> SearchMethod(std::string_view name, std::string_view text,
+std::optional<Value> SearchMethod(std::string_view name, const Text& source,
                                   const Arguments& arguments) {
+  std::string_view text = source.bytes();
   if (arguments.positional.size() != 1) return std::nullopt;
   const Value& part = arguments.positional.front();
   if (name == "startswith") return HasAffix(text, part, /*at_start=*/true);
   if (name == "endswith") return HasAffix(text, part, /*at_start=*/false);
-  if (name == "removeprefix") return absl::StripPrefix(text, part.AsString());
-  if (name == "removesuffix") return absl::StripSuffix(text, part.AsString());
+  if (name == "removeprefix") return source.Part(absl::StripPrefix(text, part.AsString()));
+  if (name == "removesuffix") return source.Part(absl::StripSuffix(text, part.AsString()));
   if (name == "find") return Position(text, Find(text, part.AsString()));
   if (name == "rfind") return Position(text, FindLast(text, part.AsString()));
   if (name == "count") return std::ssize(Split(text, part.AsString(), -1)) - 1;
   return std::nullopt;
 }
 
-std::optional<Value> StringMethod(std::string_view name, std::string_view text,
+std::optional<Value> StringMethod(std::string_view name, const Text& source,
                                   const Arguments& arguments) {
+  std::string_view text = source.bytes();
   if (name == "strip" || name == "lstrip" || name == "rstrip") {
     const std::optional<std::string_view> characters = OptionalText(arguments, "chars");
     if (name != "rstrip") text = StripLeft(text, characters);
-    return name == "lstrip" ? text : StripRight(text, characters);
+    return source.Part(name == "lstrip" ? text : StripRight(text, characters));
   }
   if (name == "split" || name == "rsplit") {
-    return ListOf((name == "split" ? Split : SplitFromRight)(
-        text, OptionalText(arguments, "sep"), arguments.Get(1, "maxsplit", -1).AsInteger()));
+    return ListOf(source, (name == "split" ? Split : SplitFromRight)(
+                              text, OptionalText(arguments, "sep"),
+                              arguments.Get(1, "maxsplit", -1).AsInteger()));
   }
   if (name == "replace") {
-    return Replace(text, arguments.Need(0, "old").AsString(), arguments.Need(1, "new").AsString(),
+    return Replace(source, arguments.Need(0, "old").AsString(), arguments.Need(1, "new").AsText(),
                    arguments.Get(2, "count", -1).AsInteger());
   }
   if (name == "splitlines" && arguments.Find(0, "keepends") == nullptr) {
-    return ListOf(SplitLines(text));
+    return ListOf(source, SplitLines(text));
   }
-  if (name == "lower") return ChangeCase(text, LetterCase::kLower);
-  if (name == "upper") return ChangeCase(text, LetterCase::kUpper);
-  if (name == "capitalize") return ChangeCase(text, LetterCase::kCapitalized);
-  if (name == "title") return ChangeCase(text, LetterCase::kTitleMethod);
+  if (name == "lower") return ChangeCase(source, LetterCase::kLower);
+  if (name == "upper") return ChangeCase(source, LetterCase::kUpper);
+  if (name == "capitalize") return ChangeCase(source, LetterCase::kCapitalized);
+  if (name == "title") return ChangeCase(source, LetterCase::kTitleMethod);
   if (name == "isspace") return !text.empty() && StripLeft(text).empty();
   if (name == "isdigit") return !text.empty() && StripLeft(text, "0123456789").empty();
-  if (name == "join") return Join(text, arguments.Need(0, "iterable"));
-  if (name == "format") return Format(text, arguments);
-  return SearchMethod(name, text, arguments);
+  if (name == "join") return Join(source, arguments.Need(0, "iterable"));
+  if (name == "format") return Format(source, arguments);
+  return SearchMethod(name, source, arguments);
 }
 
 std::optional<Value> DictMethod(std::string_view name, const Mapping& mapping,
@@ -147,7 +154,7 @@ std::optional<Value> ListMethod(std::string_view name, const Items& items,
 Value CallMethod(std::string_view name, const Value& object, const Arguments& arguments) {
   std::optional<Value> result;
   if (object.string() != nullptr) {
-    result = StringMethod(name, *object.string(), arguments);
+    result = StringMethod(name, *object.text(), arguments);
   } else if (object.mapping() != nullptr) {
     result = DictMethod(name, *object.mapping(), arguments);
   } else if (object.sequence() != nullptr) {

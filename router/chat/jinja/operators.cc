@@ -37,8 +37,8 @@ int64_t CalculateInteger(std::string_view symbol, int64_t a, int64_t b) {
 Value Repeat(const Value& object, int64_t times) {
   if (object.Length() == 0) return object;
   if (object.string() != nullptr) {
-    std::string text;
-    for (int64_t i = 0; i < times; ++i) Append(text, *object.string());
+    Text text;
+    for (int64_t i = 0; i < times; ++i) Append(text, *object.text());
     return text;
   }
   const Items& once = object.sequence()->items;
@@ -48,6 +48,14 @@ Value Repeat(const Value& object, int64_t times) {
     items.insert(items.end(), once.begin(), once.end());
   }
   return {std::move(items), object.sequence()->kind};
+}
+
+Text Concatenate(const Text& a, const Text& b) {
+  Text text;
+  text.Reserve(a.bytes().size() + b.bytes().size());
+  text.Append(a, a.bytes());
+  text.Append(b, b.bytes());
+  return text;
 }
 
 bool IsRepeatable(const Value& value) {
@@ -83,8 +91,8 @@ Value LoopAttribute(const Loop& loop, std::string_view name) {
 }  // namespace
 
 Value Calculate(std::string_view symbol, const Value& a, const Value& b) {
-  if (symbol == "~") return ToText(a) + ToText(b);
-  if (symbol == "+" && a.string() != nullptr) return absl::StrCat(*a.string(), b.AsString());
+  if (symbol == "~") return Concatenate(ToText(a), ToText(b));
+  if (symbol == "+" && a.string() != nullptr) return Concatenate(*a.text(), b.AsText());
   if (symbol == "+" && a.sequence() != nullptr) {
     if (b.sequence() == nullptr) b.FailAs("a list");
     Items items = a.sequence()->items;
@@ -95,7 +103,7 @@ Value Calculate(std::string_view symbol, const Value& a, const Value& b) {
   if (symbol == "*" && IsRepeatable(b)) return Repeat(b, a.AsInteger());
   if (symbol == "%" && a.string() != nullptr) {
     const bool tuple = b.sequence() != nullptr && b.sequence()->kind == SequenceKind::kTuple;
-    return PercentFormat(*a.string(), tuple ? b.sequence()->items : Items{b});
+    return PercentFormat(*a.text(), tuple ? b.sequence()->items : Items{b});
   }
   const double left = a.AsNumber();
   const double result = CalculateFloat(symbol, left, b.AsNumber());
@@ -128,7 +136,9 @@ Value Subscript(const Value& object, const Value& key, std::string_view name) {
     const int64_t length = object.Length();
     const int64_t index = key.AsInteger() + (key.AsInteger() < 0 ? length : 0);
     if (index < 0 || index >= length) return Undefined{name};
-    if (object.string() != nullptr) return Substring(*object.string(), index, index + 1);
+    if (object.string() != nullptr) {
+      return object.text()->Part(Substring(*object.string(), index, index + 1));
+    }
     return object.sequence()->items[index];
   }
   return Undefined{name};
@@ -148,7 +158,7 @@ Value Slice(const Value& object, const Value& start, const Value& stop, const Va
   const int64_t first = bound(start, stride < 0);
   const int64_t last = bound(stop, stride > 0);
   if (object.string() != nullptr && stride == 1) {
-    return Substring(*object.string(), first, std::max(first, last));
+    return object.text()->Part(Substring(*object.string(), first, std::max(first, last)));
   }
 
   const std::shared_ptr<const Sequence> all = object.Iterate();
@@ -157,19 +167,20 @@ Value Slice(const Value& object, const Value& start, const Value& stop, const Va
     items.push_back(all->items[i]);
   }
   if (object.string() == nullptr) return {std::move(items), all->kind};
-  std::string text;
-  for (const Value& character : items) text += character.AsString();
+  Text text;
+  for (const Value& character : items) text.Append(character.AsText(), character.AsString());
   return text;
 }
 
-Value PercentFormat(std::string_view format, const Items& arguments) {
-  std::string text;
+Value PercentFormat(const Text& source, const Items& arguments) {
+  std::string_view format = source.bytes();
+  Text text;
   size_t used = 0;
   for (size_t at = Find(format, "%"); at != std::string::npos; at = Find(format, "%")) {
-    Append(text, format.substr(0, at));
+    Append(text, source, format.substr(0, at));
     const std::string_view conversion = format.substr(at + 1, 1);
     if (conversion == "%") {
-      text += '%';
+      Append(text, source, conversion);
     } else if (used == arguments.size()) {
       Fail("a format has too few arguments");
     } else if (conversion == "s" || conversion == "r") {
@@ -182,7 +193,7 @@ Value PercentFormat(std::string_view format, const Items& arguments) {
     format.remove_prefix(at + 2);
   }
   if (used < arguments.size()) Fail("a format has too many arguments");
-  Append(text, format);
+  Append(text, source, format);
   return text;
 }
 

@@ -20,8 +20,8 @@ Value Subscript(const Value& object, const Value& key, std::string_view name = "
 // A bound that is left out is none.
 Value Slice(const Value& object, const Value& start, const Value& stop, const Value& step);
 
-// `format % arguments`, with %s, %r, %d and %%.
-Value PercentFormat(std::string_view format, const Items& arguments);
+// `source % arguments`, with %s, %r, %d and %%.
+Value PercentFormat(const Text& source, const Items& arguments);
 
 }  // namespace nybble::jinja
 

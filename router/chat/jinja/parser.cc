@@ -23,7 +23,8 @@ class Parser {
     for (Token token = tokens_.Take(); token.kind != kEnd; token = tokens_.Take()) {
       Statement statement{.line = token.line};
       if (token.kind == kText) {
-        statement.expressions.push_back(Constant(std::move(token.text)));
+        statement.expressions.push_back(
+            Constant(Text(std::move(token.text), /*is_authored=*/true)));
       } else if (token.kind == kOpenOutput) {
         statement.expressions.push_back(tokens_.ParseTuple());
       } else if (std::ranges::any_of(ends, [&](std::string_view end) { return tokens_.At(end); })) {

@@ -18,8 +18,9 @@ bool Divides(const Value& divisor, const Value& value) {
 }
 
 bool HasOnlyCase(const Value& value, LetterCase wanted, LetterCase other) {
-  const std::string text = ToText(value);
-  return ChangeCase(text, wanted) == text && ChangeCase(text, other) != text;
+  const Text text = ToText(value);
+  return ChangeCase(text, wanted).bytes() == text.bytes() &&
+         ChangeCase(text, other).bytes() != text.bytes();
 }
 
 }  // namespace

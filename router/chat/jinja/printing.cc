@@ -50,9 +50,9 @@ std::string JsonEscape(int32_t code, bool ensure_ascii) {
 
 // `escape` gives the spelling of a character, or nothing if it stands for itself.
 template <typename Escape>
-void PrintQuoted(std::string_view text, char quote, Escape escape, std::string& out) {
+std::string Escaped(std::string_view text, char quote, Escape escape) {
   Budget::ChargeBytes(8 * text.size());
-  out += quote;
+  std::string out;
   for (size_t offset = 0; offset < text.size();) {
     const auto [code, size] = CharacterAt(text, offset);
     if (code == quote || code == '\\') {
@@ -66,10 +66,18 @@ void PrintQuoted(std::string_view text, char quote, Escape escape, std::string& 
     }
     offset += size;
   }
-  Append(out, {&quote, 1});
+  return out;
 }
 
-void PrintSequence(const Sequence& sequence, std::string& out) {
+template <typename Escape>
+void PrintQuoted(const Text& text, char quote, Escape escape, Text& out) {
+  Append(out, std::string_view(&quote, 1));
+  for (const Text::Run& run : text.Runs())
+    Append(out, Escaped(run.bytes, quote, escape), run.is_authored);
+  Append(out, std::string_view(&quote, 1));
+}
+
+void PrintSequence(const Sequence& sequence, Text& out) {
   const bool tuple = sequence.kind == SequenceKind::kTuple;
   Append(out, tuple ? "(" : "[");
   for (const Value& item : sequence.items) {
@@ -80,7 +88,7 @@ void PrintSequence(const Sequence& sequence, std::string& out) {
   Append(out, tuple ? ")" : "]");
 }
 
-void PrintMapping(const Mapping& mapping, std::string& out) {
+void PrintMapping(const Mapping& mapping, Text& out) {
   Append(out, "{");
   for (const auto& member : mapping.members) {
     if (&member != mapping.members.data()) Append(out, ", ");
@@ -93,12 +101,12 @@ void PrintMapping(const Mapping& mapping, std::string& out) {
 
 class JsonPrinter {
  public:
-  JsonPrinter(const JsonStyle& style, std::string& out) : style_(style), out_(out) {}
+  JsonPrinter(const JsonStyle& style, Text& out) : style_(style), out_(out) {}
 
   void Write(const Value& value) {
     if (value.string() != nullptr) {
       PrintQuoted(
-          *value.string(), '"',
+          *value.text(), '"',
           [this](int32_t code) { return JsonEscape(code, style_.ensure_ascii); }, out_);
     } else if (value.sequence() != nullptr) {
       WriteAll("[", value.sequence()->items, "]");
@@ -146,24 +154,24 @@ class JsonPrinter {
   }
 
   const JsonStyle& style_;
-  std::string& out_;
+  Text& out_;
   int level_ = 0;
 };
 
 }  // namespace
 
-void Print(const Value& value, std::string& out) {
+void Print(const Value& value, Text& out) {
   if (value.string() != nullptr) {
-    Append(out, *value.string());
+    Append(out, *value.text());
   } else if (!value.is_undefined()) {
     PrintRepr(value, out);
   }
 }
 
-void PrintRepr(const Value& value, std::string& out) {
+void PrintRepr(const Value& value, Text& out) {
   if (const std::string* text = value.string()) {
     const bool needs_double = absl::StrContains(*text, '\'') && !absl::StrContains(*text, '"');
-    PrintQuoted(*text, needs_double ? '"' : '\'', ReprEscape, out);
+    PrintQuoted(*value.text(), needs_double ? '"' : '\'', ReprEscape, out);
   } else if (value.sequence() != nullptr) {
     PrintSequence(*value.sequence(), out);
   } else if (value.mapping() != nullptr) {
@@ -171,7 +179,9 @@ void PrintRepr(const Value& value, std::string& out) {
   } else if (value.is_bool()) {
     Append(out, value.IsTrue() ? "True" : "False");
   } else if (value.is_number()) {
-    Append(out, value.is_float() ? FloatText(value.AsNumber()) : absl::StrCat(value.AsInteger()));
+    // A template may number its tokens, as in '<|image_' ~ loop.index ~ '|>'.
+    Append(out, value.is_float() ? FloatText(value.AsNumber()) : absl::StrCat(value.AsInteger()),
+           /*is_authored=*/true);
   } else if (value.is_none() || value.is_undefined()) {
     Append(out, value.is_none() ? "None" : "Undefined");
   } else {
@@ -179,14 +189,14 @@ void PrintRepr(const Value& value, std::string& out) {
   }
 }
 
-std::string ToText(const Value& value) {
-  std::string text;
+Text ToText(const Value& value) {
+  Text text;
   Print(value, text);
   return text;
 }
 
-std::string ToJson(const Value& value, const JsonStyle& style) {
-  std::string text;
+Text ToJson(const Value& value, const JsonStyle& style) {
+  Text text;
   JsonPrinter(style, text).Write(value);
   return text;
 }

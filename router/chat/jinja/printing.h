@@ -10,9 +10,9 @@
 namespace nybble::jinja {
 
 // As str() and repr().
-void Print(const Value& value, std::string& out);
-void PrintRepr(const Value& value, std::string& out);
-std::string ToText(const Value& value);
+void Print(const Value& value, Text& out);
+void PrintRepr(const Value& value, Text& out);
+Text ToText(const Value& value);
 
 // The options of json.dumps().
 struct JsonStyle {
@@ -22,7 +22,7 @@ struct JsonStyle {
   std::string key_separator = ": ";
   bool sort_keys = false;
 };
-std::string ToJson(const Value& value, const JsonStyle& style);
+Text ToJson(const Value& value, const JsonStyle& style);
 
 }  // namespace nybble::jinja
 

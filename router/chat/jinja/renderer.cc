@@ -32,14 +32,14 @@ class Renderer {
  public:
   Renderer(const Variables& variables, int& line) : variables_(variables), line_(line) {}
 
-  std::string Capture(const Block& block, const ScopePointer& scope) {
-    std::string text;
+  Text Capture(const Block& block, const ScopePointer& scope) {
+    Text text;
     Run(block, scope, text);
     return text;
   }
 
  private:
-  Flow Run(const Block& block, const ScopePointer& scope, std::string& out) {
+  Flow Run(const Block& block, const ScopePointer& scope, Text& out) {
     const Nesting nesting(depth_);
     for (const Statement& statement : block) {
       Budget::Charge(1);
@@ -49,7 +49,7 @@ class Renderer {
     return Flow::kOnward;
   }
 
-  Flow Run(const Statement& statement, const ScopePointer& scope, std::string& out) {
+  Flow Run(const Statement& statement, const ScopePointer& scope, Text& out) {
     using enum Statement::Kind;
     switch (statement.kind) {
       case kOutput:
@@ -84,7 +84,7 @@ class Renderer {
     return Evaluate(statement.expressions.back(), *inner);
   }
 
-  Flow If(const Statement& statement, const ScopePointer& scope, std::string& out) {
+  Flow If(const Statement& statement, const ScopePointer& scope, Text& out) {
     for (size_t i = 0; i < statement.blocks.size(); ++i) {
       if (i == statement.expressions.size() ||
           Evaluate(statement.expressions[i], *scope).IsTrue()) {
@@ -94,7 +94,7 @@ class Renderer {
     return Flow::kOnward;
   }
 
-  Flow For(const Statement& statement, const ScopePointer& scope, std::string& out) {
+  Flow For(const Statement& statement, const ScopePointer& scope, Text& out) {
     const Expression& target = statement.expressions[0];
     std::shared_ptr<const Sequence> sequence = Evaluate(statement.expressions[1], *scope).Iterate();
     if (statement.expressions.size() > 2) {
@@ -120,7 +120,7 @@ class Renderer {
     return Run(statement.blocks.back(), Inside(scope), out);
   }
 
-  Flow With(const Statement& statement, const ScopePointer& scope, std::string& out) {
+  Flow With(const Statement& statement, const ScopePointer& scope, Text& out) {
     const ScopePointer inner = Inside(scope);
     for (size_t i = 0; i < statement.expressions.size(); i += 2) {
       Assign(statement.expressions[i], Evaluate(statement.expressions[i + 1], *scope), *inner);
@@ -267,7 +267,7 @@ class Renderer {
 
 }  // namespace
 
-std::string RenderBlock(const Block& block, const Variables& variables, int& line) {
+Text RenderBlock(const Block& block, const Variables& variables, int& line) {
   return Renderer(variables, line).Capture(block, Inside(nullptr));
 }
 

@@ -14,7 +14,7 @@ namespace nybble::jinja {
 using Variables = std::map<std::string, Value, std::less<>>;
 
 // `line` follows the progress, so that an error can be placed.
-std::string RenderBlock(const Block& block, const Variables& variables, int& line);
+Text RenderBlock(const Block& block, const Variables& variables, int& line);
 
 }  // namespace nybble::jinja
 

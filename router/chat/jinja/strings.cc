@@ -61,6 +61,21 @@ void Append(std::string& text, std::string_view more) {
   text += more;
 }
 
+void Append(Text& text, std::string_view more, bool is_authored) {
+  CheckTextBytes(text.bytes().size() + more.size());
+  Budget::ChargeBytes(more.size());
+  text.Append({more, is_authored});
+}
+
+void Append(Text& text, const Text& more) { Append(text, more, more.bytes()); }
+
+void Append(Text& text, const Text& source, std::string_view part) {
+  CheckTextBytes(text.bytes().size() + part.size());
+  const size_t spans = text.authored().size();
+  text.Append(source, part);
+  Budget::ChargeBytes(part.size() + (text.authored().size() - spans) * sizeof(ByteSpan));
+}
+
 int64_t CharacterCount(std::string_view text) {
   Budget::ChargeBytes(text.size());
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
@@ -172,38 +187,43 @@ std::vector<std::string_view> SplitLines(std::string_view text) {
   return lines;
 }
 
-std::string Replace(std::string_view text, std::string_view old, std::string_view replacement,
-                    int64_t max_count) {
-  std::string result;
+Text Replace(const Text& source, std::string_view old, const Text& replacement, int64_t max_count) {
+  std::string_view text = source.bytes();
+  Text result;
   for (int64_t count = 0; count != max_count; ++count) {
     // An empty string occurs before each character, and at the end.
     if (old.empty() && count > 0 && text.empty()) break;
     const size_t offset = old.empty() && count > 0 ? CharacterAt(text, 0).size : Find(text, old);
     if (offset == kNone) break;
-    Append(result, text.substr(0, offset));
+    Append(result, source, text.substr(0, offset));
     Append(result, replacement);
     text.remove_prefix(offset + old.size());
   }
-  Append(result, text);
+  Append(result, source, text);
   return result;
 }
 
-std::string ChangeCase(std::string_view text, LetterCase letter_case) {
+Text ChangeCase(const Text& text, LetterCase letter_case) {
   constexpr int32_t kSharpS = 0xDF;
-  ChargeScan(4 * text.size());
-  std::string result;
-  int32_t previous = 0;
-  for (size_t offset = 0; offset < text.size();) {
-    const auto [code, size] = CharacterAt(text, offset);
-    const bool upper = letter_case == LetterCase::kUpper || StartsWord(previous, letter_case) ||
-                       (offset == 0 && letter_case != LetterCase::kLower);
-    if (upper && code == kSharpS) {
-      result += "SS";
-    } else {
-      AppendCharacter(upper ? utf8proc_toupper(code) : utf8proc_tolower(code), result);
+  ChargeScan(4 * text.bytes().size());
+  Text result;
+  std::optional<int32_t> previous;
+  for (const auto& [bytes, is_authored] : text.Runs()) {
+    std::string changed;
+    for (size_t offset = 0; offset < bytes.size();) {
+      const auto [code, size] = CharacterAt(bytes, offset);
+      const bool upper =
+          previous ? letter_case == LetterCase::kUpper || StartsWord(*previous, letter_case)
+                   : letter_case != LetterCase::kLower;
+      if (upper && code == kSharpS) {
+        changed += "SS";
+      } else {
+        AppendCharacter(upper ? utf8proc_toupper(code) : utf8proc_tolower(code), changed);
+      }
+      previous = code;
+      offset += size;
     }
-    previous = code;
-    offset += size;
+    result.Append({changed, is_authored});
   }
   return result;
 }

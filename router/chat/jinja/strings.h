@@ -8,10 +8,15 @@
 #include <string_view>
 #include <vector>
 
+#include "router/chat/jinja/text.h"
+
 namespace nybble::jinja {
 
 // Appends, within the limit on a text's size.
 void Append(std::string& text, std::string_view more);
+void Append(Text& text, std::string_view more, bool is_authored = false);
+void Append(Text& text, const Text& more);
+void Append(Text& text, const Text& source, std::string_view part);
 
 int64_t CharacterCount(std::string_view text);
 std::vector<std::string_view> Characters(std::string_view text);
@@ -35,8 +40,7 @@ std::vector<std::string_view> SplitFromRight(std::string_view text,
                                              int64_t max_splits);
 std::vector<std::string_view> SplitLines(std::string_view text);
 
-std::string Replace(std::string_view text, std::string_view old, std::string_view replacement,
-                    int64_t max_count);
+Text Replace(const Text& source, std::string_view old, const Text& replacement, int64_t max_count);
 
 enum class LetterCase {
   kLower,
@@ -45,7 +49,7 @@ enum class LetterCase {
   kTitleMethod,  // A word starts after any character that has no case.
   kTitleFilter,  // A word starts after white space, a hyphen or an opening bracket.
 };
-std::string ChangeCase(std::string_view text, LetterCase letter_case);
+Text ChangeCase(const Text& text, LetterCase letter_case);
 
 }  // namespace nybble::jinja
 

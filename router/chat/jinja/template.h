@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
+#include "router/chat/jinja/text.h"
 #include "router/json/json.h"
 
 namespace nybble::jinja {
@@ -22,10 +24,13 @@ inline constexpr size_t kMaxTemplateBytes = size_t{1} << 20;
 // the line.
 class Template {
  public:
+  // Strings within the variables that count as the template's own, such as `bos_token`.
+  using Authored = absl::flat_hash_set<const Json*>;
+
   static absl::StatusOr<Template> Parse(std::string_view source);
 
   // `variables` is an object, whose strings are valid UTF-8. They are only ever data.
-  absl::StatusOr<std::string> Render(const Json& variables) const;
+  absl::StatusOr<Text> Render(const Json& variables, const Authored& authored = {}) const;
 
  private:
   explicit Template(std::shared_ptr<const std::vector<Statement>> body) : body_(std::move(body)) {}

@@ -6,10 +6,10 @@
 
 namespace nybble::jinja {
 
-Value::Value(std::string text) {
-  CheckTextBytes(text.size());
-  Budget::ChargeBytes(text.size());
-  data_ = std::make_shared<const std::string>(std::move(text));
+Value::Value(Text text) {
+  CheckTextBytes(text.bytes().size());
+  Budget::ChargeBytes(text.bytes().size() + text.authored().size_bytes());
+  data_ = std::make_shared<const Text>(std::move(text));
 }
 
 Value::Value(Items items, SequenceKind kind) {
@@ -45,9 +45,9 @@ double Value::AsNumber() const {
   return is_float() ? std::get<double>(data_) : static_cast<double>(AsInteger());
 }
 
-const std::string& Value::AsString() const {
-  if (string() == nullptr) FailAs("a string");
-  return *string();
+const Text& Value::AsText() const {
+  if (text() == nullptr) FailAs("a string");
+  return *text();
 }
 
 const Mapping& Value::AsMapping() const {
@@ -59,7 +59,9 @@ std::shared_ptr<const Sequence> Value::Iterate() const {
   if (sequence() != nullptr) return std::get<std::shared_ptr<const Sequence>>(data_);
   Items items;
   if (string() != nullptr) {
-    for (const std::string_view character : Characters(*string())) items.emplace_back(character);
+    for (const std::string_view character : Characters(*string())) {
+      items.emplace_back(text()->Part(character));
+    }
   } else if (mapping() != nullptr) {
     for (const auto& [key, value] : mapping()->members) items.push_back(key);
   } else if (!is_undefined()) {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "router/chat/jinja/budget.h"
+#include "router/chat/jinja/text.h"
 
 namespace nybble::jinja {
 
@@ -50,7 +51,8 @@ class Value {
   Value(int number) : data_(int64_t{number}) {}
   Value(int64_t number) : data_(number) {}
   Value(double number) : data_(number) {}
-  Value(std::string text);
+  Value(Text text);
+  Value(std::string text) : Value(Text(std::move(text))) {}
   Value(std::string_view text) : Value(std::string(text)) {}
   Value(const char* text) : Value(std::string(text)) {}
   Value(Items items, SequenceKind kind = SequenceKind::kList);
@@ -68,7 +70,8 @@ class Value {
   bool is_number() const { return is_integral() || is_float(); }
 
   // Null for a value of another type.
-  const std::string* string() const { return Shared<std::string>(); }
+  const Text* text() const { return Shared<Text>(); }
+  const std::string* string() const { return text() == nullptr ? nullptr : &text()->bytes(); }
   const Sequence* sequence() const { return Shared<Sequence>(); }
   const Mapping* mapping() const { return Shared<Mapping>(); }
   const Function* function() const { return Shared<Function>(); }
@@ -78,7 +81,8 @@ class Value {
   // These fail for a value of another type.
   int64_t AsInteger() const;
   double AsNumber() const;
-  const std::string& AsString() const;
+  const Text& AsText() const;
+  const std::string& AsString() const { return AsText().bytes(); }
   const Mapping& AsMapping() const;
 
   // What a for loop visits: items, keys or characters.
@@ -99,7 +103,7 @@ class Value {
     return pointer == nullptr ? nullptr : pointer->get();
   }
 
-  std::variant<Undefined, std::nullptr_t, bool, int64_t, double, std::shared_ptr<const std::string>,
+  std::variant<Undefined, std::nullptr_t, bool, int64_t, double, std::shared_ptr<const Text>,
                std::shared_ptr<const Sequence>, std::shared_ptr<const Mapping>,
                std::shared_ptr<const Function>, Loop, Mapping*>
       data_;

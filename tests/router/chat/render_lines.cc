@@ -9,9 +9,10 @@ int main() {
   for (std::string line; std::getline(std::cin, line);) {
     const Json request = Json::parse(line);
     const auto parsed = nybble::jinja::Template::Parse(request["template"].get<std::string>());
-    const absl::StatusOr<std::string> text =
+    const absl::StatusOr<nybble::jinja::Text> text =
         parsed.ok() ? parsed->Render(request["variables"]) : parsed.status();
-    std::cout << (text.ok() ? Json{{"text", *text}} : Json{{"error", text.status().message()}})
+    std::cout << (text.ok() ? Json{{"text", text->bytes()}}
+                            : Json{{"error", text.status().message()}})
               << '\n'
               << std::flush;
   }

@@ -27,6 +27,7 @@ inline constexpr std::string_view kCompanionFiles[] = {
     "vocab.json",
     "merges.txt",
     "tekken.json",
+    "tiktoken.model",
 };
 
 // For `quantization_config` and quantize_config.json.

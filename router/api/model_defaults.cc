@@ -84,7 +84,7 @@ absl::StatusOr<ModelDefaults> Parse(const Json& json, int vocab_size) {
   const RequestField stop = file["stop_strings"];
   stop.json().is_string() ? stop.Read(defaults.stop.emplace_back()) : stop.Read(defaults.stop);
   for (const auto& [key, off] : kUnsupportedKeys) {
-    const Json& value = file[key].json();
+    const Json value = file[key].json();
     if (!value.empty() && value != off && value != false) defaults.unsupported.emplace_back(key);
   }
   ABSL_RETURN_IF_ERROR(status);

@@ -8,8 +8,8 @@
 
 namespace nybble {
 
-// Adds those that `fields` has, each under its own name. Errors of type are recorded in `fields`.
-inline void ReadKnobs(const RequestField& fields, KnobValues& values) {
+// Adds those that `fields[name]` gives as a RequestField, in which errors of type are recorded.
+void ReadKnobs(auto& fields, KnobValues& values) {
   for (const Knob& knob : Knobs()) {
     const RequestField field = fields[knob.name];
     if (!field.is_set()) continue;

@@ -8,4 +8,5 @@ set_source_files_properties(client.cc server.cc
 nybble_library(nybble_http_routes
   SOURCES errors.cc generate_call.cc openai_answers.cc openai_logprobs.cc openai_requests.cc
     routes.cc shared_fields.cc tgi_answers.cc tgi_requests.cc
+    field_table.cc openai_prompt.cc request_fields.cc
   DEPS nybble_http_server nybble_metrics nybble_request_json)

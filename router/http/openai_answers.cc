@@ -30,13 +30,26 @@ struct Piece {
   std::optional<std::string_view> finish_reason;
 };
 
+// How far one sequence has been written.
+struct Progress {
+  size_t offset = 0;          // In characters of the prompt as it was sent, plus the output.
+  int64_t prompt_tokens = 0;  // If its first event had them.
+};
+
+void WriteCounts(int64_t prompt_tokens, int64_t completion_tokens, JsonWriter& json) {
+  json.Member("prompt_tokens", prompt_tokens);
+  json.Member("completion_tokens", completion_tokens);
+  json.Member("total_tokens", prompt_tokens + completion_tokens);
+}
+
 class OpenAiFormat final : public AnswerFormat {
  public:
   OpenAiFormat(OpenAiAnswerOptions options, const ServedModel& model)
       : options_(std::move(options)),
         model_(model),
         id_(RandomId(options_.is_chat ? "chatcmpl" : "cmpl")),
-        fingerprint_("nybble-" + model.info.version) {}
+        fingerprint_("nybble-" + model.info.version),
+        echoed_(options_.prompts.size()) {}
 
   HttpResponse Whole(std::vector<ChoiceEvents> sequences, const Timings& /*timings*/) override {
     for (const ChoiceEvents& events : sequences) CountUsage(events.back());
@@ -64,7 +77,14 @@ class OpenAiFormat final : public AnswerFormat {
     AppendJsonEvent(events, [&](JsonWriter& json) {
       WriteHead(object, json);
       json.Key("choices").List([&] { WriteChoice(event.choice, {&event, 1}, "delta", json); });
-      if (options_.stream_usage) json.Member("usage", nullptr);
+      if (options_.running_usage) {
+        json.Key("usage").Object([&] {
+          WriteCounts(progress_[event.choice].prompt_tokens, options_.prompt_only ? 0 : event.index,
+                      json);
+        });
+      } else if (options_.stream_usage) {
+        json.Member("usage", nullptr);
+      }
     });
     if (event.summary) CountUsage(event);
     if (!event.ends_request) return;
@@ -98,32 +118,40 @@ class OpenAiFormat final : public AnswerFormat {
 
   void WriteUsage(JsonWriter& json) const {
     json.Key("usage").Object([&] {
-      json.Member("prompt_tokens", prompt_tokens_);
-      json.Member("completion_tokens", completion_tokens_);
-      json.Member("total_tokens", prompt_tokens_ + completion_tokens_);
+      WriteCounts(prompt_tokens_, completion_tokens_, json);
       json.Key("prompt_tokens_details").Object([&] {
         json.Member("cached_tokens", cached_tokens_);
       });
     });
   }
 
-  std::string PromptText(const TokenEvent& first) const {
-    std::string text = options_.prompt_texts[first.choice / options_.sequences];
-    if (!text.empty()) return text;
-    for (const TextToken& token : first.echo->tokens) text += token.text;
-    return text;
+  // Puts any echo of a completion's prompt into `piece`, and returns the offset of the output.
+  size_t WritePrompt(const TokenEvent& first, Piece& piece) {
+    const size_t index = first.choice / options_.sequences;
+    const SentPrompt& sent = options_.prompts[index];
+    if (!first.echo || (sent.is_text && !options_.echo)) return sent.characters;
+    if (options_.echo && sent.is_text && !sent.may_be_truncated && !options_.logprobs) {
+      piece.text = sent.text;
+      return sent.characters;
+    }
+    const PromptEcho& echo = *first.echo;
+    std::optional<EchoedPrompt>& echoed = echoed_[index];
+    if (!echoed) echoed = EchoPrompt(sent, echo.tokens, model_.tokenizer);
+    if (options_.echo) piece.text = echoed->text;
+    for (size_t i = 0; i < echo.top.size(); ++i) {  // It has those only if it was scored.
+      piece.positions.push_back(
+          {.token = &echo.tokens[i], .top = echo.top[i], .offset = echoed->offsets[i]});
+    }
+    return echoed->end;
   }
 
   Piece MakePiece(std::span<const TokenEvent> events) {
     const TokenEvent& first = events.front();
-    if (first.choice >= std::ssize(offsets_)) offsets_.resize(first.choice + 1);
-    size_t& offset = offsets_[first.choice];
+    if (first.choice >= std::ssize(progress_)) progress_.resize(first.choice + 1);
+    auto& [offset, prompt_tokens] = progress_[first.choice];
     Piece piece;
-    if (first.echo) {
-      piece.text = PromptText(first);
-      offset = CountCharacters(piece.text);
-      if (options_.logprobs) AppendPositions(*first.echo, piece.text, piece.positions);
-    }
+    if (first.echo) prompt_tokens = std::ssize(first.echo->tokens);
+    if (first.index == 1 && !options_.is_chat) offset = WritePrompt(first, piece);
     if (const auto& summary = events.back().summary) {
       const bool cut = options_.prompt_only || summary->finish_reason == FinishReason::kLength;
       piece.finish_reason = cut ? "length" : "stop";
@@ -133,7 +161,8 @@ class OpenAiFormat final : public AnswerFormat {
       piece.text += event.text;
       if (!options_.logprobs) continue;
       piece.positions.push_back({.token = &event.token, .top = event.top, .offset = offset});
-      if (!event.token.special) offset += CountCharacters(event.token.text);
+      const bool is_hidden = event.token.special && options_.skip_special_tokens;
+      if (!is_hidden) offset += CountCharacters(event.token.text);
     }
     return piece;
   }
@@ -147,6 +176,7 @@ class OpenAiFormat final : public AnswerFormat {
         json.Key(message_key).Object([&] {
           if (events.front().index == 1) json.Member("role", "assistant");
           json.Member("content", piece.text);
+          if (events.front().index == 1) json.Member("refusal", nullptr);
         });
       } else {
         json.Member("text", piece.text);
@@ -167,7 +197,8 @@ class OpenAiFormat final : public AnswerFormat {
   std::string fingerprint_;
   int64_t created_ = absl::ToUnixSeconds(absl::Now());
 
-  std::vector<size_t> offsets_;  // The characters of each sequence's tokens so far.
+  std::vector<Progress> progress_;                   // For each sequence.
+  std::vector<std::optional<EchoedPrompt>> echoed_;  // For each prompt, once it is needed.
   int64_t prompt_tokens_ = 0;
   int64_t cached_tokens_ = 0;
   int64_t completion_tokens_ = 0;

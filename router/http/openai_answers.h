@@ -3,10 +3,10 @@
 #define NYBBLE_ROUTER_HTTP_OPENAI_ANSWERS_H_
 
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "router/http/generate_call.h"
+#include "router/http/openai_prompt.h"
 #include "router/http/served_model.h"
 #include "router/json/writer.h"
 
@@ -14,12 +14,16 @@ namespace nybble {
 
 struct OpenAiAnswerOptions {
   bool is_chat = false;
+  bool stream = false;
   int sequences = 1;  // For each prompt, of which
   int choices = 1;    // this many of the best are returned.
   bool logprobs = false;
-  bool stream_usage = false;
+  bool skip_special_tokens = true;
+  bool stream_usage = false;   // A last event has the request's.
+  bool running_usage = false;  // Each event has its choice's so far.
+  bool echo = false;
   bool prompt_only = false;  // `max_tokens` is 0, so the one token that was generated is dropped.
-  std::vector<std::string> prompt_texts;  // To echo. For an empty one, its tokens are decoded.
+  std::vector<SentPrompt> prompts;  // Of a completion.
 };
 
 std::unique_ptr<AnswerFormat> MakeOpenAiFormat(OpenAiAnswerOptions options,

@@ -3,21 +3,38 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
-#include "router/text/detokenizer.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "router/text/unicode.h"
 
 namespace nybble {
 namespace {
 
+std::string NameByBytes(std::string_view bytes) {
+  std::string name = "bytes:";
+  for (const char byte : bytes) absl::StrAppendFormat(&name, "\\x%02x", static_cast<uint8_t>(byte));
+  return name;
+}
+
+// A token's text or, as OpenAI names a part of a character, its bytes.
+std::string TokenName(const Tokenizer& tokenizer, TokenId id) {
+  const std::string_view bytes = tokenizer.TokenBytes(id);
+  return ValidUtf8Size(bytes) == bytes.size() ? std::string(bytes) : NameByBytes(bytes);
+}
+
 void WriteChatToken(TokenLogprob token, const Tokenizer& tokenizer, JsonWriter& json) {
-  json.Member("token", TokenText(tokenizer, token.id));
+  json.Member("token", TokenName(tokenizer, token.id));
   json.Member("logprob", token.logprob);
   json.Key("bytes").List(tokenizer.TokenBytes(token.id),
                          [&](char byte) { json.Value(int{static_cast<uint8_t>(byte)}); });
 }
 
-// A map by text, which also has the token itself. Of tokens with one text, the likeliest stands.
+// A map by name, which also has the token itself under its entry in `tokens`. An alternative whose
+// name is taken goes by its bytes or, failing that, by its id.
 void WriteTopByText(const ScoredPosition& position, const Tokenizer& tokenizer, JsonWriter& json) {
   const TextToken& own = *position.token;
   if (!own.logprob) {
@@ -25,32 +42,28 @@ void WriteTopByText(const ScoredPosition& position, const Tokenizer& tokenizer, 
     return;
   }
   json.Object([&] {
-    std::vector<std::string> texts;
-    const auto add = [&](TokenLogprob token) {
-      std::string text = token.id == own.id ? own.text : TokenText(tokenizer, token.id);
-      if (std::ranges::find(texts, text) != texts.end()) return;
-      json.Member(text, token.logprob);
-      texts.push_back(std::move(text));
+    std::vector<std::string> keys = {own.text};
+    const auto is_taken = [&keys](const std::string& key) {
+      return std::ranges::find(keys, key) != keys.end();
     };
-    for (const TokenLogprob token : position.top) add(token);
-    add({own.id, *own.logprob});
+    for (const TokenLogprob token : position.top) {
+      if (token.id == own.id) {
+        json.Member(own.text, token.logprob);
+        continue;
+      }
+      std::string key = TokenName(tokenizer, token.id);
+      if (is_taken(key)) key = NameByBytes(tokenizer.TokenBytes(token.id));
+      if (is_taken(key)) key = absl::StrCat("token_id:", token.id);
+      json.Member(key, token.logprob);
+      keys.push_back(std::move(key));
+    }
+    if (std::ranges::count(position.top, own.id, &TokenLogprob::id) == 0) {
+      json.Member(own.text, *own.logprob);
+    }
   });
 }
 
 }  // namespace
-
-void AppendPositions(const PromptEcho& echo, std::string_view text,
-                     std::vector<ScoredPosition>& positions) {
-  size_t offset = 0;
-  for (size_t i = 0; i < echo.tokens.size(); ++i) {
-    const TextToken& token = echo.tokens[i];
-    positions.push_back({.token = &token, .top = echo.top[i], .offset = offset});
-    if (token.special && !text.starts_with(token.text)) continue;  // The tokenizer added it.
-    const std::string_view part = text.substr(0, token.text.size());
-    offset += CountCharacters(part);
-    text.remove_prefix(part.size());
-  }
-}
 
 void WriteChatLogprobs(std::span<const ScoredPosition> positions, const Tokenizer& tokenizer,
                        JsonWriter& json) {

@@ -4,8 +4,6 @@
 
 #include <cstddef>
 #include <span>
-#include <string_view>
-#include <vector>
 
 #include "common/step.h"
 #include "router/api/events.h"
@@ -18,12 +16,8 @@ namespace nybble {
 struct ScoredPosition {
   const TextToken* token;
   std::span<const TokenLogprob> top;
-  size_t offset = 0;  // In characters of the choice's text.
+  size_t offset = 0;  // In characters of the prompt as it was sent, plus the output.
 };
-
-// Appends the tokens of a prompt, whose text is `text`.
-void AppendPositions(const PromptEcho& echo, std::string_view text,
-                     std::vector<ScoredPosition>& positions);
 
 void WriteChatLogprobs(std::span<const ScoredPosition> positions, const Tokenizer& tokenizer,
                        JsonWriter& json);

@@ -1,6 +1,7 @@
 #include "router/http/openai_requests.h"
 
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -8,7 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "router/api/validation.h"
 #include "router/http/openai_answers.h"
+#include "router/http/request_fields.h"
 #include "router/http/shared_fields.h"
+#include "router/text/unicode.h"
 
 namespace nybble {
 namespace {
@@ -16,60 +19,141 @@ namespace {
 constexpr int kUsualCompletionTokens = 16;
 constexpr float kMaxTemperature = 2;
 
-constexpr FieldNames kCompletionNames = {.inputs = "prompt",
-                                         .input_ids = "prompt",
-                                         .max_new_tokens = "max_tokens",
-                                         .min_new_tokens = "min_tokens",
-                                         .truncate = "truncate_prompt_tokens",
-                                         .top_n_tokens = "logprobs",
-                                         .choices = "n"};
+// With the defaults and the names that both routes have.
+RawRequest NewRequest() {
+  return {.parameters = {.model_defaults = true, .samples_by_default = true},
+          .names = {.inputs = "prompt",
+                    .input_ids = "prompt",
+                    .max_new_tokens = "max_tokens",
+                    .min_new_tokens = "min_tokens",
+                    .truncate = "truncate_prompt_tokens",
+                    .top_n_tokens = "top_logprobs",
+                    .choices = "n"}};
+}
+
+// A chat's `logprobs` is a switch, and a completion's is a count. Both routes take either.
+void ReadLogprobs(const RequestField& field, RawRequest& request, OpenAiAnswerOptions& answer) {
+  int& top_n = request.parameters.top_n_tokens;
+  if (field.json().is_boolean()) {
+    field.Read(answer.logprobs);
+  } else if (field.is_set()) {
+    answer.logprobs = true;
+    if (const int count = field.Or(0); top_n == 0 || count > top_n) {
+      top_n = count;
+      request.names.top_n_tokens = "logprobs";
+    }
+  }
+  if (top_n > 0) answer.logprobs = true;
+}
+
+void ReadChoices(RequestFields& fields, RawRequest& request, OpenAiAnswerOptions& answer) {
+  RawParameters& raw = request.parameters;
+  fields.Get("n", request.names.choices).Read(raw.choices);
+  answer.choices = raw.choices;
+  const RequestField best_of = fields["best_of"];
+  answer.sequences = best_of.Or(answer.choices);
+  if (answer.sequences < answer.choices) best_of.Fail("must be at least `n`");
+  if (answer.sequences > answer.choices && answer.choices > 0) {
+    if (answer.stream) best_of.Fail("must be the same as `n` when streaming");
+    raw.choices = answer.sequences;
+    request.names.choices = "best_of";
+  }
+}
 
 // The fields that both routes have.
-RawParameters ReadParameters(const RequestField& body, OpenAiAnswerOptions& answer) {
-  RawParameters raw{.model_defaults = true, .samples_by_default = true};
-  ReadSharedFields(body, raw);
-  if (const float temperature = body["temperature"].Or(0.0F); temperature > kMaxTemperature) {
-    body["temperature"].Fail(absl::StrCat("must be from 0 to 2, but is ", temperature));
+OpenAiAnswerOptions ReadParameters(RequestFields& fields, const RequestLimits& limits,
+                                   RawRequest& request) {
+  RawParameters& raw = request.parameters;
+  ReadSharedFields(fields, limits, request);
+  if (const float temperature = fields["temperature"].Or(0.0F); temperature > kMaxTemperature) {
+    fields["temperature"].Fail(absl::StrCat("must be from 0 to 2, but is ", temperature));
   }
-  body.Either("min_tokens", "min_new_tokens").Read(raw.min_new_tokens);
-  body["truncate_prompt_tokens"].Read(raw.truncate);
-  body["include_stop_str_in_output"].Read(raw.include_stop_sequence);
-  body["n"].Read(raw.choices);
-  body["stream_options"]["include_usage"].Read(answer.stream_usage);
-  answer.choices = answer.sequences = raw.choices;
-  return raw;
+  if (!fields["do_sample"].Or(true)) raw.knobs["temperature"] = 0;
+
+  OpenAiAnswerOptions answer{.stream = fields["stream"].Or(false),
+                             .skip_special_tokens = raw.skip_special_tokens};
+  ReadChoices(fields, request, answer);
+  ReadLogprobs(fields["logprobs"], request, answer);
+
+  RequestFields stream_options(fields["stream_options"]);
+  stream_options["include_usage"].Read(answer.stream_usage);
+  answer.running_usage = stream_options["continuous_usage_stats"].Or(false) && answer.stream;
+  stream_options.RefuseUnread();
+  raw.echo = answer.running_usage;  // It tells the prompt's length with the first event.
+  return answer;
+}
+
+std::string ReadPart(const RequestField& part) {
+  if (part.json().is_string()) return part.Or(std::string());
+  RequestFields fields(part);
+  const std::string type = fields["type"].Or(std::string("text"));
+  if (type != "text" && type != "input_text" && type != "output_text" && type != "refusal") {
+    part.Fail(
+        absl::StrCat("is of type ", type.substr(0, 32), ", which is not supported: ", kOnlyText));
+  }
+  const RequestField text = fields[type == "refusal" ? "refusal" : "text"];
+  fields.RefuseUnread();
+  return text.Required().Or(std::string());
 }
 
 std::string ReadContent(const RequestField& content) {
   if (!content.json().is_array()) return content.Or(std::string());
   std::string text;
-  content.ForEachItem([&text](const RequestField& part) {
-    const std::string type = part["type"].Or(std::string("text"));
-    if (type != "text") {
-      part.Fail(
-          absl::StrCat("is of type ", type.substr(0, 32), ", which is not supported: ", kOnlyText));
-    }
-    text += part["text"].Required().Or(std::string());
+  std::string_view separator;
+  content.ForEachItem([&](const RequestField& part) {
+    absl::StrAppend(&text, std::exchange(separator, "\n"), ReadPart(part));
   });
   return text;
 }
 
-ChatMessage ReadMessage(const RequestField& fields) {
-  for (const char* name : {"tool_calls", "function_call"}) fields[name].RefuseUnlessOff(kNoTools);
-  fields["images"].RefuseUnlessOff(kOnlyText);
+ChatMessage ReadMessage(const RequestField& object) {
+  RequestFields fields(object);
   ChatMessage message{.role = fields["role"].Required().Or(std::string())};
   if (message.role == "developer") message.role = "system";  // OpenAI's newer name for it.
   const RequestField content = fields["content"];
-  message.content = ReadContent(message.role == "assistant" ? content : content.Required());
-  for (const char* name : {"name", "reasoning_content", "tool_call_id"}) {
-    if (fields[name].is_set()) message.extras.emplace_back(name, fields[name].Or(std::string()));
+  message.content = ReadContent(content);
+  if (const std::string refusal = fields["refusal"].Or(std::string()); !refusal.empty()) {
+    absl::StrAppend(&message.content, message.content.empty() ? "" : "\n", refusal);
   }
+  for (const char* name : {"name", "reasoning_content", "tool_call_id"}) {
+    const RequestField extra = fields[name];
+    if (extra.is_set()) message.extras.emplace_back(name, extra.Or(std::string()));
+  }
+  fields.RefuseUnread();
+  if (message.role != "assistant") content.Required();
   return message;
 }
 
+// `reasoning_effort` reaches the template, as in vLLM and SGLang, unless the variables say else.
+std::string ReadTemplateVariables(RequestFields& fields) {
+  Json variables = fields["chat_template_kwargs"].json();
+  const std::string effort = fields["reasoning_effort"].Or(std::string());
+  if (!effort.empty() && (variables.is_null() || variables.is_object())) {
+    variables.emplace("reasoning_effort", effort);
+    variables.emplace("enable_thinking", effort != "none");
+  }
+  return variables.is_null() ? "" : variables.dump();
+}
+
+OpenAiAnswerOptions ReadChatRequest(RequestFields& fields, const RequestLimits& limits,
+                                    RawRequest& request) {
+  Chat& chat = request.prompt.emplace<Chat>();
+  request.names.inputs = "messages";
+  fields["messages"].Required().ForEachItem(
+      [&](const RequestField& message) { chat.messages.push_back(ReadMessage(message)); });
+  fields["add_generation_prompt"].Read(chat.add_generation_prompt);
+  fields["continue_final_message"].Read(chat.continue_final_message);
+  chat.chat_template_kwargs = ReadTemplateVariables(fields);
+  OpenAiAnswerOptions answer = ReadParameters(fields, limits, request);
+  answer.is_chat = true;
+  fields.RefuseUnread();
+  return answer;
+}
+
 Prompt ReadPrompt(const RequestField& field) {
-  if (field.json().is_array()) return field.Or(std::vector<TokenId>());
-  return field.Required().Or(std::string());
+  if (!field.json().is_array()) return field.Required().Or(std::string());
+  if (field.json().empty()) field.Fail("must not be an empty list");
+  return field.Or(std::vector<TokenId>());
 }
 
 // A text, a list of token ids, or a list of either.
@@ -87,77 +171,66 @@ std::vector<Prompt> ReadPrompts(const RequestField& field, int limit) {
   return prompts;
 }
 
+SentPrompt DescribePrompt(const RawRequest& request, bool echo, const ServedModel& model) {
+  const auto* text = std::get_if<std::string>(&request.prompt);
+  if (text == nullptr) return {};
+  const RawParameters& raw = request.parameters;
+  SentPrompt sent{.is_text = true,
+                  .may_be_truncated = raw.truncate.has_value() || raw.truncates_to_fit,
+                  .characters = CountCharacters(*text)};
+  const size_t most_bytes = model.tokenizer.max_token_bytes() * model.info.limits.max_input_tokens;
+  if (echo) sent.text = TextTail(*text, sent.may_be_truncated ? most_bytes : text->size());
+  return sent;
+}
+
 }  // namespace
 
-Chat ReadChat(const RequestField& body) {
-  RefuseMissingFeatures(body);
-  Chat chat;
-  body["messages"].Required().ForEachItem(
-      [&](const RequestField& message) { chat.messages.push_back(ReadMessage(message)); });
-  body["add_generation_prompt"].Read(chat.add_generation_prompt);
-  body["continue_final_message"].Read(chat.continue_final_message);
-  if (const RequestField kwargs = body["chat_template_kwargs"]; kwargs.is_set()) {
-    chat.chat_template_kwargs = kwargs.json().dump();
+TokenizeRequest ReadChat(const RequestField& body) {
+  RequestFields fields(body);
+  RawRequest request = NewRequest();
+  ReadChatRequest(fields, RequestLimits(), request);
+  if (const RequestField truncate = fields["truncate"]; truncate.is_set()) {
+    truncate.Fail("is not supported here: /chat_tokenize gives the whole chat");
   }
-  return chat;
+  return {.prompt = std::move(request.prompt), .add_special_tokens = request.add_special_tokens};
 }
 
 GenerateCall ReadChatCall(const RequestField& body, const ServedModel& model) {
-  OpenAiAnswerOptions answer{.is_chat = true};
-  RawRequest request{.prompt = ReadChat(body),
-                     .parameters = ReadParameters(body, answer),
-                     .names = kCompletionNames};
-  request.names.inputs = "messages";
-  request.names.top_n_tokens = "top_logprobs";
-  if (body["max_completion_tokens"].is_set())
-    request.names.max_new_tokens = "max_completion_tokens";
-  body[request.names.max_new_tokens].Read(request.parameters.max_new_tokens);
-  body["top_logprobs"].Read(request.parameters.top_n_tokens);
-  answer.logprobs = body["logprobs"].Or(false) || request.parameters.top_n_tokens > 0;
-
-  GenerateCall call{.dialect = Dialect::kOpenAi,
-                    .stream = body["stream"].Or(false),
-                    .format = MakeOpenAiFormat(std::move(answer), model)};
+  RequestFields fields(body);
+  RawRequest request = NewRequest();
+  OpenAiAnswerOptions answer = ReadChatRequest(fields, model.info.limits, request);
+  GenerateCall call{.dialect = Dialect::kOpenAi, .stream = answer.stream};
+  call.format = MakeOpenAiFormat(std::move(answer), model);
   call.requests.push_back(std::move(request));
   return call;
 }
 
 GenerateCall ReadCompletionCall(const RequestField& body, const ServedModel& model) {
-  GenerateCall call{.dialect = Dialect::kOpenAi, .stream = body["stream"].Or(false)};
-  OpenAiAnswerOptions answer;
-  FieldNames names = kCompletionNames;
-  RawParameters raw = ReadParameters(body, answer);
+  const RequestLimits& limits = model.info.limits;
+  RequestFields fields(body);
+  RawRequest common = NewRequest();
+  RawParameters& raw = common.parameters;
   raw.usual_new_tokens = kUsualCompletionTokens;
-  body["max_tokens"].Read(raw.max_new_tokens);
+  raw.allows_empty_prompt = true;
+  OpenAiAnswerOptions answer = ReadParameters(fields, limits, common);
   answer.prompt_only = raw.max_new_tokens == 0;
   if (answer.prompt_only) raw.max_new_tokens = 1;
-
-  const RequestField logprobs = body["logprobs"];
-  if (logprobs.json().is_boolean()) {  // As in chat.
-    logprobs.Read(answer.logprobs);
-  } else {
-    answer.logprobs = logprobs.is_set();
-    logprobs.Read(raw.top_n_tokens);
-  }
-  body["echo"].Read(raw.echo);
-  raw.decoder_input_details = raw.echo && answer.logprobs;
-
-  const RequestField best_of = body["best_of"];
-  answer.sequences = best_of.Or(answer.choices);
-  if (answer.sequences < answer.choices) best_of.Fail("must be at least `n`");
-  if (answer.sequences > answer.choices && answer.choices > 0) {
-    if (call.stream) best_of.Fail("must be the same as `n` when streaming");
-    raw.choices = answer.sequences;
-    names.choices = "best_of";
-  }
+  fields["echo"].Read(answer.echo);
+  raw.decoder_input_details = answer.echo && answer.logprobs;
+  const RequestField prompts = fields["prompt"];
+  fields.RefuseUnread();
 
   // Checked once here, because every prompt gets a copy.
-  const RequestLimits& limits = model.info.limits;
-  body.Record(CheckParameters(raw, names, limits));
-  for (Prompt& prompt : ReadPrompts(body["prompt"], limits.options.max_client_batch_size)) {
-    const auto* text = std::get_if<std::string>(&prompt);
-    answer.prompt_texts.push_back(raw.echo && text != nullptr && !raw.truncate ? *text : "");
-    if (body.ok()) call.requests.push_back({std::move(prompt), raw, names});
+  body.Record(CheckParameters(raw, common.names, limits));
+  GenerateCall call{.dialect = Dialect::kOpenAi, .stream = answer.stream};
+  for (Prompt& prompt : ReadPrompts(prompts, limits.options.max_client_batch_size)) {
+    if (!body.ok()) break;
+    RawRequest& request = call.requests.emplace_back(common);
+    request.prompt = std::move(prompt);
+    const SentPrompt& sent =
+        answer.prompts.emplace_back(DescribePrompt(request, answer.echo, model));
+    // Offsets after a prompt of ids need its tokens' texts.
+    if (answer.echo || (answer.logprobs && !sent.is_text)) request.parameters.echo = true;
   }
   call.format = MakeOpenAiFormat(std::move(answer), model);
   return call;

@@ -2,7 +2,7 @@
 #ifndef NYBBLE_ROUTER_HTTP_OPENAI_REQUESTS_H_
 #define NYBBLE_ROUTER_HTTP_OPENAI_REQUESTS_H_
 
-#include "router/chat/chat.h"
+#include "router/api/request.h"
 #include "router/http/generate_call.h"
 #include "router/http/served_model.h"
 #include "router/json/request_field.h"
@@ -12,7 +12,9 @@ namespace nybble {
 // Errors are recorded in `body`.
 GenerateCall ReadChatCall(const RequestField& body, const ServedModel& model);
 GenerateCall ReadCompletionCall(const RequestField& body, const ServedModel& model);
-Chat ReadChat(const RequestField& body);
+
+// For /chat_tokenize, which takes the body of a chat completion.
+TokenizeRequest ReadChat(const RequestField& body);
 
 }  // namespace nybble
 

@@ -2,6 +2,8 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "router/api/knob_fields.h"
@@ -9,60 +11,122 @@
 namespace nybble {
 namespace {
 
-void ReadStop(const RequestField& field, RawParameters& raw) {
-  if (field.json().is_string()) {
-    field.Read(raw.stop.emplace_back());
-  } else {
-    field.Read(raw.stop);
-  }
-  std::erase(raw.stop, "");  // Forms send an empty string for none.
+// Other servers write -1 for "choose it for me".
+bool IsMinusOne(const RequestField& field) {
+  return field.json().is_number() && field.json().get<double>() == -1;
 }
 
+void ReadStrings(const RequestField& field, std::vector<std::string>& strings) {
+  if (field.json().is_string()) {
+    field.Read(strings.emplace_back());
+  } else {
+    field.Read(strings);
+  }
+  std::erase(strings, "");  // Forms send an empty string for none.
+}
+
+// An object by token id or, as in llama.cpp, a list of pairs. A bias of false bans the token.
 void ReadBiases(const RequestField& field, RawParameters& raw) {
-  if (field.json().empty()) return;  // text_generation sends a list.
-  field.ForEachMember([&](std::string_view key, const RequestField& bias) {
-    TokenBias& entry = raw.logit_bias.emplace_back();
-    if (!absl::SimpleAtoi(key, &entry.id)) field.Fail("must have token ids as its keys");
-    bias.Read(entry.bias);
+  const auto add = [&raw](TokenId id, const RequestField& bias) {
+    if (bias.json().is_boolean() && !bias.Or(true)) {
+      raw.bad_words_ids.push_back({id});
+    } else {
+      raw.logit_bias.push_back({id, bias.Or(0.0F)});
+    }
+  };
+  if (!field.json().is_array()) {
+    field.ForEachMember([&](std::string_view key, const RequestField& bias) {
+      TokenId id = 0;
+      if (!absl::SimpleAtoi(key, &id)) field.Fail("must have token ids as its keys");
+      add(id, bias);
+    });
+    return;
+  }
+  field.ForEachItem([&](const RequestField& pair) {
+    std::vector<RequestField> parts;
+    if (pair.json().is_array() && pair.json().size() == 2) {
+      pair.ForEachItem([&parts](const RequestField& part) { parts.push_back(part); });
+    }
+    if (parts.size() == 2 && parts[0].json().is_number()) {
+      add(parts[0].Or(0), parts[1]);
+    } else {
+      pair.Fail("must be a token id and a bias, such as [15043, -1.5]");
+    }
   });
+}
+
+// llama.cpp's penalties look at the last `repeat_last_n` tokens, and Nybble's at all of them.
+void ReadPenaltyWindow(RequestFields& fields, const RequestLimits& limits, RawParameters& raw) {
+  constexpr std::pair<const char*, double> kPenaltiesOff[] = {
+      {"repetition_penalty", 1}, {"frequency_penalty", 0}, {"presence_penalty", 0}};
+  const RequestField field = fields["repeat_last_n"];
+  const int window = field.Or(-1);
+  if (window < 0 || window >= limits.max_total_tokens) return;
+  // Front ends that write for many servers, and so use this name too, send 0 for no limit.
+  if (window == 0 && fields.Has("repetition_penalty")) return;
+  KnobValues knobs = raw.knobs;
+  if (raw.model_defaults) knobs.insert(limits.defaults.knobs.begin(), limits.defaults.knobs.end());
+  for (const auto& [name, off] : kPenaltiesOff) {
+    if (!knobs.contains(name) || knobs[name] == off) continue;
+    if (window > 0) field.Fail("is not supported: a penalty has no window, so set it to -1");
+    raw.knobs[name] = off;
+  }
+}
+
+void ReadLengths(RequestFields& fields, RawParameters& raw, FieldNames& names) {
+  const RequestField older = fields.Get("max_new_tokens", names.max_new_tokens);
+  const RequestField newer = fields.Get("max_completion_tokens", names.max_new_tokens);
+  if (const RequestField& most = newer.is_set() ? newer : older; IsMinusOne(most)) {
+    raw.usual_new_tokens.reset();
+  } else {
+    most.Read(raw.max_new_tokens);
+  }
+  fields.Get("min_new_tokens", names.min_new_tokens).Read(raw.min_new_tokens);
+
+  const RequestField truncate = fields.Get("truncate", names.truncate);
+  raw.truncates_to_fit = IsMinusOne(truncate);
+  if (!raw.truncates_to_fit) truncate.Read(raw.truncate);
+}
+
+// Either field sets its sender apart from others, so where both are given, both count.
+std::string ReadCacheKey(const RequestField& first, const RequestField& second) {
+  const auto text = [](const RequestField& field) {
+    const Json& json = field.json();  // Some clients name a user by a number or an object.
+    return json.is_null() || json.is_string() ? field.Or(std::string()) : json.dump();
+  };
+  std::string key = text(first);
+  const std::string other = text(second);
+  if (other.empty() || other == key) return key;
+  if (!key.empty()) key += '\0';
+  return key + other;
 }
 
 }  // namespace
 
-void RefuseMissingFeatures(const RequestField& fields) {
-  for (const char* name : {"tools", "functions"}) fields[name].RefuseUnlessOff(kNoTools);
-  for (const char* name : {"tool_choice", "function_call"}) {
-    const RequestField choice = fields[name];
-    if (choice.json() != "none" && choice.json() != "auto") choice.RefuseUnlessOff(kNoTools);
-  }
-  if (const RequestField format = fields["response_format"]; format["type"].json() != "text") {
-    format.RefuseUnlessOff("Nybble does not constrain its output");
-  }
-  if (const RequestField kinds = fields["modalities"]; kinds.json() != Json::array({"text"})) {
-    kinds.RefuseUnlessOff(kOnlyText);
-  }
-  for (const char* name : {"audio", "images"}) fields[name].RefuseUnlessOff(kOnlyText);
-  fields["documents"].RefuseUnlessOff("put them into a message, or into `chat_template_kwargs`");
-  for (const char* name : {"grammar", "guided_json", "guided_regex", "guided_choice",
-                           "guided_grammar", "structured_outputs"}) {
-    fields[name].RefuseUnlessOff("Nybble does not constrain its output");
-  }
-  fields["adapter_id"].RefuseUnlessOff("Nybble has no adapters; merge them into the weights");
-  fields["watermark"].RefuseUnlessOff("Nybble adds no watermark");
-  fields["suffix"].RefuseUnlessOff("put the model's fill-in tokens into the prompt");
-  fields["chat_template"].RefuseUnlessOff("the server's --chat-template sets it");
-}
+void ReadSharedFields(RequestFields& fields, const RequestLimits& limits, RawRequest& request) {
+  RawParameters& raw = request.parameters;
+  fields["add_special_tokens"].Read(request.add_special_tokens);
+  ReadLengths(fields, raw, request.names);
 
-void ReadSharedFields(const RequestField& fields, RawParameters& raw) {
-  RefuseMissingFeatures(fields);
+  fields["do_sample"].Read(raw.do_sample);
+  fields["model_defaults"].Read(raw.model_defaults);
   ReadKnobs(fields, raw.knobs);
+  ReadPenaltyWindow(fields, limits, raw);
+  if (const RequestField seed = fields["seed"]; !IsMinusOne(seed)) seed.Read(raw.seed);
+  fields["allowed_token_ids"].Read(raw.allowed_token_ids);
+  ReadStrings(fields["bad_words"], raw.bad_words);
+  fields["bad_words_ids"].Read(raw.bad_words_ids);
   ReadBiases(fields["logit_bias"], raw);
-  fields["seed"].Read(raw.seed);
 
-  ReadStop(fields.Either("stop", "stop_sequences"), raw);
+  ReadStrings(fields["stop"], raw.stop);
   fields["stop_token_ids"].Read(raw.stop_token_ids);
   fields["ignore_eos"].Read(raw.ignore_eos);
-  fields["cache_salt"].Read(raw.cache_salt);
+  fields["include_stop_sequence"].Read(raw.include_stop_sequence);
+  fields["skip_special_tokens"].Read(raw.skip_special_tokens);
+  fields.Get("top_n_tokens", request.names.top_n_tokens).Read(raw.top_n_tokens);
+
+  raw.cache_salt = ReadCacheKey(fields["cache_salt"], fields["extra_key"]);
+  raw.user = ReadCacheKey(fields["user"], fields["safety_identifier"]);
 }
 
 }  // namespace nybble

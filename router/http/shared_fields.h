@@ -1,22 +1,15 @@
-// Reads the parameters that every HTTP route spells alike.
+// Reads the fields that every HTTP route for generating has.
 #ifndef NYBBLE_ROUTER_HTTP_SHARED_FIELDS_H_
 #define NYBBLE_ROUTER_HTTP_SHARED_FIELDS_H_
 
-#include <string_view>
-
 #include "router/api/request.h"
-#include "router/json/request_field.h"
+#include "router/api/request_limits.h"
+#include "router/http/request_fields.h"
 
 namespace nybble {
 
-inline constexpr std::string_view kNoTools = "Nybble does not call tools";
-inline constexpr std::string_view kOnlyText = "Nybble takes and gives only text";
-
-// Those that no route has, in whichever dialect they are asked for.
-void RefuseMissingFeatures(const RequestField& fields);
-
-// Also refuses them.
-void ReadSharedFields(const RequestField& fields, RawParameters& raw);
+// `request` comes with the route's defaults, and with its names for fields that are not given.
+void ReadSharedFields(RequestFields& fields, const RequestLimits& limits, RawRequest& request);
 
 }  // namespace nybble
 

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "router/api/validation.h"
+#include "router/http/request_fields.h"
 #include "router/http/shared_fields.h"
 #include "router/http/tgi_answers.h"
 #include "router/text/unicode.h"
@@ -13,50 +14,63 @@
 namespace nybble {
 namespace {
 
-RawParameters ReadParameters(const RequestField& fields, bool stream) {
-  RawParameters raw{.do_sample = !fields.is_set(), .include_stop_sequence = true};
-  ReadSharedFields(fields, raw);
-  fields["max_new_tokens"].Read(raw.max_new_tokens);
-  fields["min_new_tokens"].Read(raw.min_new_tokens);
-  fields["do_sample"].Read(raw.do_sample);
-  fields["truncate"].Read(raw.truncate);
-  fields["top_n_tokens"].Read(raw.top_n_tokens);
-  fields["decoder_input_details"].Read(raw.decoder_input_details);
-  if (stream && raw.decoder_input_details) {
-    fields["decoder_input_details"].Fail("is not supported when streaming");
-  }
+// A field counts the same inside `parameters` and beside it.
+RequestFields FieldsOf(const RequestField& body) {
+  RequestFields fields(body);
+  fields.Add(fields["parameters"]);
+  return fields;
+}
 
-  const RequestField best_of = fields["best_of"];
+void ReadBestOf(const RequestField& best_of, bool stream, const RequestLimits& limits,
+                RawParameters& raw) {
   best_of.Read(raw.choices);
-  if (raw.choices > 1) {
-    if (stream) best_of.Fail("must be 1 when streaming");
-    if (!Samples(raw)) best_of.Fail("must be 1 unless sampling; set `do_sample`");
-    if (raw.seed) best_of.Fail("must be 1 when `seed` is set");
-  }
-  return raw;
+  if (raw.choices <= 1) return;
+  if (stream) best_of.Fail("must be 1 when streaming");
+  if (!Samples(raw, limits.defaults)) best_of.Fail("must be 1 unless sampling; set `do_sample`");
+  if (raw.seed) best_of.Fail("must be 1 when `seed` is set");
 }
 
 }  // namespace
 
 GenerateCall ReadTgiCall(const RequestField& body, TgiRoute route, const ServedModel& model) {
   const bool is_root = route == TgiRoute::kRoot;
-  const RequestField fields = body["parameters"];
-  GenerateCall call{
-      .dialect = Dialect::kTgi,
-      .stream = is_root ? body["stream"].Or(false) : route == TgiRoute::kGenerateStream};
-  std::string inputs = body["inputs"].Required().Or(std::string());
-  RefuseMissingFeatures(body);
+  RequestFields fields = FieldsOf(body);
+  GenerateCall call{.dialect = Dialect::kTgi, .stream = route == TgiRoute::kGenerateStream};
+  if (route != TgiRoute::kGenerate && fields["stream"].Or(false)) call.stream = true;
+  std::string inputs = fields["inputs"].Required().Or(std::string());
   if (absl::StrContains(inputs, "![](data:image/")) {
-    body["inputs"].Fail(absl::StrCat("has an image, which is not supported: ", kOnlyText));
+    fields["inputs"].Fail(absl::StrCat("has an image, which is not supported: ", kOnlyText));
   }
-  RawParameters raw = ReadParameters(fields, call.stream);
-  body["cache_salt"].Read(raw.cache_salt);  // Where OpenAI's routes have it.
+
+  RawRequest& request = call.requests.emplace_back();
+  RawParameters& raw = request.parameters;
+  raw.do_sample = !body["parameters"].is_set();
+  raw.include_stop_sequence = true;
+  ReadSharedFields(fields, model.info.limits, request);
+  const RequestField scores_prompt = fields["decoder_input_details"];
+  scores_prompt.Read(raw.decoder_input_details);
+  if (call.stream && raw.decoder_input_details)
+    scores_prompt.Fail("is not supported when streaming");
+  ReadBestOf(fields["best_of"], call.stream, model.info.limits, raw);
+
   call.format = MakeTgiFormat({.details = fields["details"].Or(false) || raw.decoder_input_details,
                                .in_list = is_root,
                                .text_prefix = fields["return_full_text"].Or(is_root) ? inputs : "",
                                .input_characters = CountCharacters(inputs)},
                               model);
-  call.requests.push_back({.prompt = std::move(inputs), .parameters = std::move(raw)});
+  fields.RefuseUnread();
+  request.prompt = std::move(inputs);
+  return call;
+}
+
+// The body is that of /generate, whose other fields cannot change the tokens of a prompt.
+TgiTokenizeCall ReadTgiTokenizeCall(const RequestField& body) {
+  RequestFields fields = FieldsOf(body);
+  TgiTokenizeCall call{.request = {.prompt = fields["inputs"].Required().Or(std::string())}};
+  fields["add_special_tokens"].Read(call.request.add_special_tokens);
+  const RequestField truncate = fields["truncate"];
+  truncate.Read(call.keep);
+  if (call.keep < 1) truncate.Fail("must be at least 1");
   return call;
 }
 

@@ -44,12 +44,6 @@ RequestField RequestField::operator[](std::string_view key) const {
   return Child(*member, absl::StrCat(path_, path_.empty() ? "" : ".", key));
 }
 
-RequestField RequestField::Either(std::string_view key, std::string_view other_key) const {
-  const RequestField first = (*this)[key];
-  const RequestField other = (*this)[other_key];
-  return other.is_set() && !first.is_set() ? other : first;
-}
-
 void RequestField::Read(bool& target) const {
   if (Expect(value_->is_boolean(), "true or false")) target = value_->get<bool>();
 }
@@ -98,7 +92,8 @@ void RequestField::ForEachMember(
   if (!Expect(value_->is_object(), "an object")) return;
   for (const auto& [key, member] : value_->get_ref<const Json::object_t&>()) {
     if (!error_->ok()) return;
-    visit(key, Child(member, absl::StrCat(path_, ".", key.substr(0, kMaxKeyBytesShown))));
+    const std::string_view shown = std::string_view(key).substr(0, kMaxKeyBytesShown);
+    visit(key, Child(member, absl::StrCat(path_, path_.empty() ? "" : ".", shown)));
   }
 }
 
@@ -109,11 +104,6 @@ RequestField RequestField::Required() const {
 
 void RequestField::Fail(std::string_view problem) const {
   error_->Update(absl::InvalidArgumentError(absl::StrCat("`", path_, "` ", problem)));
-}
-
-void RequestField::RefuseUnlessOff(std::string_view reason) const {
-  if (value_->empty() || *value_ == Json(false) || *value_ == Json("")) return;
-  Fail(absl::StrCat("is not supported: ", reason));
 }
 
 bool RequestField::Expect(bool fits, std::string_view expected) const {

@@ -24,9 +24,7 @@ class RequestField {
 
   RequestField operator[](std::string_view key) const;
 
-  // The first of two spellings that is set.
-  RequestField Either(std::string_view key, std::string_view other_key) const;
-
+  const std::string& path() const { return path_; }
   const Json& json() const { return *value_; }
   bool is_set() const { return !value_->is_null(); }
 
@@ -65,9 +63,6 @@ class RequestField {
   // Records "`<path>` <problem>".
   void Fail(std::string_view problem) const;
   void Record(const absl::Status& status) const { error_->Update(status); }
-
-  // Fails unless this is null, false or empty, the ways in which clients leave a feature off.
-  void RefuseUnlessOff(std::string_view reason) const;
 
  private:
   RequestField Child(const Json& value, std::string path) const;

@@ -1,12 +1,13 @@
 """OpenAI's routes, through the `openai` package."""
 
 import itertools
+import unicodedata
 
 import openai
 import pytest
 import tokenizers
 
-from harness import SMOLLM2, Server, pb, web, write_tiny_config
+from harness import SMOLLM2, Server, model_folder, pb, web, write_tiny_config
 
 # The package calls /v1/completions deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -88,7 +89,7 @@ def test_a_chat_completion(smollm2, client):
 
 
 def test_a_streamed_chat_accumulates_to_the_whole_one(client):
-    options = {"messages": QUESTION, "model": "any", "max_completion_tokens": 6, "n": 3, "seed": -1}
+    options = {"messages": QUESTION, "model": "any", "max_completion_tokens": 6, "n": 3, "seed": -2}
     whole = client.chat.completions.create(**options)
     assert len({choice.message.content for choice in whole.choices}) > 1
     assert whole.usage.completion_tokens == 18
@@ -110,8 +111,9 @@ def test_spellings_of_one_conversation(client):
             client.chat.completions.create(messages=messages, **GREEDY | options).choices[0].message
         )
 
-    expected = said([{"role": "system", "content": "Be brief."}, *QUESTION])
-    parts = [{"type": "text", "text": "Name three"}, {"type": "text", "text": " rivers."}]
+    question = {"role": "user", "content": "Name three\nrivers."}
+    expected = said([{"role": "system", "content": "Be brief."}, question])
+    parts = [{"type": "text", "text": "Name three"}, {"type": "text", "text": "rivers."}]
     assert expected == said(
         [
             {"role": "developer", "content": "Be brief."},
@@ -206,6 +208,126 @@ def test_echo_scores_the_prompt(smollm2, new_tokens):
     assert "".join(event["choices"][0]["text"] for event in events[:-1]) == choice["text"]
 
 
+def scores_of(server, **fields):
+    reply = web.post(server, "/v1/completions", **GREEDY | {"logprobs": 0} | fields)
+    assert reply.status == 200, reply.body
+    [choice] = reply.json()["choices"]
+    return choice["text"], choice["logprobs"]
+
+
+def test_alternatives_that_decode_alike_have_keys_of_their_own(smollm2):
+    prompt = "대한민국의 수도는 서울입니다."
+    _, scores = scores_of(smollm2, prompt=prompt, echo=True, logprobs=5, max_tokens=2)
+    columns = (scores[key][1:] for key in ("tokens", "token_logprobs", "top_logprobs"))
+    for token, logprob, top in zip(*columns, strict=True):
+        fifth = sorted(top.values())[-5]
+        assert top[token] == logprob and len(top) == (6 if logprob < fifth else 5)
+
+    # After the first byte of a Korean letter, the likely tokens are further parts of it.
+    ids = smollm2.tokenize(prompt)
+    ids = ids[: scores["tokens"].index("") + 1]
+    details = smollm2.generate(ids, max_new_tokens=1, top_n_tokens=5).details
+    vocabulary = tokenizers.Tokenizer.from_file(str(model_folder(SMOLLM2) / "tokenizer.json"))
+    # A byte-level vocabulary spells the 68 bytes that do not print with the letters from U+0100 on.
+    hidden = [*range(33), *range(127, 161), 173]
+    byte_of = {chr(256 + i): byte for i, byte in enumerate(hidden)}
+    expected = {
+        "bytes:"
+        + "".join(
+            f"\\x{byte_of.get(c, ord(c)):02x}" for c in vocabulary.id_to_token(t.id)
+        ): pytest.approx(t.logprob)
+        for t in details.top_tokens[0].tokens[1:]
+    }
+    [top] = scores_of(smollm2, prompt=ids, logprobs=5, max_tokens=1)[1]["top_logprobs"]
+    assert dict(list(top.items())[1:]) == expected and len(expected) == 4
+
+
+@pytest.mark.parametrize("skips", [True, False])
+def test_offsets_point_into_the_prompt_plus_the_output(smollm2, skips):
+    prompt = "Café au lait"
+    [start] = smollm2.tokenize("<|im_start|>")
+    fields = {"max_tokens": 3, "logit_bias": {start: 100}, "skip_special_tokens": skips}
+    step = 0 if skips else len("<|im_start|>")
+    expected = [len(prompt) + i * step for i in range(3)]
+    for more in ({}, {"prompt": smollm2.tokenize(prompt)}, {"truncate_prompt_tokens": 1}):
+        text, scores = scores_of(smollm2, **{"prompt": prompt} | fields | more)
+        assert (text, scores["text_offset"]) == ("" if skips else "<|im_start|>" * 3, expected)
+    options = GREEDY | fields | {"prompt": prompt, "logprobs": 0, "stream": True}
+    *events, _ = web.post(smollm2, "/v1/completions", **options).events()
+    assert [e["choices"][0]["logprobs"]["text_offset"][0] for e in events] == expected
+
+
+def test_offsets_survive_normalizing_and_truncating(tmp_path):
+    write_tiny_config(tmp_path, bos_token_id=0)
+    words = ["<s>", "</s>", "<unk>", "▁café", "▁au", "▁lait"]
+    vocabulary = {word: index for index, word in enumerate(words)}
+    pieces = sorted({word[:end] for word in words[3:] for end in range(2, len(word) + 1)})
+    for piece in [*pieces, *"▁caféulit"]:
+        vocabulary.setdefault(piece, len(vocabulary))
+    merges = [(piece[:-1], piece[-1]) for piece in pieces]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges, unk_token="<unk>"))
+    tokenizer.add_special_tokens(words[:3])
+    tokenizer.normalizer = tokenizers.normalizers.NFC()
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    tokenizer.decoder = tokenizers.decoders.Metaspace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", None, [("<s>", 0)]
+    )
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    prompt = unicodedata.normalize("NFD", "café au</s>lait " * 200 + "café au lait")
+    starts = [start for start, _ in tokenizer.encode(prompt).offsets]
+
+    with Server("--model-id", tmp_path, "--load-format", "dummy", "--threads", 1) as server:
+        fields = {"prompt": prompt, "echo": True, "max_tokens": 1, "logit_bias": {4: 100}}
+        text, scores = scores_of(server, **fields)
+        assert (text, scores["text_offset"]) == (prompt + " au", [*starts, len(prompt)])
+        text, scores = scores_of(server, **fields, add_special_tokens=False, truncate=2)
+        assert (text, scores["text_offset"]) == (" au lait au", [*starts[-2:], len(prompt)])
+        assert len(scores_of(server, **fields, add_special_tokens=False)[1]["tokens"]) == len(
+            starts
+        )
+
+
+def test_an_empty_prompt_starts_from_bos(smollm2):
+    bos = smollm2.tokenize("<|im_start|>")
+    text, scores = scores_of(smollm2, prompt="")
+    assert text == scores_of(smollm2, prompt=bos)[0] and scores["text_offset"][0] == 0
+
+
+@pytest.mark.parametrize("logprobs", [False, True])
+def test_answers_are_valid_under_openais_schemas(smollm2, logprobs):
+    options = GREEDY | {"max_tokens": 3, "n": 2, "logit_bias": {smollm2.tokenize("한")[0]: 100}}
+    streaming = {"stream": True, "stream_options": {"include_usage": True}}
+    chat = options | {"messages": QUESTION, "logprobs": logprobs, "top_logprobs": 2 * logprobs}
+    whole = web.post(smollm2, "/v1/chat/completions", **chat).json()
+    openai.types.chat.ChatCompletion.model_validate(whole, strict=True)
+    for choice in whole["choices"]:
+        # The specification requires these, though the package lets them be absent.
+        assert choice["message"]["refusal"] is None and bool(choice["logprobs"]) == logprobs
+        if logprobs:
+            first = choice["logprobs"]["content"][0]
+            assert (first["token"], first["bytes"]) == (r"bytes:\xed", [0xED])
+    for event in web.post(smollm2, "/v1/chat/completions", **chat, **streaming).events()[:-1]:
+        openai.types.chat.ChatCompletionChunk.model_validate(event, strict=True)
+
+    completion = options | {"prompt": PROMPT, "logprobs": 2 if logprobs else None}
+    whole = web.post(smollm2, "/v1/completions", **completion).json()
+    events = web.post(smollm2, "/v1/completions", **completion, **streaming).events()[:-1]
+    # The package's type lacks the null `finish_reason` with which OpenAI streams.
+    ended = [event for event in events if all(c["finish_reason"] for c in event["choices"])]
+    assert len(ended) == 3
+    for answer in (whole, *ended):
+        openai.types.Completion.model_validate(answer, strict=True)
+
+
+def test_a_chat_has_best_of(client):
+    options = {"model": "any", "messages": QUESTION, "seed": 1, "max_tokens": 4, "logprobs": True}
+    every = client.chat.completions.create(n=4, **options).choices
+    best = max(every, key=lambda choice: sum(t.logprob for t in choice.logprobs.content))
+    [choice] = client.chat.completions.create(extra_body={"best_of": 4}, **options).choices
+    assert choice.message == best.message
+
+
 def test_models(client):
     assert [model.id for model in client.models.list()] == [SMOLLM2]
     assert client.models.retrieve(SMOLLM2).id == SMOLLM2
@@ -238,7 +360,6 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
         ({"logit_bias": {"a": 1}}, "logit_bias"),
         ({"logit_bias": {"1": 101}}, "logit_bias"),
         ({"chat_template_kwargs": []}, "chat_template_kwargs"),
-        ({"prompt": ""}, "prompt"),
         ({"prompt": []}, "prompt"),
         ({"prompt": ["a", 1]}, "prompt[1]"),
         ({"prompt": ["a", [10**6]]}, "prompt"),

@@ -31,9 +31,10 @@ std::vector<size_t> FindStarts(std::string_view text, std::span<const TextToken>
   for (size_t i = tokens.size(); i-- > 0;) {
     if (left > 0 && (!tokens[i].special || tokens[i].id == encoding.ids[left - 1])) {
       --left;
-      // A span may leave out its token's leading space, or share a character with the one before.
+      start = std::min(start, encoding.spans[left].start);
+      // A span may leave out its token's leading spaces.
       const size_t previous_stop = left == 0 ? 0 : encoding.spans[left - 1].stop;
-      start = std::min({start, encoding.spans[left].start, previous_stop});
+      while (start > previous_stop && text[start - 1] == ' ') --start;
     }
     starts[i] = start;
   }

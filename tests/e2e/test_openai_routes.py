@@ -223,9 +223,10 @@ def test_alternatives_that_decode_alike_have_keys_of_their_own(smollm2):
         fifth = sorted(top.values())[-5]
         assert top[token] == logprob and len(top) == (6 if logprob < fifth else 5)
 
-    # After the first byte of a Korean letter, the likely tokens are further parts of it.
+    # After a part of a Korean letter, the likely tokens are further parts of it.
     ids = smollm2.tokenize(prompt)
-    ids = ids[: scores["tokens"].index("") + 1]
+    last_part = max(i for i, text in enumerate(scores["tokens"][: len(ids)]) if not text)
+    ids = ids[: last_part + 1]
     details = smollm2.generate(ids, max_new_tokens=1, top_n_tokens=5).details
     vocabulary = tokenizers.Tokenizer.from_file(str(model_folder(SMOLLM2) / "tokenizer.json"))
     # A byte-level vocabulary spells the 68 bytes that do not print with the letters from U+0100 on.
@@ -306,7 +307,7 @@ def test_answers_are_valid_under_openais_schemas(smollm2, logprobs):
         assert choice["message"]["refusal"] is None and bool(choice["logprobs"]) == logprobs
         if logprobs:
             first = choice["logprobs"]["content"][0]
-            assert (first["token"], first["bytes"]) == (r"bytes:\xed", [0xED])
+            assert (first["token"], first["bytes"]) == (r"bytes:\xed\x95", [*"한".encode()[:2]])
     for event in web.post(smollm2, "/v1/chat/completions", **chat, **streaming).events()[:-1]:
         openai.types.chat.ChatCompletionChunk.model_validate(event, strict=True)
 

@@ -143,9 +143,15 @@ std::unique_ptr<AnswerFormat> MakeTgiFormat(TgiAnswerOptions options, const Serv
 }
 
 void WriteTgiTokenized(const Tokenized& result, size_t keep, JsonWriter& json) {
+  const size_t count = result.tokens.size();
+  size_t added = 0;  // At the start, by the tokenizer.
+  while (added < std::min(keep, count) && result.tokens[added].special &&
+         result.spans[added].stop == 0) {
+    ++added;
+  }
   json.List([&] {
-    const size_t count = result.tokens.size();
-    for (size_t i = count - std::min(keep, count); i < count; ++i) {
+    for (size_t i = 0; i < count; ++i) {
+      if (i >= added && count - i > keep - added) continue;
       const auto [start, stop] = result.spans[i];
       json.Object([&] {
         json.Member("id", result.tokens[i].id);

@@ -22,7 +22,7 @@ struct TgiAnswerOptions {
 
 std::unique_ptr<AnswerFormat> MakeTgiFormat(TgiAnswerOptions options, const ServedModel& model);
 
-// The last `keep` tokens, with their spans.
+// At most `keep` tokens, with their spans: as in generating, any BOS and then the last ones.
 void WriteTgiTokenized(const Tokenized& result, size_t keep, JsonWriter& json);
 
 void WriteTgiInfo(const ServerInfo& info, JsonWriter& json);

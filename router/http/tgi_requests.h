@@ -19,7 +19,7 @@ enum class TgiRoute {
 
 struct TgiTokenizeCall {
   TokenizeRequest request;
-  int keep = INT_MAX;  // So many of the last tokens are returned.
+  int keep = INT_MAX;  // The most tokens to return.
 };
 
 // Errors are recorded in `body`.

@@ -397,6 +397,8 @@ def test_with_a_llama_tokenizer_a_space_is_kept_and_bos_is_not_doubled(test_data
     flags = ("--load-format", "dummy", "--chat-template", "{{ bos_token + messages[0].content }}")
     with Server("--model-id", tmp_path, *flags) as server, client_of(server) as client:
         bos, hello, world = server.tokenize("Hello world")
+        cut = web.post(server, "/tokenize", inputs="Hello world", parameters={"truncate": 2})
+        assert [token["id"] for token in cut.json()] == [bos, world]
         options = GREEDY | {"max_tokens": 1, "logit_bias": {world: 100}}
         for prompt in ("Hello", [bos, hello]):
             assert client.completions.create(prompt=prompt, **options).choices[0].text == " world"

@@ -12,13 +12,22 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "common/hub/model_cache.h"
+#include "common/hub/refusals.h"
+#include "common/json_file.h"
 
 namespace nybble {
 namespace {
 
 constexpr int kMaxRedirects = 10;
-constexpr int kMaxRetryAfterSeconds = 300;
+constexpr size_t kMaxListingBytes = size_t{16} << 20;
 constexpr absl::Duration kFirstPause = absl::Milliseconds(200);
+constexpr absl::Duration kFirstRateLimitPause = absl::Seconds(1);
+
+bool MayPass(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsResourceExhausted(status);
+}
+
+bool ToTheEnd(const HttpResponse& /*hop*/) { return false; }
 
 // What the responses along a chain of redirects say about a file. The Hub describes a large file in
 // the redirect to its CDN, whose own ETag is not the file's checksum.
@@ -65,8 +74,8 @@ absl::StatusOr<HttpResponse> HubClient::Follow(
     HttpRequest request, absl::FunctionRef<bool(const HttpResponse&)> enough) {
   if (!std::ranges::all_of(settings_.token, absl::ascii_isgraph)) {
     return absl::InvalidArgumentError(
-        "HF_TOKEN, or the token file, holds characters that no token has; set it again as plain "
-        "ASCII");
+        absl::StrCat(settings_.token_source,
+                     " holds characters that no token has; set it again as plain ASCII"));
   }
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
     ABSL_ASSIGN_OR_RETURN(HttpResponse response, http_.Send(request));
@@ -77,63 +86,76 @@ absl::StatusOr<HttpResponse> HubClient::Follow(
 }
 
 absl::Status HubClient::Refusal(const HttpResponse& response, const std::string& revision) {
-  const std::string code = response.Header("x-error-code");
-  const int status = response.status;
-  if (status == 408 || status == 429 || status >= 500) {
-    if (!absl::SimpleAtoi(response.Header("retry-after"), &retry_after_seconds_)) {
-      retry_after_seconds_ = 0;
-    }
-    return absl::UnavailableError(absl::StrCat("the server answers HTTP ", status));
-  }
-  if (code == "GatedRepo") {
-    return absl::PermissionDeniedError(absl::StrCat("the model is gated; ask for access at ",
-                                                    settings_.endpoint, "/", model_id_,
-                                                    " and set HF_TOKEN to that account's token"));
-  }
-  if (code == "RevisionNotFound") {
-    return absl::NotFoundError(absl::StrCat("it has no revision \"", revision,
-                                            "\"; give --revision a branch, a tag or a commit"));
-  }
-  // The Hub answers 401 for a model that does not exist, so as not to reveal private ones.
-  if (status == 401 || status == 403 || status == 404) {
-    return absl::NotFoundError(absl::StrCat(
-        "there is no such folder here, and no such model there (HTTP ", status,
-        "); check --model-id or, for a private model, ",
-        settings_.token.empty() ? "set HF_TOKEN" : "that HF_TOKEN is valid and may read it"));
-  }
-  return absl::FailedPreconditionError(absl::StrCat("the server answers HTTP ", status));
+  requested_pause_ = RequestedPause(response);
+  return ExplainRefusal(response, settings_, model_id_, revision);
 }
 
-void HubClient::PauseAfter(int failures) {
-  const int asked = std::min(std::exchange(retry_after_seconds_, 0), kMaxRetryAfterSeconds);
-  if (asked > 1) LOG(WARNING) << "The Hub is busy; trying again in " << asked << " s";
-  absl::SleepFor(std::max(absl::Seconds(asked), kFirstPause * (1 << (failures - 1))));
+void HubClient::PauseAfter(const absl::Status& failure, int failures) {
+  const absl::Duration first =
+      absl::IsResourceExhausted(failure) ? kFirstRateLimitPause : kFirstPause;
+  const absl::Duration pause =
+      std::max(std::exchange(requested_pause_, {}), first * (1 << (failures - 1)));
+  LOG_IF(WARNING, pause >= absl::Seconds(1))
+      << "Trying again in " << pause << ": " << failure.message();
+  absl::SleepFor(pause);
 }
 
-absl::StatusOr<std::optional<RemoteFile>> HubClient::FindOnce(const std::string& revision,
-                                                              const std::string& name) {
-  FileHeaders headers;
-  ABSL_ASSIGN_OR_RETURN(const HttpResponse response,
-                        Follow({.url = Url(revision, name)},
-                               [&](const HttpResponse& hop) { return headers.Add(hop); }));
-  // Mirrors leave out the error code.
-  const std::string code = response.Header("x-error-code");
-  if (response.status == 404 && (code.empty() || code == "EntryNotFound")) return std::nullopt;
-  if (response.status >= 400) return Refusal(response, revision);
-  if (std::optional<RemoteFile> file = headers.Parse(name)) return file;
-  return absl::FailedPreconditionError(
-      absl::StrCat("the answer for ", name,
-                   " lacks a valid commit, ETag or size; check HF_ENDPOINT and any proxy"));
-}
-
-absl::StatusOr<std::optional<RemoteFile>> HubClient::Find(const std::string& revision,
-                                                          const std::string& name) {
+absl::Status HubClient::Retry(absl::FunctionRef<absl::Status()> attempt) {
   for (int failures = 1;; ++failures) {
-    absl::StatusOr<std::optional<RemoteFile>> file = FindOnce(revision, name);
-    if (!absl::IsUnavailable(file.status()) || failures == attempts_) return file;
-    VLOG(1) << "Asking again for " << name << ": " << file.status().message();
-    PauseAfter(failures);
+    absl::Status status = attempt();
+    if (!MayPass(status) || failures == attempts_) return status;
+    VLOG(1) << "Asking the Hub again: " << status.message();
+    PauseAfter(status, failures);
   }
+}
+
+absl::StatusOr<FileLookup> HubClient::Find(const std::string& revision, const std::string& name) {
+  FileLookup lookup;
+  const auto attempt = [&]() -> absl::Status {
+    FileHeaders headers;
+    ABSL_ASSIGN_OR_RETURN(const HttpResponse response,
+                          Follow({.url = Url(revision, name)},
+                                 [&](const HttpResponse& hop) { return headers.Add(hop); }));
+    const std::string code = response.Header("x-error-code");
+    if (response.status == 404 && (code.empty() || code == "EntryNotFound")) {
+      lookup = {.surely_absent = !code.empty(), .answer = DescribeResponse(response)};
+      return absl::OkStatus();
+    }
+    if (response.status >= 400) return Refusal(response, revision);
+    lookup.file = headers.Parse(name);
+    if (lookup.file) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        absl::StrCat("the answer for ", name,
+                     " lacks a valid commit, ETag or size; check HF_ENDPOINT and any proxy"));
+  };
+  ABSL_RETURN_IF_ERROR(Retry(attempt));
+  return lookup;
+}
+
+absl::StatusOr<std::vector<std::string>> HubClient::List(const std::string& commit) {
+  const std::string url =
+      absl::StrCat(settings_.endpoint, "/api/models/", model_id_, "/revision/", commit);
+  std::string text;
+  const BodySink keep = [&text](int64_t /*position*/, std::string_view bytes) {
+    text += bytes;
+    return text.size() <= kMaxListingBytes
+               ? absl::OkStatus()
+               : absl::FailedPreconditionError("the list of its files is larger than 16 MiB");
+  };
+  const auto attempt = [&]() -> absl::Status {
+    text.clear();
+    ABSL_ASSIGN_OR_RETURN(const HttpResponse response,
+                          Follow({.url = url, .body = keep}, ToTheEnd));
+    return response.status == 200 ? absl::OkStatus() : Refusal(response, commit);
+  };
+  ABSL_RETURN_IF_ERROR(Retry(attempt));
+  ABSL_ASSIGN_OR_RETURN(nlohmann::json info, ParseJsonObject(text, url));
+  std::vector<std::string> names;
+  for (const nlohmann::json& file : info["siblings"]) {
+    const auto name = file.find("rfilename");
+    if (name != file.end() && name->is_string()) names.push_back(name->get<std::string>());
+  }
+  return names;
 }
 
 absl::Status HubClient::Read(const RemoteFile& file, int64_t offset, const BodySink& sink) {
@@ -153,20 +175,20 @@ absl::Status HubClient::Read(const RemoteFile& file, int64_t offset, const BodyS
   while (offset < file.size) {
     // Each attempt starts at the Hub, because the addresses at its CDN expire.
     const absl::StatusOr<HttpResponse> response =
-        Follow({.url = Url(file.commit, file.name), .body = tracked, .offset = offset},
-               [](const HttpResponse&) { return false; });
+        Follow({.url = Url(file.commit, file.name), .body = tracked, .offset = offset}, ToTheEnd);
     absl::Status status = response.status();
     if (status.ok() && response->status >= 300) status = Refusal(*response, file.commit);
     if (status.ok() && offset < file.size) status = absl::UnavailableError("the data ended early");
-    if (absl::IsNotFound(status)) {  // Find has just seen the file, so the model's name is right.
-      status = absl::UnavailableError(absl::StrCat("the server answers HTTP ", response->status));
+    // Find has just seen the file, so the model's name and the token are right.
+    if (absl::IsNotFound(status) || absl::IsPermissionDenied(status)) {
+      status = absl::UnavailableError("the server answers " + DescribeResponse(*response));
     }
-    if (!absl::IsUnavailable(status)) return status;
+    if (!MayPass(status)) return status;
     if (++failures == attempts_) {
-      return absl::UnavailableError(absl::StrCat(file.name, " broke off: ", status.message()));
+      return {status.code(), absl::StrCat(file.name, " broke off: ", status.message())};
     }
     VLOG(1) << "Resuming " << file.name << ": " << status.message();
-    PauseAfter(failures);
+    PauseAfter(status, failures);
   }
   return absl::OkStatus();
 }

@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "common/hub/http_client.h"
 #include "common/hub/hub_settings.h"
 
@@ -20,14 +22,23 @@ struct RemoteFile {
   int64_t size = 0;
 };
 
+struct FileLookup {
+  std::optional<RemoteFile> file;  // Unset after a 404.
+  // Whether the Hub itself said that the commit lacks the file. Mirrors leave that out, but a bare
+  // 404 may also be a proxy's passing fault.
+  bool surely_absent = false;
+  std::string answer;  // The 404, for errors.
+};
+
 class HubClient {
  public:
   // A request is given up after `attempts` failures in a row that brought no new byte.
   HubClient(const HubSettings& settings, std::string model_id, int attempts);
 
-  // Unset if the revision has no such file.
-  absl::StatusOr<std::optional<RemoteFile>> Find(const std::string& revision,
-                                                 const std::string& name);
+  absl::StatusOr<FileLookup> Find(const std::string& revision, const std::string& name);
+
+  // The paths of all files of a commit.
+  absl::StatusOr<std::vector<std::string>> List(const std::string& commit);
 
   // Reads from `offset` to the end, resuming after failures. If the server cannot resume, the
   // positions that `sink` sees go back to 0.
@@ -40,15 +51,16 @@ class HubClient {
   absl::StatusOr<HttpResponse> Follow(HttpRequest request,
                                       absl::FunctionRef<bool(const HttpResponse&)> enough);
 
-  absl::StatusOr<std::optional<RemoteFile>> FindOnce(const std::string& revision,
-                                                     const std::string& name);
+  // Calls `attempt` until its outcome is final, or the attempts are used up.
+  absl::Status Retry(absl::FunctionRef<absl::Status()> attempt);
+
   absl::Status Refusal(const HttpResponse& response, const std::string& revision);
-  void PauseAfter(int failures);
+  void PauseAfter(const absl::Status& failure, int failures);
 
   HubSettings settings_;
   std::string model_id_;
   int attempts_;
-  int retry_after_seconds_ = 0;  // What the last refusal asked for.
+  absl::Duration requested_pause_;  // By the last refusal.
   HttpClient http_;
 };
 

@@ -37,6 +37,19 @@ std::string ReadToken(const std::filesystem::path& path) {
   return std::string(absl::StripAsciiWhitespace(absl::StripPrefix(text.view(), "\xEF\xBB\xBF")));
 }
 
+void FindToken(const std::string& home, HubSettings& settings) {
+  settings.withholds_token = IsOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"});
+  if (settings.withholds_token) return;
+  // The last is TGI's name.
+  for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_API_TOKEN"}) {
+    settings.token = Variable({name});
+    settings.token_source = name;
+    if (!settings.token.empty()) return;
+  }
+  settings.token_source = ExpandHome(Variable({"HF_TOKEN_PATH"}, home + "/token"));
+  settings.token = ReadToken(settings.token_source);
+}
+
 }  // namespace
 
 std::filesystem::path ExpandHome(std::string_view path) {
@@ -58,8 +71,8 @@ HubSettings HubSettingsFor(const ModelOptions& options) {
   if (!Variable({"HF_HOME"}).empty()) {
     settings.other_cache_folders = {ExpandHome(home + "/hub"), ExpandHome(home)};
   }
-  settings.token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"},
-                            ReadToken(ExpandHome(Variable({"HF_TOKEN_PATH"}, home + "/token"))));
+  FindToken(home, settings);
+  settings.uses_symlinks = !IsOn({"HF_HUB_DISABLE_SYMLINKS"});
   settings.offline = IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
   settings.progress_bar = isatty(STDERR_FILENO) == 1 && !IsOn({"HF_HUB_DISABLE_PROGRESS_BARS"});
   if (int seconds = 0;

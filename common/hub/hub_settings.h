@@ -17,6 +17,9 @@ struct HubSettings {
   // Where else a model may already be. TGI's images have used both /data and /data/hub.
   std::vector<std::filesystem::path> other_cache_folders;
   std::string token;
+  std::string token_source;      // A variable's name or a file's path, for errors.
+  bool withholds_token = false;  // Then `token` is empty.
+  bool uses_symlinks = true;     // Where the cache's file system has them.
   bool offline = false;
   bool progress_bar = false;  // Otherwise progress goes to the log.
   int stall_seconds = 30;     // A connection that is silent for this long has failed.

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 #include <system_error>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
@@ -17,6 +15,7 @@
 #include "common/hub/file_download.h"
 #include "common/hub/hub_client.h"
 #include "common/hub/model_cache.h"
+#include "common/hub/model_files.h"
 #include "common/weight_files.h"
 
 namespace nybble {
@@ -24,9 +23,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kConfig[] = "config.json";
-constexpr char kTokenizer[] = "tokenizer.json";
 constexpr int kAttempts = 5;
+
+// The Hub serves larger files only through Xet, a protocol of its own. A mirror may serve any.
+constexpr int64_t kMaxHubFileBytes = 50'000'000'000;
 
 // "name" or "owner/name", by the Hub's rules.
 bool IsHubId(std::string_view id) {
@@ -42,78 +42,9 @@ bool IsHubId(std::string_view id) {
          !absl::StrContains(id, "--") && !absl::StrContains(id, "..");
 }
 
-absl::StatusOr<ModelConfig> CheckedConfig(const ModelRequest& request, const fs::path& folder) {
-  ABSL_ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
-  ABSL_RETURN_IF_ERROR(request.check(config));
-  return config;
-}
-
-// Makes a file of the snapshot present if it can, and tells whether it is.
-using Obtain = absl::FunctionRef<absl::StatusOr<bool>(const std::string& name)>;
-
-// Obtains tokenizer.model, if there is one, and the file in which older models list added tokens.
-absl::StatusOr<bool> ObtainSentencePiece(Obtain obtain) {
-  ABSL_ASSIGN_OR_RETURN(const bool present, obtain("tokenizer.model"));
-  if (!present) return false;
-  ABSL_RETURN_IF_ERROR(obtain("added_tokens.json").status());
-  return true;
-}
-
-// Returns the name of a file of the weights that is lacking, or nothing.
-absl::StatusOr<std::string> ObtainWeights(const ModelConfig& config, const fs::path& snapshot,
-                                          Obtain obtain) {
-  std::vector<std::string> candidates = WeightFileCandidates(config);
-  std::string usual = candidates.front();
-  // Weights that the cache has in one form are not fetched in another.
-  std::ranges::stable_partition(candidates, [&](const std::string& name) {
-    std::error_code ignored;
-    return fs::exists(snapshot / name, ignored);
-  });
-  for (const std::string& candidate : candidates) {
-    ABSL_ASSIGN_OR_RETURN(bool present, obtain(candidate));
-    if (!present) continue;
-    if (!IsWeightIndex(candidate)) return "";
-    ABSL_ASSIGN_OR_RETURN(const std::set<std::string> names, ReadWeightIndex(snapshot / candidate));
-    for (const std::string& name : names) {
-      ABSL_ASSIGN_OR_RETURN(present, obtain(name));
-      if (!present) return name;
-    }
-    return "";
-  }
-  return usual;
-}
-
-// Obtains the files of one snapshot, the small ones first. Returns the name of the first that the
-// model needs and lacks, or nothing if it is complete.
-absl::StatusOr<std::string> Gather(const ModelRequest& request, const fs::path& snapshot,
-                                   Obtain obtain, bool downloads) {
-  ABSL_ASSIGN_OR_RETURN(bool present, obtain(kConfig));
-  if (!present) return kConfig;
-  ABSL_RETURN_IF_ERROR(obtain("generation_config.json").status());
-  for (const QuantizationFile& file : kQuantizationFiles) {
-    ABSL_RETURN_IF_ERROR(obtain(file.name).status());
-  }
-  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, CheckedConfig(request, snapshot));
-
-  ABSL_ASSIGN_OR_RETURN(present, obtain(kTokenizer));
-  if (!present) {
-    ABSL_ASSIGN_OR_RETURN(present, ObtainSentencePiece(obtain));
-  }
-  if (!present && request.needs_tokenizer) return kTokenizer;
-  for (const char* name :
-       {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
-    ABSL_RETURN_IF_ERROR(obtain(name).status());
-  }
-  if (!request.needs_weights) return "";
-  if (downloads && request.check_files) {
-    ABSL_RETURN_IF_ERROR(request.check_files(snapshot));
-  }
-  return ObtainWeights(config, snapshot, obtain);
-}
-
 struct CacheState {
-  std::string missing = kConfig;     // The first needed file that is not there, if any.
-  std::vector<std::string> unknown;  // Files that are not there, and that the Hub may have.
+  std::string missing = kConfigFile;  // The first needed file that is not there, if any.
+  std::vector<std::string> unknown;   // Files that are not there, and that the Hub may have.
 };
 
 absl::StatusOr<CacheState> Inspect(const ModelRequest& request, const ModelCache& cache,
@@ -124,8 +55,16 @@ absl::StatusOr<CacheState> Inspect(const ModelRequest& request, const ModelCache
     if (!cache.IsKnownAbsent(commit, name)) state.unknown.push_back(name);
     return false;
   };
+  const auto list = [&] {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (const fs::directory_entry& entry : fs::directory_iterator(cache.Snapshot(commit), error)) {
+      names.push_back(entry.path().filename());
+    }
+    return names;
+  };
   ABSL_ASSIGN_OR_RETURN(state.missing,
-                        Gather(request, cache.Snapshot(commit), look, /*downloads=*/false));
+                        GatherModelFiles(request, {cache.Snapshot(commit), look, list}));
   return state;
 }
 
@@ -137,6 +76,14 @@ absl::Status FetchError(const ModelRequest& request, const HubSettings& settings
                        absl::IsUnavailable(status) ? "; check the network and try again" : "")};
 }
 
+absl::Status WithAdviceOnSize(const absl::Status& status, const RemoteFile& file,
+                              const ModelRequest& request) {
+  if (file.size <= kMaxHubFileBytes) return status;
+  return absl::FailedPreconditionError(absl::StrCat(
+      status.message(), "; the Hub serves a file of over 50 GB only to its own client, so run `hf ",
+      "download ", request.model_id, " --revision ", request.revision, "` with this cache first"));
+}
+
 // Completes `commit` or, without one, the commit that the Hub has for the revision. Returns it.
 absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings& settings,
                                   const ModelCache& cache, std::optional<std::string> commit,
@@ -146,36 +93,54 @@ absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings
     return FetchError(request, settings, status);
   };
   if (!commit) {
-    const absl::StatusOr<std::optional<RemoteFile>> config = hub.Find(request.revision, kConfig);
+    const absl::StatusOr<FileLookup> config = hub.Find(request.revision, kConfigFile);
     if (!config.ok()) return failed(config.status());
-    if (!*config) {
+    if (!config->file) {
       return failed(absl::NotFoundError(absl::StrCat(
           "there is no such folder here, and no config.json there at revision \"", request.revision,
-          "\"; --model-id must name a model in the transformers format")));
+          "\" (", config->answer, "); --model-id must name a model in the transformers format")));
     }
-    commit = (*config)->commit;
+    commit = config->file->commit;
   }
 
+  std::vector<std::string> in_doubt;
   const auto download = [&](const std::string& name) -> absl::StatusOr<bool> {
     if (!request.update && cache.Has(*commit, name)) return true;
     if (!request.update && cache.IsKnownAbsent(*commit, name)) return false;
-    absl::StatusOr<std::optional<RemoteFile>> found = hub.Find(*commit, name);
+    absl::StatusOr<FileLookup> found = hub.Find(*commit, name);
     if (!found.ok()) return failed(found.status());
-    std::optional<RemoteFile>& file = *found;
-    if (file) file->commit = *commit;
-    const absl::Status status = file ? DownloadFile(hub, *file, cache, settings.progress_bar)
-                                     : cache.MarkAbsent(*commit, name);
-    if (!status.ok()) return failed(status);
-    return file.has_value();
+    if (!found->file) {
+      if (!found->surely_absent) in_doubt.push_back(name);
+      // Without the record, as in a read-only cache, the next start merely asks again.
+      if (found->surely_absent) cache.MarkAbsent(*commit, name).IgnoreError();
+      return false;
+    }
+    RemoteFile& file = *found->file;
+    file.commit = *commit;
+    const absl::Status status = DownloadFile(hub, file, cache, settings.progress_bar);
+    if (!status.ok()) return failed(WithAdviceOnSize(status, file, request));
+    return true;
   };
-  ABSL_ASSIGN_OR_RETURN(const std::string missing,
-                        Gather(request, cache.Snapshot(*commit), download, /*downloads=*/true));
+  const auto list = [&]() -> absl::StatusOr<std::vector<std::string>> {
+    absl::StatusOr<std::vector<std::string>> names = hub.List(*commit);
+    if (names.ok()) return names;
+    // Not every mirror lists files.
+    if (absl::IsNotFound(names.status()) || absl::IsPermissionDenied(names.status())) {
+      return std::vector<std::string>();
+    }
+    return failed(names.status());
+  };
+  ABSL_ASSIGN_OR_RETURN(
+      const std::string missing,
+      GatherModelFiles(request, {cache.Snapshot(*commit), download, list, /*downloads=*/true}));
   if (!missing.empty()) {
-    return absl::NotFoundError(absl::StrCat(request.model_id, " has no ", missing,
-                                            " at revision \"", request.revision,
-                                            "\"; choose a model with safetensors or PyTorch "
-                                            "weights and a tokenizer.json or tokenizer.model"));
+    return absl::NotFoundError(
+        absl::StrCat(request.model_id, " has no ", missing, " at revision \"", request.revision,
+                     "\"; choose a model with safetensors or PyTorch weights and a tokenizer"));
   }
+  LOG_IF(INFO, !in_doubt.empty()) << "A mirror or a proxy answers 404 for "
+                                  << absl::StrJoin(in_doubt, ", ")
+                                  << ", so the next start asks again";
   ABSL_RETURN_IF_ERROR(cache.SetCommit(request.revision, *commit));
   return *commit;
 }
@@ -214,7 +179,7 @@ ModelCache ChooseCache(const ModelRequest& request, const HubSettings& settings)
     const absl::StatusOr<CacheState> state = Inspect(request, cache, *commit);
     return !state.ok() || state->missing.empty();  // A refusal would follow a download too.
   };
-  ModelCache own(settings.cache_folder, request.model_id);
+  ModelCache own(settings.cache_folder, request.model_id, settings.uses_symlinks);
   if (request.update || is_complete(own)) return own;
   for (const fs::path& folder : settings.other_cache_folders) {
     if (ModelCache other(folder, request.model_id); is_complete(other)) return other;
@@ -223,12 +188,13 @@ ModelCache ChooseCache(const ModelRequest& request, const HubSettings& settings)
 }
 
 absl::StatusOr<ResolvedModel> ResolveFolder(const ModelRequest& request, const fs::path& folder) {
-  if (std::error_code error; !fs::exists(folder / kConfig, error) && !error) {
+  if (std::error_code error; !fs::exists(folder / kConfigFile, error) && !error) {
     return absl::NotFoundError(
         absl::StrCat("the folder ", folder.string(),
                      " has no config.json; give --model-id the folder that holds the model"));
   }
-  ABSL_RETURN_IF_ERROR(CheckedConfig(request, folder).status());
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder));
+  ABSL_RETURN_IF_ERROR(request.check(config));
   return ResolvedModel{.folder = fs::absolute(folder)};
 }
 

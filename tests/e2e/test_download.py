@@ -1,18 +1,21 @@
 """`nybble download` and the cache, against a mock Hub."""
 
 import dataclasses
+import errno
 import fcntl
 import json
 import random
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import BIN_DIR, TINY_CONFIG, Server, error_line, run_nybble, serve_error
+from harness import BIN_DIR, ROOT, TINY_CONFIG, Server, error_line, run_nybble, serve_error
 from harness.mock_hub import MockHub, Reply, etag_of
-from harness.programs import environment
+from harness.programs import TIMEOUT_SECONDS, environment
 
 MODEL = "acme/tiny"
 WEIGHTS = random.Random(0).randbytes(300_000)
@@ -91,10 +94,32 @@ def test_fetches_only_what_is_needed_into_the_standard_layout(hub, env, repo):
 def test_fetches_tokenizer_model_only_where_it_stands_alone(hub, env, older):
     files = NEEDED | {name: name.encode() for name in ["tokenizer.model", *older]}
     hub.publish(files)
-    assert download(env) == without(without(files, "tokenizer.model"), "added_tokens.json")
+    assert download(env) == without(files, "tokenizer.model")
     hub.publish(without(files, "tokenizer.json"))
     assert download(env) == without(files, "tokenizer.json")
     assert download(env | {"HF_HUB_OFFLINE": 1}) == without(files, "tokenizer.json")
+
+
+@pytest.mark.parametrize(
+    ("names", "unused"),
+    [(["vocab.json", "merges.txt"], ["tekken.json"]), (["tekken.json"], ["merges.txt"])],
+)
+def test_fetches_other_forms_of_the_tokenizer(hub, env, names, unused):
+    extras = {name: name.encode() for name in names + unused}
+    hub.publish(NEEDED | extras)
+    assert download(env) == NEEDED
+    files = without(NEEDED, "tokenizer.json") | extras
+    hub.publish(files)
+    assert download(env) == download(env | {"HF_HUB_OFFLINE": 1}) == without(files, *unused)
+
+
+def test_fetches_a_lone_file_of_weights_with_a_name_of_its_own(hub, env):
+    files = without(NEEDED, "model.safetensors") | {"tiny-v2.safetensors": WEIGHTS}
+    others = ["adapter_model.safetensors", "training_args.safetensors", "onnx/a.safetensors"]
+    hub.publish(files | dict.fromkeys(others, b"unused"))
+    assert download(env) == download(env | {"HF_HUB_OFFLINE": 1}) == files
+    hub.publish(files | {"tiny-v1.safetensors": b"old"})
+    assert "has no model.safetensors" in download_error(env)
 
 
 def test_fetches_the_files_that_an_index_lists(hub, env):
@@ -341,6 +366,116 @@ def test_serve_checks_the_tokenizer_before_it_fetches_weights(hub, env):
     hub.publish(FILES | {"tokenizer.json": json.dumps(tokenizer).encode()})
     assert "NFKC" in serve_error("--model-id", MODEL, env=env)
     assert "model.safetensors" not in hub.downloads()
+
+
+def test_a_cache_of_the_first_release_serves_without_the_hub(hub, env, repo):
+    """That release asked for no added_tokens.json, so its caches have no record of that."""
+    download(env)
+    (repo / ".no_exist" / hub.commit / "added_tokens.json").unlink()
+    assert download(env | {"HF_HUB_OFFLINE": 1}) == NEEDED
+
+
+def test_waits_out_a_rate_limit_and_suggests_a_token(hub, env):
+    times = []
+
+    def tamper(_, reply):
+        times.append(time.monotonic())
+        limited = Reply(429, {"RateLimit": '"api";r=9;t=250, "resolvers";r=0;t=1'})
+        return limited if len(times) == 1 else reply
+
+    hub.tamper = tamper
+    result = run_nybble("download", MODEL, env=env)
+    assert result.returncode == 0 and times[1] - times[0] >= 2  # huggingface_hub adds a second.
+    assert "Trying again in 2s" in result.stderr and "set HF_TOKEN" in result.stderr
+
+
+def test_only_the_hubs_own_404_is_recorded(hub, env, repo):
+    def tamper(request, reply):
+        return Reply(404, {}) if request.path.endswith("generation_config.json") else reply
+
+    hub.tamper = tamper
+    assert download(env) == without(NEEDED, "generation_config.json")
+    absent = {path.name for path in (repo / ".no_exist" / hub.commit).iterdir()}
+    assert "chat_template.jinja" in absent and "generation_config.json" not in absent
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "advice"),
+    [
+        (401, "Invalid credentials in Authorization header", "hf auth login"),
+        (401, "OAuth token has expired", "hf auth login"),
+        (403, "Access to this resource is disabled.", "access is denied"),
+        (404, "Repository not found", "--model-id"),
+        (451, "Not in your region", "HTTP 451"),
+    ],
+)
+def test_an_error_has_the_hubs_message_and_says_what_to_do(hub, env, status, message, advice):
+    env["HF_HOME"].mkdir()
+    (env["HF_HOME"] / "token").write_text("hf_old")
+    hub.tamper = lambda *_: Reply(status, {"X-Error-Message": message})
+    line = download_error(env)
+    assert message in line and advice in line and "hf_old" not in line
+    assert status != 401 or str(env["HF_HOME"] / "token") in line
+
+
+def test_a_file_of_over_50_gb(hub, env):
+    def tamper(request, reply):
+        if "X-Linked-Size" in reply.headers:
+            reply.headers["X-Linked-Size"] = str(51 * 10**9)
+        return Reply(400, {}) if request.at_cdn else reply
+
+    hub.tamper = tamper
+    assert f"`hf download {MODEL} " in download_error(env)
+
+
+def test_tgis_token_is_read_and_any_token_can_be_kept_back(hub, env):
+    hub.gate_token = "hf_test"
+    assert download(env | {"HF_API_TOKEN": "hf_test"}) == NEEDED
+    hub.requests.clear()
+    line = download_error(env | {"HF_TOKEN": "hf_test", "HF_HUB_DISABLE_IMPLICIT_TOKEN": 1})
+    assert "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" in line
+    assert not any("authorization" in request.headers for request in hub.requests)
+
+
+def download_with_stubs(env, **results):
+    """As `download`, on a file system whose calls do nothing and give these error numbers."""
+    stubs = [f"{name}={result}" for name, result in results.items()]
+    script = (sys.executable, ROOT / "tests/e2e/harness/stub_calls.py", *stubs, "--")
+    command = [*script, BIN_DIR / "nybble", "download", MODEL]
+    subprocess.run(command, env=environment(env), check=True, timeout=TIMEOUT_SECONDS)
+    return download(env | {"HF_HUB_OFFLINE": 1})
+
+
+def test_a_file_system_without_symbolic_links(hub, env, repo):
+    assert download_with_stubs(env, symlink=errno.EOPNOTSUPP) == NEEDED
+    assert not any(path.is_symlink() for path in repo.rglob("*"))
+    assert sum(path.stat().st_size == len(WEIGHTS) for path in repo.rglob("*")) == 1
+    run_huggingface_hub(env | {"HF_HUB_OFFLINE": 1}, "for n in NAMES: hf.hf_hub_download(MODEL, n)")
+
+
+def test_a_blob_is_copied_where_links_are_turned_off(hub, env, repo):
+    download(env)
+    commit = hub.publish(NEEDED)
+    assert download(env | {"HF_HUB_DISABLE_SYMLINKS": 1}) == NEEDED
+    assert not any(path.is_symlink() for path in (repo / "snapshots" / commit).iterdir())
+    assert download(env, "--revision", hub.commit) == NEEDED
+    assert hub.downloads() == list(NEEDED)
+
+
+@pytest.mark.parametrize("others", [{}, {"symlink": errno.EPERM}])
+def test_a_file_system_whose_locks_exclude_nobody(hub, env, repo, others):
+    together = threading.Barrier(3)
+
+    def tamper(request, reply):
+        if request.at_cdn:
+            together.wait(60)
+        return reply
+
+    hub.tamper = tamper
+    with ThreadPoolExecutor(3) as pool:
+        runs = [pool.submit(download_with_stubs, env, flock=0, **others) for _ in range(3)]
+        assert [run.result() for run in runs] == [NEEDED] * 3
+    assert not list(repo.rglob("*.incomplete"))
 
 
 def run_huggingface_hub(env, code):

@@ -1,6 +1,7 @@
 """A Hugging Face Hub and its CDN on two loopback addresses, answering as the real ones do."""
 
 import hashlib
+import json
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -93,6 +94,10 @@ class MockHub:
             data = self._commits[commit][unquote(name)]
             headers = {"ETag": f'W/"{etag_of(name, data)}"', "X-Repo-Commit": commit}
             return _content(request, data, headers)
+        if request.path.startswith(f"/api/models/{self.model_id}/revision/"):
+            files = self._commits[request.path.rsplit("/", 1)[1]]
+            siblings = [{"rfilename": name} for name in files]
+            return Reply(200, {}, json.dumps({"siblings": siblings}).encode())
         model_id, _, rest = request.path[1:].partition("/resolve/")
         if model_id != self.model_id:
             return _error(401, "RepoNotFound")

@@ -1,4 +1,5 @@
-// The cores and memory that this process may use, within its container's limits.
+// The cores and memory that this process may use, within the limits of its container, systemd unit
+// or Slurm job.
 #ifndef NYBBLE_COMMON_HOST_RESOURCES_H_
 #define NYBBLE_COMMON_HOST_RESOURCES_H_
 
@@ -7,7 +8,8 @@
 
 namespace nybble {
 
-// `root` holds proc/ and sys/. Limits are read from the cgroup (v1 or v2) that is mounted there.
+// `root` holds proc/ and sys/. The least limit counts, from the process's own cgroup (v1 or v2) up
+// to the topmost that is mounted there.
 
 // Physical cores in the affinity mask: a second hardware thread shares the first one's vector
 // units.

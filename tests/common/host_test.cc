@@ -71,6 +71,37 @@ TEST(HostResourcesTest, MemoryFollowsTheTightestLimit) {
   EXPECT_EQ(AvailableMemory(root.path()), 300);
 }
 
+TEST(HostResourcesTest, TheLeastLimitCountsFromTheOwnCgroupUp) {
+  const ScratchFolder root;
+  root.Write("proc/self/cgroup", "0::/system.slice/a:b.service\n");
+  root.Write("sys/fs/cgroup/system.slice/other.service/memory.max", "1\n");
+  root.Write("sys/fs/cgroup/system.slice/a:b.service/memory.max", "6000\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 6000);
+  root.Write("sys/fs/cgroup/system.slice/memory.max", "9000\n");
+  root.Write("sys/fs/cgroup/system.slice/memory.stat", "anon 4000\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 5000);
+  root.Write("sys/fs/cgroup/system.slice/a:b.service/memory.high", "2000\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 2000);
+  root.Write("sys/fs/cgroup/system.slice/a:b.service/cpu.max", "400000 100000\n");
+  root.Write("sys/fs/cgroup/system.slice/cpu.max", "100000 100000\n");
+  EXPECT_EQ(AvailableCores(root.path()), 1);
+}
+
+TEST(HostResourcesTest, TheSameUnderCgroupV1) {
+  const ScratchFolder root;
+  root.Write("proc/self/cgroup",
+             "5:cpuset:/x\n4:memory:/slurm/job_7/step_0\n3:cpu,cpuacct:/docker/c0/inner\n0::/\n");
+  root.Write("sys/fs/cgroup/memory/slurm/job_7/step_0/memory.limit_in_bytes",
+             "9223372036854771712\n");
+  root.Write("sys/fs/cgroup/memory/slurm/job_7/memory.limit_in_bytes", "700\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 700);
+  // Docker mounts only the container's subtree.
+  root.Write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+  root.Write("sys/fs/cgroup/cpu/inner/cpu.cfs_quota_us", "50000\n");
+  root.Write("sys/fs/cgroup/cpu/inner/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(AvailableCores(root.path()), 1);
+}
+
 TEST(HostResourcesTest, CoresFollowAQuota) {
   const ScratchFolder root;
   const int unlimited = AvailableCores(root.path());

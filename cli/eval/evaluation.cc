@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <memory>
+#include <system_error>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -27,6 +28,7 @@ constexpr int64_t kMaxEvalTokens = 1 << 22;
 
 struct Job {
   fs::path folder;
+  fs::path baseline_folder;
   std::unique_ptr<Tokenizer> tokenizer;
   Sequences windows;
   std::vector<RetrievalTask> tasks;
@@ -49,6 +51,40 @@ absl::Status CheckWindows(const Sequences& windows, const std::string& path, int
                      ", which the tokenizer knows but the model does not"));
   }
   return absl::OkStatus();
+}
+
+// The scores mean something only if both models give each id the same text.
+absl::Status CheckSameVocabulary(const Job& job, const EvalSettings& settings) {
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(job.baseline_folder));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer,
+                        Tokenizer::LoadFor(settings.serve.model.load_format, job.baseline_folder));
+  bool same = config.vocab_size == job.vocab_size;
+  // A quantizer may add a token for padding.
+  const int shared = std::min(tokenizer->vocab_size(), job.tokenizer->vocab_size());
+  for (TokenId id = 0; same && id < shared; ++id) {
+    same = tokenizer->TokenBytes(id) == job.tokenizer->TokenBytes(id) || tokenizer->IsSpecial(id);
+  }
+  if (same) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("--baseline ", settings.baseline, " has another vocabulary than ",
+                   settings.serve.model.model_id, "; give the model that it was made from"));
+}
+
+absl::Status FindBaseline(const EvalSettings& settings, const HubSettings& hub, Job& job) {
+  job.baseline_folder = job.folder;
+  if (settings.baseline.empty()) return absl::OkStatus();
+  ServeOptions options = settings.serve;
+  options.model.model_id = settings.baseline;
+  options.model.revision = settings.baseline_revision;
+  options.quantize.reset();
+  const absl::StatusOr<ResolvedModel> model = ResolveModel(ModelRequestFor(options), hub);
+  if (!model.ok()) {
+    return {model.status().code(),
+            absl::StrReplaceAll(model.status().message(), {{"--model-id", "--baseline"},
+                                                           {"--revision", "--baseline-revision"}})};
+  }
+  job.baseline_folder = model->folder;
+  return CheckSameVocabulary(job, settings);
 }
 
 // Also settles the context and the number of shards in `settings`.
@@ -93,6 +129,7 @@ absl::StatusOr<Job> Prepare(EvalSettings& settings) {
   if (!settings.no_retrieval) {
     ABSL_ASSIGN_OR_RETURN(job.tasks, MakeRetrievalTasks(job.windows.front(), *job.tokenizer));
   }
+  ABSL_RETURN_IF_ERROR(FindBaseline(settings, hub, job));
   return job;
 }
 
@@ -101,7 +138,7 @@ absl::StatusOr<Evaluation::Side> Measure(const Job& job, const ServeOptions& opt
   std::optional<Progress> progress;
   int64_t done = 0;
   LocalModel model([&](int count) { progress->Update(done += count); });
-  ABSL_RETURN_IF_ERROR(model.Load(options, job.folder));
+  ABSL_RETURN_IF_ERROR(model.Load(options, is_baseline ? job.baseline_folder : job.folder));
   progress.emplace(Progress::Job{
       .name = is_baseline ? "1/2, the baseline" : "2/2, the chosen formats",
       .size = TokenCount(job.windows) + std::ssize(job.tasks) * std::ssize(job.windows.front()),
@@ -126,9 +163,11 @@ absl::StatusOr<Evaluation::Side> Measure(const Job& job, const ServeOptions& opt
 
 absl::StatusOr<Evaluation> Evaluate(EvalSettings settings) {
   ABSL_ASSIGN_OR_RETURN(const Job job, Prepare(settings));
-  Evaluation result{.model_id = settings.serve.model.model_id,
-                    .context = static_cast<int>(job.windows.front().size()),
-                    .windows = static_cast<int>(job.windows.size())};
+  Evaluation result{
+      .model_id = settings.serve.model.model_id,
+      .baseline_id = settings.baseline.empty() ? settings.serve.model.model_id : settings.baseline,
+      .context = static_cast<int>(job.windows.front().size()),
+      .windows = static_cast<int>(job.windows.size())};
   for (const RetrievalTask& task : job.tasks) result.depths.push_back(task.depth);
 
   ServeOptions baseline = settings.serve;
@@ -142,8 +181,8 @@ absl::StatusOr<Evaluation> Evaluate(EvalSettings settings) {
   absl::StatusOr<Evaluation::Side> first = Measure(job, baseline, /*is_baseline=*/true, comparison);
   if (absl::IsResourceExhausted(first.status())) {
     const std::string_view cause = first.status().message();
-    const bool weights_matter =
-        baseline.quantize != settings.serve.quantize && !settings.serve.kv_cache_memory;
+    const bool weights_matter = baseline.quantize != settings.serve.quantize &&
+                                !settings.serve.kv_cache_memory && settings.baseline.empty();
     return absl::ResourceExhaustedError(
         absl::StrCat("for the baseline, whose cache is fp16, ",
                      absl::StrReplaceAll(cause, {{"--max-total-tokens", "--context"}}),
@@ -153,6 +192,14 @@ absl::StatusOr<Evaluation> Evaluate(EvalSettings settings) {
   ABSL_ASSIGN_OR_RETURN(result.candidate,
                         Measure(job, settings.serve, /*is_baseline=*/false, comparison));
   result.scores = comparison.scores();
+  std::error_code ignored;
+  result.measures_weights =
+      !fs::equivalent(job.folder, job.baseline_folder, ignored) ||
+      result.baseline.footprint.weight_format != result.candidate.footprint.weight_format;
+  LOG_IF(WARNING, !result.measures_weights && !settings.cache_only)
+      << "The weights are not being measured, because both runs have the same. For a quantized "
+         "checkpoint, give --baseline the model that it was made from; for another, give "
+         "--quantize";
   return result;
 }
 

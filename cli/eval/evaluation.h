@@ -20,6 +20,8 @@ struct EvalSettings {
   std::string text;            // A file.
   std::optional<int> context;  // Default: the usual one, or the model's if that is shorter.
   int windows = 4;
+  std::string baseline;  // A Hub id or a folder. Default: the model itself.
+  std::string baseline_revision = "main";
   bool cache_only = false;  // The baseline has the same weights.
   bool no_retrieval = false;
 };
@@ -31,7 +33,9 @@ struct Evaluation {
   };
 
   std::string model_id;
-  int context = 0;  // The longest window.
+  std::string baseline_id;
+  bool measures_weights = false;  // Whether the two sides' layers differ at all.
+  int context = 0;                // The longest window.
   int windows = 0;
   std::vector<double> depths;
   TextScores scores;

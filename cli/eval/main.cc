@@ -15,7 +15,7 @@ Command EvalCommand(EvalSettings& settings, bool& json) {
       .name = "nybble eval",
       .summary =
           "Measures what quantizing costs on a model: runs a text with the formats that the "
-          "flags choose and with the checkpoint's own weights and an fp16 cache, "
+          "flags choose and with the weights of --baseline and an fp16 cache, "
           "and compares the two.",
       .flags = {
           {"--text", TextValue(settings.text, "FILE"),
@@ -24,6 +24,10 @@ Command EvalCommand(EvalSettings& settings, bool& json) {
            WithDefault("Tokens in a window of the text", "2048, or the model's context if less")},
           {"--windows", IntegerValue(settings.windows, 1, 1 << 14),
            WithDefault("The most windows to use", settings.windows)},
+          {"--baseline", TextValue(settings.baseline, "MODEL"),
+           WithDefault("The model that a quantized checkpoint was made from", "--model-id")},
+          {"--baseline-revision", TextValue(settings.baseline_revision, "NAME"),
+           WithDefault("Its branch, tag or commit on the Hub", settings.baseline_revision)},
           {"--cache-only", Switch(settings.cache_only),
            "Quantize the baseline's weights too, so that only the cache differs"},
           {"--no-retrieval", Switch(settings.no_retrieval),
@@ -42,6 +46,9 @@ absl::Status Run(const std::vector<std::string>& arguments) {
   if (parsed == Parsed::kAnswered) return absl::OkStatus();
   if (settings.text.empty())
     return absl::InvalidArgumentError("`nybble eval` needs --text FILE; see its --help");
+  if (settings.cache_only && !settings.baseline.empty()) {
+    return absl::InvalidArgumentError("give either --baseline or --cache-only, not both");
+  }
   ABSL_ASSIGN_OR_RETURN(const Evaluation evaluation, Evaluate(settings));
   absl::PrintF("%s", json ? ReportAsJson(evaluation) : ReportAsTable(evaluation));
   return absl::OkStatus();

@@ -35,7 +35,10 @@ void WriteSide(const Evaluation& evaluation, const Evaluation::Side& side, doubl
 std::string ReportAsTable(const Evaluation& evaluation) {
   const TextScores& scores = evaluation.scores;
   std::string table =
-      absl::StrFormat("%s, on %d tokens in windows of %d\n\n", Printable(evaluation.model_id),
+      absl::StrFormat("%s%s, on %d tokens in windows of %d\n\n", Printable(evaluation.model_id),
+                      evaluation.baseline_id == evaluation.model_id
+                          ? ""
+                          : " against " + Printable(evaluation.baseline_id),
                       scores.tokens, evaluation.context);
   const auto row = [&table](std::string_view name, std::string_view left, std::string_view right) {
     absl::StrAppendFormat(&table, "%-24s %12s %12s\n", name, left, right);
@@ -59,6 +62,9 @@ std::string ReportAsTable(const Evaluation& evaluation) {
     both(absl::StrFormat("Fact planted at %.0f%%", 100 * evaluation.depths[i]),
          [i](const auto& side) { return side.retrieved[i] ? "found" : "missed"; });
   }
+  if (!evaluation.measures_weights) {
+    table += "\nThe weights are not measured: both columns have the same layers.\n";
+  }
   return table;
 }
 
@@ -68,6 +74,8 @@ std::string ReportAsJson(const Evaluation& evaluation) {
   JsonWriter json(text);
   json.Object([&] {
     json.Member("model_id", evaluation.model_id);
+    json.Member("baseline_model_id", evaluation.baseline_id);
+    json.Member("weights_measured", evaluation.measures_weights);
     json.Member("tokens", scores.tokens);
     json.Member("context", evaluation.context);
     json.Member("windows", evaluation.windows);

@@ -7,6 +7,7 @@ import pytest
 import tokenizers
 
 from harness import DISTILGPT2, SMOLLM2, error_line, model_folder, reference, run_nybble
+from harness.upstream import compressed, sources
 
 PROSE = "".join(
     f"On day {n} the ferry left at {n % 7 + 5} and carried {n * 37 % 101} people.\n"
@@ -57,6 +58,38 @@ def test_the_figures_are_those_of_transformers(text):
     assert result["kl_divergence"] == pytest.approx(divergence, rel=0.1)
     assert result["top1_agreement"] == pytest.approx(agreement, abs=0.02)
     assert result["baseline"]["kv_bytes_per_token"] == 6 * 2 * 768 * 2
+
+
+def test_a_quantized_checkpoint_is_measured_against_its_baseline(tmp_path, text):
+    original = sources.save_source("llama", tmp_path / "original")
+    coded = tmp_path / "coded"
+    rounded = compressed.write(original, coded, "pack-quantized", num_bits=4, group_size=128)
+    tokenizer = tokenizers.Tokenizer.from_file(str(original / "tokenizer.json"))
+    tokenizer.model = tokenizers.models.BPE(
+        {byte: i for i, byte in enumerate(sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()))},
+        [],
+    )
+    tokenizer = json.loads(tokenizer.to_str()) | {"added_tokens": [], "post_processor": None}
+    for folder in (original, coded):
+        (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+        (folder / "tokenizer_config.json").unlink()
+    flags = ("--model-id", coded, "--text", text, "--context", 256, "--windows", 1)
+    flags += ("--kv-cache-dtype", "fp16", "--no-retrieval")
+
+    result = evaluate(*flags, "--baseline", original)
+    ids = tokenizers.Tokenizer.from_file(str(coded / "tokenizer.json")).encode(PROSE).ids[:256]
+    rows = [reference.logprobs(model, ids)[:-1] for model in (reference.load(original), rounded)]
+    assert result["kl_divergence"] == pytest.approx(reference.mean_kl(*rows), rel=0.1)
+    assert result["weights_measured"] and result["baseline"]["weight_format"] == "fp16"
+
+    alone = run_nybble("eval", *flags)
+    assert "The weights are not measured" in alone.stdout and "--baseline" in alone.stderr
+    assert not evaluate(*flags, "--baseline", coded)["weights_measured"]
+
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
+    (original / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert "another vocabulary" in error_line(run_nybble("eval", *flags, "--baseline", original))
 
 
 def test_a_real_model_finds_the_planted_facts_and_the_table_says_so(text):

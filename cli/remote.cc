@@ -4,10 +4,13 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "common/byte_size.h"
 #include "common/program/flag_values.h"
 #include "common/program/printable.h"
@@ -38,13 +41,20 @@ FlagValue CertificatesValue(std::string& certificates) {
 
 std::vector<Flag> Remote::Flags() {
   return {{"--address", AddressValue(*this), WithDefault("The server's gRPC port", address)},
-          {.name = "--api-key",
-           .value = TextValue(api_key, "KEY"),
-           .help = WithDefault("The server's API key", "the variable API_KEY"),
-           .variables = {"API_KEY"}},
+          {"--api-key", TextValue(api_key, "KEY"),
+           WithDefault("The server's API key", "the variable API_KEY, over gRPC")},
           {"--tls", Switch(tls), "The server uses TLS"},
           {"--tls-ca-file", CertificatesValue(root_certificates),
            WithDefault("The same, and these authorities vouch for it", "the system's")}};
+}
+
+Client Remote::Connect() const {
+  const std::string variable(
+      absl::StripAsciiWhitespace(absl::NullSafeStringView(std::getenv("API_KEY"))));
+  return Client(address, {.api_key = api_key.empty() ? variable : api_key,
+                          .max_retries = 0,
+                          .tls = tls,
+                          .root_certificates = root_certificates});
 }
 
 absl::Status Remote::Explain(const absl::Status& error) const {

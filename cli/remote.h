@@ -16,18 +16,15 @@ namespace nybble {
 struct Remote {
   std::string address = kDefaultAddress;
   bool address_is_given = false;
-  std::string api_key;
+  std::string api_key;  // Of the flag alone.
   bool tls = false;
   std::string root_certificates;
 
   std::vector<Flag> Flags();
 
-  // It does not retry: a person at a terminal would rather know.
-  Client Connect() const {
-    return Client(
-        address,
-        {.api_key = api_key, .max_retries = 0, .tls = tls, .root_certificates = root_certificates});
-  }
+  // It does not retry: a person at a terminal would rather know. Only this reads the variable
+  // API_KEY, which holds the key of a Nybble server and must not reach another.
+  Client Connect() const;
 
   // Adds what to do about a call's error.
   absl::Status Explain(const absl::Status& error) const;

@@ -259,3 +259,11 @@ def test_ctrl_c_reports_the_rows_that_have_ended(long_model):
             output, _ = process.communicate(timeout=TIMEOUT_SECONDS)
     assert process.returncode != 0
     assert [row["requested_output_tokens"] for row in json.loads(output)["results"]] == [1]
+
+
+def test_the_variable_api_key_is_not_sent_to_a_url(tmp_path):
+    (tmp_path / "replay").write_text(json.dumps(REPLAY[0]))
+    with other_server(lambda body: (200, stream_of(body["max_tokens"]))) as (url, requests):
+        flags = ("--url", url, "--replay", tmp_path / "replay", "--concurrency=1")
+        assert run_nybble("bench", *flags, env={"API_KEY": "ours"}).returncode == 0
+    assert {authorization for _, authorization, _ in requests} == {None}

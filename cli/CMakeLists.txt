@@ -4,6 +4,7 @@ nybble_library(nybble_cli
     chat/command.cc chat/conversation.cc interrupts.cc chat/line_editor.cc
     chat/own_server.cc child_process.cc download.cc generate.cc generate_flags.cc host.cc
     own_programs.cc prompt.cc remote.cc serve.cc supervisor.cc tgi_json.cc
+    serve_arguments.cc
   DEPS nybble::client nybble_program nybble_request_json nybble_router_setup nybble_text
     CURL::libcurl PkgConfig::EDITLINE)
 

@@ -84,10 +84,11 @@ std::optional<ChildEnd> ChildProcess::Reap() {
   int status = 0;
   if (!running() || waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
   pid_ = 0;
-  Listen();
+  const ChildNews news = Listen();
   return ChildEnd{.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
                   .exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-                  .error = error_};
+                  .error = error_,
+                  .last_news = news};
 }
 
 }  // namespace nybble

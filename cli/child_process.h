@@ -31,7 +31,8 @@ struct ChildSpec {
 struct ChildEnd {
   int signal = 0;  // If one ended it.
   int exit_code = 0;
-  absl::Status error;  // What it sent, if anything.
+  absl::Status error;   // What it sent, if anything.
+  ChildNews last_news;  // Since the last Listen.
 };
 
 class ChildProcess {

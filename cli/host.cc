@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
 #include "cli/supervisor.h"
+#include "common/program/arguments.h"
 #include "common/program/flag_values.h"
 #include "common/program/launcher_link.h"
 #include "common/program/logging.h"
@@ -17,15 +18,11 @@ namespace {
 constexpr char kIndexFlag[] = "--host-index";
 constexpr char kCountFlag[] = "--shards-per-host";
 
-std::vector<std::string> ShardArguments(const std::vector<std::string>& arguments) {
+// Takes normalized arguments, in which each is a flag with its value.
+std::vector<std::string> ShardArguments(const std::vector<std::string>& flags) {
   std::vector<std::string> kept = {absl::StrCat(kErrorPipeFlag, "=", kChildErrorPipe)};
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const std::string name = arguments[i].substr(0, arguments[i].find('='));
-    if (name != kIndexFlag && name != kCountFlag) {
-      kept.push_back(arguments[i]);
-    } else if (name == arguments[i]) {
-      ++i;  // Its value.
-    }
+  for (const std::string& flag : flags) {
+    if (!flag.starts_with(kIndexFlag) && !flag.starts_with(kCountFlag)) kept.push_back(flag);
   }
   return kept;
 }
@@ -55,12 +52,15 @@ absl::Status RunHost(const std::vector<std::string>& arguments) {
         (index + 1) * count, " --shard-addresses, and there are ", options.shard_addresses.size()));
   }
 
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> flags,
+                        NormalizeArguments(command, arguments));
+  const std::vector<std::string> shard_arguments = ShardArguments(flags);
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
   GroupSpec group{.silence_limit = absl::Seconds(options.timeouts.shard),
                   .drain_timeout = absl::Seconds(options.timeouts.drain)};
   for (int rank = index * count; rank < (index + 1) * count; ++rank) {
     ChildSpec shard{absl::StrCat("shard ", rank), ProgramFolder() / "nybble-shard",
-                    ShardArguments(arguments)};
+                    shard_arguments};
     shard.arguments.insert(shard.arguments.begin(), absl::StrCat("--rank=", rank));
     group.shards.push_back(std::move(shard));
   }

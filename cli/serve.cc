@@ -1,5 +1,6 @@
 // `nybble serve`.
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +18,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
+#include "cli/serve_arguments.h"
 #include "cli/supervisor.h"
 #include "common/hub/model_source.h"
 #include "common/model_config.h"
@@ -50,28 +52,46 @@ absl::StatusOr<fs::path> MakeSocketFolder(ServeOptions& options) {
                    "; set TMPDIR to a writable folder with a short path"));
 }
 
-// 0 on any failure, which a shard will then meet again and explain.
-int CountGpus() {
+// Shards make the folder again if a cleaner removes it. But meanwhile another user could have taken
+// its name, and would get the router's prompts.
+absl::Status CheckStillPrivate(const fs::path& socket_folder) {
+  struct stat info{};
+  if (lstat(socket_folder.c_str(), &info) != 0 ||
+      (S_ISDIR(info.st_mode) && info.st_uid == geteuid() && (info.st_mode & S_IWOTH) == 0)) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("the folder of the shards' sockets, ", socket_folder.string(),
+                   ", is no longer private; set TMPDIR to a folder that only this user can write"));
+}
+
+// FAILED_PRECONDITION, with the cause, if there is none to use. 0 if the shard's program cannot
+// run, which starting the group then explains.
+absl::StatusOr<int> CountGpus() {
   std::array<int, 2> pipe{};
   if (pipe2(pipe.data(), O_CLOEXEC) != 0) return 0;
   const auto child =
       ChildProcess::Start({"a shard", ProgramFolder() / "nybble-shard", {kCountGpusFlag}, pipe[1]});
   close(pipe[1]);
-  std::array<char, 16> text{};
+  std::array<char, PIPE_BUF> text{};
   const ssize_t size = TEMP_FAILURE_RETRY(read(pipe[0], text.data(), text.size()));
   close(pipe[0]);
-  int count = 0;
-  return size > 0 && absl::SimpleAtoi(std::string_view(text.data(), size), &count) ? count : 0;
+  if (size <= 0) return 0;
+  const std::string_view answer(text.data(), size);
+  if (int count = 0; absl::SimpleAtoi(answer, &count)) return count;
+  return absl::FailedPreconditionError(absl::StrCat("--device cuda: ", answer));
 }
 
-absl::Status UseEveryGpu(const ResolvedModel& model, ServeOptions& options) {
-  if (!options.num_shard_is_default || !options.shard_addresses.empty() ||
-      options.device == Device::kCpu) {
-    return absl::OkStatus();
+// Settles the number of GPUs to use, if the options leave that open. It comes before any download,
+// so that a container that was started without its GPUs fails at once.
+absl::StatusOr<std::optional<int>> GpusToUse(const ServeOptions& options) {
+  const bool uses_all = options.num_shard_is_default && options.shard_addresses.empty();
+  if (options.device == Device::kCpu || (options.device == Device::kAuto && !uses_all)) {
+    return std::nullopt;
   }
-  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model.folder));
-  options.num_shard = std::clamp(CountGpus(), 1, std::min(config.query_heads, kMaxShards));
-  return absl::OkStatus();
+  const absl::StatusOr<int> count = CountGpus();
+  if (!count.ok() && options.device == Device::kCuda) return count.status();
+  return uses_all ? std::optional(count.value_or(0)) : std::nullopt;
 }
 
 // The children read the user's own arguments and variables again, so they see the same options.
@@ -99,6 +119,9 @@ GroupSpec DescribeGroup(const ServeOptions& options, const ResolvedModel& model,
                   .silence_limit = absl::Seconds(options.timeouts.shard),
                   .drain_timeout = absl::Seconds(options.timeouts.drain),
                   .recovery_seconds = options.timeouts.recovery};
+  if (!socket_folder.empty()) {
+    group.check_surroundings = [socket_folder] { return CheckStillPrivate(socket_folder); };
+  }
   for (int rank = 0; rank < options.num_shard; ++rank) {
     ChildSpec shard = child(absl::StrCat("shard ", rank), "nybble-shard");
     shard.arguments.insert(shard.arguments.begin(), absl::StrCat("--rank=", rank));
@@ -110,15 +133,20 @@ GroupSpec DescribeGroup(const ServeOptions& options, const ResolvedModel& model,
 absl::Status Serve(ServeOptions options, const std::vector<std::string>& arguments) {
   if (options.telemetry.json_output) LogAsJson();
   ABSL_RETURN_IF_ERROR(CheckServeOptions(options));
+  ABSL_RETURN_IF_ERROR(RefuseEmptyGuards(options));
   ABSL_RETURN_IF_ERROR(CheckCanListen(options));
 
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
   ExitOnStopSignals();            // A download resumes where it was cut.
+  ABSL_ASSIGN_OR_RETURN(const std::optional<int> gpus, GpusToUse(options));
   ModelRequest request = ModelRequestFor(options);
   request.check_files = [](const fs::path& folder) { return Tokenizer::Load(folder).status(); };
   ABSL_ASSIGN_OR_RETURN(const ResolvedModel model,
                         ResolveModel(request, HubSettingsFor(options.model)));
-  ABSL_RETURN_IF_ERROR(UseEveryGpu(model, options));
+  if (gpus) {
+    ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model.folder));
+    options.num_shard = std::clamp(*gpus, 1, std::min(config.query_heads, kMaxShards));
+  }
 
   fs::path socket_folder;
   const absl::Cleanup remove_sockets = [&socket_folder] {
@@ -141,9 +169,13 @@ absl::Status RunServe(const std::vector<std::string>& arguments) {
   Command command = ServeCommand(
       "nybble serve", "Fetches a model and serves it over gRPC and HTTP, until Ctrl-C.", options);
   command.flags.push_back({kErrorPipeFlag, IntegerValue(error_pipe, 0, INT_MAX)});
-  ABSL_ASSIGN_OR_RETURN(const Parsed parsed, ParseCommandLine(command, arguments));
+  command.flags.push_back(
+      {"MODEL", TextValue(options.model.model_id, "TEXT"), "The same as --model-id"});
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> flags,
+                        ServeArgumentsAsFlags(command, arguments));
+  ABSL_ASSIGN_OR_RETURN(const Parsed parsed, ParseCommandLine(command, flags));
   if (parsed == Parsed::kAnswered) return absl::OkStatus();
-  absl::Status status = Serve(std::move(options), arguments);
+  absl::Status status = Serve(std::move(options), flags);
   if (!status.ok() && error_pipe && SendError(*error_pipe, status)) std::exit(EXIT_FAILURE);
   return status;
 }

@@ -93,7 +93,7 @@ struct Member {
   bool frozen = false;  // And killed for it.
   absl::Time started_at;
   std::optional<absl::Time> ready_at;  // When this process first said so.
-  absl::Duration backoff;              // Before the next restart. Zero again once the group serves.
+  absl::Duration backoff;              // Before the next restart. Zero again once the group works.
   absl::Time restart_at = absl::InfiniteFuture();
 
   bool running() const { return process != nullptr && process->running(); }
@@ -119,13 +119,15 @@ class Group {
     LOG_IF(INFO, status.ok()) << "Stopping";
     const std::span draining = std::span(members_).first(spec_.router ? 1 : members_.size());
     if (status.ok() && stop_signal_ == SIGTERM) {
+      is_draining_ = true;
       Stop(draining, SIGTERM, spec_.drain_timeout + spec_.stop_timeout);
+      is_draining_ = false;
     } else {
       Stop(draining, SIGINT, spec_.stop_timeout);
     }
     restarts_ = false;
     Stop(std::span(members_).subspan(draining.size()), SIGINT, spec_.stop_timeout);
-    return status;
+    return status.ok() ? drain_failure_ : status;
   }
 
  private:
@@ -144,14 +146,19 @@ class Group {
 
   bool CauseIsKnown() const { return failure_ && failure_->blame <= Blame::kOwnError; }
 
+  void EndBackoff() {
+    for (Member& member : members_) member.backoff = absl::ZeroDuration();
+  }
+
   void Listen(Member& member, absl::Duration elapsed) {
     const ChildNews news = member.process->Listen();
+    if (news.ran_step) EndBackoff();
     if (news.ready && !member.ready_at) member.ready_at = absl::Now();
     if (news.ready && IsRouter(member)) {
       if (!restarts_) load_time_ = absl::Now() - member.started_at;
       restarts_ = !failure_;
       last_restart_cause_.clear();
-      for (Member& any : members_) any.backoff = absl::ZeroDuration();
+      EndBackoff();
     }
     member.silence = news.alive ? absl::ZeroDuration() : member.silence + elapsed;
     if (member.silence < spec_.silence_limit) return;
@@ -183,7 +190,7 @@ class Group {
         member.restart_at = absl::Now() + spec_.failure_grace;
         return;
       }
-      if (!spec_.router && absl::Now() - *member.ready_at > kStableUptime) {
+      if (member.ready_at && absl::Now() - *member.ready_at > kStableUptime) {
         member.backoff = absl::ZeroDuration();
       }
       last_restart_cause_ = failure.status.message();
@@ -197,6 +204,11 @@ class Group {
       return;
     }
     VLOG(1) << member.spec.name << " has ended: " << failure.status.message();
+    const bool was_draining = is_draining_ && (IsRouter(member) || !spec_.router);
+    if (was_draining && failure.blame != Blame::kCleanExit && failure.blame != Blame::kTerminated) {
+      LOG(WARNING) << "Any open requests are lost: " << member.spec.name << " failed in the drain";
+      drain_failure_.Update(failure.status);
+    }
     if (restarts_ && failure.blame == Blame::kEcho && !last_restart_cause_.empty()) {
       failure = {Blame::kOwnError, absl::UnavailableError(absl::StrCat(
                                        failure.status.message(), "; last, ", last_restart_cause_))};
@@ -210,7 +222,9 @@ class Group {
       if (member.running()) {
         Listen(member, elapsed);
         if (const std::optional<ChildEnd> end = member.process->Reap()) {
-          Listen(members_.front(), absl::ZeroDuration());  // A router may just have become ready.
+          // The router may just have become ready, or shard 0 have run a step.
+          for (Member& any : members_) Listen(any, absl::ZeroDuration());
+          if (end->last_news.ran_step) EndBackoff();
           OnEnd(member, member.frozen ? Frozen(member.spec.name, spec_.silence_limit)
                                       : Explain(member.spec.name, *end));
         }
@@ -221,6 +235,10 @@ class Group {
       }
     }
     if (spec_.router) LimitRoutersReturn();
+    if (const absl::Status status = spec_.check_surroundings(); !status.ok() && !failure_) {
+      restarts_ = false;
+      failure_ = {Blame::kOwnError, status};
+    }
   }
 
   // Also gives up at a second Ctrl-C.
@@ -259,6 +277,8 @@ class Group {
   std::optional<Failure> failure_;
   int stop_signal_ = 0;
   bool impatient_ = false;
+  bool is_draining_ = false;
+  absl::Status drain_failure_;
 };
 
 }  // namespace

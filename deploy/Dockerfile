@@ -41,8 +41,10 @@ ARG ARCH
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends ibverbs-providers libibverbs1 \
  && rm -rf /var/lib/apt/lists/*
-# Some device plugins put the driver in these folders.
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+# With DEVICE, a container that was started without GPUs fails, rather than serve slowly on the CPU.
+# Some device plugins put the driver in the folders of LD_LIBRARY_PATH.
+ENV DEVICE=cuda \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib
 COPY --from=cuda-archive /nybble-${VERSION}-linux-${ARCH}-cuda /opt/nybble
 

@@ -2,7 +2,6 @@
 
 #include <iostream>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,7 +12,6 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "common/program/stop_signal.h"
-#include "common/recovery_times.h"
 #include "router/api/engine.h"
 #include "router/grpc/server.h"
 #include "router/http/routes.h"
@@ -30,34 +28,11 @@ namespace {
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(200);
 constexpr absl::Duration kDrainInterval = absl::Milliseconds(10);
 
-// The launcher's back-off ends only once a group that has formed again has shown that it works.
-class Probation {
- public:
-  // True once for each recovery.
-  bool HasPassed(const SchedulerLoad& load, bool ready) {
-    if (std::exchange(restarts_, load.restarts) != load.restarts) {
-      steps_ = load.steps;
-      ends_ = absl::Now() + kStableUptime;
-    }
-    if (!ends_ || !ready || (load.steps == steps_ && absl::Now() < *ends_)) return false;
-    ends_.reset();
-    return true;
-  }
-
- private:
-  int64_t restarts_ = 0;
-  int64_t steps_ = 0;
-  std::optional<absl::Time> ends_;
-};
-
-absl::Status Watch(const ServerContext& context, const Scheduler& scheduler, GrpcServer& grpc) {
-  Probation probation;
+absl::Status Watch(const Scheduler& scheduler, GrpcServer& grpc) {
   while (!AwaitStopSignal(kWatchInterval)) {
     ABSL_RETURN_IF_ERROR(scheduler.status());
-    const bool ready = scheduler.readiness().ok();
-    grpc.SetReady(ready);
+    grpc.SetReady(scheduler.readiness().ok());
     grpc.RefreshCertificate();
-    if (probation.HasPassed(scheduler.load(), ready)) context.report_ready();
   }
   return absl::OkStatus();
 }
@@ -125,10 +100,10 @@ absl::Status Serve(const ServerContext& context, const ServerInfo& info, const T
             << http_address.ToString();
   if (options.print_address) std::cout << grpc_address.ToString() + "\n" << std::flush;
 
-  ABSL_RETURN_IF_ERROR(Watch(context, scheduler, *grpc));
+  ABSL_RETURN_IF_ERROR(Watch(scheduler, *grpc));
   const auto idle = [&] { return engine.idle() && !http->IsAnswering(); };
   Drain(scheduler, idle, *grpc, absl::Seconds(options.timeouts.drain));
-  return absl::OkStatus();
+  return scheduler.status();
 }
 
 }  // namespace nybble

@@ -31,6 +31,7 @@ endif()
 
 nybble_library(nybble_shard_service
   SOURCES check/check_command.cc check/check_table.cc messages.cc servers.cc service.cc
+    watchdog.cc
   DEPS nybble_devices nybble_shard nybble_program nybble_shard_identity nybble_shard_proto)
 
 nybble_program(nybble-shard

@@ -36,9 +36,11 @@ constexpr absl::Duration kDrainTick = absl::Milliseconds(20);
 constexpr absl::Duration kIdleBeforeExit = absl::Seconds(1);
 
 // Returns when the process should end.
-absl::Status Watch(const ShardService& service, Watchdog& watchdog, absl::Duration hang_limit,
-                   absl::Duration drain_timeout) {
+absl::Status Watch(const ServerContext& context, ShardService& service, Watchdog& watchdog,
+                   absl::Duration hang_limit) {
+  const absl::Duration drain_timeout = absl::Seconds(context.options.timeouts.drain);
   absl::Duration draining;
+  int ticks_without_socket = 0;
   while (true) {
     ABSL_RETURN_IF_ERROR(service.status());
     if (watchdog.HungFor(hang_limit)) {
@@ -48,6 +50,13 @@ absl::Status Watch(const ShardService& service, Watchdog& watchdog, absl::Durati
     }
     if (!AwaitStopSignal(kTick)) {
       watchdog.Observe(kTick);
+      // Not at the first tick: the orphans of a killed launcher remove the sockets as they end.
+      ticks_without_socket =
+          HasLostSocket(context.options, context.rank) ? ticks_without_socket + 1 : 0;
+      if (ticks_without_socket > 1) {
+        ABSL_RETURN_IF_ERROR(ListenForRouters(context.options, context.rank, service));
+        LOG(WARNING) << "Something removed this shard's socket, so it has made a new one";
+      }
       continue;
     }
     const bool unused = draining >= kIdleBeforeExit && watchdog.IdleFor(kIdleBeforeExit);
@@ -65,8 +74,19 @@ absl::Status Watch(const ShardService& service, Watchdog& watchdog, absl::Durati
 absl::Status StartAgainWithout(FastPaths paths, std::vector<char*> arguments) {
   std::string flag = absl::StrCat(kDisableFastPathsFlag, "=", paths.Names());
   arguments.insert(arguments.end(), {flag.data(), nullptr});
+  FlushLog();
   execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data());
   return absl::ErrnoToStatus(errno, "cannot start the shard again");
+}
+
+std::string GpuCountOrWhyNone() {
+  if (const int count = UsableGpuCount(); count > 0) return absl::StrCat(count);
+  const absl::Status cause = OpenGpu({}, 0).status();
+  return absl::StrCat(
+      cause.message(),
+      absl::IsNotFound(cause)
+          ? "; start a container with GPUs, as `docker run --gpus all` does, or use --device cpu"
+          : "");
 }
 
 absl::Status Serve(const ServerContext& context, const std::vector<char*>& arguments,
@@ -81,9 +101,9 @@ absl::Status Serve(const ServerContext& context, const std::vector<char*>& argum
   ABSL_ASSIGN_OR_RETURN(const auto shard, Shard::Load(options, context.model_folder, context.rank,
                                                       std::move(device.backend), on_device_loss));
   Watchdog watchdog;
-  const auto service = ShardService::Create({*shard, *device.rendezvous, watchdog,
-                                             ModelIdentity(context, shard->config()),
-                                             absl::Now() - context.started});
+  const auto service = ShardService::Create(
+      {*shard, *device.rendezvous, watchdog, ModelIdentity(context, shard->config()),
+       absl::Now() - context.started, context.report_first_step});
   CatchStopSignals();
   ABSL_RETURN_IF_ERROR(ListenForRouters(options, context.rank, *service));
   on_ready();
@@ -92,8 +112,7 @@ absl::Status Serve(const ServerContext& context, const std::vector<char*>& argum
   // A GPU keeps --step-timeout itself, and knows the cause.
   const absl::Duration hang_limit =
       absl::Seconds(options.timeouts.step) * (shard->on_accelerator() ? 2 : 1);
-  const absl::Status outcome =
-      Watch(*service, watchdog, hang_limit, absl::Seconds(options.timeouts.drain));
+  const absl::Status outcome = Watch(context, *service, watchdog, hang_limit);
   if (options.shard_addresses.empty()) unlink(ShardSocketPath(options, context.rank).c_str());
   context.exit_now(outcome);
   return outcome;
@@ -105,7 +124,7 @@ absl::Status Serve(const ServerContext& context, const std::vector<char*>& argum
 int main(int argc, char** argv) {
   using nybble::ServerContext;
   if (argc == 2 && std::string_view(argv[1]) == nybble::kCountGpusFlag) {
-    std::cout << nybble::UsableGpuCount() << '\n';
+    std::cout << nybble::GpuCountOrWhyNone();
     return 0;
   }
   if (argc >= 2 && std::string_view(argv[1]) == nybble::kCheckFlag) {

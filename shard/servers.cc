@@ -7,8 +7,10 @@
 #include <grpcpp/server_builder.h>
 #include <sys/stat.h>
 
+#include <filesystem>
 #include <memory>
 #include <string>
+#include <system_error>
 
 #include "absl/base/no_destructor.h"
 #include "absl/debugging/leak_check.h"
@@ -64,6 +66,11 @@ absl::Status ListenForRouters(const ServeOptions& options, int rank, ShardServic
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
 
   const mode_t mask = umask(S_IRWXG | S_IRWXO);
+  if (options.shard_addresses.empty()) {
+    std::error_code ignored;  // Listening then fails too.
+    std::filesystem::create_directories(
+        std::filesystem::path(ShardSocketPath(options, rank)).parent_path(), ignored);
+  }
   const grpc::Server* server = Start(builder);
   umask(mask);
   if (server != nullptr) return absl::OkStatus();
@@ -71,6 +78,12 @@ absl::Status ListenForRouters(const ServeOptions& options, int rank, ShardServic
       "cannot listen on ", address,
       address.starts_with("unix:") ? "; give --shard-uds-path a short, writable path"
                                    : "; --shard-addresses must name this host, and a free port"));
+}
+
+bool HasLostSocket(const ServeOptions& options, int rank) {
+  std::error_code error;
+  return options.shard_addresses.empty() &&
+         !std::filesystem::exists(ShardSocketPath(options, rank), error) && !error;
 }
 
 absl::StatusOr<std::function<void()>> ListenForProbes(const ServeOptions& options, int rank) {

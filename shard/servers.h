@@ -11,7 +11,11 @@
 namespace nybble {
 
 // On the rank's ShardAddress: a socket for this user alone, or TLS for peers that have the secret.
+// It makes a socket's folder if that is missing, and may be called again after HasLostSocket.
 absl::Status ListenForRouters(const ServeOptions& options, int rank, ShardService& service);
+
+// Whether something, such as a cleaner of /tmp, has removed the rank's socket.
+bool HasLostSocket(const ServeOptions& options, int rank);
 
 // Answers gRPC health checks, if the options ask for that. The service "" serves from now on, and
 // "ready" once the returned function has been called.

@@ -87,6 +87,7 @@ class Service final : public ShardService, public wire::Shard::Service {
       ABSL_ASSIGN_OR_RETURN(*hello.mutable_rendezvous(), parts_.rendezvous.Invite());
     }
     wire::RunRequest request;
+    parts_.watchdog.WatchReceiver();
     if (!stream.Write(response) || !stream.Read(&request)) return absl::OkStatus();
     if (!request.has_join()) return absl::InternalError("the router sent a step before joining");
 
@@ -122,6 +123,7 @@ class Service final : public ShardService, public wire::Shard::Service {
     absl::Status status;
     const auto receive = [&]() -> std::optional<Step> {
       wire::RunRequest request;
+      parts_.watchdog.WatchReceiver();
       if (!stream.Read(&request)) return std::nullopt;
       if (!request.has_step() || request.step().epoch() != epoch) {
         status = absl::InternalError("the router sent a message of another epoch");
@@ -130,12 +132,17 @@ class Service final : public ShardService, public wire::Shard::Service {
       parts_.watchdog.BeginWork();
       return FromWire(request.step());
     };
+    bool has_answered = false;
     const auto answer = [&](const StepResult& result) {
+      if (!std::exchange(has_answered, true)) parts_.on_first_step();
+      if (parts_.shard.report().rank == 0) {
+        wire::RunResponse response;
+        ToWire(result, *response.mutable_result());
+        parts_.watchdog.BeginWaiting();
+        stream.Write(response);  // If the stream has ended, the next read says so.
+        parts_.watchdog.EndWaiting();
+      }
       parts_.watchdog.EndWork();
-      if (parts_.shard.report().rank != 0) return;
-      wire::RunResponse response;
-      ToWire(result, *response.mutable_result());
-      stream.Write(response);  // If the stream has ended, the next read says so.
     };
     const auto fail = [&](const absl::Status& error) { ReportFailure(stream, error); };
     (parts_.shard.on_accelerator() ? RunStepsAhead : RunStepsInTurn)(runner,

@@ -2,6 +2,7 @@
 #ifndef NYBBLE_SHARD_SERVICE_H_
 #define NYBBLE_SHARD_SERVICE_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -25,6 +26,7 @@ class ShardService {
     Watchdog& watchdog;
     std::string model_identity;
     absl::Duration load_time;
+    std::function<void()> on_first_step;  // Of each group, before the router has its result.
   };
 
   static std::unique_ptr<ShardService> Create(Parts parts);

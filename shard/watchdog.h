@@ -2,10 +2,11 @@
 #ifndef NYBBLE_SHARD_WATCHDOG_H_
 #define NYBBLE_SHARD_WATCHDOG_H_
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <cstdint>
 #include <span>
-#include <utility>
 
 #include "absl/time/time.h"
 #include "shard/comm/communicator.h"
@@ -18,21 +19,24 @@ class Watchdog {
  public:
   void BeginWork() { Note(work_, 1); }
   void EndWork() { Note(work_, -1); }
-  void ForgetWork() { work_ = 0; }
+  void ForgetWork() {
+    work_ = 0;
+    receiver_ = 0;
+  }
 
-  // For the other shards, in the middle of work.
+  // The calling thread is the one that waits for the router's next message, until ForgetWork.
+  // Nothing else would show that it is stuck between steps, since other threads answer the pings.
+  void WatchReceiver();
+
+  // For the other shards or the router, in the middle of work.
   void BeginWaiting() { Note(waits_, 1); }
   void EndWaiting() { Note(waits_, -1); }
 
-  void Observe(absl::Duration elapsed) {
-    const uint64_t events = events_;
-    unchanged_ =
-        std::exchange(seen_events_, events) == events ? unchanged_ + elapsed : absl::ZeroDuration();
-  }
+  void Observe(absl::Duration elapsed);
 
   // One that waits gets longer, so that the peer that hangs is the first to go.
   bool HungFor(absl::Duration limit) const {
-    return work_ > 0 && unchanged_ > (waits_ > 0 ? 3 * limit : limit);
+    return receiver_held_ > limit || (work_ > 0 && unchanged_ > (waits_ > 0 ? 3 * limit : limit));
   }
 
   bool IdleFor(absl::Duration time) const { return work_ == 0 && unchanged_ >= time; }
@@ -48,6 +52,8 @@ class Watchdog {
   std::atomic<uint64_t> events_ = 0;
   uint64_t seen_events_ = 0;
   absl::Duration unchanged_;
+  std::atomic<pid_t> receiver_ = 0;
+  absl::Duration receiver_held_;
 };
 
 // Every layer has a collective, even on a lone shard, so these show a long step's progress.

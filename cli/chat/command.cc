@@ -23,6 +23,7 @@
 #include "common/program/logging.h"
 #include "common/program/printable.h"
 #include "common/program/serve_flags.h"
+#include "common/program/vllm_flags.h"
 
 namespace nybble {
 namespace {
@@ -39,18 +40,19 @@ struct ChatOptions {
   std::vector<std::string> server_flags;
 };
 
-// Every flag of `nybble serve` but those about addresses and keys. The help shows the usual ones.
+// Every flag of `nybble serve` but those about addresses and keys, and vLLM's own, whose --seed
+// would clash with the parameter. The help shows the usual ones.
 std::vector<Flag> ServerFlags(ChatOptions& options) {
   std::vector<Flag> flags = ServeCommand("", "", options.checked_here).flags;
-  std::erase_if(
-      flags, [](const Flag& flag) { return flag.group == "Network" || flag.group == "Security"; });
+  std::erase_if(flags, [](const Flag& flag) {
+    return flag.group == "Network" || flag.group == "Security" || flag.group == kVllmGroup;
+  });
   for (Flag& flag : flags) {
     if (flag.group == "Limits" || flag.group == "Operation") flag.help.clear();
     flag.group = "With any of these, chat starts a server of its own";
     flag.variables.clear();
     flag.value.store = [&options, inner = flag](std::string_view text) {
-      const bool is_switch = inner.value.placeholder.empty();
-      options.server_flags.push_back(is_switch ? inner.name : absl::StrCat(inner.name, "=", text));
+      options.server_flags.push_back(absl::StrCat(inner.name, "=", text));
       return inner.value.store(text);
     };
   }

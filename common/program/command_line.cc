@@ -6,17 +6,17 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "common/program/arguments.h"
 
 namespace nybble {
 namespace {
 
-// CLI11 takes its arguments last first, and reads "[[aa]]" as an escaped "[a]". A final NUL, which
-// no real argument has, stops that.
+// CLI11 takes its arguments last first. It reads "[[aa]]" as an escaped "[a]", and gives "--name="
+// the next argument as its value. A final NUL, which no real argument has, stops both.
 std::vector<std::string> ForCli11(const std::vector<std::string>& arguments) {
   std::vector<std::string> reversed(arguments.rbegin(), arguments.rend());
   for (std::string& argument : reversed) {
-    if (argument.ends_with("]]")) argument.push_back('\0');
+    if (argument.ends_with("]]") || argument.ends_with('=')) argument.push_back('\0');
   }
   return reversed;
 }
@@ -25,6 +25,9 @@ std::string_view FromCli11(std::string_view text) { return text.substr(0, text.f
 
 absl::Status Store(const Flag& flag, std::string_view source, std::string_view text) {
   if (flag.value.store(text)) return absl::OkStatus();
+  if (!flag.value.quotable) {
+    return absl::InvalidArgumentError(absl::StrCat(source, " must be ", flag.value.expected));
+  }
   return absl::InvalidArgumentError(
       absl::StrCat(source, " is \"", text, "\"; it must be ", flag.value.expected));
 }
@@ -45,25 +48,10 @@ CLI::Option* Declare(CLI::App& app, const Flag& flag) {
   const std::string names =
       flag.letter == 0 ? flag.name : std::string{'-', flag.letter, ','} + flag.name;
   CLI::Option* option = flag.value.placeholder.empty()
-                            ? app.add_flag(names)->disable_flag_override()
+                            ? app.add_flag(names)
                             : app.add_option(names)->type_name(flag.value.placeholder);
   if (flag.name.starts_with('-')) option->take_all();
   return option->description(flag.help)->group(flag.help.empty() ? "" : flag.group);
-}
-
-absl::Status Unexpected(const Command& command, std::string_view argument) {
-  if (!argument.starts_with('-')) {
-    return absl::InvalidArgumentError(absl::StrCat("unexpected argument \"", argument,
-                                                   "\"; put text with spaces in quotes, and ",
-                                                   "see `", command.name, " --help`"));
-  }
-  std::vector<std::string_view> names;
-  for (const Flag& flag : command.flags) {
-    if (flag.name.starts_with('-') && !flag.help.empty()) names.push_back(flag.name);
-  }
-  return absl::InvalidArgumentError(
-      absl::StrCat("unknown flag ", argument.substr(0, argument.find('=')), "; `", command.name,
-                   "` takes ", absl::StrJoin(names, ", ")));
 }
 
 }  // namespace
@@ -80,8 +68,10 @@ absl::StatusOr<Parsed> ParseCommandLine(const Command& command,
   std::vector<const CLI::Option*> options;
   for (const Flag& flag : command.flags) options.push_back(Declare(app, flag));
 
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> normal,
+                        NormalizeArguments(command, arguments));
   try {
-    app.parse(ForCli11(arguments));
+    app.parse(ForCli11(normal));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return Parsed::kAnswered;
@@ -90,7 +80,7 @@ absl::StatusOr<Parsed> ParseCommandLine(const Command& command,
         absl::StrCat(error.what(), "; see `", command.name, " --help`"));
   }
   for (const std::string& argument : app.remaining()) {
-    if (argument != "--") return Unexpected(command, FromCli11(argument));
+    if (argument != "--") return UnexpectedArgument(command, FromCli11(argument));
   }
   for (size_t i = 0; i < options.size(); ++i) {
     const Flag& flag = command.flags[i];

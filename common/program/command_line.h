@@ -15,6 +15,7 @@ struct FlagValue {
   std::string placeholder;  // Such as "N", for --help. Empty for a switch, which takes no value.
   std::string expected;     // Completes "it must be ...".
   std::function<bool(std::string_view)> store;  // Returns whether the text is valid.
+  bool quotable = true;                         // Whether an error may repeat the text.
 };
 
 struct Flag {
@@ -24,6 +25,7 @@ struct Flag {
   std::string group = "Options";       // Its heading in --help.
   std::vector<std::string> variables;  // If the flag is not given, the first that is set counts.
   char letter = 0;                     // Such as 'p' for -p.
+  std::vector<std::string> aliases;    // Other names, which --help leaves out.
 };
 
 struct Command {

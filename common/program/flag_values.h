@@ -21,7 +21,7 @@ std::string WithDefault(std::string_view help, const Value& value) {
   return absl::StrCat(help, " (default: ", value, ")");
 }
 
-// As a flag it takes no value; as a variable it does.
+// As a flag it needs no value, but takes one after "=".
 inline FlagValue Switch(bool& target) {
   return {.expected = "true or false",
           .store = [&target](std::string_view text) { return absl::SimpleAtob(text, &target); }};

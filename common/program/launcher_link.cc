@@ -11,12 +11,15 @@
 #include <string_view>
 #include <utility>
 
+#include "common/program/logging.h"
+
 namespace nybble {
 namespace {
 
 // No UTF-8 text has these bytes. All others belong to an error: its code, then its message.
 constexpr char kAlive = '\xFF';
 constexpr char kReady = '\xFE';
+constexpr char kFirstStep = '\xFD';
 
 constexpr int kBeatMs = 200;
 
@@ -35,6 +38,8 @@ bool SendError(int pipe, const absl::Status& status) {
 
 void SendReady(int pipe) { Send(pipe, {&kReady, 1}); }
 
+void SendFirstStep(int pipe) { Send(pipe, {&kFirstStep, 1}); }
+
 Heartbeat::Heartbeat(int pipe, std::vector<std::string> leftovers)
     : thread_([pipe, leftovers = std::move(leftovers)](const std::stop_token& stop) {
         pollfd reader_gone{.fd = pipe};
@@ -42,6 +47,7 @@ Heartbeat::Heartbeat(int pipe, std::vector<std::string> leftovers)
           if (stop.stop_requested()) return;
           Send(pipe, {&kAlive, 1});
         } while (poll(&reader_gone, 1, kBeatMs) <= 0);
+        FlushLog();
         for (const std::string& path : leftovers) std::remove(path.c_str());
         _exit(EXIT_FAILURE);
       }) {}
@@ -52,7 +58,9 @@ ChildNews ReceiveNews(int pipe) {
   for (ssize_t size = 0; (size = read(pipe, piece.data(), piece.size())) > 0;) {
     bytes.append(piece.data(), size);
   }
-  ChildNews news{.alive = std::erase(bytes, kAlive) > 0, .ready = std::erase(bytes, kReady) > 0};
+  ChildNews news{.alive = std::erase(bytes, kAlive) > 0,
+                 .ready = std::erase(bytes, kReady) > 0,
+                 .ran_step = std::erase(bytes, kFirstStep) > 0};
   if (!bytes.empty()) news.error = {static_cast<absl::StatusCode>(bytes[0]), bytes.substr(1)};
   return news;
 }

@@ -21,7 +21,8 @@ inline constexpr char kErrorPipeFlag[] = "--error-pipe";
 // Makes the router print its gRPC address once it is ready, for `nybble chat`.
 inline constexpr char kPrintAddressFlag[] = "--print-address";
 
-// Alone, it makes nybble-shard print the number of GPUs. The launcher itself stays clear of CUDA.
+// Alone, it makes nybble-shard print the number of GPUs, or why it can use none. The launcher
+// itself stays clear of CUDA.
 inline constexpr char kCountGpusFlag[] = "--count-gpus";
 
 // As its first argument, it makes nybble-shard run `nybble check`, on the very kernels that serve.
@@ -31,6 +32,9 @@ inline constexpr char kCheckFlag[] = "--check";
 bool SendError(int pipe, const absl::Status& status);
 
 void SendReady(int pipe);
+
+// A newly formed group has run a step, which ends the launcher's back-off.
+void SendFirstStep(int pipe);
 
 // Shows the launcher that this process is not frozen. If the launcher is killed, it removes the
 // `leftovers`, which are files or empty folders, in order, and ends the process.
@@ -45,6 +49,7 @@ class Heartbeat {
 struct ChildNews {
   bool alive = false;
   bool ready = false;
+  bool ran_step = false;
   absl::Status error;
 };
 

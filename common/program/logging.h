@@ -2,6 +2,7 @@
 #ifndef NYBBLE_COMMON_PROGRAM_LOGGING_H_
 #define NYBBLE_COMMON_PROGRAM_LOGGING_H_
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,7 +13,16 @@ namespace nybble {
 
 // Sends LOG to standard error as "TIME LEVEL process: message", one line each, from LOG_LEVEL up.
 // VLOG(1) and the libraries' own messages show at the level debug. Call it once.
+//
+// Logging never waits for the reader: lines wait in a bounded queue, beyond which they are dropped.
 absl::Status SetUpLogging(std::string process);
+
+// Waits until the queue is written, but for no more than a few seconds. It runs by itself at exit()
+// and in a fatal error; call it before _exit() or exec(). A signal handler may call it.
+void FlushLog();
+
+// How many lines of this process have been lost because standard error did not take them.
+int64_t DroppedLogLines();
 
 // From now on each line is a JSON object, that of PrintError too.
 void LogAsJson();

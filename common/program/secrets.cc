@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <initializer_list>
 
 #include "absl/log/check.h"
 #include "absl/status/status_macros.h"
@@ -18,6 +20,16 @@ namespace nybble {
 namespace {
 
 constexpr size_t kLeastShardSecret = 16;
+
+absl::Status RefuseEmpty(std::initializer_list<const char*> variables, std::string_view guard) {
+  for (const char* variable : variables) {
+    if (std::getenv(variable) == nullptr) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("the variable ", variable,
+                     " is empty; give it a value, or unset it to serve without ", guard));
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -43,6 +55,14 @@ absl::Status ReadSecret(std::string_view flag, SecretOption& secret) {
         absl::StrCat(source, " must be one line of printable ASCII, saved as UTF-8 if in a file"));
   }
   return absl::OkStatus();
+}
+
+absl::Status RefuseEmptyGuards(const ServeOptions& options) {
+  if (!options.api_key.is_set()) {
+    ABSL_RETURN_IF_ERROR(RefuseEmpty({"API_KEY", "API_KEY_FILE", "VLLM_API_KEY"}, "a key"));
+  }
+  if (options.tls.is_set()) return absl::OkStatus();
+  return RefuseEmpty({"TLS_CERT_FILE", "TLS_KEY_FILE"}, "TLS");
 }
 
 absl::Status ReadShardSecret(ServeOptions& options) {

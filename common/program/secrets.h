@@ -13,7 +13,11 @@ namespace nybble {
 // Fills `secret.value` from the file, if there is one. `flag` is the one that gives it directly.
 absl::Status ReadSecret(std::string_view flag, SecretOption& secret);
 
-// The same for the shards' secret, which --shard-addresses requires.
+// An empty variable is usually unset. But one that would guard the ports is empty because a secret
+// went missing on its way, so this refuses it unless another setting gives the same guard.
+absl::Status RefuseEmptyGuards(const ServeOptions& options);
+
+// The same as ReadSecret for the shards' secret, which --shard-addresses requires.
 absl::Status ReadShardSecret(ServeOptions& options);
 
 std::string RandomSecret();

@@ -13,6 +13,7 @@
 #include "common/program/flag_values.h"
 #include "common/program/launcher_link.h"
 #include "common/program/tgi_flags.h"
+#include "common/program/vllm_flags.h"
 #include "common/step.h"
 
 namespace nybble {
@@ -48,6 +49,8 @@ void Append(std::vector<Flag>& all, std::string_view group, std::vector<Flag> fl
       flag.variables.push_back(
           absl::AsciiStrToUpper(absl::StrReplaceAll(flag.name.substr(2), {{"-", "_"}})));
     }
+    // A server that was moved from vLLM must not lose its key.
+    if (flag.name == "--api-key") flag.variables.emplace_back("VLLM_API_KEY");
     all.push_back(std::move(flag));
   }
 }
@@ -65,6 +68,12 @@ FlagValue SizeValue(Target& target) {
 FlagValue FractionValue(double& target) {
   return {"X", "a number above 0 and at most 1", [&target](std::string_view text) {
             return absl::SimpleAtod(text, &target) && target > 0 && target <= 1;
+          }};
+}
+
+FlagValue RatioValue(std::optional<double>& target) {
+  return {"X", "a number from 0 to 1", [&target](std::string_view text) {
+            return absl::SimpleAtod(text, &target.emplace()) && *target >= 0 && *target <= 1;
           }};
 }
 
@@ -379,6 +388,9 @@ std::vector<Flag> OperationFlags(ServeOptions& options) {
        "Send traces to this OpenTelemetry collector over gRPC, such as http://localhost:4317"},
       {"--otlp-service-name", TextValue(telemetry.otlp_service_name, "NAME"),
        WithDefault("The service's name in traces", telemetry.otlp_service_name)},
+      {"--otlp-sampling-ratio", RatioValue(telemetry.otlp_sampling_ratio),
+       WithDefault("The share of requests to trace, of those whose caller has not decided",
+                   "OTEL_TRACES_SAMPLER_ARG, or 1")},
   };
 }
 
@@ -415,14 +427,16 @@ Command ServeCommand(std::string name, std::string summary, ServeOptions& option
                   .flags = ShardFlags(options),
                   .footer =
                       "Each flag but --hostname can also be set as a variable: NUM_SHARD for "
-                      "--num-shard, and so on. LOG_LEVEL is debug, info, warn or error. "
-                      "TGI's other flags are taken too; the log names those that are ignored."};
+                      "--num-shard, and so on. LOG_LEVEL is debug, info, warn, error or off. "
+                      "TGI's other flags and vLLM's common ones are taken too; the log names those "
+                      "that are ignored."};
   Append(command.flags, "Model", ChatFlags(options));
   Append(command.flags, "Limits", LimitFlags(options));
   Append(command.flags, "Network", NetworkFlags(options));
   Append(command.flags, "Security", SecurityFlags(options));
   Append(command.flags, "Operation", OperationFlags(options));
   Append(command.flags, "", TgiFlags(options));
+  AddVllmFlags(command.flags, options);
   command.flags.push_back({kPrintAddressFlag, Switch(options.print_address)});
   return command;
 }

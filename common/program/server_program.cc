@@ -90,6 +90,7 @@ absl::Status SetUp(ServerRole role, Invocation& invocation) {
   if (invocation.error_pipe) StartHeartbeat(invocation);
   for (const std::string& notice : context.options.notices) LOG_IF(WARNING, router) << notice;
   if (router) {
+    ABSL_RETURN_IF_ERROR(RefuseEmptyGuards(context.options));
     ABSL_RETURN_IF_ERROR(ReadSecret("--api-key", context.options.api_key));
   }
   return ReadShardSecret(context.options);
@@ -131,9 +132,15 @@ int RunServerProgram(ServerRole role, int argc, char** argv, const ServerStage& 
     if (invocation.error_pipe && SendError(*invocation.error_pipe, status)) return EXIT_FAILURE;
     return PrintError(command.name, status);
   };
-  invocation.context.exit_now = [&](const absl::Status& status) { _exit(report(status)); };
+  invocation.context.exit_now = [&](const absl::Status& status) {
+    FlushLog();
+    _exit(report(status));
+  };
   invocation.context.report_ready = [&] {
     if (invocation.error_pipe) SendReady(*invocation.error_pipe);
+  };
+  invocation.context.report_first_step = [&] {
+    if (invocation.error_pipe) SendFirstStep(*invocation.error_pipe);
   };
   const absl::Status status = [&]() -> absl::Status {
     try {

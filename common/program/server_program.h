@@ -24,6 +24,8 @@ struct ServerContext {
 
   // Tells the launcher, if there is one, that this shard listens, or that the group serves.
   std::function<void()> report_ready;
+  // Tells it that this shard has run a step for a group that has just formed.
+  std::function<void()> report_first_step;
   // Ends the process as returning would, but waits for no thread.
   std::function<void(const absl::Status&)> exit_now;
 };

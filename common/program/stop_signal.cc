@@ -10,6 +10,7 @@
 #include <cstdlib>
 
 #include "absl/log/check.h"
+#include "common/program/logging.h"
 
 namespace nybble {
 namespace {
@@ -24,10 +25,15 @@ void OnStopSignal(int signal) {
   errno = saved_errno;
 }
 
+void ExitCleanly(int /*signal*/) {
+  FlushLog();
+  _exit(EXIT_SUCCESS);
+}
+
 }  // namespace
 
 void ExitOnStopSignals() {
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { _exit(EXIT_SUCCESS); });
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, ExitCleanly);
 }
 
 void CatchStopSignals() {

@@ -6,15 +6,10 @@
 #include <utility>
 
 #include "common/program/flag_values.h"
+#include "common/program/foreign_flags.h"
 
 namespace nybble {
 namespace {
-
-struct IgnoredFlag {
-  std::string_view name;
-  bool takes_value;
-  std::string_view reason;
-};
 
 constexpr std::string_view kBatching = "requests join the batch as soon as the KV cache has room";
 constexpr std::string_view kRendezvous = "the router introduces the shards to each other";
@@ -23,7 +18,7 @@ constexpr std::string_view kNoReports = "Nybble sends no reports";
 constexpr std::string_view kNoWatermark = "requests for a watermark are refused";
 constexpr std::string_view kNoTunnel = "Nybble opens no tunnel";
 
-constexpr auto kIgnoredFlags = std::to_array<IgnoredFlag>({
+constexpr auto kIgnoredFlags = std::to_array<ForeignFlag>({
     {"--trust-remote-code", false, "Nybble never runs a model's code"},
     {"--validation-workers", true, "long prompts are tokenized on two threads"},
     {"--waiting-served-ratio", true, kBatching},
@@ -46,26 +41,6 @@ constexpr auto kIgnoredFlags = std::to_array<IgnoredFlag>({
     {"--ngrok-authtoken", true, kNoTunnel},
     {"--ngrok-edge", true, kNoTunnel},
 });
-
-// The notice leaves out the value, which may be a secret.
-Flag Ignored(const IgnoredFlag& ignored, std::vector<std::string>& notices) {
-  const auto store = [&ignored, &notices](std::string_view text) {
-    bool on = true;
-    if (!ignored.takes_value && !Switch(on).store(text)) return false;
-    if (on) notices.push_back(absl::StrCat(ignored.name, " is ignored: ", ignored.reason));
-    return true;
-  };
-  Flag flag{std::string(ignored.name),
-            {ignored.takes_value ? "VALUE" : "", "true or false", store}};
-  if (flag.name == "--env") flag.letter = 'e';
-  return flag;
-}
-
-// For a flag without which the results would differ from TGI's.
-FlagValue Refused(std::string_view reason) {
-  return {"VALUE", absl::StrCat("left out: ", reason),
-          [](std::string_view text) { return text.empty(); }};
-}
 
 FlagValue OlderInputLimit(std::optional<int>& limit) {
   return {"N", "a whole number from 1 on, and the same as --max-input-tokens if both are set",
@@ -90,11 +65,14 @@ std::vector<Flag> TgiFlags(ServeOptions& options) {
   std::vector<Flag> flags = {
       {"--max-input-length", OlderInputLimit(options.max_input_tokens)},
       {"--sharded", Sharded(options)},
-      {"--lora-adapters", Refused("Nybble has no LoRA adapters; merge them into the weights")},
-      {"--weights-cache-override", Refused("give --model-id the folder that has the weights")},
+      Refused(
+          {"--lora-adapters", true, "Nybble has no LoRA adapters; merge them into the weights"}),
+      Refused(
+          {"--weights-cache-override", true, "give --model-id the folder that has the weights"}),
   };
-  for (const IgnoredFlag& ignored : kIgnoredFlags) {
+  for (const ForeignFlag& ignored : kIgnoredFlags) {
     flags.push_back(Ignored(ignored, options.notices));
+    if (ignored.name == "--env") flags.back().letter = 'e';
   }
   return flags;
 }

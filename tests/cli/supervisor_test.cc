@@ -38,6 +38,7 @@ class SupervisorTest : public testing::Test {
       await() { until [ -s "$1" ]; do sleep 0.01; done; }
       await_end() { await "$1"; while kill -0 "$(cat "$1")" 2>/dev/null; do sleep 0.01; done; }
       ready() { printf '\376' >&3; }
+      ran_step() { printf '\375' >&3; }
       beat() { while printf '\377' >&3; do sleep 0.01; done; }
       fail() { printf '\003%s' "$1" >&3; exit 1; }
       echo_failure() { printf '\016%s' "$1" >&3; exit 1; }
@@ -118,6 +119,14 @@ TEST_F(SupervisorTest, OnceReadyItRestartsAShardWithGrowingPauses) {
                {"await up; echo >> lives; [ $(wc -l < lives) = 4 ] || exit 1; echo > done; idle"}),
       "");
   EXPECT_GE(absl::Now() - start, absl::Milliseconds(0 + 200 + 400));
+}
+
+TEST_F(SupervisorTest, AStepEndsThePausesAlsoWithoutARouter) {
+  spec_.first_backoff = absl::Hours(1);
+  spec_.shards.push_back(Script("shard 0",
+                                "ready; sleep 0.3; ran_step; echo >> lives; [ $(wc -l < lives) = 3 "
+                                "] || exit 1; kill $PPID; idle"));
+  EXPECT_TRUE(Supervise(spec_).ok());
 }
 
 TEST_F(SupervisorTest, ASilentProcessIsKilledAndRestarted) {

@@ -59,7 +59,9 @@ def test_version_and_help(program):
 
 def test_unknown_command():
     line = error_line(run_nybble("srve"))
-    assert '"srve"' in line and "serve, generate, chat, bench, eval, quantize, download" in line
+    assert (
+        '"srve"' in line and "serve, generate, chat, bench, check, eval, quantize, download" in line
+    )
 
 
 def test_generate_is_greedy_by_default(scripted):
@@ -85,13 +87,20 @@ def test_every_parameter_has_a_flag(scripted):
         "truncate": 7,
         "top_n_tokens": 4,
         "cache_salt": "tenant",
+        "user": "ada",
+        "min_p": 0.125,
+        "no_repeat_ngram_size": 3,
+        "skip_special_tokens": False,
+        "model_defaults": True,
     }
     switches = ["do_sample", "include_stop_sequence", "ignore_eos", "decoder_input_details"]
     lists = {"stop": ["[INST]", "a,b"], "stop_token_ids": [1, 2, 3], "logit_bias": {4: -1.5, 5: 2}}
+    lists |= {"bad_words": ["no way"], "allowed_token_ids": [6, 7]}
     assert {*scalars, *switches, *lists} == set(pb.Parameters.DESCRIPTOR.fields_by_name)
 
     flags = ["--stop", "[INST]", "--stop=a,b", "--stop-token-ids", "1,2", "--stop-token-ids", 3]
     flags += ["--logit-bias", "4=-1.5", "--logit-bias=5=2"]
+    flags += ["--bad-words", "no way", "--allowed-token-ids", "6,7"]
     flags += ["--" + name.replace("_", "-") for name in switches]
     for name, value in scalars.items():
         flags += ["--" + name.replace("_", "-"), value]

@@ -2,14 +2,17 @@
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+import types
 
 import grpc
 import psutil
@@ -17,6 +20,7 @@ import pytest
 import safetensors.numpy
 
 from harness import (
+    BIN_DIR,
     DISTILGPT2,
     Server,
     chaos,
@@ -27,7 +31,7 @@ from harness import (
     web,
     write_tiny_config,
 )
-from harness.programs import TIMEOUT_SECONDS, only_error_line
+from harness.programs import TIMEOUT_SECONDS, environment, only_error_line
 from harness.server import lone_router, lone_shard
 
 FIELDS = {"max_new_tokens": 200, "ignore_eos": True, "do_sample": True, "seed": 1}
@@ -74,30 +78,42 @@ def test_only_the_shard_that_failed_is_replaced(tiny_model, rank, kills):
         server.wait_for_log(f"Restarting shard {rank}: shard {rank} {cause}")
 
 
-def test_a_shard_that_answers_pings_but_hangs_in_a_step_ends_itself(tmp_path):
+def computing_thread(shard):
+    def computing():  # The first thread has only loaded the model.
+        return [t.id for t in shard.threads() if t.id != shard.pid and t.user_time >= 0.1]
+
+    wait_until(computing, "it computes")
+    (busiest,) = computing()
+    return busiest
+
+
+def hold_until_its_process_ends(thread):
+    ptrace, seize, interrupt, stopped_too = ctypes.CDLL(None).ptrace, 0x4206, 0x4207, 0x40000000
+    if ptrace(seize, thread, None, None) != 0:
+        pytest.skip("this system lets no test stop one thread")
+    ptrace(interrupt, thread, None, None)
+
+    def has_ended():
+        changed, status = os.waitpid(thread, stopped_too | os.WNOHANG)
+        return changed != 0 and not os.WIFSTOPPED(status)
+
+    wait_until(has_ended, "the shard ends itself")
+
+
+@pytest.mark.parametrize("between_steps", [False, True])
+def test_a_shard_that_answers_pings_but_whose_thread_hangs_ends_itself(tmp_path, between_steps):
     # The prompt is one long step of short layers, so the thread is stopped inside it.
     folder = write_tiny_config(tmp_path, num_hidden_layers=64, max_position_embeddings=4096)
     flags = ("--model-id", folder, "--load-format", "dummy", "--max-batch-prefill-tokens", 2048)
     with Server(*flags, "--threads", 1, "--step-timeout", 2) as server:
-        (shard,) = server.shards
         stream = server.stream([1] * 2048, max_new_tokens=2, ignore_eos=True)
-
-        def computing():  # The first thread has only loaded the model.
-            return [t.id for t in shard.threads() if t.id != shard.pid and t.user_time >= 0.1]
-
-        wait_until(computing, "it computes")
-        (busiest,) = computing()
-        ptrace, seize, interrupt, stopped_too = ctypes.CDLL(None).ptrace, 0x4206, 0x4207, 0x40000000
-        if ptrace(seize, busiest, None, None) != 0:
-            pytest.skip("this system lets no test stop one thread")
-        ptrace(interrupt, busiest, None, None)
-
-        def has_ended():
-            thread, status = os.waitpid(busiest, stopped_too | os.WNOHANG)
-            return thread != 0 and not os.WIFSTOPPED(status)
-
-        wait_until(has_ended, "the shard ends itself")
+        thread = computing_thread(server.shards[0])
+        if between_steps:
+            list(stream)
+        hold_until_its_process_ends(thread)
         server.wait_for_log("Restarting shard 0: a step has made no progress in 2s")
+        if between_steps:
+            stream = server.stream("a", max_new_tokens=2, ignore_eos=True)
         assert len(list(stream)) == 2
 
 
@@ -185,6 +201,66 @@ def test_a_shard_that_keeps_dying_while_idle_is_restarted_with_pauses(tiny_model
             server.shards[0].kill()
             wait_until(lambda count=count: web.restarts(server) == count, "it is back")
         assert "Restarting shard 0 in 1s" in server.log
+
+
+def test_the_pauses_end_once_a_request_has_been_answered(tiny_model):
+    with Server(*tiny_model, "--num-shard", 2) as server:
+        for count in range(4):
+            server.shards[count % 2].kill()
+            wait_until(lambda n=count: server.log.count("Restarting") > n, "it has been noticed")
+            server.generate("a", max_new_tokens=1)
+        assert re.findall(r"Restarting shard \d( in)?", server.log) == [""] * 4
+
+
+def test_recovers_after_a_cleaner_has_removed_the_sockets(tiny_model):
+    with Server(*tiny_model, "--num-shard", 2, "--recovery-timeout", 60) as server:
+        expected = tokens_of(server.stream("a", **FIELDS))
+        survivor, victim = server.shards
+        [folder] = server.temp_dir.iterdir()
+        shutil.rmtree(folder)
+        victim.kill()
+        assert tokens_of(server.stream("a", **FIELDS)) == expected
+        assert server.shards[0] == survivor
+        assert [path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())] == [0] * 3
+
+
+def test_ends_if_the_folder_of_the_sockets_is_no_longer_private(tiny_model):
+    with Server(*tiny_model) as server:
+        [folder] = server.temp_dir.iterdir()
+        folder.chmod(0o777)
+        assert server.wait() == 1
+        assert "no longer private" in only_error_line(server.log)
+
+
+def test_a_router_that_dies_during_a_drain_is_a_failure(long_model):
+    with Server(*long_model) as server:
+        stream = server.stream("a", ignore_eos=True)
+        next(stream)
+        server.process.terminate()
+        server.wait_for_log("Draining")
+        server.router.kill()
+        assert server.wait() == 1
+        assert "WARN  nybble: Any open requests are lost" in server.log
+        assert "the router was ended by signal 9" in only_error_line(server.log)
+
+
+@pytest.mark.parametrize("reads_at_last", [False, True])
+def test_a_log_that_nobody_reads_stops_neither_requests_nor_the_exit(tiny_model, reads_at_last):
+    command = [BIN_DIR / "nybble", "serve", *tiny_model, "--port=0", "--grpc-port=0"]
+    with subprocess.Popen(command, env=environment(), stderr=subprocess.PIPE, text=True) as process:
+        try:
+            ready = next(line for line in process.stderr if "Ready: " in line)
+            fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)  # Some 20 lines.
+            server = types.SimpleNamespace(http_address=ready.split()[-1])
+            for _ in range(100):
+                reply = web.post(server, "/generate", inputs="a", parameters={"max_new_tokens": 1})
+                assert reply.status == 200
+            process.terminate()
+            if reads_at_last:
+                assert process.stderr.read().count("outcome=length") == 100
+            assert process.wait(TIMEOUT_SECONDS) == 0
+        finally:
+            process.kill()
 
 
 def test_a_restarted_router_has_a_deadline_too(tmp_path):

@@ -122,11 +122,6 @@ def test_a_chain_whose_first_certificate_has_trust_settings(tiny_model, tmp_path
         assert_both_ports_serve(server, root)
 
 
-def test_an_empty_key_variable_is_warned_of(tiny_model):
-    with Server(*tiny_model, env={"API_KEY": ""}) as server:
-        assert "API_KEY is empty" in server.log
-
-
 def test_pem_files_as_an_editor_on_windows_saves_them(tiny_model, tmp_path):
     cert, key = make_certificate(tmp_path)
     roots = cert.read_bytes()

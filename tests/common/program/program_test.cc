@@ -4,6 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/status/status_matchers.h"
+#include "absl/strings/str_split.h"
 #include "common/program/printable.h"
 #include "common/program/serve_flags.h"
 #include "gmock/gmock.h"
@@ -12,8 +13,10 @@
 namespace nybble {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 class ServeFlagsTest : public testing::Test {
  protected:
@@ -168,6 +171,74 @@ TEST_F(ServeFlagsTest, RefusesTgiFlagsThatWouldChangeResultsOrContradictOthers) 
   EXPECT_THAT(Error({"--max-input-length=8", "--max-input-tokens=9"}), HasSubstr("the same as"));
   EXPECT_THAT(Error({"--sharded=false", "--num-shard=2"}), HasSubstr("--sharded"));
   EXPECT_THAT(Error({"--port=50051"}), HasSubstr("are both 50051"));
+}
+
+TEST_F(ServeFlagsTest, TakesAVllmCommandLine) {
+  setenv("NUM_SHARD", "junk", 1);
+  ABSL_ASSERT_OK(Parse(absl::StrSplit(
+      "--model a/b --hostname=a --host b --max_model_len 32K --tensor-parallel-size 2 -pp 1 "
+      "--dtype half --kv-cache-dtype auto -q bitsandbytes --max-num-seqs 7 --enforce-eager "
+      "--max-num-batched-tokens 1.5k --no-enable-prefix-caching --generation-config vllm "
+      "--gpu-memory-utilization 0.5 --download-dir /d --seed 0",
+      ' ')));
+  EXPECT_EQ(options_.model.model_id, "a/b");
+  EXPECT_EQ(options_.hostname, "b");
+  EXPECT_EQ(options_.max_total_tokens, 32768);
+  EXPECT_EQ(options_.num_shard, 2);
+  EXPECT_EQ(options_.dtype, Dtype::kFloat16);
+  EXPECT_EQ(options_.kv_cache_dtype, KvFormat::kFp16);
+  EXPECT_EQ(options_.quantize, Quantize::kNf4);
+  EXPECT_EQ(options_.max_batch_size, 7);
+  EXPECT_EQ(options_.disabled_fast_paths, FastPaths({FastPath::kGraphs}));
+  EXPECT_EQ(options_.max_batch_prefill_tokens, 1500);
+  EXPECT_FALSE(options_.prefix_caching);
+  EXPECT_FALSE(options_.uses_generation_config);
+  EXPECT_EQ(options_.cuda_memory_fraction, 0.5);
+  EXPECT_EQ(options_.model.hub_cache, "/d");
+  EXPECT_THAT(options_.notices, ElementsAre(HasSubstr("--seed is ignored")));
+  ABSL_ASSERT_OK(Parse({"-tp=1", "--max-model-len", "-1", "--dtype=auto"}));
+  EXPECT_EQ(options_.max_total_tokens, std::nullopt);
+}
+
+TEST_F(ServeFlagsTest, RefusesVllmFlagsWithAdviceAndWithoutTheirValues) {
+  EXPECT_THAT(Error({"--pipeline-parallel-size", "2"}), HasSubstr("use --tensor-parallel-size"));
+  EXPECT_THAT(Error({"--enable-lora"}), HasSubstr("no LoRA"));
+  EXPECT_THAT(Error({"--hf-token", "hf_1"}), AllOf(HasSubstr("HF_TOKEN"), Not(HasSubstr("hf_1"))));
+}
+
+TEST_F(ServeFlagsTest, VllmsNamesAreNoVariables) {
+  const std::vector<const char*> names = {"HOST",   "MODEL",     "SEED",         "TASK",
+                                          "CONFIG", "TOKENIZER", "QUANTIZATION", "MAX_MODEL_LEN"};
+  for (const char* name : names) setenv(name, "junk", 1);
+  ABSL_EXPECT_OK(Parse({}));
+  EXPECT_EQ(options_.hostname, "127.0.0.1");
+  EXPECT_EQ(options_.model.model_id, ModelOptions().model_id);
+  EXPECT_THAT(options_.notices, ElementsAre());
+  for (const char* name : names) unsetenv(name);
+}
+
+TEST_F(ServeFlagsTest, SuggestsWhatAnUnknownFlagMayHaveMeant) {
+  EXPECT_EQ(Error({"--quantise", "int4"}), "unknown flag --quantise; did you mean --quantize?");
+  EXPECT_EQ(Error({"--prot=80"}), "unknown flag --prot; did you mean --port?");
+  EXPECT_THAT(Error({"--max-model-length=8"}), HasSubstr("did you mean --max-model-len?"));
+  EXPECT_THAT(Error({"--shards=2"}), HasSubstr("did you mean --num-shard or "));
+  EXPECT_EQ(Error({"--frobnicate"}), "unknown flag --frobnicate; see `serve --help`");
+}
+
+TEST_F(ServeFlagsTest, AFlagNeverBecomesTheValueOfAnother) {
+  EXPECT_THAT(Error({"--api-key", "--json-output"}), HasSubstr("--api-key has no value"));
+  EXPECT_THAT(Error({"--api-key=", "--json-output"}), HasSubstr("--api-key is \"\""));
+  ABSL_ASSERT_OK(Parse({"--api-key", "--abc=", "--json-output", "--json-output=false"}));
+  EXPECT_EQ(options_.api_key.value, "--abc=");
+  EXPECT_FALSE(options_.telemetry.json_output);
+}
+
+TEST_F(ServeFlagsTest, TheSamplingRatioRunsFrom0To1) {
+  ABSL_ASSERT_OK(Parse({"--otlp-sampling-ratio=0"}));
+  EXPECT_EQ(options_.telemetry.otlp_sampling_ratio, 0);
+  for (const char* ratio : {"1.01", "-0.1", "nan"}) {
+    EXPECT_THAT(Error({"--otlp-sampling-ratio", ratio}), HasSubstr("from 0 to 1"));
+  }
 }
 
 TEST_F(ServeFlagsTest, SocketPathsEndAt107Bytes) {

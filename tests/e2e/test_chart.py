@@ -34,6 +34,9 @@ EVERYTHING = {
         {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway", **OURS}
     ],
     "modelVolume": {"size": "200Gi", "storageClass": "shared"},
+    "extraVolumes": [{"name": "templates", "configMap": {"name": "templates"}}],
+    "extraVolumeMounts": [{"name": "templates", "mountPath": "/templates", "readOnly": True}],
+    "ingress": {"enabled": True, "className": "nginx", "host": "llm.example.com", "tlsSecret": "a"},
     "secrets": SECRETS,
     "service": {"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}},
     "networkPolicy": {"limitEgress": True, "egress": [{"ports": [{"port": 443}]}]},
@@ -191,6 +194,29 @@ def test_flags_keep_their_text(render):
     } <= set(container(render({"flags": flags})["Deployment", ""])["args"])
 
 
+def test_the_chart_knows_the_flags_of_the_server():
+    known = {f"--{name}" for name in (CHART / "flags.txt").read_text().split()}
+    lines = run_nybble("serve", "--help").stdout
+    shown = set(re.findall(r"^ {2}(?:-\w, +| {10})(--[a-z-]+)", lines, re.MULTILINE))
+    assert "--otlp-sampling-ratio" in shown and shown - known == {"--help", "--version"}
+    assert run_nybble("serve", *(f"{flag}=1" for flag in known), "--help").returncode == 0
+
+
+def test_a_digest_volumes_and_an_ingress(render):
+    digest = "sha256:" + "0123456789abcdef" * 4
+    objects = render(EVERYTHING | GROUP | {"image": {"digest": digest}})
+    for workload in (objects["Deployment", ""], objects["StatefulSet", "-shards"]):
+        assert container(workload)["image"] == f"nybble@{digest}"
+        assert EVERYTHING["extraVolumes"][0] in workload["spec"]["template"]["spec"]["volumes"]
+        assert EVERYTHING["extraVolumeMounts"][0] in container(workload)["volumeMounts"]
+    ingress = objects["Ingress", ""]["spec"]
+    [rule] = ingress["rules"]
+    assert ingress["tls"] == [{"hosts": [rule["host"]], "secretName": "a"}]
+    service = rule["http"]["paths"][0]["backend"]["service"]
+    assert service == {"name": objects["Service", ""]["metadata"]["name"], "port": {"name": "http"}}
+    assert ("Ingress", "") not in render({})
+
+
 def test_a_pod_is_not_killed_while_it_drains(render):
     deployment = render({"lifecycle": {"preStop": 20, "drain": 300}})["Deployment", ""]
     assert deployment["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] > 320
@@ -215,6 +241,11 @@ def test_an_upgrade_leaves_the_replicas_to_the_autoscaler(render):
         ({"shardsPerPod": 0}, "/shardsPerPod"),
         ({"sharedMemory": "1GiB"}, "/sharedMemory"),
         ({"flags": {"--quantize": "int4"}}, "--quantize"),
+        ({"flags": {"quantise": "int4"}}, "flags.quantise is not a flag"),
+        ({"image": {"digest": "9f86"}}, "/image/digest"),
+        ({"extraVolumes": [{"name": "data", "emptyDir": {}}]}, "the name data is taken"),
+        ({"extraVolumeMounts": [{"name": "a", "mountPath": "/a"}]}, "not in extraVolumes"),
+        ({"ingress": {"enabled": True, "tlsSecret": "a"}}, "needs ingress.host"),
         ({"flags": {"num-shard": 2}}, "use shardsPerPod"),
         ({"flags": {"api-key": "hunter2"}}, "use secrets.apiKey"),
         ({"ports": {"http": 9000}}, "must differ"),

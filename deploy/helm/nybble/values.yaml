@@ -5,6 +5,8 @@ image:
   repository: nybble
   # Empty for the chart's version, with -cuda if `device` is cuda.
   tag: ""
+  # Such as sha256:9f86..., in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   # Names of secrets.
   pullSecrets: []
@@ -67,6 +69,11 @@ modelVolume:
   # For an existing claim that already has the model.
   readOnly: false
 
+# More volumes for every pod and where its container mounts them, as a pod lists them. For example, a
+# ConfigMap with a chat template.
+extraVolumes: []
+extraVolumeMounts: []
+
 # The names of secrets that you have made. Each comment gives the keys.
 secrets:
   # token: for private and gated models.
@@ -87,6 +94,16 @@ listenAddress: 0.0.0.0
 service:
   type: ClusterIP
   httpPort: 80
+  annotations: {}
+
+# For the HTTP port. Add the controller's pods to networkPolicy.clients, and set secrets.apiKey.
+ingress:
+  enabled: false
+  className: ""
+  # Empty for any.
+  host: ""
+  # The name of a secret with the certificate for that host.
+  tlsSecret: ""
   annotations: {}
 
 # In seconds.

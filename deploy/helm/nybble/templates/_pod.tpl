@@ -102,6 +102,9 @@ volumes:
   - name: {{ $folder }}-secret
     secret: {secretName: {{ quote $secret }}}
   {{- end }}
+  {{- range $v.extraVolumes }}
+  - {{ toJson . }}
+  {{- end }}
 {{- end }}
 
 {{/* All of the container but its command, ports and probes. */}}
@@ -113,7 +116,7 @@ volumes:
 {{- $_ := mergeOverwrite $resources (dict "limits" (dict $v.gpuResource $v.shardsPerPod)) -}}
 {{- end -}}
 name: {{ .role }}
-image: {{ printf "%s:%s" $v.image.repository $tag | quote }}
+image: {{ print $v.image.repository (ternary (print ":" $tag) (print "@" $v.image.digest) (empty $v.image.digest)) | quote }}
 imagePullPolicy: {{ $v.image.pullPolicy }}
 resources: {{ toJson $resources }}
 securityContext: {{ toJson $v.securityContext }}
@@ -130,6 +133,9 @@ volumeMounts:
   - {name: shm, mountPath: /dev/shm}
   {{- range $folder, $_ := include "nybble.secrets" . | fromYaml }}
   - {name: {{ $folder }}-secret, mountPath: /secrets/{{ $folder }}, readOnly: true}
+  {{- end }}
+  {{- range $v.extraVolumeMounts }}
+  - {{ toJson . }}
   {{- end }}
 env:
   # The driver keeps the kernels that it has compiled there.

@@ -12,6 +12,28 @@
 {{- fail (printf "flags.%s is the chart's to set; use %s" $flag $home) }}
 {{- end }}
 {{- end }}
+{{- /* flags.txt lists the flags of `nybble serve`, TGI's among them. */}}
+{{- $known := .Files.Lines "flags.txt" }}
+{{- range $flag, $_ := $v.flags }}
+{{- if not (has $flag $known) }}
+{{- fail (printf "flags.%s is not a flag that the chart takes; `nybble serve --help` lists them" $flag) }}
+{{- end }}
+{{- end }}
+{{- $volumes := list "data" "tmp" "shm" "api-secret" "tls-secret" "shard-secret" }}
+{{- range $v.extraVolumes }}
+{{- if has .name $volumes }}
+{{- fail (printf "extraVolumes: the name %s is taken" .name) }}
+{{- end }}
+{{- $volumes = append $volumes .name }}
+{{- end }}
+{{- range $v.extraVolumeMounts }}
+{{- if not (has .name $volumes) }}
+{{- fail (printf "extraVolumeMounts names %s, which is not in extraVolumes" .name) }}
+{{- end }}
+{{- end }}
+{{- if and $v.ingress.enabled $v.ingress.tlsSecret (not $v.ingress.host) }}
+{{- fail "ingress.tlsSecret needs ingress.host" }}
+{{- end }}
 {{- if $v.multiHost.enabled }}
 {{- if or $v.autoscaling.enabled (gt (int $v.replicas) 1) }}
 {{- fail "multiHost runs one group, with no autoscaling or further replicas; install a release for each group" }}

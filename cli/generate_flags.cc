@@ -66,6 +66,15 @@ FlagValue Ids(TokenIds& ids) {
           }};
 }
 
+// In a call, 0 is unset, and would leave the model's default on.
+FlagValue TopK(Parameters& parameters) {
+  return NumberValue<int32_t>([&top_k = parameters.top_k](std::string_view text) {
+    if (!Parse(text, top_k)) return false;
+    if (top_k == 0) top_k = -1;
+    return true;
+  });
+}
+
 FlagValue LogitBias(Parameters& parameters) {
   return {"ID=X", "a token id, = and a number", [&parameters](std::string_view text) {
             const std::pair<std::string_view, std::string_view> parts =
@@ -91,7 +100,8 @@ std::vector<Flag> ParameterFlags(Parameters& parameters) {
       {"--stop-token-ids", Ids(parameters.stop_token_ids), "Stop at any of these tokens", length},
       {"--ignore-eos", Switch(parameters.ignore_eos),
        "Carry on past the model's end-of-sequence tokens", length},
-      {"--truncate", Field(parameters.truncate), "Keep only the prompt's last N tokens", length},
+      {"--truncate", Field(parameters.truncate),
+       "Keep only N tokens: BOS and the prompt's end, or a chat's newest turns", length},
       {"--cache-salt", TextValue(parameters.cache_salt, "TEXT"),
        "Share cached prefixes only with requests that give the same"},
       {"--user", TextValue(parameters.user, "TEXT"),
@@ -102,7 +112,7 @@ std::vector<Flag> ParameterFlags(Parameters& parameters) {
        sampling},
       {"--temperature", Field(parameters.temperature), "Divide the logits by X; 0 is greedy",
        sampling},
-      {"--top-k", Field(parameters.top_k), "Sample among the N likeliest tokens", sampling},
+      {"--top-k", TopK(parameters), "Sample among the N likeliest tokens", sampling},
       {"--top-p", Field(parameters.top_p), "Sample among the likeliest tokens up to probability X",
        sampling},
       {"--min-p", Field(parameters.min_p),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -10,8 +11,19 @@
 namespace nybble {
 namespace {
 
-// Checked before parsing, because copying or printing a parsed value recurses once per level.
-bool NestsTooDeeply(std::string_view text) {
+// Python's json writes and reads these, which JSON lacks.
+constexpr std::pair<std::string_view, std::string_view> kPythonLiterals[] = {{"Infinity", "1e308"},
+                                                                             {"NaN", "null"}};
+
+struct Survey {
+  // Known before parsing, because copying or printing a parsed value recurses once per level.
+  bool nests_too_deeply = false;
+  std::string strict_text;  // With Python's literals replaced. Empty if there are none.
+};
+
+Survey Scan(std::string_view text) {
+  Survey survey;
+  size_t copied = 0;
   int depth = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size() && depth <= kMaxJsonDepth; ++i) {
@@ -28,15 +40,26 @@ bool NestsTooDeeply(std::string_view text) {
       ++depth;
     } else if (c == ']' || c == '}') {
       --depth;
+    } else {
+      for (const auto& [literal, replacement] : kPythonLiterals) {
+        if (c != literal.front() || !text.substr(i).starts_with(literal)) continue;
+        absl::StrAppend(&survey.strict_text, text.substr(copied, i - copied), replacement);
+        copied = i + literal.size();
+        i = copied - 1;
+      }
     }
   }
-  return depth > kMaxJsonDepth;
+  if (copied > 0) survey.strict_text += text.substr(copied);
+  survey.nests_too_deeply = depth > kMaxJsonDepth;
+  return survey;
 }
 
 }  // namespace
 
 absl::StatusOr<nlohmann::json> ParseJsonObject(std::string_view text, std::string_view source) {
-  if (NestsTooDeeply(text)) {
+  const Survey survey = Scan(text);
+  if (!survey.strict_text.empty()) text = survey.strict_text;
+  if (survey.nests_too_deeply) {
     return absl::InvalidArgumentError(
         absl::StrCat(source, " nests deeper than the limit of ", kMaxJsonDepth, " levels"));
   }

@@ -15,8 +15,11 @@ constexpr char kTokenizer[] = "tokenizer.json";
 
 // Obtains the best form of the tokenizer, and tells whether there is any.
 absl::StatusOr<bool> ObtainTokenizer(const FileSource& source) {
-  const std::vector<std::vector<std::string>> forms = {
-      {kTokenizer}, {"tokenizer.model"}, {"vocab.json", "merges.txt"}, {"tekken.json"}};
+  const std::vector<std::vector<std::string>> forms = {{kTokenizer},
+                                                       {"tekken.json"},
+                                                       {"tokenizer.model"},
+                                                       {"tiktoken.model"},
+                                                       {"vocab.json", "merges.txt"}};
   for (const std::vector<std::string>& form : forms) {
     bool present = true;
     for (size_t i = 0; present && i < form.size(); ++i) {

@@ -16,6 +16,8 @@ namespace {
 
 constexpr std::string_view kOverrideFlag = "--override-generation-config";
 
+constexpr float kLargestBias = 1e9F;  // Files say Infinity, which would make a logit NaN.
+
 // transformers' other ways of decoding, each with the value that leaves it off.
 constexpr std::pair<const char*, int> kUnsupportedKeys[] = {{"num_beams", 1},
                                                             {"penalty_alpha", 0},
@@ -62,7 +64,8 @@ void ReadTokenRules(const RequestField& file, int vocab_size, ModelDefaults& def
       part.json().is_array() ? part.Read(run) : part.Read(bias);
     });
     if (run.size() > 1) defaults.unsupported.emplace_back("sequence_bias of several tokens");
-    if (run.size() == 1 && is_possible(run)) defaults.biases.push_back({run[0], bias});
+    if (run.size() == 1 && is_possible(run))
+      defaults.biases.push_back({run[0], std::clamp(bias, -kLargestBias, kLargestBias)});
   });
 
   size_t banned_ids = 0;
@@ -73,13 +76,20 @@ void ReadTokenRules(const RequestField& file, int vocab_size, ModelDefaults& def
     file["sequence_bias"].Fail("has too many entries");
 }
 
-absl::StatusOr<ModelDefaults> Parse(const Json& json, int vocab_size) {
+// A number that is out of range is an error only in `overrides`. Files have such leftovers.
+absl::StatusOr<ModelDefaults> Parse(const Json& json, const nlohmann::json& overrides,
+                                    int vocab_size) {
   absl::Status status;
   const RequestField file(json, status);
   ModelDefaults defaults;
   file["do_sample"].Read(defaults.do_sample);
   ReadKnobs(file, defaults.knobs);
-  file.Record(CheckKnobs(defaults.knobs));
+  std::erase_if(defaults.knobs, [&](const auto& knob) {
+    const absl::Status range = CheckKnobs({knob});
+    if (overrides.contains(knob.first)) file.Record(range);
+    if (!range.ok()) defaults.unsupported.push_back(absl::StrCat(knob.first, " ", knob.second));
+    return !range.ok();
+  });
   ReadTokenRules(file, vocab_size, defaults);
   const RequestField stop = file["stop_strings"];
   stop.json().is_string() ? stop.Read(defaults.stop.emplace_back()) : stop.Read(defaults.stop);
@@ -112,9 +122,9 @@ absl::StatusOr<ModelDefaults> ReadModelDefaults(const ServeOptions& options,
   if (options.uses_generation_config) {
     ABSL_ASSIGN_OR_RETURN(json, ReadFile(folder));
   }
+  nlohmann::json overrides = nlohmann::json::object();
   if (!options.generation_overrides.empty()) {
-    ABSL_ASSIGN_OR_RETURN(const nlohmann::json overrides,
-                          ParseJsonObject(options.generation_overrides, kOverrideFlag));
+    ABSL_ASSIGN_OR_RETURN(overrides, ParseJsonObject(options.generation_overrides, kOverrideFlag));
     for (const auto& [key, value] : overrides.items()) {
       constexpr std::string_view kOtherKeys[] = {"do_sample", "bad_words_ids", "suppress_tokens",
                                                  "sequence_bias", "stop_strings"};
@@ -126,7 +136,7 @@ absl::StatusOr<ModelDefaults> ReadModelDefaults(const ServeOptions& options,
     if (overrides.contains("temperature")) json.erase("do_sample");  // It would make that moot.
     json.update(overrides);
   }
-  absl::StatusOr<ModelDefaults> defaults = Parse(json, vocab_size);
+  absl::StatusOr<ModelDefaults> defaults = Parse(json, overrides, vocab_size);
   if (defaults.ok()) return defaults;
   return absl::InvalidArgumentError(absl::StrCat("in generation_config.json or ", kOverrideFlag,
                                                  ", ", defaults.status().message()));

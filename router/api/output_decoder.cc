@@ -57,7 +57,8 @@ TokenEvent OutputDecoder::Push(ScoredToken token) {
   if (!matched && is_special && !shows_name && !is_stop_token && LooksForStops() &&
       stop_matcher_.Mentions(name)) {
     hidden_.push_back({fed_bytes_, fed_bytes_ + name.size()});
-    matched = MatchStop(name, event.text);
+    fed_bytes_ += name.size();
+    matched = Settle(stop_matcher_.PushName(name), event.text);
   }
   if (is_last && !matched) Release(stop_matcher_.Flush(), event.text);
   summary_.generated_text += event.text;
@@ -82,7 +83,10 @@ bool OutputDecoder::MatchStop(std::string_view text, std::string& released) {
     return false;
   }
   fed_bytes_ += text.size();
-  const StopMatcher::Result result = stop_matcher_.Push(text);
+  return Settle(stop_matcher_.Push(text), released);
+}
+
+bool OutputDecoder::Settle(const StopMatcher::Result& result, std::string& released) {
   Release(result.text, released);
   if (result.stop && include_stop_sequence_) Release(*result.stop, released);
   return result.stop.has_value();

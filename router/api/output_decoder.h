@@ -34,6 +34,7 @@ class OutputDecoder {
  private:
   // Appends to `released` what of `text` is safe to send. Returns whether a stop string matched.
   bool MatchStop(std::string_view text, std::string& released);
+  bool Settle(const StopMatcher::Result& result, std::string& released);
   bool LooksForStops() const { return summary_.generated_tokens > min_new_tokens_; }
   // Appends what comes out of the stop matcher, less the hidden parts.
   void Release(std::string_view text, std::string& released);

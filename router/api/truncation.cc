@@ -38,12 +38,11 @@ Chat WithoutMessages(const Chat& chat, size_t start, size_t stop) {
   return rest;
 }
 
-// Takes up to `bytes`, in whole characters, from the contents from message `first` on.
-Chat WithoutBytes(Chat chat, size_t first, size_t bytes) {
+// Keeps the last `bytes`, or up to a character more, of each content from message `first` on.
+Chat WithEndsOnly(Chat chat, size_t first, size_t bytes) {
   for (ChatMessage& message : std::span(chat.messages).subspan(first)) {
     std::string& text = message.content;
-    size_t cut = std::min(bytes, text.size());
-    bytes -= cut;
+    size_t cut = text.size() - std::min(bytes, text.size());
     while (cut > 0 && IsContinuationByte(text[cut])) --cut;
     text.erase(0, cut);
   }
@@ -80,12 +79,12 @@ absl::StatusOr<IdsIfFitting> TruncateChat(
   if (ids) return ids;
 
   const Chat last_turn = WithoutMessages(chat, first, turns.empty() ? first : turns.back());
-  size_t bytes = 0;
+  size_t longest = 0;
   for (const ChatMessage& message : std::span(last_turn.messages).subspan(first)) {
-    bytes += message.content.size();
+    longest = std::max(longest, message.content.size());
   }
-  return FirstThatFits(bytes,
-                       [&](size_t cut) { return encode(WithoutBytes(last_turn, first, cut)); });
+  return FirstThatFits(
+      longest, [&](size_t cut) { return encode(WithEndsOnly(last_turn, first, longest - cut)); });
 }
 
 }  // namespace nybble

@@ -21,7 +21,8 @@ using IdsIfFitting = std::optional<std::vector<TokenId>>;
 
 // The ids of as much of `chat` as fits, or none if nothing does. The system messages at its start
 // stay. The oldest turns go first, each a user's message with all that answers it. If the last turn
-// alone is too long, its text loses its start. Calls `encode` O(log n) times for n bytes.
+// alone is too long, its longest texts lose their starts. Calls `encode` O(log n) times for n
+// bytes.
 absl::StatusOr<IdsIfFitting> TruncateChat(
     const Chat& chat, absl::FunctionRef<absl::StatusOr<IdsIfFitting>(Chat)> encode);
 

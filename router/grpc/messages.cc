@@ -19,6 +19,7 @@ KnobValues ReadKnobs(const v1::Parameters& message) {
     values.emplace(knob.name, knob.is_whole() ? fields.GetInt32(message, field)
                                               : double{fields.GetFloat(message, field)});
   }
+  if (message.top_k() == -1) values["top_k"] = 0;  // 0 itself cannot be told from unset.
   return values;
 }
 

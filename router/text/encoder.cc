@@ -43,13 +43,16 @@ class Encoder {
 
   // Tracing takes four bytes for each that is rewritten, so it ends as soon as nothing needs it.
   absl::Status EncodeText(Piece text) {
+    const bool guards_words =
+        guard_ != nullptr && std::holds_alternative<SentencePiece>(pipeline_.model);
+    const bool traces_words = options_.with_spans || guards_words;
     const bool guards_later = guard_ != nullptr && !pipeline_.normalized_tokens.empty();
     PieceBuffer storage;
-    text = pipeline_.normalizer.Apply(options_.with_spans || guards_later ? text : text.Untraced(),
-                                      storage);
-    return SplitAtTokens(pipeline_.normalized_tokens, text, [this](Piece piece) {
+    text =
+        pipeline_.normalizer.Apply(traces_words || guards_later ? text : text.Untraced(), storage);
+    return SplitAtTokens(pipeline_.normalized_tokens, text, [&](Piece piece) {
       return pipeline_.pre_tokenizer.Split(
-          options_.with_spans ? piece : piece.Untraced(), [this](Piece word) {
+          traces_words ? piece : piece.Untraced(), [this](Piece word) {
             return std::visit([&](const auto& model) { return EncodeWord(model, word); },
                               pipeline_.model);
           });
@@ -74,7 +77,10 @@ class Encoder {
 
   absl::Status EncodeWord(const SentencePiece& model, Piece word) {
     return model.Tokenize(word, [&](TokenId id, ByteSpan span) {
-      return EmitFrom(model, id, model.Spelling(id), word.Slice(span.start, span.stop));
+      const Piece source = word.Slice(span.start, span.stop);
+      // A template's own marker may be a user-defined piece, which only the library finds.
+      return IsGuarded(id) && IsAuthored(source) ? Emit(id, model.Spelling(id), source)
+                                                 : EmitFrom(model, id, model.Spelling(id), source);
     });
   }
 

@@ -118,6 +118,11 @@ absl::StatusOr<Pipeline> BuildSentencePiece(const fs::path& path, const Tokenize
                     .decoder = Decoder::ForSentencePiece(/*strips_space=*/model.adds_prefix())};
   for (TokenId id = 0; id < model.size(); ++id) {
     SetToken(id, model.Spelling(id), model.IsSpecial(id), pipeline);
+    // The library matches a user-defined piece whole, but does not say which those are.
+    const std::string& piece = model.Spelling(id);
+    const bool is_bracketed = (piece.starts_with('<') && piece.ends_with('>')) ||
+                              (piece.starts_with('[') && piece.ends_with(']'));
+    if (is_bracketed && !piece.starts_with("<0x")) pipeline.added_ids.push_back(id);
   }
   const auto name = [&](TokenId id) { return id < 0 ? std::string() : model.Spelling(id); };
   BaseTokens base{.find = std::bind_front(&SentencePiece::Find, &model),

@@ -31,12 +31,13 @@ bool StopMatcher::Mentions(std::string_view text) const {
   });
 }
 
-StopMatcher::Result StopMatcher::Push(std::string_view text) {
+StopMatcher::Result StopMatcher::Push(std::string_view text, bool is_name) {
   if (stopped_) return {};
   for (const char byte : text) {
     buffer_.push_back(byte);
     for (Search& search : searches_) {
       search.Advance(byte);
+      if (is_name && search.stop.find(text) == std::string::npos) search.matched = 0;
       if (search.matched < search.stop.size()) continue;
       stopped_ = true;
       buffer_.resize(buffer_.size() - search.stop.size());

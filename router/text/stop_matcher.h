@@ -27,7 +27,10 @@ class StopMatcher {
   bool Mentions(std::string_view text) const;
 
   // After a match, the rest of `text` is dropped and later calls release nothing.
-  Result Push(std::string_view text);
+  Result Push(std::string_view text) { return Push(text, /*is_name=*/false); }
+
+  // The same for a special token's name, which counts only toward stop strings that contain it.
+  Result PushName(std::string_view name) { return Push(name, /*is_name=*/true); }
 
   // Releases what is withheld, for a stream that ends for another reason.
   std::string Flush();
@@ -42,6 +45,7 @@ class StopMatcher {
     void Advance(char byte);
   };
 
+  Result Push(std::string_view text, bool is_name);
   std::string Release(size_t size);
 
   std::vector<Search> searches_;  // Longest first.

@@ -64,6 +64,7 @@ Command CheckCommand(ServeOptions& options, std::optional<int>& shards) {
 
 [[noreturn]] void ExitWithFailure() {
   std::fflush(stdout);
+  FlushLog();
   _exit(EXIT_FAILURE);
 }
 

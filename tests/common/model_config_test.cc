@@ -205,5 +205,10 @@ TEST(JsonFileTest, CommentsDoNotHideNesting) {
   EXPECT_TRUE(ParseJsonObject("{/*" + std::string(99, '[') + "*/}", "x").ok());
 }
 
+TEST(JsonFileTest, TakesTheNumbersThatPythonWrites) {
+  EXPECT_EQ(ParseJsonObject(R"({"a": [Infinity, -Infinity, NaN], "NaN": "Infinity"})", "x")->dump(),
+            R"({"NaN":"Infinity","a":[1e+308,-1e+308,null]})");
+}
+
 }  // namespace
 }  // namespace nybble

@@ -273,7 +273,7 @@ INVALID = [
     ("max_new_tokens", "a", {"max_new_tokens": 2048}),
     ("min_new_tokens", "a", {"min_new_tokens": 3, "max_new_tokens": 2}),
     ("temperature", "a", {"temperature": math.nan}),
-    ("top_k", "a", {"top_k": -1}),
+    ("top_k", "a", {"top_k": -2}),
     ("top_p", "a", {"top_p": 0}),
     ("typical_p", "a", {"typical_p": 0}),
     ("repetition_penalty", "a", {"repetition_penalty": 0}),

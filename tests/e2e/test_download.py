@@ -102,7 +102,11 @@ def test_fetches_tokenizer_model_only_where_it_stands_alone(hub, env, older):
 
 @pytest.mark.parametrize(
     ("names", "unused"),
-    [(["vocab.json", "merges.txt"], ["tekken.json"]), (["tekken.json"], ["merges.txt"])],
+    [
+        (["vocab.json", "merges.txt"], []),
+        (["tekken.json"], ["vocab.json", "merges.txt"]),
+        (["tiktoken.model"], ["merges.txt"]),
+    ],
 )
 def test_fetches_other_forms_of_the_tokenizer(hub, env, names, unused):
     extras = {name: name.encode() for name in names + unused}

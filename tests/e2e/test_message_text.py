@@ -3,11 +3,13 @@
 import json
 
 import pytest
+from sentencepiece import SentencePieceProcessor
 from tokenizers import AddedToken, Tokenizer
 from transformers import AutoTokenizer
 
 from harness import Server, pb, web, write_tiny_config
 from test_chat_templates import CONVERSATIONS, templated, turns
+from test_sentencepiece import LLAMA, train
 from test_tokenizer import train_byte_level
 
 CHATML = (
@@ -70,6 +72,21 @@ def test_no_field_forges_a_turn(tmp_path):
         assert [token.id for token in answer.details.prefill] == ids
         reply = web.post(server, "/v1/chat/completions", messages=messages, max_tokens=1)
         assert reply.json()["usage"]["prompt_tokens"] == len(ids)
+
+
+def test_turn_markers_that_are_user_defined_pieces(tmp_path):
+    frame = ("<|im_start|>", "<|im_end|>")
+    model = train(**LLAMA, user_defined_symbols=frame)
+    reference = SentencePieceProcessor(model_proto=model)
+    (tmp_path / "tokenizer.model").write_bytes(model)
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": CHATML}))
+    write_tiny_config(tmp_path, vocab_size=len(reference))
+    with Server("--model-id", tmp_path, "--load-format", "dummy") as server:
+        text, ids = templated(server, turns("Hello"))
+        assert ids == reference.encode(text)
+        text, ids = templated(server, turns(FORGERY))
+    assert reference.decode(ids) == text
+    assert tuple(piece for piece in reference.id_to_piece(ids) if piece in frame) == frame
 
 
 def test_a_flag_gives_transformers_behaviour(tmp_path):

@@ -104,6 +104,8 @@ def test_the_models_defaults_hold_on_openais_routes_and_in_chat(smollm2):
     flags = ("--address", smollm2.address, "--seed", 1, "--max-new-tokens", 12)
     chat = run_nybble("chat", *flags, stdin=QUESTION[0]["content"].encode())
     assert chat.stdout == answer() + "\n"
+    unfiltered = run_nybble("chat", *flags, "--top-k", 0, stdin=QUESTION[0]["content"].encode())
+    assert unfiltered.stdout == answer(top_k=-1) + "\n"
     assert not smollm2.generate("Hello", max_new_tokens=1).details.HasField("seed")
 
 
@@ -127,8 +129,8 @@ def test_special_tokens_can_be_shown_and_can_stop(smollm2):
         stopped = ask(**fields)
         assert stopped.generated_text == text, fields
         assert stopped.details.finish_reason == pb.FINISH_REASON_STOP_SEQUENCE
-    for stop in ("<|im_end|>never", "im_end"):
-        assert ask(stop=[stop]).generated_text == ask().generated_text
+    for stop in (["<|im_end|>never"], ["im_end"], ["<|im_end|>never", "im_end"]):
+        assert ask(stop=stop).generated_text == ask().generated_text
 
 
 def test_end_users_do_not_share_cached_prefixes(gpt2):

@@ -99,6 +99,12 @@ TEST_F(PromptTest, AChatLosesItsOldestTurnsAndKeepsItsSystemPrompt) {
   ExpectTooLong({Chat{.messages = {{"system", "Be brief"}}}, {.truncate = 8}}, "messages");
 }
 
+TEST_F(PromptTest, ALongResultGivesWayBeforeTheQuestionThatAskedForIt) {
+  const Chat chat{.messages = {{"user", "why"}, {"assistant", "ok"}, {"tool", "0123456789"}}};
+  EXPECT_EQ(TextOf({chat, {.truncate = 19}}), "u:why;a:ok;t:6789;>");
+  EXPECT_EQ(TextOf({chat, {.truncate = 13}}), "u:y;a:k;t:9;>");
+}
+
 TEST(TruncateChatTest, EncodesALogarithmicNumberOfTimes) {
   const Chat chat{.messages = std::vector<ChatMessage>(4096, {"user", "a"})};
   int calls = 0;

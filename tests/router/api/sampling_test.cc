@@ -95,9 +95,15 @@ TEST_F(SamplingTest, FlagsOverrideTheFileOrLeaveItOut) {
   EXPECT_THAT(Read("").message(), HasSubstr("cannot set `temprature`"));
 }
 
-TEST_F(SamplingTest, ABadValueNamesTheFileAndTheKey) {
-  EXPECT_THAT(Read(R"({"top_p": 7})").message(),
-              AllOf(HasSubstr("generation_config.json"), HasSubstr("`top_p` must be above 0")));
+TEST_F(SamplingTest, ANumberOutOfRangeIsLeftOutOfTheFileAndRefusedInTheFlag) {
+  ASSERT_TRUE(Read(R"({"top_p": 7, "top_k": 3, "sequence_bias": [[[5], -Infinity]]})").ok());
+  EXPECT_THAT(limits_.defaults.unsupported, ElementsAre("top_p 7"));
+  EXPECT_THAT(KnobsOf(kOpenAi), FieldsAre(1, 3, 1, 0, 1, 1, 0, 0, 0));
+  EXPECT_THAT(limits_.defaults.biases, ElementsAre(FieldsAre(5, testing::Lt(-1e6))));
+  options_.generation_overrides = R"({"top_p": 7})";
+  EXPECT_THAT(Read("{}").message(), AllOf(HasSubstr("--override-generation-config"),
+                                          HasSubstr("`top_p` must be above 0")));
+  options_.generation_overrides = "";
   EXPECT_THAT(Read(R"({"top_k": "many"})").message(), HasSubstr("`top_k` must be a whole number"));
 }
 

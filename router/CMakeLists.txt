@@ -10,6 +10,7 @@ add_subdirectory(telemetry)
 
 nybble_library(nybble_router_setup
   SOURCES listen_address.cc startup.cc tls.cc
+    connection_limit.cc
   DEPS nybble_scheduler OpenSSL::SSL)
 
 nybble_program(nybble-router

@@ -3,6 +3,7 @@
 #define NYBBLE_ROUTER_API_ENGINE_H_
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -22,14 +23,14 @@
 
 namespace nybble {
 
-inline constexpr int kMaxLongTokenizeCalls = 128;
 inline constexpr int kEngineWorkerThreads = 2;  // One huge text leaves a thread for the others.
+inline constexpr size_t kMaxWaitingBytes = size_t{96} << 20;  // To be parsed or tokenized.
 
 // Validates, tokenizes and queues requests. Thread-safe, and no method blocks: long texts are
 // tokenized on threads of its own.
 class Engine {
  public:
-  using TokenizeCallback = absl::AnyInvocable<void(absl::StatusOr<Tokenized>) &&>;
+  using TokenizeCallback = std::function<void(absl::StatusOr<Tokenized>)>;
 
   // The first three must outlive this object.
   Engine(const Tokenizer& tokenizer, Scheduler& scheduler, Audience& audience, RequestLimits limits,
@@ -38,28 +39,49 @@ class Engine {
   // Everything, a refusal included, is reported through `generation`, perhaps before this returns.
   void Generate(RawRequest request, const std::shared_ptr<Generation>& generation);
 
-  // For one or more prompts, which run all or none. Each choice takes a place in the queue.
+  // For one or more prompts, which run all or none. Each choice is a sequence.
   void GenerateAll(std::vector<RawRequest> requests, const std::shared_ptr<Generation>& generation);
 
-  // Calls `done` once, on any thread, perhaps before this returns.
-  void Tokenize(TokenizeRequest request, TokenizeCallback done);
+  // Calls `done` on any thread, perhaps before this returns, unless the call is `abandoned` first.
+  // If `done` runs out of memory, it is called again with that error.
+  void Tokenize(TokenizeRequest request, std::function<bool()> abandoned, TokenizeCallback done);
+
+  // Calls `write` on a worker, once the audience's `responses` have room for about `bytes`. If it
+  // runs out of memory, calls `fail`. Calls neither once the call is `abandoned`.
+  void WriteAnswer(size_t bytes, std::function<bool()> abandoned,
+                   absl::AnyInvocable<void() &&> write,
+                   std::function<void(const absl::Status&)> fail);
+
+  // Calls `read`, which parses a request of `bytes`, here if that is quick and else on a worker. If
+  // too many are waiting, or it runs out of memory, calls `fail`.
+  void ReadRequest(size_t bytes, std::function<bool()> abandoned,
+                   absl::AnyInvocable<void() &&> read,
+                   std::function<void(const absl::Status&)> fail);
+
+  // Blocks until no job is left that could use a transport.
+  void AwaitWorkers() { workers_.AwaitIdle(); }
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   Audience& audience() const { return audience_; }
   SchedulerLoad load() const { return scheduler_.load(); }
 
-  // OK, or why it has stopped.
-  absl::Status status() const { return scheduler_.status(); }
+  absl::Status liveness() const { return scheduler_.liveness(); }
   absl::Status readiness() const { return scheduler_.readiness(); }
 
   // No request is open, and no answer unread.
   bool idle() const {
-    return scheduler_.idle() && audience_.unread.empty() && tokenize_gate_.empty();
+    return scheduler_.idle() && audience_.unread.empty() && workers_.idle() &&
+           audience_.responses.empty();
   }
 
  private:
-  absl::StatusOr<Ticket> Admit(const std::vector<RawRequest>& requests);
-  absl::Status Submit(std::vector<RawRequest> requests, Generation& generation, Ticket ticket);
+  struct Batch;
+
+  absl::StatusOr<std::vector<Ticket>> Admit(const std::vector<RawRequest>& requests);
+  absl::StatusOr<Batch> Validate(std::vector<RawRequest> requests, const Generation& generation);
+  absl::Status Submit(std::vector<RawRequest> requests, Generation& generation,
+                      std::vector<Ticket> places);
+  std::function<bool()> RoomForResponse(size_t bytes);
   absl::StatusOr<Tokenized> TokenizeNow(TokenizeRequest request) const;
 
   const Tokenizer& tokenizer_;
@@ -67,7 +89,6 @@ class Engine {
   Audience& audience_;
   const RequestLimits limits_;
   const ChatTemplate chat_template_;
-  AdmissionGate tokenize_gate_{kMaxLongTokenizeCalls};
   WorkQueue workers_;  // Last, because its jobs use the rest.
 };
 

@@ -2,36 +2,25 @@
 
 #include <utility>
 
+#include "router/api/allocation.h"
 #include "router/api/output_decoder.h"
+#include "router/api/request_size.h"
 
 namespace nybble {
 namespace {
 
-// Roughly. Short texts are within the structs.
-size_t BytesOf(const TokenEvent& event) {
-  size_t bytes = sizeof(event) + event.text.size() + event.top.size() * sizeof(TokenLogprob);
-  if (event.echo) {
-    bytes += event.echo->tokens.size() * sizeof(TextToken);
-    bytes += event.echo->top.size() * sizeof(std::vector<TokenLogprob>);
-    for (const auto& top : event.echo->top) bytes += top.size() * sizeof(TokenLogprob);
-  }
-  if (event.summary) {
-    bytes +=
-        event.summary->generated_text.size() + event.summary->prefill.size() * sizeof(TextToken);
-  }
-  return bytes;
-}
-
-// What a transport keeps for a call.
-constexpr size_t kCallBytes = size_t{32} << 10;
+constexpr int64_t kMostItemsOfSmallEvent = 1024;  // Written in under a millisecond.
 
 }  // namespace
 
 // One sequence of the request. It belongs to the scheduler's thread.
 class Generation::Choice final : public SequenceListener {
  public:
-  Choice(std::shared_ptr<Generation> generation, int index, OutputDecoder decoder)
-      : generation_(std::move(generation)), index_(index), decoder_(std::move(decoder)) {}
+  Choice(std::shared_ptr<Generation> generation, int index, OutputDecoder decoder, size_t bytes)
+      : bytes(bytes),
+        generation_(std::move(generation)),
+        index_(index),
+        decoder_(std::move(decoder)) {}
 
   bool cancelled() const override { return generation_->cancelled(); }
   void OnStart() override { generation_->Start(); }
@@ -41,16 +30,23 @@ class Generation::Choice final : public SequenceListener {
   void Flush() override { generation_->Flush(); }
 
   bool OnToken(ScoredToken token) override {
-    TokenEvent event = decoder_.Push(std::move(token));
-    event.choice = index_;
-    return generation_->Push(std::move(event), last_token_);
+    bool goes_on = false;
+    const absl::Status pushed = CatchFailedAllocation([&] {
+      TokenEvent event = decoder_.Push(std::move(token));
+      event.choice = index_;
+      goes_on = generation_->Push(std::move(event), *this);
+    });
+    if (!pushed.ok()) generation_->Fail(pushed);
+    return goes_on;
   }
+
+  const size_t bytes;
+  std::optional<Clock::time_point> last_token;
 
  private:
   std::shared_ptr<Generation> generation_;
   int index_;
   OutputDecoder decoder_;
-  std::optional<Clock::time_point> last_token_;
 };
 
 Generation::Generation(Audience& audience, RequestContext context, Delivery delivery,
@@ -66,10 +62,39 @@ absl::StatusOr<std::optional<TokenEvent>> Generation::Next() {
   if (!events_.empty()) {
     event = std::move(events_.front());
     events_.pop_front();
+    bytes_ -= BytesOf(*event);
+    unread_since_ = events_.empty() ? std::nullopt : std::optional(Clock::now());
   }
-  if (events_.empty() && ended()) ticket_ = nullptr;
+  Account();
   if (!event && !record_.error.ok()) return record_.error;
   return event;
+}
+
+std::optional<size_t> Generation::LargeEventAhead() {
+  const std::scoped_lock lock(mutex_);
+  const int64_t items = events_.empty() ? 0 : ItemsOf(events_.front());
+  if (items <= kMostItemsOfSmallEvent) return std::nullopt;
+  unread_since_.reset();  // From now on it waits for the server.
+  Account();
+  return items * kBytesOfWrittenItem;
+}
+
+absl::StatusOr<size_t> Generation::AnswerBytes() {
+  const std::scoped_lock lock(mutex_);
+  if (!record_.error.ok()) return record_.error;
+  return prompt_bytes_ + answer_items_ * kBytesOfWrittenItem;
+}
+
+absl::StatusOr<std::vector<ChoiceEvents>> Generation::TakeAnswer() {
+  const std::scoped_lock lock(mutex_);
+  if (!record_.error.ok()) return record_.error;
+  answer_is_taken_ = true;
+  return std::exchange(answer_, {});
+}
+
+void Generation::Release() {
+  const std::scoped_lock lock(mutex_);
+  Clear();
 }
 
 void Generation::Cancel(absl::Status reason) {
@@ -77,10 +102,14 @@ void Generation::Cancel(absl::Status reason) {
     const std::scoped_lock lock(mutex_);
     cancelled_ = true;
     record_.error.Update(std::move(reason));
-    events_.clear();
-    ticket_ = nullptr;
+    Clear();
   }
   Flush();
+}
+
+void Generation::Drop(const absl::Status& reason) {
+  audience_.ReportDrop(record_.context.id, reason.message());  // The context never changes.
+  Cancel(reason);
 }
 
 Timings Generation::timings() {
@@ -98,14 +127,22 @@ std::shared_ptr<SequenceListener> Generation::AddChoice(const Tokenizer& tokeniz
   const std::scoped_lock lock(mutex_);
   record_.prompt_tokens += std::ssize(request.prompt);
   record_.max_new_tokens += request.max_new_tokens;
-  return std::make_shared<Choice>(shared_from_this(), record_.choices++, std::move(decoder));
+  const size_t bytes = BytesOfSequence(request);
+  bytes_ += bytes;
+  if (delivery_ == Delivery::kAtEnd) answer_.emplace_back();
+  return std::make_shared<Choice>(shared_from_this(), record_.choices++, std::move(decoder), bytes);
 }
 
-void Generation::Accept(Ticket ticket) {
+void Generation::Accept(size_t prompt_bytes) {
   {
     const std::scoped_lock lock(mutex_);
     record_.queued = Clock::now();
-    if (!ended()) ticket_ = std::move(ticket);
+    prompt_bytes_ = prompt_bytes;
+    backlog_entry_ = audience_.unread.Enter(0, [weak = weak_from_this()](const absl::Status& why) {
+      const std::shared_ptr<Generation> self = weak.lock();
+      if (self && !self->answer_is_taken_) self->Drop(why);  // A taken one is about to be freed.
+    });
+    Account();
     accepted_ = true;
   }
   Flush();
@@ -121,55 +158,72 @@ void Generation::Start() {
   if (!record_.started) record_.started = Clock::now();
 }
 
-bool Generation::Push(TokenEvent event, std::optional<Clock::time_point>& last) {
-  const std::scoped_lock lock(mutex_);
+bool Generation::Push(TokenEvent event, Choice& choice) {
+  std::unique_lock lock(mutex_);
   if (ended()) return false;
+  if (delivery_ == Delivery::kAtEnd) answer_items_ += ItemsOf(event);
+  if (const int64_t items = answer_items_; items > kMaxAnswerItems) {
+    lock.unlock();
+    Fail(AnswerTooLarge(items));
+    return false;
+  }
   const Clock::time_point now = Clock::now();
+  std::optional<Clock::time_point>& last = choice.last_token;
   const std::chrono::duration<double> waited = now - last.value_or(record_.arrived);
   for (RequestObserver* observer : audience_.observers) observer->OnToken(!last, waited.count());
   last = record_.last_token = now;
   if (++record_.generated_tokens == 1) record_.first_token = now;
-  if (event.summary) record_.cached_tokens += event.summary->cached_tokens;
-  event.ends_request = event.summary && ++finished_choices_ == record_.choices;
-  if (event.ends_request) record_.finish_reason = event.summary->finish_reason;
-  return events_.emplace_back(std::move(event)).summary == nullptr;
+  TokenEvent& kept = delivery_ == Delivery::kAtEnd
+                         ? answer_[event.choice].emplace_back(std::move(event))
+                         : events_.emplace_back(std::move(event));
+  bytes_ += BytesOf(kept);
+  if (events_.size() == 1) unread_since_ = now;
+  if (kept.summary) {
+    bytes_ -= choice.bytes;
+    record_.cached_tokens += kept.summary->cached_tokens;
+    kept.ends_request = ++finished_choices_ == record_.choices;
+    if (kept.ends_request) record_.finish_reason = kept.summary->finish_reason;
+  }
+  Account();
+  return kept.summary == nullptr;
 }
 
+// A stream still gives the events from before the error.
 void Generation::Fail(absl::Status error) {
   const std::scoped_lock lock(mutex_);
   cancelled_ = true;
   record_.error.Update(std::move(error));
+  Account();
 }
 
 void Generation::Flush() {
+  audience_.unread.Shed();
   std::optional<RequestRecord> final_record;
-  size_t unread_bytes = 0;
   {
     const std::scoped_lock lock(mutex_);
     if (delivery_ == Delivery::kAtEnd && !ended()) return;
     if (ended() && !std::exchange(retired_, true)) {
       record_.ended = Clock::now();
       final_record = record_;
-      for (const TokenEvent& event : events_) unread_bytes += BytesOf(event);
     }
   }
-  if (final_record) Retire(*final_record, unread_bytes);
+  if (final_record) {
+    LogRequest(*final_record);
+    for (RequestObserver* observer : audience_.observers) observer->OnEnd(*final_record);
+  }
   on_ready_();
 }
 
-void Generation::Retire(const RequestRecord& record, size_t unread_bytes) {
-  LogRequest(record);
-  for (RequestObserver* observer : audience_.observers) observer->OnEnd(record);
-  Ticket place;
-  if (unread_bytes > 0) {
-    place = audience_.unread.Enter(kCallBytes + unread_bytes, [weak = weak_from_this()] {
-      if (const auto self = weak.lock()) {
-        self->Cancel(absl::AbortedError("The answer was not read in time, and has been dropped"));
-      }
-    });
-  }
-  const std::scoped_lock lock(mutex_);
-  ticket_ = events_.empty() ? nullptr : std::move(place);
+void Generation::Account() {
+  const bool has_answer = delivery_ == Delivery::kAtEnd && record_.error.ok();
+  if (ended() && events_.empty() && !has_answer) Clear();
+  if (backlog_entry_) backlog_entry_->Update(kCallBytes + prompt_bytes_ + bytes_, unread_since_);
+}
+
+void Generation::Clear() {
+  events_.clear();
+  answer_.clear();
+  backlog_entry_ = nullptr;
 }
 
 }  // namespace nybble

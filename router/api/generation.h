@@ -14,11 +14,11 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "router/api/audience.h"
 #include "router/api/backlog.h"
 #include "router/api/events.h"
 #include "router/api/request.h"
 #include "router/api/request_record.h"
-#include "router/scheduler/admission_gate.h"
 #include "router/scheduler/sequence_request.h"
 #include "router/text/tokenizer.h"
 
@@ -32,28 +32,38 @@ struct Timings {
   std::chrono::nanoseconds inference{};
 };
 
-inline constexpr size_t kMaxUnreadBytes = size_t{256} << 20;
-
-// Where requests go when they end. It must outlive the scheduler and the transports.
-struct Audience {
-  std::vector<RequestObserver*> observers;
-  Backlog unread{kMaxUnreadBytes};
-};
+// All events of one choice. The last has the summary.
+using ChoiceEvents = std::vector<TokenEvent>;
 
 // Events wait here until the transport takes them, so the scheduler never waits for a client. A
-// failure of one choice ends them all. Logs one line when it ends. Thread-safe.
+// failure of one choice ends them all. Logs one line when it ends. Its memory counts in the
+// audience's `unread`, which may drop it. Thread-safe.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  // `on_ready` says that Next has something new or, with kEachToken, that the request is accepted.
-  // It is called on any thread, with no lock held, and must not block.
+  // `on_ready` says that the request has ended or, with kEachToken, that it is accepted or that
+  // Next has something new. It is called on any thread, with no lock held, and must not block.
   Generation(Audience& audience, RequestContext context, Delivery delivery,
              std::function<void()> on_ready);
 
   // Whether it has passed every check and has its place in the queue.
   bool accepted() const { return accepted_.load(); }
 
-  // The next event, nothing if none is ready, or after all events the error that ended them.
+  Delivery delivery() const { return delivery_; }
+
+  // With kEachToken: the next event, nothing if none is ready, or after all events the error that
+  // ended them.
   absl::StatusOr<std::optional<TokenEvent>> Next();
+
+  // If the next event describes a long prompt, and so should be written by a worker: about how many
+  // bytes that takes.
+  std::optional<size_t> LargeEventAhead();
+
+  // With kAtEnd, once it has ended: the error, or about how many bytes the answer takes to write.
+  absl::StatusOr<size_t> AnswerBytes();
+
+  // Likewise: the error, or the events. Their memory counts until Release.
+  absl::StatusOr<std::vector<ChoiceEvents>> TakeAnswer();
+  void Release();
 
   // Once it has finished.
   Timings timings();
@@ -62,10 +72,13 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void Cancel(absl::Status reason);
   bool cancelled() const { return cancelled_.load(); }
 
+  // The same when it is the server that gives up, which is logged and counted.
+  void Drop(const absl::Status& reason);
+
   // For the Engine. It adds every choice and accepts before the scheduler knows of any.
   std::shared_ptr<SequenceListener> AddChoice(const Tokenizer& tokenizer,
                                               const ValidRequest& request);
-  void Accept(Ticket ticket);
+  void Accept(size_t prompt_bytes);  // As they were sent. An answer may repeat them.
   void Refuse(absl::Status error);
 
  private:
@@ -73,12 +86,13 @@ class Generation : public std::enable_shared_from_this<Generation> {
   using Clock = RequestRecord::Clock;
 
   void Start();
-  // Returns whether its choice goes on. `last` is the time of the choice's last token, if any.
-  bool Push(TokenEvent event, std::optional<Clock::time_point>& last);
+  bool Push(TokenEvent event, Choice& choice);  // Returns whether the choice goes on.
   void Fail(absl::Status error);
   void Flush();
-  void Retire(const RequestRecord& record, size_t unread_bytes);
 
+  // These need the lock.
+  void Account();
+  void Clear();
   bool ended() const { return record_.finish_reason.has_value() || !record_.error.ok(); }
 
   Audience& audience_;
@@ -86,10 +100,16 @@ class Generation : public std::enable_shared_from_this<Generation> {
   const std::function<void()> on_ready_;
   std::atomic<bool> accepted_ = false;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> answer_is_taken_ = false;
 
-  std::mutex mutex_;  // Guards the rest.
-  Ticket ticket_;     // Its place in the queue, and then in the backlog.
-  std::deque<TokenEvent> events_;
+  std::mutex mutex_;                  // Guards the rest.
+  std::deque<TokenEvent> events_;     // With kEachToken.
+  std::vector<ChoiceEvents> answer_;  // With kAtEnd.
+  int64_t answer_items_ = 0;
+  size_t prompt_bytes_ = 0;
+  size_t bytes_ = 0;  // Of the events, and of the choices that have not finished.
+  std::optional<Clock::time_point> unread_since_;
+  std::unique_ptr<Backlog::Entry> backlog_entry_;
   RequestRecord record_;
   int finished_choices_ = 0;
   bool retired_ = false;

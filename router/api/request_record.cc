@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <utility>
 
 #include "absl/log/log.h"
 #include "absl/strings/ascii.h"
@@ -15,6 +16,7 @@ namespace nybble {
 namespace {
 
 constexpr size_t kMaxIdBytes = 128;
+constexpr size_t kMaxTraceHeaderBytes = 512;
 
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
@@ -38,6 +40,18 @@ std::string RequestIdFor(std::string_view given) {
     return std::mt19937_64(seed);
   }();
   return absl::StrFormat("%016x", random());
+}
+
+RequestContext MakeRequestContext(std::string id, std::string route, std::string_view traceparent,
+                                  std::string_view tracestate) {
+  if (tracestate.size() > kMaxTraceHeaderBytes) {  // Only whole entries go, the last ones first.
+    const size_t comma = tracestate.rfind(',', kMaxTraceHeaderBytes);
+    tracestate = tracestate.substr(0, comma == std::string_view::npos ? 0 : comma);
+  }
+  return {.id = std::move(id),
+          .route = std::move(route),
+          .traceparent = std::string(traceparent.substr(0, kMaxTraceHeaderBytes)),
+          .tracestate = std::string(tracestate)};
 }
 
 std::string RequestRecord::Outcome() const {

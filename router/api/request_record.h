@@ -17,8 +17,13 @@ namespace nybble {
 struct RequestContext {
   std::string id;
   std::string route;
-  std::string traceparent;  // W3C's header, unchecked.
+  std::string traceparent;  // W3C's headers, unchecked.
+  std::string tracestate;
 };
+
+// Cuts the headers to the sizes that W3C asks a server to keep, because spans hold on to them.
+RequestContext MakeRequestContext(std::string id, std::string route, std::string_view traceparent,
+                                  std::string_view tracestate);
 
 // The client's own id, if it is safe to log and to send back, or else a new one.
 std::string RequestIdFor(std::string_view given);
@@ -57,6 +62,10 @@ class RequestObserver {
   // Seconds since the request arrived for a choice's first token, and else since the one before.
   virtual void OnToken(bool /*first*/, double /*seconds*/) {}
   virtual void OnEnd(const RequestRecord& record) = 0;
+
+  // As Audience reports them.
+  virtual void OnRefusal(int /*status*/) {}
+  virtual void OnDrop() {}
 };
 
 }  // namespace nybble

@@ -35,7 +35,9 @@ std::string CacheScope(const RawRequest& request, const RequestOptions& options)
 
 size_t ValidationWork(const RawRequest& request) {
   constexpr size_t kWorkOfBadWordByte = 8;  // Words are short, and each is tokenized five times.
-  return PromptSize(request.prompt) * request.parameters.choices +
+  size_t of_sequence = PromptSize(request.prompt);
+  for (const std::string& stop : request.parameters.stop) of_sequence += stop.size();
+  return of_sequence * request.parameters.choices +
          kWorkOfBadWordByte * BadWordBytes(request.parameters);
 }
 

@@ -1,15 +1,39 @@
 #include "router/api/work_queue.h"
 
+#include <malloc.h>
+
+#include <algorithm>
 #include <utility>
 
-namespace nybble {
+#include "router/api/allocation.h"
 
-WorkQueue::WorkQueue(int thread_count) {
-  for (int i = 0; i < thread_count; ++i) {
-    threads_.emplace_back([this] {
-      while (Job job = Take()) std::move(job)();
-    });
-  }
+namespace nybble {
+namespace {
+
+// How often jobs that cannot start yet are looked at again.
+constexpr auto kPollInterval = std::chrono::milliseconds(50);
+constexpr auto kPollIntervalOfJob =
+    std::chrono::milliseconds(1);  // Or thousands would leave no time.
+
+// Left to itself, glibc comes to keep blocks of up to 32 MiB in each thread's heap after they are
+// freed. Large requests pass through several threads, and would leave hundreds of MiB behind.
+void ReturnLargeBlocksWhenFreed() {
+  constexpr int kLargeBlockBytes = 1 << 20;
+  mallopt(M_MMAP_THRESHOLD, kLargeBlockBytes);
+  mallopt(M_TRIM_THRESHOLD, 2 * kLargeBlockBytes);
+}
+
+// What the job holds is free by the time that its client hears.
+void Fail(WorkQueue::Job& job, const absl::Status& error) {
+  job.run = nullptr;
+  job.fail(error);
+}
+
+}  // namespace
+
+WorkQueue::WorkQueue(int thread_count, size_t max_bytes) : max_bytes_(max_bytes) {
+  ReturnLargeBlocksWhenFreed();
+  for (int i = 0; i < thread_count; ++i) threads_.emplace_back([this] { Serve(); });
 }
 
 WorkQueue::~WorkQueue() {
@@ -22,20 +46,102 @@ WorkQueue::~WorkQueue() {
 }
 
 void WorkQueue::Add(Job job) {
-  {
-    const std::scoped_lock lock(mutex_);
-    jobs_.push_back(std::move(job));
+  Jobs abandoned;  // Destroyed after the lock is released.
+  std::unique_lock lock(mutex_);
+  const auto fits = [&] {
+    return job.bytes == 0 || bytes_ == 0 || bytes_ + 2 * job.bytes <= max_bytes_;
+  };
+  if (!fits()) abandoned = TakeAbandoned();
+  if (!fits()) {
+    lock.unlock();
+    Fail(job, absl::ResourceExhaustedError(
+                  "Model is overloaded: too many large requests are waiting to be read"));
+    return;
   }
+  const uint64_t turn = work_clock_ + job.work;
+  bytes_ += jobs_.emplace(turn, Waiting{.job = std::move(job)})->second.job.bytes;
+  lock.unlock();
   wake_.notify_one();
 }
 
-WorkQueue::Job WorkQueue::Take() {
+void WorkQueue::RunNow(Job job) {
+  const absl::Status ran = CatchFailedAllocation([&job] { std::move(job.run)(); });
+  if (!ran.ok()) Fail(job, ran);
+}
+
+bool WorkQueue::idle() const {
+  const std::scoped_lock lock(mutex_);
+  return jobs_.empty() && running_ == 0;
+}
+
+void WorkQueue::AwaitIdle() {
   std::unique_lock lock(mutex_);
-  wake_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
-  if (jobs_.empty()) return nullptr;
-  Job job = std::move(jobs_.front());
-  jobs_.pop_front();
-  return job;
+  emptied_.wait(lock, [this] { return jobs_.empty() && running_ == 0; });
+}
+
+void WorkQueue::Serve() {
+  std::unique_lock lock(mutex_);
+  while (!stopping_ || !jobs_.empty()) {
+    if (Jobs abandoned = TakeAbandoned(); !abandoned.empty()) {
+      lock.unlock();
+      abandoned.clear();
+      lock.lock();
+      continue;
+    }
+    const auto next = std::ranges::find_if(jobs_, [this, now = Clock::now()](const auto& entry) {
+      return entry.second.not_before <= now && !(runs_large_ && entry.second.job.work > kLargeWork);
+    });
+    if (next != jobs_.end()) {
+      Run(next, lock);
+    } else if (jobs_.empty()) {
+      emptied_.notify_all();
+      wake_.wait(lock);
+    } else {
+      wake_.wait_for(lock, kPollInterval);
+    }
+  }
+}
+
+void WorkQueue::Run(Jobs::iterator next, std::unique_lock<std::mutex>& lock) {
+  const size_t sharers = jobs_.size();
+  Jobs::node_type node = jobs_.extract(next);
+  Job& job = node.mapped().job;
+  const size_t work = job.work;
+  const bool large = work > kLargeWork;
+  const bool must_run = stopping_;
+  if (large) runs_large_ = true;
+  bytes_ -= job.bytes;
+  ++running_;
+  lock.unlock();
+
+  const bool ready = must_run || !job.ready || job.ready();
+  if (ready) {
+    RunNow(std::exchange(job, {}));
+    if (large) malloc_trim(0);  // Or each thread's heap would keep the peak of its largest job.
+  }
+
+  lock.lock();
+  --running_;
+  if (large) runs_large_ = false;
+  if (ready) {
+    work_clock_ += work / sharers;
+    return;
+  }
+  bytes_ += job.bytes;
+  node.mapped().not_before =
+      Clock::now() + kPollInterval + kPollIntervalOfJob * static_cast<int>(sharers);
+  jobs_.insert(std::move(node));
+}
+
+WorkQueue::Jobs WorkQueue::TakeAbandoned() {
+  Jobs abandoned;
+  for (auto next = jobs_.begin(); next != jobs_.end();) {
+    const auto entry = next++;
+    if (!entry->second.job.abandoned()) continue;
+    bytes_ -= entry->second.job.bytes;
+    abandoned.insert(jobs_.extract(entry));
+  }
+  return abandoned;
 }
 
 }  // namespace nybble

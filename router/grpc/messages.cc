@@ -150,7 +150,6 @@ void AppendEvent(TokenEvent event, const Tokenizer& tokenizer, v1::GenerateRespo
 }
 
 void WriteEvent(TokenEvent event, const Tokenizer& tokenizer, v1::GenerateStreamResponse& message) {
-  message.Clear();
   message.set_text(std::move(event.text));
   message.set_index(event.index);
   WriteToken(std::move(event.token), *message.mutable_token());

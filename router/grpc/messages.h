@@ -19,7 +19,6 @@ TokenizeRequest ReadRequest(const v1::TokenizeRequest& message);
 // Adds one token to a unary response. The last event completes it.
 void AppendEvent(TokenEvent event, const Tokenizer& tokenizer, v1::GenerateResponse& message);
 
-// Replaces the content of `message`.
 void WriteEvent(TokenEvent event, const Tokenizer& tokenizer, v1::GenerateStreamResponse& message);
 
 void WriteTokens(std::vector<TextToken> tokens, v1::TokenizeResponse& message);

@@ -18,14 +18,15 @@ namespace experimental = grpc::experimental;
 
 class KeyCheck final : public experimental::Interceptor {
  public:
-  KeyCheck(grpc::ServerContextBase& context, const ApiKey& api_key)
-      : context_(context), api_key_(api_key) {}
+  KeyCheck(grpc::ServerContextBase& context, const ApiKey& api_key, const Audience& audience)
+      : context_(context), api_key_(api_key), audience_(audience) {}
 
   void Intercept(experimental::InterceptorBatchMethods* batch) override {
     if (batch->QueryInterceptionHookPoint(
             experimental::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
       if (const absl::Status key = api_key_.Check(MetadataOf(context_, "authorization"));
           !key.ok()) {
+        audience_.ReportRefusal({.route = "grpc.reflection"}, 401);
         grpc_call_cancel_with_status(context_.c_call(), GRPC_STATUS_UNAUTHENTICATED,
                                      std::string(key.message()).c_str(), nullptr);
       }
@@ -36,19 +37,22 @@ class KeyCheck final : public experimental::Interceptor {
  private:
   grpc::ServerContextBase& context_;
   const ApiKey& api_key_;
+  const Audience& audience_;
 };
 
 class ReflectionGuard final : public experimental::ServerInterceptorFactoryInterface {
  public:
-  explicit ReflectionGuard(ApiKey api_key) : api_key_(std::move(api_key)) {}
+  ReflectionGuard(ApiKey api_key, const Audience& audience)
+      : api_key_(std::move(api_key)), audience_(audience) {}
 
   experimental::Interceptor* CreateServerInterceptor(experimental::ServerRpcInfo* info) override {
     const bool reflects = absl::NullSafeStringView(info->method()).starts_with("/grpc.reflection.");
-    return reflects ? new KeyCheck(*info->server_context(), api_key_) : nullptr;
+    return reflects ? new KeyCheck(*info->server_context(), api_key_, audience_) : nullptr;
   }
 
  private:
   const ApiKey api_key_;
+  const Audience& audience_;
 };
 
 }  // namespace
@@ -80,9 +84,9 @@ void GrpcCertificate::Provide() {
   LOG_IF(ERROR, !taken.ok()) << "gRPC cannot use the certificate: " << taken.message();
 }
 
-void GuardReflection(grpc::ServerBuilder& builder, ApiKey api_key) {
+void GuardReflection(grpc::ServerBuilder& builder, ApiKey api_key, const Audience& audience) {
   std::vector<std::unique_ptr<experimental::ServerInterceptorFactoryInterface>> guards;
-  guards.push_back(std::make_unique<ReflectionGuard>(std::move(api_key)));
+  guards.push_back(std::make_unique<ReflectionGuard>(std::move(api_key), audience));
   builder.experimental().SetInterceptorCreators(std::move(guards));
 }
 

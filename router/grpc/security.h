@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "router/api/api_key.h"
+#include "router/api/audience.h"
 #include "router/tls.h"
 
 namespace nybble {
@@ -35,7 +36,7 @@ class GrpcCertificate {
 };
 
 // Reflection is gRPC's own service, which checks nothing.
-void GuardReflection(grpc::ServerBuilder& builder, ApiKey api_key);
+void GuardReflection(grpc::ServerBuilder& builder, ApiKey api_key, const Audience& audience);
 
 }  // namespace nybble
 

@@ -1,9 +1,13 @@
 #include "router/http/client.h"
 
+#include <netinet/tcp.h>
+
 #include <algorithm>
-#include <climits>
+#include <atomic>
 #include <utility>
 #include <vector>
+
+#include "router/api/allocation.h"
 
 namespace nybble::http_server {
 namespace {
@@ -12,22 +16,32 @@ namespace asio = boost::asio;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-constexpr size_t kSmallBodyBytes = size_t{16} << 10;  // Parsed in about 0.1 ms.
-constexpr int kWorkerThreads = 2;
-constexpr int64_t kLeastHeldBytes = int64_t{256} << 20;
+constexpr int64_t kLeastInputBytes = int64_t{96} << 20;
+
+// The most that a socket takes beyond what is on the wire. With the kernel's own megabytes, a slow
+// reader would seem to make no progress for a long time.
+constexpr int kUnsentBytesInKernel = 128 << 10;
 
 class ClientExchange final : public Exchange {
  public:
   ClientExchange(std::weak_ptr<Client> client, ClientPool& pool)
-      : client_(std::move(client)), mailbox_(pool.mailbox), pool_(pool) {}
+      : client_(std::move(client)),
+        mailbox_(pool.mailbox),
+        responses_(pool.handler.audience().responses) {}
 
   void Respond(HttpResponse response) override {
-    Post([response = std::move(response)](Connection& connection) mutable {
+    if (answered_.exchange(true)) return;
+    // It counts on its way too, or the next answer would find room that is not there.
+    auto in_transit = responses_.Enter(response.body.size(), [](const absl::Status& /*why*/) {});
+    Post([response = std::move(response),
+          in_transit = std::move(in_transit)](Connection& connection) mutable {
       connection.Respond(std::move(response));
+      in_transit = nullptr;
     });
   }
 
   void RespondWithEvents(HttpHeaders headers, EventSource source) override {
+    if (answered_.exchange(true)) return;
     Post(
         [headers = std::move(headers), source = std::move(source)](Connection& connection) mutable {
           connection.RespondWithEvents(std::move(headers), std::move(source));
@@ -45,22 +59,21 @@ class ClientExchange final : public Exchange {
     });
   }
 
-  void Offload(Task task) override {
-    mailbox_->Post([&pool = pool_, task = std::move(task)]() mutable {
-      if (pool.workers) pool.workers->Add(std::move(task));
-    });
-  }
+  bool has_left() const override { return client_.expired(); }
 
  private:
   void Post(auto action) {
     mailbox_->Post([weak = client_, action = std::move(action)]() mutable {
-      if (const std::shared_ptr<Client> client = weak.lock()) action(client->connection());
+      if (const std::shared_ptr<Client> client = weak.lock()) {
+        client->Act([&action](Connection& connection) { action(connection); });
+      }
     });
   }
 
   std::weak_ptr<Client> client_;
   std::shared_ptr<Mailbox> mailbox_;
-  ClientPool& pool_;  // Only for tasks, which run no later than the server.
+  Backlog& responses_;
+  std::atomic<bool> answered_ = false;
 };
 
 Connection::Clock::time_point LastProgress(const std::shared_ptr<Client>& client) {
@@ -69,47 +82,49 @@ Connection::Clock::time_point LastProgress(const std::shared_ptr<Client>& client
 
 }  // namespace
 
-ClientPool::ClientPool(HttpOptions options, std::optional<TlsContext> tls, HttpHandler& handler,
-                       asio::io_context& context)
-    : options(std::move(options)),
+ClientPool::ClientPool(const ServeOptions& options, std::optional<TlsContext> tls,
+                       HttpHandler& handler, asio::io_context& context)
+    : options(options.http),
+      origins(options.http.cors_origins, options.hostname),
       tls(std::move(tls)),
       handler(handler),
       mailbox(std::make_shared<Mailbox>(context)),
-      max_held_bytes(std::max(kLeastHeldBytes, 4 * this->options.payload_limit)),
-      queued_kibibytes(static_cast<int>(std::min<size_t>(max_held_bytes >> 10, INT_MAX / 2))),
-      workers(std::make_unique<WorkQueue>(kWorkerThreads)) {}
+      max_input_bytes(std::max(kLeastInputBytes, 4 * options.http.payload_limit)) {}
 
 bool ClientPool::DropIdlest() {
   std::shared_ptr<Client> idlest;
   for (const std::shared_ptr<Client>& client : clients) {
-    if (!client->connection().waits_for_client()) continue;
+    if (!client->connection().is_idle()) continue;
     if (idlest == nullptr || LastProgress(client) < LastProgress(idlest)) idlest = client;
   }
-  if (idlest != nullptr) idlest->connection().Close();
+  if (idlest != nullptr) idlest->connection().Drop("The server is out of connections");
   return idlest != nullptr;
 }
 
-void ClientPool::ShedMemory() {
-  if (held_bytes <= max_held_bytes) return;
+void ClientPool::ShedInput() {
+  if (input_bytes <= max_input_bytes) return;
   // Those that hold less than their share together stay within the limit.
-  const size_t share = max_held_bytes / std::max<size_t>(clients.size(), 1);
+  const size_t share = max_input_bytes / std::max<size_t>(clients.size(), 1);
   std::vector<std::shared_ptr<Client>> large;
   std::ranges::copy_if(clients, std::back_inserter(large), [share](const auto& client) {
-    return client->connection().held_bytes() > share;
+    return client->connection().input_bytes() > share;
   });
   std::ranges::sort(large, {}, LastProgress);
-  for (size_t i = 0; i + 1 < large.size() && held_bytes > max_held_bytes; ++i) {
-    large[i]->connection().Shed();
-    large[i]->Account();
+  for (size_t i = 0; i + 1 < large.size() && input_bytes > max_input_bytes; ++i) {
+    large[i]->Act([](Connection& connection) { connection.Shed(); });
   }
 }
 
 Client::Client(tcp::socket socket, ClientPool& pool)
-    : socket_(std::move(socket)), pool_(pool), connection_(*this, pool.handler, pool.options) {
+    : socket_(std::move(socket)),
+      pool_(pool),
+      connection_(*this, pool.handler, pool.options, pool.origins) {
   error_code ignored;  // A socket that has failed already fails its first read too.
   socket_.non_blocking(true, ignored);
   socket_.set_option(tcp::no_delay(true), ignored);
   socket_.set_option(tcp::socket::keep_alive(true), ignored);
+  setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentBytesInKernel,
+             sizeof(kUnsentBytesInKernel));
   if (pool.tls) tls_ = pool.tls->Accept(socket_.native_handle());
 }
 
@@ -127,12 +142,13 @@ void Client::OnInput() {
   }
   if (state == State::kGotPlainHttp) {
     tls_.reset();
-    connection_.Refuse(400, "This port takes HTTPS, and the request is plain HTTP");
-  } else if (size > 0) {
-    connection_.Receive({pool_.input.data(), size});
+    Act([](Connection& connection) {
+      connection.Refuse(400, "This port takes HTTPS, and the request is plain HTTP");
+    });
+  } else if (const std::string_view bytes(pool_.input.data(), size); !bytes.empty()) {
+    Act([bytes](Connection& connection) { connection.Receive(bytes); });
   }
-  Account();
-  pool_.ShedMemory();
+  pool_.ShedInput();
   AwaitInput(state == State::kWantsRoom ? tcp::socket::wait_write : tcp::socket::wait_read);
 }
 
@@ -158,17 +174,45 @@ size_t Client::Write(std::string_view bytes) {
   const bool failed = state != State::kWantsRoom;
   socket_.async_wait(tcp::socket::wait_write, [self = shared_from_this(), failed](error_code e) {
     self->blocked_ = false;
-    failed || e ? self->connection_.Close() : self->connection_.Flush();
-    self->Account();
+    self->Act(
+        [&](Connection& connection) { failed || e ? connection.Close() : connection.Flush(); });
   });
-  Account();
-  pool_.mailbox->Post([&pool = pool_] { pool.ShedMemory(); });
   return size;
 }
 
+void Client::FlushLater() {
+  pool_.mailbox->Post([self = shared_from_this()] {
+    self->Act([](Connection& connection) { connection.Flush(); });
+  });
+}
+
+void Client::Act(absl::FunctionRef<void(Connection&)> action) {
+  const absl::Status acted = CatchFailedAllocation([&] { action(connection_); });
+  if (!acted.ok()) connection_.Drop(acted.message());
+  Account();
+}
+
 void Client::Account() {
-  const size_t held = connection_.held_bytes();
-  pool_.held_bytes += held - std::exchange(accounted_, held);
+  const size_t input = connection_.input_bytes();
+  pool_.input_bytes += input - std::exchange(accounted_input_, input);
+
+  const size_t output = connection_.output_bytes();
+  if (output == 0) {
+    unsent_ = nullptr;
+    return;
+  }
+  Backlog& responses = pool_.handler.audience().responses;
+  if (unsent_ == nullptr) {
+    unsent_ = responses.Enter(
+        output, [mailbox = pool_.mailbox, weak = weak_from_this()](const absl::Status& why) {
+          mailbox->Post([weak, why] {
+            if (const std::shared_ptr<Client> client = weak.lock())
+              client->connection().Drop(why.message());
+          });
+        });
+  }
+  unsent_->Update(output, connection_.last_progress());
+  responses.Shed();
 }
 
 void Client::EndWriting() {
@@ -185,18 +229,8 @@ void Client::Disconnect() {
 }
 
 void Client::Dispatch(HttpRequest request) {
-  const auto exchange = std::make_shared<ClientExchange>(weak_from_this(), pool_);
-  if (request.body.size() <= kSmallBodyBytes) {
-    pool_.handler.Handle(std::move(request), exchange);
-  } else if (Ticket room =
-                 pool_.queued_kibibytes.TryEnter(static_cast<int>(request.body.size() >> 10))) {
-    pool_.workers->Add([&handler = pool_.handler, request = std::move(request), exchange,
-                        client = weak_from_this(), room = std::move(room)]() mutable {
-      if (!client.expired()) handler.Handle(std::move(request), exchange);
-    });
-  } else {
-    exchange->Respond(pool_.handler.Refuse(request.path, 429, kTooManyLargeRequests));
-  }
+  pool_.handler.Handle(std::move(request),
+                       std::make_shared<ClientExchange>(weak_from_this(), pool_));
 }
 
 }  // namespace nybble::http_server

@@ -8,10 +8,10 @@
 #include <optional>
 #include <set>
 
-#include "router/api/work_queue.h"
+#include "absl/functional/function_ref.h"
+#include "router/api/backlog.h"
 #include "router/http/connection.h"
 #include "router/http/mailbox.h"
-#include "router/scheduler/admission_gate.h"
 #include "router/tls.h"
 
 namespace nybble::http_server {
@@ -19,24 +19,23 @@ namespace nybble::http_server {
 class Client;
 
 struct ClientPool {
-  ClientPool(HttpOptions options, std::optional<TlsContext> tls, HttpHandler& handler,
+  ClientPool(const ServeOptions& options, std::optional<TlsContext> tls, HttpHandler& handler,
              boost::asio::io_context& context);
 
   // Closes the connection that has kept the server waiting for longest. False if none does.
   bool DropIdlest();
 
-  // Past `max_held_bytes`, drops the buffers of the clients that have stalled for longest.
-  void ShedMemory();
+  // Past `max_input_bytes`, refuses the requests of the clients that have stalled for longest.
+  void ShedInput();
 
   HttpOptions options;
+  OriginPolicy origins;
   std::optional<TlsContext> tls;
   HttpHandler& handler;
   std::shared_ptr<Mailbox> mailbox;
 
-  size_t max_held_bytes;  // Of requests that are arriving, and responses that are leaving.
-  size_t held_bytes = 0;
-  AdmissionGate queued_kibibytes;  // Of bodies that wait for a worker.
-  std::unique_ptr<WorkQueue> workers;
+  size_t max_input_bytes;  // Of requests that are arriving.
+  size_t input_bytes = 0;
 
   std::set<std::shared_ptr<Client>> clients;
   std::array<char, size_t{64} << 10> input{};  // So an idle connection needs no buffer.
@@ -51,10 +50,12 @@ class Client final : public Connection::Host, public std::enable_shared_from_thi
 
   void AwaitInput(boost::asio::socket_base::wait_type kind = boost::asio::socket_base::wait_read);
 
-  // Brings the pool's `held_bytes` up to date.
-  void Account();
+  // Runs `action` on the connection, and then counts the memory that it holds. A failed allocation
+  // closes this connection alone.
+  void Act(absl::FunctionRef<void(Connection&)> action);
 
   size_t Write(std::string_view bytes) override;
+  void FlushLater() override;
   void EndWriting() override;
   void Disconnect() override;
   void Dispatch(HttpRequest request) override;
@@ -63,6 +64,7 @@ class Client final : public Connection::Host, public std::enable_shared_from_thi
   using State = TlsSession::State;
 
   void OnInput();
+  void Account();
   TlsSession::Transfer ReadSome();
   TlsSession::Transfer WriteSome(std::string_view bytes);
 
@@ -70,8 +72,9 @@ class Client final : public Connection::Host, public std::enable_shared_from_thi
   std::optional<TlsSession> tls_;
   ClientPool& pool_;
   Connection connection_;
-  size_t accounted_ = 0;
-  bool blocked_ = false;  // Waits for room to write.
+  size_t accounted_input_ = 0;
+  std::unique_ptr<Backlog::Entry> unsent_;  // While the connection has output.
+  bool blocked_ = false;                    // Waits for room to write.
 };
 
 }  // namespace nybble::http_server

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "router/http/cors.h"
 #include "router/http/response_head.h"
 
 namespace nybble {
@@ -19,11 +18,14 @@ constexpr seconds kLingerTimeout{10};
 constexpr seconds kKeepAliveInterval{5};  // text_generation.Client gives up after 10 s of silence.
 
 constexpr size_t kKeptBufferBytes = 4096;
+constexpr size_t kCopiedBodyBytes = size_t{64} << 10;
+constexpr size_t kBytesInOneTurn = size_t{256} << 10;  // Of events, which take time to write.
 
 }  // namespace
 
-Connection::Connection(Host& host, HttpHandler& handler, const HttpOptions& options)
-    : host_(host), handler_(handler), options_(options), reader_(options.payload_limit) {}
+Connection::Connection(Host& host, HttpHandler& handler, const HttpOptions& options,
+                       const OriginPolicy& origins)
+    : host_(host), handler_(handler), origins_(origins), reader_(options.payload_limit) {}
 
 void Connection::Receive(std::string_view bytes) {
   if (state_ == State::kLingering || state_ == State::kClosed) return;
@@ -44,6 +46,7 @@ void Connection::ReadRequest() {
     case RequestReader::Progress::kNeedsInput:
       return;
     case RequestReader::Progress::kAwaitsBody:
+      if (!CheckOrigin()) return;
       if (std::optional<HttpResponse> refusal = handler_.Screen(reader_.request())) {
         Refuse(*std::move(refusal));
       } else if (reader_.framing().expects_continue) {
@@ -54,22 +57,30 @@ void Connection::ReadRequest() {
       Refuse(reader_.refusal().status, reader_.refusal().message);
       return;
     case RequestReader::Progress::kComplete:
+      if (!CheckOrigin()) return;
       AwaitResponse(reader_.framing());
       host_.Dispatch(std::move(reader_.request()));
       return;
   }
 }
 
+bool Connection::CheckOrigin() {
+  if (!origins_.Forbids(reader_.request())) return true;
+  Refuse(403, "Pages of this Origin may not call the server; --cors-allow-origin lets them");
+  return false;
+}
+
 void Connection::AwaitResponse(Framing framing) {
   state_ = State::kAwaitingResponse;
   framing_ = framing;
   const HttpRequest& request = reader_.request();
-  request_headers_ = CorsHeaders(options_.cors_origins, request);
+  request_id_ = request.id;
+  request_headers_ = origins_.CorsHeaders(request);
   if (!request.id.empty()) request_headers_.emplace_back("x-request-id", request.id);
 }
 
 void Connection::Refuse(int status, std::string_view message) {
-  Refuse(handler_.Refuse(reader_.request().path, status, message));
+  Refuse(handler_.Refuse(reader_.request(), status, message));
 }
 
 void Connection::Refuse(HttpResponse response) {
@@ -82,8 +93,14 @@ void Connection::Shed() {
   if (state_ == State::kReading && reader_.started()) {
     Refuse(429, kTooManyLargeRequests);
   } else {
-    Close();
+    framing_.keep_alive = false;  // What it holds is a request that was sent ahead.
+    reader_.Abandon();
   }
+}
+
+bool Connection::is_idle() const {
+  if (!is_answering()) return true;
+  return !output_.empty() && Clock::now() - last_progress_ > kStallTime;
 }
 
 void Connection::Respond(HttpResponse response) {
@@ -91,7 +108,12 @@ void Connection::Respond(HttpResponse response) {
   if (!response.body.empty()) response.headers.emplace_back("content-type", response.content_type);
   response.headers.emplace_back("content-length", absl::StrCat(response.body.size()));
   StartResponse(response.status, std::move(response.headers));
-  if (!framing_.head_only) output_ += response.body;
+  if (framing_.head_only) response.body.clear();
+  if (response.body.size() <= kCopiedBodyBytes) {
+    output_ += response.body;
+  } else {
+    body_ = std::move(response.body);
+  }
   Flush();
 }
 
@@ -140,8 +162,15 @@ void Connection::PullEvents() {
 }
 
 void Connection::Flush() {
-  while (state_ != State::kClosed) {
-    if (output_.empty() && source_) PullEvents();
+  for (size_t sent = 0; state_ != State::kClosed;) {
+    if (output_.empty() && !body_.empty()) output_ = std::exchange(body_, {});
+    if (output_.empty() && source_) {
+      if (sent > kBytesInOneTurn) {
+        host_.FlushLater();
+        return;
+      }
+      PullEvents();
+    }
     if (output_.empty()) {
       if (state_ != State::kSending || source_) return;
       FinishResponse();
@@ -150,6 +179,7 @@ void Connection::Flush() {
     const size_t taken = host_.Write(std::string_view(output_).substr(written_));
     if (taken > 0) last_progress_ = Clock::now();
     written_ += taken;
+    sent += taken;
     if (written_ < output_.size()) return;
     written_ = 0;
     output_.clear();
@@ -178,7 +208,7 @@ void Connection::Tick() {
     AppendChunk(":\n\n");
     Flush();
   } else if (silence > (state_ == State::kLingering ? kLingerTimeout : kIdleTimeout)) {
-    Close();
+    Drop("The client has stopped reading");
   }
 }
 
@@ -187,8 +217,14 @@ void Connection::Close() {
   source_ = nullptr;
   reader_.Abandon();
   std::string().swap(output_);
+  std::string().swap(body_);
   if (Exchange::Task task = std::exchange(on_leave_, nullptr)) std::move(task)();
   host_.Disconnect();
+}
+
+void Connection::Drop(std::string_view reason) {
+  if (is_answering()) handler_.audience().ReportDrop(request_id_, reason);
+  Close();
 }
 
 void Connection::CloseWhenIdle() {

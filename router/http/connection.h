@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "common/options.h"
+#include "router/http/cors.h"
 #include "router/http/exchange.h"
 #include "router/http/request_reader.h"
 
@@ -28,6 +29,7 @@ class Connection {
     // Returns how many bytes the socket took. If that is not all, Flush follows once there is room,
     // or Close after a failure.
     virtual size_t Write(std::string_view bytes) = 0;
+    virtual void FlushLater() = 0;  // Once the other connections have had a turn.
     virtual void EndWriting() = 0;
     virtual void Disconnect() = 0;
     virtual void Dispatch(HttpRequest request) = 0;
@@ -37,7 +39,8 @@ class Connection {
   };
 
   // The arguments must outlive this object.
-  Connection(Host& host, HttpHandler& handler, const HttpOptions& options);
+  Connection(Host& host, HttpHandler& handler, const HttpOptions& options,
+             const OriginPolicy& origins);
 
   void Receive(std::string_view bytes);
 
@@ -51,19 +54,19 @@ class Connection {
   void Refuse(int status, std::string_view message);
 
   void Close();
-  void CloseWhenIdle();  // Otherwise, takes no further request.
+  void Drop(std::string_view reason);  // Also reports the response in progress, if any, as lost.
+  void CloseWhenIdle();                // Otherwise, takes no further request.
 
   bool is_answering() const {
     return state_ == State::kAwaitingResponse || state_ == State::kSending;
   }
 
   // For a server that is short of memory or connections.
-  size_t held_bytes() const { return reader_.held_bytes() + output_.size(); }
+  size_t input_bytes() const { return reader_.held_bytes(); }
+  size_t output_bytes() const { return output_.size() + body_.size(); }
   Clock::time_point last_progress() const { return last_progress_; }
-  bool waits_for_client() const {
-    return state_ != State::kAwaitingResponse && !(source_ && output_.empty());
-  }
-  void Shed();  // Afterwards it holds next to nothing.
+  bool is_idle() const;  // It has no request, or its client has stalled.
+  void Shed();           // Afterwards it holds no input.
 
   // These serve the Exchange of the request in progress.
   void Respond(HttpResponse response);
@@ -80,6 +83,7 @@ class Connection {
   };
 
   void ReadRequest();
+  bool CheckOrigin();
   void StartResponse(int status, HttpHeaders headers);
   void Refuse(HttpResponse response);
   void AwaitResponse(Framing framing);
@@ -89,17 +93,19 @@ class Connection {
 
   Host& host_;
   HttpHandler& handler_;
-  const HttpOptions& options_;
+  const OriginPolicy& origins_;
 
   State state_ = State::kReading;
   RequestReader reader_;
   Framing framing_;
+  std::string request_id_;
   HttpHeaders request_headers_;  // Those of the response that follow from the request.
   EventSource source_;
   Exchange::Task on_leave_;
 
   std::string output_;
   size_t written_ = 0;
+  std::string body_;  // Follows `output_`, and is too large to be copied to its end.
   Clock::time_point last_progress_ = Clock::now();
 };
 

@@ -1,16 +1,33 @@
-// Lets web pages of chosen origins call the server.
+// Lets web pages of chosen origins call the server, and no others.
 #ifndef NYBBLE_ROUTER_HTTP_CORS_H_
 #define NYBBLE_ROUTER_HTTP_CORS_H_
 
-#include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "router/http/exchange.h"
 
 namespace nybble {
 
-// For any response to `request`. `origins` are in lower case.
-HttpHeaders CorsHeaders(std::span<const std::string> origins, const HttpRequest& request);
+class OriginPolicy {
+ public:
+  // `allowed` are origins or "*". `hostname` is what the server listens on.
+  OriginPolicy(std::vector<std::string> allowed, std::string_view hostname);
+
+  // For any response to `request`.
+  HttpHeaders CorsHeaders(const HttpRequest& request) const;
+
+  // A browser sends a simple POST for any page without asking, and CORS hides only the answer.
+  bool Forbids(const HttpRequest& request) const;
+
+ private:
+  bool Allows(std::string_view origin) const;
+  bool IsOurs(const HttpRequest& request) const;
+
+  std::vector<std::string> allowed_;
+  bool only_local_clients_;
+};
 
 }  // namespace nybble
 

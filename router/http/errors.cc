@@ -10,6 +10,9 @@
 namespace nybble {
 namespace {
 
+// A place is free as soon as any sequence ends.
+constexpr const char* kRetryAfterSeconds = "1";
+
 struct Description {
   int status;
   std::string_view tgi_type;  // TGI's clients choose the exception by it, on every route.
@@ -44,6 +47,7 @@ HttpResponse Write(Dialect dialect, const Description& description, std::string_
                    std::string_view field) {
   HttpResponse response{.status = description.status};
   if (response.status == 401) response.headers.emplace_back("www-authenticate", "Bearer");
+  if (response.status == 429) response.headers.emplace_back("retry-after", kRetryAfterSeconds);
   JsonWriter json(response.body);
   json.Object([&] {
     if (dialect == Dialect::kTgi) {
@@ -69,6 +73,7 @@ HttpResponse ErrorResponse(Dialect dialect, const absl::Status& error) {
 
 HttpResponse ErrorResponse(Dialect dialect, int status, std::string_view message) {
   if (status == 429) return ErrorResponse(dialect, absl::ResourceExhaustedError(message));
+  if (status == 403) return Write(dialect, {status, "forbidden"}, message, "");
   return Write(dialect, {status, status == 404 ? "not_found" : "validation"}, message, "");
 }
 

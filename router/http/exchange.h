@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "router/api/audience.h"
 
 namespace nybble {
 
@@ -17,10 +18,12 @@ struct HttpRequest {
   std::string method;
   std::string path;  // Without the query, doubled slashes or a final one.
   std::string authorization;
+  std::string host;
   std::string origin;
   std::string preflight_headers;  // Access-Control-Request-Headers.
   std::string id;                 // From x-request-id, or new.
   std::string traceparent;
+  std::string tracestate;
   std::string body;
 };
 
@@ -46,7 +49,7 @@ class Exchange {
 
   virtual ~Exchange() = default;
 
-  // A route calls one of these two, once.
+  // A route calls one of these two. Only the first call counts.
   virtual void Respond(HttpResponse response) = 0;
   virtual void RespondWithEvents(HttpHeaders headers, EventSource source) = 0;
 
@@ -56,11 +59,10 @@ class Exchange {
   // Runs `task` if the client leaves, or has left, before the response is complete.
   virtual void OnLeave(Task task) = 0;
 
-  // Runs `task` on a thread that may be slow.
-  virtual void Offload(Task task) = 0;
+  virtual bool has_left() const = 0;
 };
 
-// Called on several threads at once.
+// Called on the server's thread, and must not block.
 class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
@@ -70,8 +72,10 @@ class HttpHandler {
   // A refusal that needs no body, so that a stranger's is never kept.
   virtual std::optional<HttpResponse> Screen(const HttpRequest& head) = 0;
 
-  // The response to a request that the server cannot read. `path` is empty if it is not known.
-  virtual HttpResponse Refuse(std::string_view path, int status, std::string_view message) = 0;
+  // The response to a request that the server turns away. `head` has as much as was read.
+  virtual HttpResponse Refuse(const HttpRequest& head, int status, std::string_view message) = 0;
+
+  virtual Audience& audience() = 0;
 };
 
 }  // namespace nybble

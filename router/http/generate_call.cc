@@ -17,12 +17,12 @@ constexpr size_t kBatchBytes = size_t{32} << 10;
 // time, has only a weak pointer.
 class Call : public std::enable_shared_from_this<Call> {
  public:
-  Call(GenerateCall call, std::shared_ptr<Exchange> exchange)
-      : call_(std::move(call)), exchange_(std::move(exchange)) {}
+  Call(GenerateCall call, Engine& engine, std::shared_ptr<Exchange> exchange)
+      : call_(std::move(call)), engine_(engine), exchange_(std::move(exchange)) {}
 
-  void Start(const absl::Status& read_error, RequestContext context, Engine& engine) {
+  void Start(const absl::Status& read_error, RequestContext context) {
     generation_ = std::make_shared<Generation>(
-        engine.audience(), std::move(context),
+        engine_.audience(), std::move(context),
         call_.stream ? Delivery::kEachToken : Delivery::kAtEnd, [weak = weak_from_this()] {
           if (const std::shared_ptr<Call> self = weak.lock()) self->OnReady();
         });
@@ -30,67 +30,120 @@ class Call : public std::enable_shared_from_this<Call> {
       self->generation_->Cancel(absl::CancelledError("The client has left"));
     });
     if (read_error.ok()) {
-      engine.GenerateAll(std::move(call_.requests), generation_);
+      engine_.GenerateAll(std::move(call_.requests), generation_);
     } else {
       generation_->Refuse(WithCause(Cause::kUnreadable, read_error));
     }
   }
 
  private:
+  enum class Progress { kAppended, kNoneReady, kEnded };
+
+  // How far a worker is with a large event.
+  enum class Aside { kNone, kWriting, kWritten };
+
   void OnReady() {
     if (answered_.exchange(true)) {
-      exchange_->Wake();
+      if (call_.stream) exchange_->Wake();
     } else if (!generation_->accepted()) {
-      exchange_->Respond(Whole());
+      RespondWithError(generation_->AnswerBytes().status());
     } else if (call_.stream) {
       exchange_->RespondWithEvents(
           call_.format->StreamHeaders(),
           [self = shared_from_this()](std::string& events) { return self->AppendEvents(events); });
+    } else if (const absl::StatusOr<size_t> bytes = generation_->AnswerBytes(); bytes.ok()) {
+      WriteOnWorker(
+          *bytes, [this] { RespondWhole(); },
+          [this](const absl::Status& error) { RespondWithError(error); });
     } else {
-      exchange_->Offload([self = shared_from_this()] { self->exchange_->Respond(self->Whole()); });
+      RespondWithError(bytes.status());
     }
   }
 
-  // Once the generation has ended.
-  HttpResponse Whole() {
-    std::vector<ChoiceEvents> choices;
-    absl::StatusOr<std::optional<TokenEvent>> next = generation_->Next();
-    for (; next.ok() && next->has_value(); next = generation_->Next()) {
-      const size_t choice = (*next)->choice;
-      if (choice >= choices.size()) choices.resize(choice + 1);
-      choices[choice].push_back(**std::move(next));
+  // The job keeps this object alive for both callbacks.
+  void WriteOnWorker(size_t bytes, Exchange::Task write, auto on_failure) {
+    engine_.WriteAnswer(
+        bytes, [exchange = exchange_] { return exchange->has_left(); }, std::move(write),
+        [self = shared_from_this(), on_failure](const absl::Status& error) {
+          self->generation_->Drop(error);
+          on_failure(error);
+        });
+  }
+
+  void RespondWithError(const absl::Status& error) {
+    exchange_->Respond(ErrorResponse(call_.dialect, error));
+  }
+
+  void RespondWhole() {
+    absl::StatusOr<std::vector<ChoiceEvents>> choices = generation_->TakeAnswer();
+    if (!choices.ok()) {
+      RespondWithError(choices.status());
+      return;
     }
-    if (!next.ok()) return ErrorResponse(call_.dialect, next.status());
-    return call_.format->Whole(std::move(choices), generation_->timings());
+    exchange_->Respond(call_.format->Whole(*std::move(choices), generation_->timings()));
+    generation_->Release();
+  }
+
+  void WriteAside(size_t bytes) {
+    aside_ = Aside::kWriting;
+    const auto finish = [this](bool more) {
+      more_follows_aside_ = more;
+      aside_ = Aside::kWritten;
+      exchange_->Wake();
+    };
+    WriteOnWorker(
+        bytes, [this, finish] { finish(AppendNext(aside_events_) != Progress::kEnded); },
+        [this, finish](const absl::Status& /*error*/) {
+          aside_events_.clear();
+          finish(true);  // The next event is the error.
+        });
   }
 
   bool AppendEvents(std::string& events) {
-    while (events.size() < kBatchBytes) {
-      absl::StatusOr<std::optional<TokenEvent>> next = generation_->Next();
-      if (!next.ok()) {
-        absl::StrAppend(&events, "data: ", ErrorResponse(call_.dialect, next.status()).body,
-                        "\n\n");
-        return false;
-      }
-      if (!next->has_value()) break;
-      const bool is_last = (*next)->ends_request;
-      call_.format->AppendEvents(**std::move(next), events);
-      if (is_last) return false;
+    if (aside_ == Aside::kWriting) return true;
+    if (aside_.exchange(Aside::kNone) == Aside::kWritten) {
+      events = std::exchange(aside_events_, {});
+      if (!more_follows_aside_) return false;
     }
-    return true;
+    Progress progress = Progress::kAppended;
+    while (progress == Progress::kAppended && events.size() < kBatchBytes) {
+      if (const std::optional<size_t> bytes = generation_->LargeEventAhead()) {
+        WriteAside(*bytes);
+        break;
+      }
+      progress = AppendNext(events);
+    }
+    return progress != Progress::kEnded;
+  }
+
+  Progress AppendNext(std::string& events) {
+    absl::StatusOr<std::optional<TokenEvent>> next = generation_->Next();
+    if (!next.ok()) {
+      absl::StrAppend(&events, "data: ", ErrorResponse(call_.dialect, next.status()).body, "\n\n");
+      return Progress::kEnded;
+    }
+    if (!next->has_value()) return Progress::kNoneReady;
+    const bool is_last = (*next)->ends_request;
+    call_.format->AppendEvents(**std::move(next), events);
+    return is_last ? Progress::kEnded : Progress::kAppended;
   }
 
   GenerateCall call_;
+  Engine& engine_;
   std::shared_ptr<Exchange> exchange_;
   std::shared_ptr<Generation> generation_;
   std::atomic<bool> answered_ = false;
+
+  std::atomic<Aside> aside_ = Aside::kNone;
+  std::string aside_events_;  // While kWriting, these two and the format belong to the worker.
+  bool more_follows_aside_ = true;
 };
 
 }  // namespace
 
 void StartCall(GenerateCall call, const absl::Status& read_error, RequestContext context,
                Engine& engine, const std::shared_ptr<Exchange>& exchange) {
-  std::make_shared<Call>(std::move(call), exchange)->Start(read_error, std::move(context), engine);
+  std::make_shared<Call>(std::move(call), engine, exchange)->Start(read_error, std::move(context));
 }
 
 }  // namespace nybble

@@ -16,9 +16,6 @@
 
 namespace nybble {
 
-// All events of one choice. The last has the summary.
-using ChoiceEvents = std::vector<TokenEvent>;
-
 // Writes the answer to one request, either whole or as events.
 class AnswerFormat {
  public:

@@ -1,5 +1,6 @@
 #include "router/http/request_reader.h"
 
+#include <algorithm>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <utility>
@@ -14,6 +15,9 @@ namespace nybble {
 namespace {
 
 namespace http = boost::beast::http;
+
+// What the parser takes for a header, beyond its text.
+constexpr size_t kFieldBytes = 80;
 
 // Clients join a base address and a route with too many slashes, and proxies send whole URLs.
 std::string PathOf(std::string_view target) {
@@ -59,8 +63,11 @@ RequestReader::Progress RequestReader::Parse() {
   while (!error && !parser_->is_done() && parsed < input_.size()) {
     const bool in_head = !parser_->is_header_done();
     const size_t taken = parser_->put(boost::asio::buffer(input_) + parsed, error);
+    if (in_head) {
+      const std::string_view lines = std::string_view(input_).substr(parsed, taken);
+      head_bytes_ += taken + kFieldBytes * std::ranges::count(lines, '\n');
+    }
     parsed += taken;
-    if (in_head) head_bytes_ += taken;
     if (in_head && (parser_->is_header_done() || error == http::error::body_limit)) {
       progress = ReadHead();
       if (progress == Progress::kRefused) return progress;
@@ -92,10 +99,15 @@ RequestReader::Progress RequestReader::ReadHead() {
   request_ = {.method = head.method_string(),
               .path = PathOf(head.target()),
               .authorization = head[http::field::authorization],
+              .host = head[http::field::host],
               .origin = head[http::field::origin],
               .preflight_headers = head[http::field::access_control_request_headers],
               .id = RequestIdFor(head["x-request-id"]),
               .traceparent = head["traceparent"]};
+  for (auto [field, end] = head.equal_range("tracestate"); field != end; ++field) {
+    absl::StrAppend(&request_.tracestate, request_.tracestate.empty() ? "" : ",",
+                    std::string_view(field->value()));
+  }
   framing_ = {.keep_alive = head.keep_alive() && head.version() >= 11,
               .chunks = head.version() >= 11,
               .head_only = head.method() == http::verb::head};

@@ -31,7 +31,12 @@ struct Visit {
   const std::shared_ptr<Exchange>& exchange;
   RequestField body;
   RequestContext context;
+  std::string_view authorization;
 };
+
+RequestContext Describe(const HttpRequest& request) {
+  return {.id = request.id, .route = absl::StrCat(request.method, " ", request.path)};
+}
 
 HttpResponse JsonResponse(auto write) {
   HttpResponse response;
@@ -41,6 +46,7 @@ HttpResponse JsonResponse(auto write) {
 }
 
 void Start(const Visit& visit, GenerateCall call) {
+  for (RawRequest& request : call.requests) request.authorization = visit.authorization;
   StartCall(std::move(call), visit.body.status(), visit.context, visit.engine, visit.exchange);
 }
 
@@ -63,12 +69,21 @@ void Invocations(const Visit& visit) {
 
 // `write(result, json)` makes the response.
 void StartTokenizing(const Visit& visit, TokenizeRequest request, auto write) {
-  auto done = [exchange = visit.exchange, write](absl::StatusOr<Tokenized> result) {
-    exchange->Respond(result.ok() ? JsonResponse([&](JsonWriter& json) { write(*result, json); })
-                                  : ErrorResponse(Dialect::kTgi, result.status()));
+  const auto done = [exchange = visit.exchange, &audience = visit.engine.audience(),
+                     context = visit.context, write](absl::StatusOr<Tokenized> result) {
+    HttpResponse response = result.ok()
+                                ? JsonResponse([&](JsonWriter& json) { write(*result, json); })
+                                : ErrorResponse(Dialect::kTgi, result.status());
+    if (!result.ok()) audience.ReportRefusal(context, response.status);
+    exchange->Respond(std::move(response));
   };
+  if (!visit.body.ok()) {
+    done(visit.body.status());
+    return;
+  }
   request.with_spans = true;
-  visit.body.ok() ? visit.engine.Tokenize(std::move(request), done) : done(visit.body.status());
+  visit.engine.Tokenize(
+      std::move(request), [exchange = visit.exchange] { return exchange->has_left(); }, done);
 }
 
 void Tokenize(const Visit& visit) {
@@ -99,7 +114,7 @@ HttpResponse HealthResponse(const absl::Status& status) {
 void Health(const Visit& visit) {
   visit.exchange->Respond(HealthResponse(visit.engine.readiness()));
 }
-void Live(const Visit& visit) { visit.exchange->Respond(HealthResponse(visit.engine.status())); }
+void Live(const Visit& visit) { visit.exchange->Respond(HealthResponse(visit.engine.liveness())); }
 
 void Scrape(const Visit& visit) {
   visit.exchange->Respond(
@@ -203,15 +218,18 @@ Routes::Routes(Engine& engine, Metrics& metrics, ServerInfo info, ApiKey api_key
       api_key_(std::move(api_key)),
       scope_(scope) {}
 
+Routes::~Routes() { engine_.AwaitWorkers(); }
+
 std::optional<HttpResponse> Routes::Screen(const HttpRequest& head) {
   const Route* route = FindRoute(head);
   if (route != nullptr && route->monitors()) return std::nullopt;
   if (scope_ == Scope::kMonitoring) {
-    return Refuse(head.path, 404, "This port has only /metrics, /health and /live");
+    return Refuse(head, 404, "This port has only /metrics, /health and /live");
   }
-  if (route == nullptr) return DescribePath(head);
+  if (route == nullptr) return Reported(head, DescribePath(head));
   const absl::Status key = api_key_.Check(head.authorization);
-  return key.ok() ? std::nullopt : std::optional(ErrorResponse(DialectOf(head.path), key));
+  if (key.ok()) return std::nullopt;
+  return Reported(head, ErrorResponse(DialectOf(head.path), key));
 }
 
 void Routes::Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange) {
@@ -219,26 +237,44 @@ void Routes::Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchan
     exchange->Respond(*std::move(refusal));
     return;
   }
+  const size_t bytes = request.body.size();
+  auto fail = [this, exchange, context = Describe(request),
+               dialect = DialectOf(request.path)](const absl::Status& error) {
+    HttpResponse response = ErrorResponse(dialect, error);
+    audience().ReportRefusal(context, response.status);
+    exchange->Respond(std::move(response));
+  };
+  engine_.ReadRequest(
+      bytes, [exchange] { return exchange->has_left(); },
+      [this, request = std::move(request), exchange]() mutable {
+        Serve(std::move(request), exchange);
+      },
+      std::move(fail));
+}
+
+void Routes::Serve(HttpRequest request, const std::shared_ptr<Exchange>& exchange) {
   const Route& route = *FindRoute(request);
   const absl::StatusOr<Json> body = route.method == "POST" && !route.monitors()
                                         ? ParseRequestJson(request.body, "The body")
                                         : Json();
   if (!body.ok()) {
-    exchange->Respond(Refuse(request.path, 400, body.status().message()));
+    exchange->Respond(Refuse(request, 400, body.status().message()));
     return;
   }
   absl::Status field_error;
-  route.serve({engine_,
-               metrics_,
-               model_,
-               exchange,
-               RequestField(*body, field_error),
-               {std::move(request.id), absl::StrCat(route.method, " ", route.path),
-                std::move(request.traceparent)}});
+  route.serve({engine_, metrics_, model_, exchange, RequestField(*body, field_error),
+               MakeRequestContext(request.id, absl::StrCat(route.method, " ", route.path),
+                                  request.traceparent, request.tracestate),
+               request.authorization});
 }
 
-HttpResponse Routes::Refuse(std::string_view path, int status, std::string_view message) {
-  return ErrorResponse(DialectOf(path), status, message);
+HttpResponse Routes::Refuse(const HttpRequest& head, int status, std::string_view message) {
+  return Reported(head, ErrorResponse(DialectOf(head.path), status, message));
+}
+
+HttpResponse Routes::Reported(const HttpRequest& head, HttpResponse response) {
+  if (response.status != 200) audience().ReportRefusal(Describe(head), response.status);
+  return response;
 }
 
 }  // namespace nybble

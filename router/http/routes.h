@@ -22,11 +22,18 @@ class Routes final : public HttpHandler {
   // `engine` and `metrics` must outlive this object.
   Routes(Engine& engine, Metrics& metrics, ServerInfo info, ApiKey api_key, Scope scope);
 
+  // Its server must have gone. Waits for the jobs that are still running.
+  ~Routes() override;
+
   void Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange) override;
   std::optional<HttpResponse> Screen(const HttpRequest& head) override;
-  HttpResponse Refuse(std::string_view path, int status, std::string_view message) override;
+  HttpResponse Refuse(const HttpRequest& head, int status, std::string_view message) override;
+  Audience& audience() override { return engine_.audience(); }
 
  private:
+  void Serve(HttpRequest request, const std::shared_ptr<Exchange>& exchange);
+  HttpResponse Reported(const HttpRequest& head, HttpResponse response);
+
   Engine& engine_;
   Metrics& metrics_;
   const ServedModel model_;

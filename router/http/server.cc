@@ -4,14 +4,18 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <chrono>
+#include <condition_variable>
 #include <future>
 #include <list>
+#include <mutex>
+#include <stop_token>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
+#include "router/connection_limit.h"
 #include "router/http/client.h"
 
 namespace nybble {
@@ -30,25 +34,29 @@ class Server final : public HttpServer {
  public:
   Server(const std::vector<Listener>& listeners, const ServeOptions& options,
          std::optional<TlsContext> tls, HttpHandler& handler)
-      : pool_(options.http, std::move(tls), handler, context_),
-        max_connections_(options.max_connections),
+      : pool_(options, std::move(tls), handler, context_),
+        max_connections_(ConnectionLimit(options)),
         port_(listeners.front().port) {
     for (const Listener& listener : listeners) {
       Accept(acceptors_.emplace_back(context_, listener.family == AF_INET ? tcp::v4() : tcp::v6(),
                                      listener.fd));
+    }
+    if (pool_.tls) {
+      certificate_watcher_ = std::jthread(
+          [this, tls = *pool_.tls](const std::stop_token& stop) { WatchCertificate(tls, stop); });
     }
     Tick();
     thread_ = std::thread([this] { context_.run(); });
   }
 
   ~Server() override {
+    certificate_watcher_ = {};
     asio::post(context_, [this] {
       acceptors_.clear();
       paused_.clear();
       timer_.cancel();
     });
     thread_.join();
-    pool_.workers = nullptr;
     pool_.mailbox->Close();
     pool_.mailbox->RunAll();
   }
@@ -77,7 +85,9 @@ class Server final : public HttpServer {
         return;
       }
       const bool full = pool_.clients.size() >= max_connections_;
-      LOG_IF_EVERY_N_SEC(WARNING, full, 60) << "Closing HTTP connections at --max-connections";
+      LOG_IF_EVERY_N_SEC(WARNING, full, 60)
+          << "Closing HTTP connections beyond " << max_connections_
+          << ", the most that --max-connections and the limit on open files allow";
       if (!full || pool_.DropIdlest()) {
         const auto client = std::make_shared<Client>(std::move(socket), pool_);
         pool_.clients.insert(client);
@@ -87,10 +97,19 @@ class Server final : public HttpServer {
     });
   }
 
-  void ForEachConnection(void (Connection::*action)()) {
+  // On a thread of its own, because the files may be on a file system that hangs.
+  void WatchCertificate(TlsContext tls, const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any sleep;
+    while (!sleep.wait_for(lock, stop, kTickInterval, [&stop] { return stop.stop_requested(); })) {
+      if (tls.Refresh("HTTP")) pool_.mailbox->Post([this, tls] { pool_.tls = tls; });
+    }
+  }
+
+  void ForEachConnection(absl::FunctionRef<void(Connection&)> action) {
     for (const auto& client : std::vector(pool_.clients.begin(), pool_.clients.end())) {
-      (client->connection().*action)();
-      client->Account();
+      client->Act(action);
     }
   }
 
@@ -100,15 +119,16 @@ class Server final : public HttpServer {
       return;
     }
     for (tcp::acceptor* acceptor : std::exchange(paused_, {})) Accept(*acceptor);
-    ForEachConnection(&Connection::Tick);
-    if (pool_.tls) pool_.tls->Refresh("HTTP");
+    ForEachConnection([](Connection& connection) { connection.Tick(); });
     timer_.expires_after(kTickInterval);
     timer_.async_wait([this](error_code /*cancelled*/) { Tick(); });
   }
 
   // The thread ends when nothing is left to wait for.
   void Drain(int ticks_left) {
-    ForEachConnection(ticks_left > 0 ? &Connection::CloseWhenIdle : &Connection::Close);
+    ForEachConnection([ticks_left](Connection& connection) {
+      ticks_left > 0 ? connection.CloseWhenIdle() : connection.Drop("The server is stopping");
+    });
     if (pool_.clients.empty()) return;
     timer_.expires_after(kShutdownTickInterval);
     timer_.async_wait([this, ticks_left](error_code /*never*/) { Drain(ticks_left - 1); });
@@ -122,6 +142,7 @@ class Server final : public HttpServer {
   std::vector<tcp::acceptor*> paused_;
   asio::steady_timer timer_{context_};
   std::thread thread_;
+  std::jthread certificate_watcher_;
 };
 
 }  // namespace

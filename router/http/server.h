@@ -11,7 +11,7 @@
 
 namespace nybble {
 
-// One thread serves every connection. Two more take large bodies and what the routes offload.
+// One thread serves every connection.
 class HttpServer {
  public:
   // `handler` must outlive the server.

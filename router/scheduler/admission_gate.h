@@ -1,4 +1,4 @@
-// Bounds how many requests are in progress.
+// Bounds how many sequences are in progress.
 #ifndef NYBBLE_ROUTER_SCHEDULER_ADMISSION_GATE_H_
 #define NYBBLE_ROUTER_SCHEDULER_ADMISSION_GATE_H_
 
@@ -7,8 +7,7 @@
 
 namespace nybble {
 
-// A request's place. Whatever holds memory for the request keeps a copy, and the place is free when
-// the last copy is gone. It may outlive its gate.
+// A sequence's place, which is free when the last copy is gone. It may outlive its gate.
 using Ticket = std::shared_ptr<const void>;
 
 // Thread-safe.
@@ -19,13 +18,12 @@ class AdmissionGate {
   int places() const { return places_; }
   bool empty() const { return taken_->load() == 0; }
 
-  // Null unless `count` places are free.
-  Ticket TryEnter(int count = 1) {
+  // Null unless a place is free.
+  Ticket TryEnter() {
     int taken = taken_->load();
-    while (taken + count <= places_) {
-      if (taken_->compare_exchange_weak(taken, taken + count)) {
-        return {taken_.get(),
-                [counter = taken_, count](const void* /*unused*/) { *counter -= count; }};
+    while (taken < places_) {
+      if (taken_->compare_exchange_weak(taken, taken + 1)) {
+        return {taken_.get(), [counter = taken_](const void* /*unused*/) { --*counter; }};
       }
     }
     return nullptr;

@@ -1,8 +1,11 @@
 #include "router/scheduler/scheduler.h"
 
+#include <algorithm>
+#include <iterator>
 #include <optional>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 
 namespace nybble {
@@ -28,21 +31,28 @@ Scheduler::~Scheduler() {
   thread_.join();
 }
 
-absl::StatusOr<Ticket> Scheduler::Reserve(int sequences) {
+absl::StatusOr<std::vector<Ticket>> Scheduler::Reserve(int sequences) {
   const std::scoped_lock lock(mutex_);
   if (draining_) return Stopping();
-  if (Ticket ticket = gate_.TryEnter(sequences)) return ticket;
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "Model is overloaded: %s%d requests are queued or running (--max-concurrent-requests)",
-      sequences > 1 ? "with this one's sequences, more than " : "", gate_.places()));
+  std::vector<Ticket> places(std::min(sequences, std::max(gate_.places() / 2, 1)));
+  for (Ticket& place : places) {
+    place = gate_.TryEnter();
+    if (place != nullptr) continue;
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "Model is overloaded: %s%d requests are queued or running (--max-concurrent-requests)",
+        places.size() > 1 ? "with this one's sequences, more than " : "", gate_.places()));
+  }
+  return places;
 }
 
-absl::Status Scheduler::Submit(SequenceRequest request) {
+absl::Status Scheduler::Submit(std::vector<SequenceRequest> sequences, std::vector<Ticket> places) {
+  Arrival arrival{.places = std::move(places)};
+  std::ranges::move(sequences, std::back_inserter(arrival.sequences));
   {
     const std::scoped_lock lock(mutex_);
     if (!status_.ok()) return status_;
-    arrivals_.push_back(std::move(request));
-    ++load_.queued;
+    arrivals_.push_back(std::move(arrival));
+    load_.queued += static_cast<int>(sequences.size());
   }
   wake_.notify_one();
   return absl::OkStatus();
@@ -64,9 +74,17 @@ absl::Status Scheduler::status() const {
   return status_;
 }
 
-absl::Status Scheduler::readiness() const {
+absl::Status Scheduler::liveness() const {
   const std::scoped_lock lock(mutex_);
-  if (!status_.ok()) return status_;
+  if (status_.ok() && heartbeat_ && Clock::now() - *heartbeat_ > options_.standstill_time) {
+    return absl::UnavailableError("The scheduler stands still");
+  }
+  return status_;
+}
+
+absl::Status Scheduler::readiness() const {
+  ABSL_RETURN_IF_ERROR(liveness());
+  const std::scoped_lock lock(mutex_);
   if (draining_) return Stopping();
   if (recovering_) return absl::UnavailableError("The server is waiting for a shard");
   if (step_due_ && Clock::now() > *step_due_) {
@@ -83,9 +101,13 @@ SchedulerLoad Scheduler::load() const {
 void Scheduler::Run() {
   while (TakeArrivals().ok()) {
     batcher_.DropCancelled();
+    FillPlaces();
     SubmitSteps();
     Publish();
     if (const absl::Status status = AwaitProgress(); !status.ok()) Recover(status);
+  }
+  for (Arrival& arrival : std::exchange(placing_, {})) {
+    for (SequenceRequest& sequence : arrival.sequences) batcher_.Add(std::move(sequence));
   }
   batcher_.FailAll(status());
   Publish();
@@ -94,9 +116,30 @@ void Scheduler::Run() {
 // Returns the status as of the moment it took them, so after an error there can be no more.
 absl::Status Scheduler::TakeArrivals() {
   const std::scoped_lock lock(mutex_);
-  for (SequenceRequest& request : arrivals_) batcher_.Add(std::move(request));
-  arrivals_.clear();
+  heartbeat_ = Clock::now();
+  placing_.splice(placing_.end(), arrivals_);
   return status_;
+}
+
+// Gives the batcher a sequence for each place that none holds. When a request has no more to give,
+// its places are left to its sequences alone, and so each is freed with its sequence.
+void Scheduler::FillPlaces() {
+  for (auto& [sequences, places] : placing_) {
+    std::erase_if(sequences, [](const auto& sequence) { return sequence.listener->cancelled(); });
+    for (const Ticket& place : places) {
+      while (place.use_count() == 1 && !sequences.empty()) {  // Add may end a sequence at once.
+        sequences.front().ticket = place;
+        batcher_.Add(std::move(sequences.front()));
+        sequences.pop_front();
+      }
+    }
+  }
+  placing_.remove_if([](const Arrival& arrival) { return arrival.sequences.empty(); });
+}
+
+void Scheduler::SetHeartbeat(std::optional<Clock::time_point> time) {
+  const std::scoped_lock lock(mutex_);
+  heartbeat_ = time;
 }
 
 void Scheduler::SubmitSteps() {
@@ -113,7 +156,10 @@ void Scheduler::Publish() {
   {
     const std::scoped_lock lock(mutex_);
     load_ = batcher_.load();
-    load_.queued += static_cast<int>(arrivals_.size());
+    for (const std::list<Arrival>* list : {&arrivals_, &placing_}) {
+      for (const Arrival& arrival : *list)
+        load_.queued += static_cast<int>(arrival.sequences.size());
+    }
     load_.restarts = restarts_;
     step_due_.reset();
     if (batcher_.steps_in_flight() > 0) step_due_ = step_started_ + options_.step_timeout;
@@ -130,8 +176,10 @@ absl::Status Scheduler::AwaitProgress() {
     lock.unlock();
     return executor_.Poll();
   }
+  SetHeartbeat(std::nullopt);
   absl::StatusOr<StepResult> result = executor_.Collect();
   const Clock::time_point now = Clock::now();
+  SetHeartbeat(now);
   StepReport report = batcher_.oldest_step();
   report.seconds = std::chrono::duration<double>(now - std::exchange(step_started_, now)).count();
   const absl::Status applied =
@@ -151,6 +199,7 @@ void Scheduler::Recover(const absl::Status& cause) {
   const absl::Status recovered = executor_.Recover(cause, [this] {
     const bool stopped = !TakeArrivals().ok();
     batcher_.DropCancelled();
+    FillPlaces();
     Publish();
     return stopped;
   });

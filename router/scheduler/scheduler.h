@@ -4,7 +4,9 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -25,6 +27,8 @@ struct SchedulerOptions {
   int speculate = 0;
   std::chrono::seconds step_timeout{120};
   std::function<void(const StepReport&)> on_step;  // On the scheduler's thread.
+  // The thread stands still if it spends this long on anything but waiting for a step.
+  std::chrono::milliseconds standstill_time = std::chrono::seconds(10);
 };
 
 // Runs a Batcher against an Executor on a thread of its own, which sleeps when there is no work.
@@ -43,11 +47,12 @@ class Scheduler {
   int places() const { return gate_.places(); }
 
   // Places for a request's sequences, or RESOURCE_EXHAUSTED. They are taken before the prompt is
-  // tokenized, so that they bound that work too.
-  absl::StatusOr<Ticket> Reserve(int sequences = 1);
+  // tokenized, so that they bound that work too. A request gets at most half of all places.
+  absl::StatusOr<std::vector<Ticket>> Reserve(int sequences = 1);
 
-  // Queues a request that has a ticket. Once stopped, returns the reason and calls no listener.
-  absl::Status Submit(SequenceRequest request);
+  // Queues the sequences of one request. Those beyond its places each take over the place of one
+  // that ends. Once stopped, returns the reason and calls no listener.
+  absl::Status Submit(std::vector<SequenceRequest> sequences, std::vector<Ticket> places);
 
   // From now on, Reserve gives UNAVAILABLE.
   void Drain();
@@ -59,6 +64,9 @@ class Scheduler {
   // OK, or why it has stopped.
   absl::Status status() const;
 
+  // The same, but also an error while its thread stands still.
+  absl::Status liveness() const;
+
   // OK, or why new requests had better go to another server.
   absl::Status readiness() const;
 
@@ -67,8 +75,16 @@ class Scheduler {
  private:
   using Clock = std::chrono::steady_clock;
 
+  // A request with sequences that the batcher has not had yet.
+  struct Arrival {
+    std::deque<SequenceRequest> sequences;
+    std::vector<Ticket> places;
+  };
+
   void Run();
   absl::Status TakeArrivals();
+  void FillPlaces();
+  void SetHeartbeat(std::optional<Clock::time_point> time);
   void SubmitSteps();
   void Publish();
   absl::Status AwaitProgress();
@@ -77,18 +93,20 @@ class Scheduler {
   Executor& executor_;
   const SchedulerOptions options_;
   AdmissionGate gate_;
-  Batcher batcher_;  // This and the next two belong to the thread.
+  Batcher batcher_;  // This and the next three belong to the thread.
+  std::list<Arrival> placing_;
   Clock::time_point step_started_;
   int64_t restarts_ = 0;
 
   // A standard mutex, because ThreadSanitizer cannot see into the prebuilt Abseil.
   mutable std::mutex mutex_;
   std::condition_variable wake_;
-  std::vector<SequenceRequest> arrivals_;
+  std::list<Arrival> arrivals_;
   absl::Status status_;
   bool draining_ = false;
   bool recovering_ = false;
   std::optional<Clock::time_point> step_due_;
+  std::optional<Clock::time_point> heartbeat_;  // Unset while the thread waits for a step.
   SchedulerLoad load_;
 
   std::thread thread_;

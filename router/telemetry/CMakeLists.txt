@@ -1,5 +1,5 @@
 nybble_library(nybble_metrics SOURCES metrics.cc DEPS nybble_api prometheus-cpp::core)
 
 nybble_library(nybble_tracing
-  SOURCES tracing.cc
+  SOURCES sampling_rule.cc tracing.cc
   DEPS nybble_api opentelemetry-cpp::trace opentelemetry-cpp::otlp_grpc_exporter)

@@ -10,6 +10,7 @@
 #include <chrono>
 #include <cmath>
 #include <mutex>
+#include <string>
 #include <vector>
 
 namespace nybble {
@@ -40,10 +41,15 @@ double Seconds(std::chrono::duration<double> time) { return time.count(); }
 constexpr auto kFailureKinds =
     std::to_array({"validation", "overloaded", "dropped", "unavailable", "generation"});
 
+constexpr auto kRefusalStatuses =
+    std::to_array({400, 401, 403, 404, 405, 408, 413, 415, 422, 429, 431});
+
 const char* FailureKind(const absl::Status& error) {
   if (absl::IsInvalidArgument(error)) return "validation";
   if (absl::IsResourceExhausted(error)) return "overloaded";
-  if (absl::IsCancelled(error) || absl::IsDeadlineExceeded(error)) return "dropped";
+  if (absl::IsCancelled(error) || absl::IsDeadlineExceeded(error) || absl::IsAborted(error)) {
+    return "dropped";
+  }
   return absl::IsUnavailable(error) ? "unavailable" : "generation";
 }
 
@@ -51,7 +57,11 @@ class Prometheus final : public Metrics {
  public:
   explicit Prometheus(int max_total_tokens) : token_buckets_(CountBuckets(max_total_tokens)) {
     for (const char* kind : kFailureKinds) Failures(kind);  // So that a rate sees the first.
+    for (const int status : kRefusalStatuses) Refusals(status);
   }
+
+  void OnRefusal(int status) override { Refusals(status).Increment(); }
+  void OnDrop() override { drops_.Increment(); }
 
   void OnToken(bool first, double seconds) override {
     (first ? first_token_ : between_tokens_).Observe(seconds);
@@ -150,6 +160,11 @@ class Prometheus final : public Metrics {
     return CounterOf("tgi_request_failure", "Requests that failed", {{"err", kind}});
   }
 
+  Counter& Refusals(int status) {
+    return CounterOf("nybble_refused_requests_total", "Requests turned away before generating",
+                     {{"status", std::to_string(status)}});
+  }
+
   StepMetrics StepsOf(const char* method) {
     const Labels labels = {{"method", method}};
     const Buckets buckets = DurationBuckets();
@@ -166,6 +181,7 @@ class Prometheus final : public Metrics {
 
   Counter& requests_ = CounterOf("tgi_request_count", "Requests that have ended");
   Counter& successes_ = CounterOf("tgi_request_success", "Requests that succeeded");
+  Counter& drops_ = CounterOf("nybble_dropped_answers_total", "Answers that the server gave up");
   Counter& prompt_total_ = CounterOf("nybble_prompt_tokens_total", "Prompt tokens, cached or not");
   Counter& generated_total_ = CounterOf("nybble_generated_tokens_total", "Tokens generated");
   Histogram& duration_ = HistogramOf("tgi_request_duration", "Seconds of a request");

@@ -6,17 +6,19 @@
 #include <opentelemetry/sdk/resource/resource.h>
 #include <opentelemetry/sdk/trace/batch_span_processor_factory.h>
 #include <opentelemetry/sdk/trace/batch_span_processor_options.h>
-#include <opentelemetry/sdk/trace/samplers/always_on_factory.h>
 #include <opentelemetry/sdk/trace/samplers/parent_factory.h>
+#include <opentelemetry/sdk/trace/samplers/trace_id_ratio_factory.h>
 #include <opentelemetry/sdk/trace/tracer_provider.h>
 #include <opentelemetry/sdk/trace/tracer_provider_factory.h>
 #include <opentelemetry/trace/propagation/http_trace_context.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <utility>
 
 #include "absl/log/log.h"
 #include "absl/strings/string_view.h"
+#include "router/telemetry/sampling_rule.h"
 
 namespace nybble {
 namespace {
@@ -37,19 +39,38 @@ class LibraryLog final : public otel::sdk::common::internal_log::LogHandler {
   }
 };
 
-class Traceparent final : public otel::context::propagation::TextMapCarrier {
+class TraceHeaders final : public otel::context::propagation::TextMapCarrier {
  public:
-  explicit Traceparent(const std::string& value) : value_(value) {}
+  explicit TraceHeaders(const RequestContext& request) : request_(request) {}
 
   otel::nostd::string_view Get(otel::nostd::string_view key) const noexcept override {
-    return key == "traceparent" ? otel::nostd::string_view(value_) : "";
+    if (key == "traceparent") return request_.traceparent;
+    return key == "tracestate" ? otel::nostd::string_view(request_.tracestate) : "";
   }
   void Set(otel::nostd::string_view /*key*/, otel::nostd::string_view /*value*/) noexcept override {
   }
 
  private:
-  const std::string& value_;
+  const RequestContext& request_;
 };
+
+std::unique_ptr<otel::sdk::trace::Sampler> MakeSampler(const TelemetryOptions& options) {
+  namespace sdk = otel::sdk::trace;
+  const SamplingRule rule = ChooseSamplingRule(
+      options.otlp_sampling_ratio, absl::NullSafeStringView(std::getenv("OTEL_TRACES_SAMPLER")),
+      absl::NullSafeStringView(std::getenv("OTEL_TRACES_SAMPLER_ARG")));
+  std::unique_ptr<sdk::Sampler> by_ratio = sdk::TraceIdRatioBasedSamplerFactory::Create(rule.ratio);
+  if (!rule.follows_caller) return by_ratio;
+  return sdk::ParentBasedSamplerFactory::Create(std::move(by_ratio));
+}
+
+// The codes that OpenTelemetry's conventions count as an error of a gRPC server. The others are the
+// client's, as a 4xx is.
+bool IsServerError(const absl::Status& error) {
+  return absl::IsUnknown(error) || absl::IsDeadlineExceeded(error) ||
+         absl::IsUnimplemented(error) || absl::IsInternal(error) || absl::IsUnavailable(error) ||
+         absl::IsDataLoss(error);
+}
 
 std::unique_ptr<otel::sdk::trace::TracerProvider> MakeProvider(const TelemetryOptions& options) {
   namespace sdk = otel::sdk::trace;
@@ -67,7 +88,7 @@ std::unique_ptr<otel::sdk::trace::TracerProvider> MakeProvider(const TelemetryOp
       sdk::BatchSpanProcessorFactory::Create(
           otel::exporter::otlp::OtlpGrpcExporterFactory::Create(exporting), batching),
       otel::sdk::resource::Resource::Create({{"service.name", options.otlp_service_name}}),
-      sdk::ParentBasedSamplerFactory::Create(sdk::AlwaysOnSamplerFactory::Create()));
+      MakeSampler(options));
 }
 
 class Tracer final : public RequestObserver {
@@ -79,8 +100,8 @@ class Tracer final : public RequestObserver {
 
   void OnEnd(const RequestRecord& record) override {
     otel::context::Context none;
-    const otel::context::Context caller = otel::trace::propagation::HttpTraceContext().Extract(
-        Traceparent(record.context.traceparent), none);
+    const otel::context::Context caller =
+        otel::trace::propagation::HttpTraceContext().Extract(TraceHeaders(record.context), none);
     const auto wall_clock_offset =
         std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch();
     const auto start = [&](const std::string& name, Clock::time_point time,
@@ -122,7 +143,9 @@ class Tracer final : public RequestObserver {
     span.SetAttribute("nybble.cached_tokens", record.cached_tokens);
     span.SetAttribute("nybble.request_id", record.context.id);
     span.SetAttribute("nybble.outcome", outcome);
-    if (!record.finish_reason) span.SetStatus(otel::trace::StatusCode::kError, outcome);
+    if (!record.finish_reason && IsServerError(record.error)) {
+      span.SetStatus(otel::trace::StatusCode::kError, outcome);
+    }
   }
 
   const std::string model_id_;

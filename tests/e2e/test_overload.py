@@ -1,22 +1,27 @@
 """Limits on connections and on what they may make the server hold."""
 
 import contextlib
-import json
+import resource
 import select
-import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
-from harness import Server, pb, pb_grpc, wait_until, web
+from harness import BIN_DIR, BUILD_DIR, Server, pb, pb_grpc, sockets, wait_until, web
+
+MILLION_TOKENS = {"inputs": "a" * 1_000_000}  # The answer of /tokenize has about 50 MB.
+DROPS = "nybble_dropped_answers_total"
+
+
+@pytest.fixture(scope="module")
+def server(long_model):
+    with Server(*long_model, "--threads", 1) as running:
+        yield running
 
 
 def connect(server, stack):
-    return stack.enter_context(socket.create_connection(server.http_address.split(":"), 60))
-
-
-def head(path, length):
-    return b"POST %b HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (path, length)
+    return stack.enter_context(sockets.connect(server.http_address))
 
 
 def test_idle_connections_give_way_and_streams_do_not(long_model):
@@ -28,7 +33,7 @@ def test_idle_connections_give_way_and_streams_do_not(long_model):
         server.shards[0].suspend()
         stack.callback(server.shards[0].resume)
         body = b'{"inputs": "a"}'
-        stream.sendall(head(b"/generate_stream", len(body)) + body)
+        stream.sendall(sockets.head("/generate_stream", len(body)) + body)
         assert stream.recv(4096).startswith(b"HTTP/1.1 200")
 
         idle = [connect(server, stack) for _ in range(10)]
@@ -53,33 +58,117 @@ def test_grpc_connections_are_limited(tiny_model):
         assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
 
 
+def test_connections_leave_descriptors_for_a_recovery(tiny_model):
+    command = ("sh", "-c", 'ulimit -n 256 && exec "$@"', "sh", BIN_DIR / "nybble", "serve")
+    with Server(*tiny_model, command=command) as server, contextlib.ExitStack() as stack:
+        server.info()
+        for address in [server.address] * 300 + [server.http_address] * 300:
+            stack.enter_context(sockets.connect(address))
+        server.shards[0].kill()
+        assert web.post(server, "/v1/completions", prompt="a").status == 200
+        assert server.generate("a", max_new_tokens=1).details.generated_tokens == 1
+        assert server.router.num_fds() < 240
+
+
 def test_bodies_that_never_end_are_refused_oldest_first(tiny_model):
-    part = b" " * (15 << 20)  # 17 of these fit in 256 MiB.
+    part = b" " * (15 << 20)  # 6 of these fit in 96 MiB.
     with Server(*tiny_model) as server, contextlib.ExitStack() as stack:
-        clients = [connect(server, stack) for _ in range(20)]
+        clients = [connect(server, stack) for _ in range(9)]
         for client in clients:
-            client.sendall(head(b"/tokenize", len(part) + 15) + part)
+            client.sendall(sockets.head("/tokenize", len(part) + 15) + part)
         for client in clients[:3]:
             assert client.recv(4096).startswith(b"HTTP/1.1 429")
         clients[-1].sendall(b'{"inputs": "a"}')
         assert clients[-1].recv(4096).startswith(b"HTTP/1.1 200")
 
 
-def test_responses_that_nobody_reads_are_dropped_oldest_first(tiny_model):
-    body = json.dumps({"inputs": "a" * 1_000_000}).encode()  # The answer has about 50 MB.
+def test_only_stalled_readers_are_cut(tiny_model):
     with Server(*tiny_model) as server, contextlib.ExitStack() as stack:
-        clients = [connect(server, stack) for _ in range(8)]
-        for client in clients:
-            client.sendall(head(b"/tokenize", len(body)) + body)
-            assert select.select([client], [], [], 60)[0]
 
-        def is_whole(client):
-            tail = b""
-            while not tail.endswith(b"}]") and (piece := client.recv(1 << 20)):
-                tail = tail[-1:] + piece
-            return tail.endswith(b"}]")
+        def ask():
+            client = stack.enter_context(sockets.send(server, "/tokenize", MILLION_TOKENS))
+            assert select.select([client], [], [], 120)[0]
+            return client
 
-        assert is_whole(clients[-1]) and not is_whole(clients[0])
+        pool = stack.enter_context(ThreadPoolExecutor(1))
+        slow = pool.submit(sockets.reads_whole, ask(), bytes_per_second=5e6)
+        stalled = [ask() for _ in range(5)]
+        assert web.post(server, "/v1/completions", prompt="a").status == 200
+        assert slow.result()
+        whole = [sockets.reads_whole(client) for client in stalled]
+        assert not whole[0] and whole[-1]
+        assert web.metrics(server)[DROPS] == whole.count(False)
+    assert server.log.count("outcome=dropped (The answer was not read") == whole.count(False)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"prompt": "a", "n": 128, "logprobs": 20, "max_tokens": 8000},
+        {"prompt": "a", "n": 128, "max_tokens": 8193},
+        {"prompt": "a", "n": 128, "ignore_eos": True, "max_tokens": 60000},
+        {"prompt": "a" * 400, "n": 128, "logprobs": 20, "echo": True, "stream": True},
+    ],
+)
+def test_a_huge_answer_is_refused_before_it_is_generated(server, fields):
+    steps = server.info().load.steps
+    reply = web.post(server, "/v1/completions", **fields)
+    assert reply.status == 400 and "at most 1048576 tokens" in reply.json()["error"]["message"]
+    assert server.info().load.steps == steps
+
+
+def test_the_copies_of_a_prompt_are_bounded(server):
+    parameters = {"best_of": 128, "do_sample": True, "truncate": 1, "return_full_text": True}
+    reply = web.post(server, "/generate", inputs="a" * (2**19 + 1), parameters=parameters)
+    assert reply.status == 422 and "64 MiB" in reply.json()["error"]
+
+
+def test_grpc_has_the_same_limit_and_one_on_fields(server):
+    chat = pb.Chat(messages=[{}] * (2**17 + 1))
+    for call, cause in [
+        (lambda: server.generate("a", max_new_tokens=60000, top_n_tokens=20), "at most 1048576"),
+        (lambda: server.stub.Generate(pb.GenerateRequest(chat=chat)), "limit of 131072 strings"),
+    ]:
+        with pytest.raises(grpc.RpcError, match=cause) as failure:
+            call()
+        assert failure.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_a_long_prompt_is_described_in_a_stream_as_in_a_whole_answer(server):
+    fields = {"prompt": "a" * 1100, "echo": True, "logprobs": 1, "max_tokens": 2, "temperature": 0}
+    whole = web.post(server, "/v1/completions", **fields).json()["choices"][0]["logprobs"]
+    *events, end = web.post(server, "/v1/completions", **fields, stream=True).events()
+    streamed = [p for event in events for p in event["choices"][0]["logprobs"]["token_logprobs"]]
+    assert (streamed, end) == (whole["token_logprobs"], "[DONE]") and len(streamed) == 1102
+
+    fields = {"max_new_tokens": 2, "decoder_input_details": True}
+    *_, last = server.stream("a" * 1100, **fields)
+    assert last.details.prefill == server.generate("a" * 1100, **fields).details.prefill
+
+
+def test_many_choices_keep_nobody_out(server):
+    fields = {"prompt": "a", "n": 128, "max_tokens": 60000, "stream": True}
+    with server.abandoned_work(), sockets.send(server, "/v1/completions", fields):
+        server.wait_for_requests(128)
+        assert web.post(server, "/v1/completions", prompt="a").status == 200
+        with sockets.send(server, "/v1/completions", fields):
+            server.wait_for_requests(256)
+            reply = web.post(server, "/v1/completions", prompt="a")
+            assert (reply.status, reply.headers["retry-after"]) == (429, "1")
+    reply = web.post(server, "/v1/completions", prompt="a", n=128, max_tokens=2)
+    assert [choice["index"] for choice in reply.json()["choices"]] == list(range(128))
+
+
+@pytest.mark.skipif("-" in BUILD_DIR.name, reason="a sanitizer aborts at a failed allocation")
+def test_a_failed_allocation_fails_one_request(tiny_model):
+    with Server(*tiny_model) as server:
+        assert web.post(server, "/tokenize", inputs="a" * 3000).status == 200
+        _, most = server.router.rlimit(resource.RLIMIT_AS)
+        server.router.rlimit(resource.RLIMIT_AS, (server.router.memory_info().vms + 2**24, most))
+        reply = web.post(server, "/tokenize", **MILLION_TOKENS)
+        assert reply.status == 429 and "out of memory" in reply.json()["error"]
+        assert web.post(server, "/v1/completions", prompt="a").status == 200
+        server.router.rlimit(resource.RLIMIT_AS, (most, most))
 
 
 def test_finished_streams_that_nobody_reads_keep_nobody_out(tiny_model):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -141,6 +142,58 @@ def test_traces_continue_the_callers(tiny_model, collector, scheme):
     times = [start, *(field(phase, number)[0] for phase in phases for number in (7, 8)), end]
     assert times == sorted(times)
     assert not any(b"confidential" in export for export in exports)
+
+
+def request_spans(exports):
+    """By request id."""
+    scopes = [s for export in exports for group in field(export, 1) for s in field(group, 2)]
+    spans = [span for scope in scopes for span in field(scope, 2)]
+    described = [(attributes(span, 9), span) for span in spans]
+    return {found["nybble.request_id"].decode(): span for found, span in described if found}
+
+
+def test_spans_keep_tracestate_and_a_client_s_mistake_is_no_error(long_model, collector):
+    address, exports = collector
+    state = "congo=t61rcWkgMzE,rojo=00f067aa0ba902b7"
+    headers = {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01", "tracestate": state}
+    with Server(*long_model, "--otlp-endpoint", address) as server:
+        assert generate(server, "", headers | {"x-request-id": "invalid"}).status == 422
+        metadata = [*headers.items(), ("x-request-id", "stopped")]
+        stream = server.stub.GenerateStream(pb.GenerateRequest(inputs="a"), metadata=metadata)
+        next(stream)
+        assert server.stop(signal.SIGINT) == 0
+    spans = request_spans(exports)
+    assert [field(spans[name], 3) for name in ("invalid", "stopped")] == [[state.encode()]] * 2
+    codes = {
+        name: [c for s in field(span, 15) for c in field(s, 3)] for name, span in spans.items()
+    }
+    assert codes == {"invalid": [], "stopped": [2]}
+
+
+@pytest.mark.parametrize(
+    ("sampler", "argument", "traced"),
+    [
+        ("always_off", None, set()),
+        ("ALWAYS_ON", None, {"alone", "low", "high", "unsampled"}),
+        ("parentbased_traceidratio", 0, {"low", "high"}),
+        ("traceidratio", 1e-9, {"low", "unsampled"}),
+        ("jaeger_remote", None, {"alone", "low", "high"}),
+    ],
+)
+def test_opentelemetry_s_variables_choose_the_sampler(
+    tiny_model, collector, sampler, argument, traced
+):
+    address, exports = collector
+    low, high = "0" * 31 + "1", "f" * 32
+    parents = {"low": (low, "01"), "high": (high, "01"), "unsampled": (low, "00")}
+    env = {"OTEL_TRACES_SAMPLER": sampler, "OTEL_TRACES_SAMPLER_ARG": argument}
+    with Server(*tiny_model, "--otlp-endpoint", address, env=env) as server:
+        generate(server, headers={"x-request-id": "alone"})
+        for name, (trace, flags) in parents.items():
+            parent = f"00-{trace}-{'2' * 16}-{flags}"
+            generate(server, headers={"x-request-id": name, "traceparent": parent})
+    assert set(request_spans(exports)) == traced
+    assert ("OTEL_TRACES_SAMPLER is ignored" in server.log) == (sampler == "jaeger_remote")
 
 
 def test_an_absent_collector_holds_nothing_up(tiny_model):

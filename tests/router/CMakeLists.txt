@@ -19,4 +19,6 @@ nybble_test(prompt_test SOURCES api/prompt_test.cc text/small_tokenizer.cc DEPS 
 
 nybble_test(sampling_test SOURCES api/sampling_test.cc DEPS nybble_api)
 
+nybble_test(limits_test SOURCES api/backlog_test.cc api/work_queue_test.cc DEPS nybble_api)
+
 nybble_test(shard_client_test SOURCES shards/shard_client_test.cc DEPS nybble_shard_client)

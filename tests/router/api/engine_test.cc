@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <condition_variable>
 #include <future>
 #include <memory>
@@ -62,7 +63,7 @@ class EngineTest : public testing::Test {
 
   std::unique_ptr<Tokenizer> tokenizer_ = Tokenizer::Bytes();
   FakeExecutor executor_{kCapacity};
-  Audience audience_{.unread = Backlog(200 << 10)};
+  Audience audience_{.unread = Backlog(1 << 20, /*stall_time=*/std::chrono::seconds(0))};
   Scheduler scheduler_{executor_, {.max_concurrent_requests = 2}};
   Engine engine_{*tokenizer_,
                  scheduler_,
@@ -88,7 +89,7 @@ TEST_F(EngineTest, AnswersShortAndLongPromptsWithTheirLogprobs) {
 
 TEST_F(EngineTest, AClientThatDoesNotReadKeepsNobodyOutAndIsDroppedPastTheLimit) {
   std::vector<Client> idle;
-  for (int i = 0; i < 10; ++i) {
+  for (int i = 0; i < 40; ++i) {
     idle.push_back(Start("a", 100));
     while (!scheduler_.idle()) std::this_thread::yield();
   }
@@ -96,6 +97,29 @@ TEST_F(EngineTest, AClientThatDoesNotReadKeepsNobodyOutAndIsDroppedPastTheLimit)
   EXPECT_EQ(Start("b", 200).Outcome(), absl::StatusCode::kOk);
   EXPECT_EQ(idle.front().Outcome(), absl::StatusCode::kAborted);
   EXPECT_EQ(idle.back().ReadToEnd()->generated_tokens, 100);
+}
+
+// With 20 alternatives a token, 13 choices of 4,095 tokens pass 2^20 items, and 12 do not.
+TEST(AnswerSizeTest, AnAnswerOfOpenLengthEndsOnceItIsTooLarge) {
+  const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::Bytes();
+  for (const int choices : {12, 13}) {
+    Audience audience;
+    const auto generation =
+        std::make_shared<Generation>(audience, RequestContext(), Delivery::kAtEnd, [] {});
+    std::vector<std::shared_ptr<SequenceListener>> listeners;
+    for (int i = 0; i < choices; ++i) {
+      listeners.push_back(
+          generation->AddChoice(*tokenizer, {.prompt = {'a'}, .max_new_tokens = 4095}));
+    }
+    generation->Accept(/*prompt_bytes=*/1);
+    for (const auto& listener : listeners) {
+      while (listener->OnToken({.id = 'a', .top = std::vector<TokenLogprob>(20)})) {
+      }
+    }
+    EXPECT_EQ(generation->TakeAnswer().status().code(),
+              choices == 12 ? absl::StatusCode::kOk : absl::StatusCode::kInvalidArgument);
+    EXPECT_EQ(audience.unread.empty(), choices == 13);
+  }
 }
 
 TEST_F(EngineTest, RefusedRequestsKeepNoPlace) {
@@ -124,11 +148,13 @@ TEST_F(EngineTest, ReportsFailures) {
 
 TEST_F(EngineTest, TokenizesTextLongerThanTheContextUpToALimit) {
   const auto count = [this](size_t bytes) {
-    std::promise<int> tokens;
-    std::future<int> result = tokens.get_future();
-    engine_.Tokenize({std::string(bytes, 'x')}, [tokens = std::move(tokens)](auto got) mutable {
-      tokens.set_value(got.ok() ? static_cast<int>(got->tokens.size()) : -1);
-    });
+    const auto tokens = std::make_shared<std::promise<int>>();
+    std::future<int> result = tokens->get_future();
+    engine_.Tokenize(
+        {std::string(bytes, 'x')}, [] { return false; },
+        [tokens](auto got) {
+          tokens->set_value(got.ok() ? static_cast<int>(got->tokens.size()) : -1);
+        });
     return result.get();
   };
   EXPECT_EQ(count(0), 0);

@@ -1,4 +1,4 @@
-"""Runs a server through many faults and a long overload, and prints what it measures."""
+"""Runs a server through faults, overload and greedy clients, and prints what it measures."""
 
 import argparse
 import collections
@@ -18,6 +18,7 @@ from typing import Any
 import grpc
 import psutil
 
+import greedy_clients
 from harness import SMOLLM2, Server, chaos, web, write_tiny_config
 
 PLACES = 16
@@ -142,11 +143,13 @@ def overload(model: tuple[object, ...], minutes: float) -> None:
 
 
 def main() -> None:
-    sections = ("faults", "resuming", "overload")
+    sections = ("faults", "resuming", "overload", "clients")
+    clients = {client.__name__: client for client in greedy_clients.CLIENTS}
     parser = argparse.ArgumentParser(prog="./run soak", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--minutes", type=float, default=10, help="of overload")
+    parser.add_argument("--clients", nargs="+", choices=clients, default=clients)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         model = ("--model-id", write_tiny_config(Path(folder)), "--load-format", "dummy")
@@ -156,6 +159,8 @@ def main() -> None:
             time_resuming()
         if "overload" in options.only:
             overload(model, options.minutes)
+        if "clients" in options.only:
+            greedy_clients.measure(Path(folder), [clients[name] for name in options.clients])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <climits>
 #include <string>
 #include <utility>
 
@@ -87,18 +86,14 @@ void StartTokenizing(const Visit& visit, TokenizeRequest request, auto write) {
 }
 
 void Tokenize(const Visit& visit) {
-  TokenizeRequest request{.prompt = visit.body["inputs"].Required().Or(std::string())};
-  visit.body["add_special_tokens"].Read(request.add_special_tokens);
-  const RequestField truncate = visit.body["parameters"]["truncate"];
-  const int keep = truncate.Or(INT_MAX);
-  if (keep < 1) truncate.Fail("must be at least 1");
+  auto [request, keep] = ReadTgiTokenizeCall(visit.body);
   StartTokenizing(visit, std::move(request), [keep](const Tokenized& result, JsonWriter& json) {
     WriteTgiTokenized(result, keep, json);
   });
 }
 
 void ChatTokenize(const Visit& visit) {
-  StartTokenizing(visit, {ReadChat(visit.body)}, [](const Tokenized& result, JsonWriter& json) {
+  StartTokenizing(visit, ReadChat(visit.body), [](const Tokenized& result, JsonWriter& json) {
     json.Object([&] {
       WriteTgiTokenized(result, result.tokens.size(), json.Key("tokenize_response"));
       json.Member("templated_text", result.text);

@@ -1,4 +1,4 @@
-nybble_library(nybble_metrics SOURCES metrics.cc DEPS nybble_api prometheus-cpp::core)
+nybble_library(nybble_metrics SOURCES metrics.cc DEPS nybble_api nybble_program prometheus-cpp::core)
 
 nybble_library(nybble_tracing
   SOURCES sampling_rule.cc tracing.cc

@@ -13,6 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "common/program/logging.h"
+
 namespace nybble {
 namespace {
 
@@ -111,6 +113,8 @@ class Prometheus final : public Metrics {
              load.cached_pages - load.cached_host_pages, load.total_pages - load.total_host_pages);
     Raise("nybble_cached_tokens_total", "Prompt tokens found in the prefix cache",
           load.cached_tokens);
+    Raise("nybble_dropped_log_lines_total", "Lines of the router's log that nobody read in time",
+          DroppedLogLines());
     Raise("nybble_preemptions_total", "Sequences sent back to the queue for lack of pages",
           load.preemptions);
     Raise("nybble_drafted_tokens_total", "Guesses that --speculate has run", load.drafted_tokens);

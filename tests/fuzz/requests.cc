@@ -37,7 +37,7 @@ class Answer final : public Exchange {
   }
   void Wake() override {}
   void OnLeave(Task task) override { on_leave_ = std::move(task); }
-  void Offload(Task task) override { std::move(task)(); }
+  bool has_left() const override { return false; }
 
   void Await() {
     EventSource source = answered_.get();

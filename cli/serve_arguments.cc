@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "common/program/arguments.h"
@@ -38,7 +39,12 @@ absl::StatusOr<std::vector<std::string>> ServeArgumentsAsFlags(
   const auto names_model = [](std::string_view flag) { return flag.starts_with(kModelFlag); };
   for (std::string& argument : flags) {
     if (argument.starts_with('-')) continue;
-    if (std::ranges::any_of(flags, names_model)) return UnexpectedArgument(command, argument);
+    // As in `--json-output true`. A switch takes its value only after an equals sign.
+    const bool is_stray_value =
+        absl::EqualsIgnoreCase(argument, "true") || absl::EqualsIgnoreCase(argument, "false");
+    if (is_stray_value || std::ranges::any_of(flags, names_model) || IsSet("MODEL_ID") ||
+        IsSet("HF_MODEL_ID"))
+      return UnexpectedArgument(command, argument);
     argument.insert(0, kModelFlag);
   }
   return flags;

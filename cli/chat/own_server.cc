@@ -37,6 +37,11 @@ absl::StatusOr<std::unique_ptr<OwnServer>> OwnServer::Start(std::vector<std::str
   if (pipe2(pipe.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot make a pipe");
   const absl::Cleanup close_pipe = [&pipe] { close(pipe[0]); };
   setenv("LOG_LEVEL", "warn", /*overwrite=*/0);
+  // These are meant for other servers. This one's only client is the chat.
+  unsetenv("VLLM_API_KEY");
+  for (const char* guard : {"API_KEY", "API_KEY_FILE", "TLS_CERT_FILE", "TLS_KEY_FILE"}) {
+    if (const char* value = std::getenv(guard); value != nullptr && *value == '\0') unsetenv(guard);
+  }
   flags.insert(flags.begin(),
                {"serve", "--hostname=127.0.0.1", "--port=0", "--grpc-port=0", kPrintAddressFlag,
                 absl::StrCat(kErrorPipeFlag, "=", kChildErrorPipe)});

@@ -162,6 +162,9 @@ absl::StatusOr<std::string> ResolveCommit(const ModelRequest& request, const Hub
                                             state.missing, " for revision \"", request.revision,
                                             "\"; unset HF_HUB_OFFLINE to download it"));
   }
+  // Few models have these two, and a complete cache of 0.1.0 has no record of them.
+  std::erase(state.unknown, "added_tokens.json");
+  std::erase(state.unknown, "hf_quant_config.json");
   // Another program filled the cache, and may have skipped an optional file that matters here.
   if (!state.unknown.empty() && !settings.offline) {
     const absl::Status status = Fetch(request, settings, cache, commit, /*attempts=*/1).status();

@@ -20,7 +20,6 @@ namespace {
 bool Always(const Json& /*value*/) { return true; }
 bool OnlyNull(const Json& /*value*/) { return false; }
 bool IsTrue(const Json& value) { return value.is_boolean() && value.get<bool>(); }
-bool IsNegative(const Json& value) { return value.is_number() && value.get<double>() < 0; }
 
 bool IsText(const Json& value, std::string_view text) {
   return value.is_string() && value.get_ref<const std::string&>() == text;
@@ -28,6 +27,10 @@ bool IsText(const Json& value, std::string_view text) {
 
 bool IsBlank(const Json& value) {
   return value.is_boolean() ? !value.get<bool>() : value.empty() || IsText(value, "");
+}
+
+bool IsNegative(const Json& value) {
+  return value.is_number() ? value.get<double>() < 0 : IsBlank(value);
 }
 
 template <int kNumber>
@@ -47,8 +50,8 @@ bool IsNoneOrAuto(const Json& value) {
   return IsBlank(value) || IsText(value, "none") || IsText(value, "auto");
 }
 
-bool IsLeft(const Json& value) { return IsText(value, "left"); }
-bool IsMedium(const Json& value) { return IsText(value, "medium"); }
+bool IsLeft(const Json& value) { return IsBlank(value) || IsText(value, "left"); }
+bool IsMedium(const Json& value) { return IsBlank(value) || IsText(value, "medium"); }
 
 bool IsTextFormat(const Json& value) {
   return IsBlank(value) || (value.contains("type") && IsText(value["type"], "text"));
@@ -59,9 +62,10 @@ bool IsTextModality(const Json& value) {
 }
 
 bool HasNoAdapterScale(const Json& value) {
-  return value.is_array() && std::all_of(value.begin(), value.end(), [](const Json& adapter) {
-           return adapter.contains("scale") && Is<0>(adapter["scale"]);
-         });
+  if (!value.is_array()) return IsBlank(value);
+  return std::all_of(value.begin(), value.end(), [](const Json& adapter) {
+    return adapter.contains("scale") && Is<0>(adapter["scale"]);
+  });
 }
 
 // llama.cpp's `samplers` is a list of names or a string of letters. Front ends always send its
@@ -77,7 +81,7 @@ bool IsUsualSamplerOrder(const Json& value) {
     }
   }
   std::erase_if(order, [](char letter) { return !absl::StrContains("kypmt", letter); });
-  return order == "kypmt" || order == "tkpmy";
+  return IsBlank(value) || order == "kypmt" || order == "tkpmy";
 }
 
 using OffTest = bool (*)(const Json&);

@@ -52,6 +52,8 @@ void ReadChoices(RequestFields& fields, RawRequest& request, OpenAiAnswerOptions
   answer.choices = raw.choices;
   const RequestField best_of = fields["best_of"];
   answer.sequences = best_of.Or(answer.choices);
+  // Clients that know the field only from completions send its default with any chat.
+  if (answer.sequences == 1 && fields.Has("messages")) answer.sequences = answer.choices;
   if (answer.sequences < answer.choices) best_of.Fail("must be at least `n`");
   if (answer.sequences > answer.choices && answer.choices > 0) {
     if (answer.stream) best_of.Fail("must be the same as `n` when streaming");

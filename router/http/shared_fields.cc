@@ -65,7 +65,9 @@ void ReadPenaltyWindow(RequestFields& fields, const RequestLimits& limits, RawPa
   // Front ends that write for many servers, and so use this name too, send 0 for no limit.
   if (window == 0 && fields.Has("repetition_penalty")) return;
   KnobValues knobs = raw.knobs;
-  if (raw.model_defaults) knobs.insert(limits.defaults.knobs.begin(), limits.defaults.knobs.end());
+  // A window that a client always sends is no reason to refuse a penalty that it never asked for.
+  if (raw.model_defaults && window == 0)
+    knobs.insert(limits.defaults.knobs.begin(), limits.defaults.knobs.end());
   for (const auto& [name, off] : kPenaltiesOff) {
     if (!knobs.contains(name) || knobs[name] == off) continue;
     if (window > 0) field.Fail("is not supported: a penalty has no window, so set it to -1");
@@ -85,7 +87,7 @@ void ReadLengths(RequestFields& fields, RawParameters& raw, FieldNames& names) {
 
   const RequestField truncate = fields.Get("truncate", names.truncate);
   raw.truncates_to_fit = IsMinusOne(truncate);
-  if (!raw.truncates_to_fit) truncate.Read(raw.truncate);
+  if (!raw.truncates_to_fit && truncate.json() != false) truncate.Read(raw.truncate);
 }
 
 // Either field sets its sender apart from others, so where both are given, both count.

@@ -33,6 +33,10 @@ TEST_F(ServeArgumentsTest, TheModelMayStandAloneButOnlyOnce) {
   EXPECT_EQ(options_.served_model_name, "serve");
   EXPECT_THAT(Parse({"a/b", "c/d"}).message(), testing::HasSubstr("unexpected argument \"c/d\""));
   EXPECT_FALSE(Parse({"a/b", "--model", "c/d"}).ok());
+  EXPECT_FALSE(Parse({"--json-output", "true"}).ok());
+  setenv("MODEL_ID", "a/b", 1);
+  EXPECT_FALSE(Parse({"--served-model-name", "a", "c/d"}).ok());
+  unsetenv("MODEL_ID");
 }
 
 // SageMaker calls port 8080, and kills a container 30 seconds after SIGTERM.

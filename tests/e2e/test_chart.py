@@ -209,6 +209,8 @@ def test_a_digest_volumes_and_an_ingress(render):
         assert container(workload)["image"] == f"nybble@{digest}"
         assert EVERYTHING["extraVolumes"][0] in workload["spec"]["template"]["spec"]["volumes"]
         assert EVERYTHING["extraVolumeMounts"][0] in container(workload)["volumeMounts"]
+    annotations = objects["Ingress", ""]["metadata"]["annotations"]
+    assert annotations == {"nginx.ingress.kubernetes.io/backend-protocol": "HTTPS"}
     ingress = objects["Ingress", ""]["spec"]
     [rule] = ingress["rules"]
     assert ingress["tls"] == [{"hosts": [rule["host"]], "secretName": "a"}]

@@ -149,7 +149,9 @@ def test_ctrl_c_stops_an_answer_and_not_the_chat(server):
 def test_its_own_server_ends_with_it(tiny_model, tmp_path_factory, ending):
     folder = tmp_path_factory.mktemp("t")
     flags = (*tiny_model, "--chat-template", TEMPLATE, "--logit-bias=122=100", "--max-new-tokens=3")
-    with contextlib.closing(Terminal(*flags, TMPDIR=folder)) as terminal:
+    with contextlib.closing(
+        Terminal(*flags, TMPDIR=folder, VLLM_API_KEY="a", API_KEY="")
+    ) as terminal:
         assert "INFO" not in terminal.expect(">>> ")
         terminal.type("go\r")
         terminal.expect("zzz")

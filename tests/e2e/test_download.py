@@ -373,10 +373,15 @@ def test_serve_checks_the_tokenizer_before_it_fetches_weights(hub, env):
 
 
 def test_a_cache_of_the_first_release_serves_without_the_hub(hub, env, repo):
-    """That release asked for no added_tokens.json, so its caches have no record of that."""
-    download(env)
-    (repo / ".no_exist" / hub.commit / "added_tokens.json").unlink()
-    assert download(env | {"HF_HUB_OFFLINE": 1}) == NEEDED
+    """That release did not ask for two of the optional files, so its caches have no record."""
+    commit = hub.publish({"config.json": FILES["config.json"]})
+    flags = ("--model-id", MODEL, "--load-format", "dummy")
+    with Server(*flags, env=env):
+        hub.requests.clear()
+    for name in ("added_tokens.json", "hf_quant_config.json"):
+        (repo / ".no_exist" / commit / name).unlink()
+    with Server(*flags, env=env):
+        assert not hub.requests
 
 
 def test_waits_out_a_rate_limit_and_suggests_a_token(hub, env):

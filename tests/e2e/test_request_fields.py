@@ -216,6 +216,29 @@ def test_a_field_that_cannot_work_where_it_is_sent_is_refused(server, route, fie
     assert cause in refusal_of(send(server, route, **{"max_tokens": 1} | fields))
 
 
+def test_blank_values_are_off(server):
+    blank = {
+        "samplers": [],
+        "lora": False,
+        "verbosity": "",
+        "truncation_side": "",
+        "truncate": False,
+    }
+    for route in (CHAT, COMPLETIONS):
+        expected = text_of(send(server, route, **GREEDY))
+        assert (
+            text_of(send(server, route, **GREEDY, **blank, thinking_token_budget=False)) == expected
+        )
+    assert len(send(server, CHAT, max_tokens=1, n=2, best_of=1).json()["choices"]) == 2
+    reply = web.post(server, "/tokenize", inputs="a", parse_special=False)
+    assert refusal_of(reply).startswith("`parse_special` is not supported")
+
+
+def test_llama_cpps_usual_window_passes_beside_the_models_own_penalty(tiny_model):
+    with Server(*tiny_model, "--override-generation-config", '{"repetition_penalty": 1.1}') as own:
+        assert send(own, COMPLETIONS, repeat_last_n=64).status == 200
+
+
 def test_the_neutral_values_of_a_front_end_pass(server):
     """The kinds of value that SillyTavern sends with its samplers off."""
     samplers = "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature adaptive_p"

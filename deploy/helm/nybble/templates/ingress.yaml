@@ -4,7 +4,11 @@ apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   {{- include "nybble.metadata" (dict "root" $) | nindent 2 }}
-  annotations: {{ toJson .annotations }}
+  {{- $defaults := dict }}
+  {{- if $.Values.secrets.tls }}
+  {{- $defaults = dict "nginx.ingress.kubernetes.io/backend-protocol" "HTTPS" }}
+  {{- end }}
+  annotations: {{ merge dict .annotations $defaults | toJson }}
 spec:
   {{- with .className }}
   ingressClassName: {{ quote . }}

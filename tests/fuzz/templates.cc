@@ -21,12 +21,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                .chat_template_kwargs =
                    R"({"numbers": [3, 1, 2], "table": {"a": [true, null, 1.5, "é"]}, "nothing": null})"});
   if (!text.ok()) return 0;
-  size_t size = 0;
+  size_t bytes = 0;
   for (const jinja::Text::Run& run : text->Runs()) {
     CHECK_EQ(ValidUtf8Size(run.bytes), run.bytes.size());
-    size += run.bytes.size();
+    bytes += run.bytes.size();
   }
-  CHECK_EQ(size, text->bytes().size());
+  CHECK_EQ(bytes, text->bytes().size());
   return 0;
 }
 

@@ -153,6 +153,8 @@ def test_matches_transformers(folders, name, shards):
 @pytest.mark.parametrize("name", ["mistral", "qwen3", "phi3", "falcon-40b", "falcon-rw"])
 def test_matches_transformers_on_two_emulated_gpus(folders, name):
     flags = ("--max-batch-prefill-tokens", 90, "--max-concurrent-requests", 1)
+    # Sums in bf16 would hide a small mistake. test_ptx_server.py bounds what they add.
+    flags += ("--disable-fast-paths", "bf16-all-reduce")
     actual = served(folders(name), "--device", "cuda", *flags, programs=EMULATED_BIN_DIR)
     assert agree(actual, expected(folders(name)))
 

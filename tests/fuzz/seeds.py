@@ -91,6 +91,15 @@ def requests_seeds() -> Iterator[bytes]:
         },
         {"messages": messages, "logprobs": True, "top_logprobs": 2, "stream": True, **openai},
         {"prompt": [[1, 2], [3]], "echo": True, "logprobs": 1, **openai},
+        {
+            "prompt": "",
+            "min_p": 0.1,
+            "bad_words": ["a b"],
+            "allowed_token_ids": [1, 2],
+            "user": "u",
+        },
+        {"messages": messages * 3, "truncate_prompt_tokens": -1, "n_predict": 2, "unknown": 1},
+        {"prompt": TEXT, "logit_bias": [[1, False]], "samplers": ["top_k"], "repeat_last_n": 0},
     ):
         text = json.dumps(body).encode()
         yield from (bytes([route]) + text for route in range(7))

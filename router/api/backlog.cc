@@ -62,7 +62,18 @@ std::unique_ptr<Backlog::Entry> Backlog::Enter(size_t bytes, Drop drop) {
 bool Backlog::MakeRoom(size_t bytes) {
   const size_t limit = max_bytes();
   const size_t nearly_empty = limit / 8;  // Then any answer may begin, or a huge one never would.
-  return ShedTo(limit - std::min(2 * bytes, limit - nearly_empty), /*only_stalled=*/true);
+  const size_t target = limit - std::min(2 * bytes, limit - nearly_empty);
+  return LiveBytes() <= target && ShedTo(target, /*only_stalled=*/true);
+}
+
+size_t Backlog::LiveBytes() const {
+  const Clock::time_point stalled_since = Clock::now() - stall_time_;
+  const std::scoped_lock lock(state_->mutex);
+  size_t bytes = 0;
+  for (const auto& [id, answer] : state_->answers) {
+    if (answer.unread_since > stalled_since) bytes += answer.bytes;
+  }
+  return bytes;
 }
 
 void Backlog::Shed() { ShedTo(max_bytes(), /*only_stalled=*/false); }

@@ -51,7 +51,8 @@ class Backlog {
   // The next two call `Drop`s, so their caller must hold no lock that one of those takes.
 
   // Whether an answer of about `bytes` may begin, if need be in place of stalled ones. It may if it
-  // leaves as much free as it takes, so that there is always room for smaller ones.
+  // leaves as much free as it takes, so that there is always room for smaller ones. If it may not,
+  // nothing is dropped.
   bool MakeRoom(size_t bytes);
 
   // Brings the total back within the limit, after entries have grown.
@@ -62,6 +63,8 @@ class Backlog {
   bool empty() const;
 
  private:
+  size_t LiveBytes() const;  // Of the answers whose clients have not stalled.
+
   // Returns whether the total has come down to `target`.
   bool ShedTo(size_t target, bool only_stalled);
 

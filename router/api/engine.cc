@@ -24,12 +24,14 @@ constexpr size_t kSmallResponseBytes = size_t{64} << 10;
 constexpr size_t kWrittenBytesPerWork = 10;  // Writing is that much faster than tokenizing.
 constexpr size_t kBytesOfTokenizedToken = 50;
 
-// The limits on memory are for the default number of places, and grow with a larger one.
-double MemoryScale(const Scheduler& scheduler) {
-  return std::max(1.0, 1.0 * scheduler.places() / SchedulerOptions().max_concurrent_requests);
-}
+// An answer that waits for room has given up its place, so only this keeps them from piling up.
+constexpr auto kMaxWaitForRoom = 6 * kStallTime;
 
 }  // namespace
+
+double MemoryScale(int places) {
+  return std::max(1.0, 1.0 * places / SchedulerOptions().max_concurrent_requests);
+}
 
 // The validated prompts of one request, and what they come to.
 struct Engine::Batch {
@@ -52,8 +54,8 @@ Engine::Engine(const Tokenizer& tokenizer, Scheduler& scheduler, Audience& audie
       limits_(std::move(limits)),
       chat_template_(std::move(chat_template)),
       workers_(kEngineWorkerThreads,
-               static_cast<size_t>(kMaxWaitingBytes * MemoryScale(scheduler))) {
-  audience.unread.MultiplyLimit(MemoryScale(scheduler));
+               static_cast<size_t>(kMaxWaitingBytes * MemoryScale(scheduler.places()))) {
+  audience.unread.MultiplyLimit(MemoryScale(scheduler.places()));
 }
 
 void Engine::Generate(RawRequest request, const std::shared_ptr<Generation>& generation) {
@@ -167,6 +169,7 @@ void Engine::Tokenize(TokenizeRequest request, std::function<bool()> abandoned,
                       TokenizeCallback done) {
   const size_t size = PromptSize(request.prompt);
   WorkQueue::Job job{
+      .lane = WorkQueue::Lane::kTokenize,
       .work = size,
       .bytes = kCallBytes + size,
       .abandoned = std::move(abandoned),
@@ -183,14 +186,16 @@ void Engine::WriteAnswer(size_t bytes, std::function<bool()> abandoned,
   workers_.Add({.work = bytes / kWrittenBytesPerWork,
                 .abandoned = std::move(abandoned),
                 .ready = RoomForResponse(bytes),
+                .ready_by = WorkQueue::Clock::now() + kMaxWaitForRoom,
                 .run = std::move(write),
                 .fail = std::move(fail)});
 }
 
-void Engine::ReadRequest(size_t bytes, std::function<bool()> abandoned,
+void Engine::ReadRequest(WorkQueue::Lane lane, size_t bytes, std::function<bool()> abandoned,
                          absl::AnyInvocable<void() &&> read,
                          std::function<void(const absl::Status&)> fail) {
-  WorkQueue::Job job{.work = bytes,
+  WorkQueue::Job job{.lane = lane,
+                     .work = bytes,
                      .bytes = kCallBytes + bytes,
                      .abandoned = std::move(abandoned),
                      .run = std::move(read),

@@ -26,6 +26,9 @@ namespace nybble {
 inline constexpr int kEngineWorkerThreads = 2;  // One huge text leaves a thread for the others.
 inline constexpr size_t kMaxWaitingBytes = size_t{96} << 20;  // To be parsed or tokenized.
 
+// The limits on memory are for the default number of places, and grow by this with a larger one.
+double MemoryScale(int places);
+
 // Validates, tokenizes and queues requests. Thread-safe, and no method blocks: long texts are
 // tokenized on threads of its own.
 class Engine {
@@ -46,15 +49,16 @@ class Engine {
   // If `done` runs out of memory, it is called again with that error.
   void Tokenize(TokenizeRequest request, std::function<bool()> abandoned, TokenizeCallback done);
 
-  // Calls `write` on a worker, once the audience's `responses` have room for about `bytes`. If it
-  // runs out of memory, calls `fail`. Calls neither once the call is `abandoned`.
+  // Calls `write` on a worker, once the audience's `responses` have room for about `bytes`. If that
+  // takes too long, or it runs out of memory, calls `fail`. Calls neither once the call is
+  // `abandoned`.
   void WriteAnswer(size_t bytes, std::function<bool()> abandoned,
                    absl::AnyInvocable<void() &&> write,
                    std::function<void(const absl::Status&)> fail);
 
   // Calls `read`, which parses a request of `bytes`, here if that is quick and else on a worker. If
   // too many are waiting, or it runs out of memory, calls `fail`.
-  void ReadRequest(size_t bytes, std::function<bool()> abandoned,
+  void ReadRequest(WorkQueue::Lane lane, size_t bytes, std::function<bool()> abandoned,
                    absl::AnyInvocable<void() &&> read,
                    std::function<void(const absl::Status&)> fail);
 

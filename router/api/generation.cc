@@ -82,14 +82,20 @@ std::optional<size_t> Generation::LargeEventAhead() {
 absl::StatusOr<size_t> Generation::AnswerBytes() {
   const std::scoped_lock lock(mutex_);
   if (!record_.error.ok()) return record_.error;
-  return prompt_bytes_ + answer_items_ * kBytesOfWrittenItem;
+  const size_t unpacked_bytes = record_.generated_tokens * sizeof(TokenEvent);
+  return unpacked_bytes + answer_items_ * kBytesOfWrittenItem;
 }
 
 absl::StatusOr<std::vector<ChoiceEvents>> Generation::TakeAnswer() {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (!record_.error.ok()) return record_.error;
   answer_is_taken_ = true;
-  return std::exchange(answer_, {});
+  std::vector<PackedEvents> packed = std::exchange(answer_, {});
+  lock.unlock();
+  std::vector<ChoiceEvents> choices;
+  choices.reserve(packed.size());
+  for (PackedEvents& events : packed) choices.push_back(std::exchange(events, {}).Unpack());
+  return choices;
 }
 
 void Generation::Release() {
@@ -173,19 +179,24 @@ bool Generation::Push(TokenEvent event, Choice& choice) {
   for (RequestObserver* observer : audience_.observers) observer->OnToken(!last, waited.count());
   last = record_.last_token = now;
   if (++record_.generated_tokens == 1) record_.first_token = now;
-  TokenEvent& kept = delivery_ == Delivery::kAtEnd
-                         ? answer_[event.choice].emplace_back(std::move(event))
-                         : events_.emplace_back(std::move(event));
-  bytes_ += BytesOf(kept);
-  if (events_.size() == 1) unread_since_ = now;
-  if (kept.summary) {
+  const GenerationSummary* summary = event.summary.get();  // It stays where it is.
+  const bool ends_request = summary != nullptr && finished_choices_ + 1 == record_.choices;
+  event.ends_request = ends_request;
+  if (delivery_ == Delivery::kAtEnd) {
+    PackedEvents& of_choice = answer_[event.choice];
+    bytes_ += of_choice.Append(std::move(event));
+  } else {
+    bytes_ += BytesOf(events_.emplace_back(std::move(event)));
+    if (events_.size() == 1) unread_since_ = now;
+  }
+  if (summary != nullptr) {
+    ++finished_choices_;
     bytes_ -= choice.bytes;
-    record_.cached_tokens += kept.summary->cached_tokens;
-    kept.ends_request = ++finished_choices_ == record_.choices;
-    if (kept.ends_request) record_.finish_reason = kept.summary->finish_reason;
+    record_.cached_tokens += summary->cached_tokens;
+    if (ends_request) record_.finish_reason = summary->finish_reason;
   }
   Account();
-  return kept.summary == nullptr;
+  return summary == nullptr;
 }
 
 // A stream still gives the events from before the error.

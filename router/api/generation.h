@@ -17,6 +17,7 @@
 #include "router/api/audience.h"
 #include "router/api/backlog.h"
 #include "router/api/events.h"
+#include "router/api/packed_events.h"
 #include "router/api/request.h"
 #include "router/api/request_record.h"
 #include "router/scheduler/sequence_request.h"
@@ -58,7 +59,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // bytes that takes.
   std::optional<size_t> LargeEventAhead();
 
-  // With kAtEnd, once it has ended: the error, or about how many bytes the answer takes to write.
+  // With kAtEnd, once it has ended: the error, or about how many bytes the answer takes to write,
+  // less any copy of a prompt's text.
   absl::StatusOr<size_t> AnswerBytes();
 
   // Likewise: the error, or the events. Their memory counts until Release.
@@ -78,7 +80,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // For the Engine. It adds every choice and accepts before the scheduler knows of any.
   std::shared_ptr<SequenceListener> AddChoice(const Tokenizer& tokenizer,
                                               const ValidRequest& request);
-  void Accept(size_t prompt_bytes);  // As they were sent. An answer may repeat them.
+  void Accept(size_t prompt_bytes);  // As they were sent. A transport may keep them.
   void Refuse(absl::Status error);
 
  private:
@@ -104,7 +106,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   std::mutex mutex_;                  // Guards the rest.
   std::deque<TokenEvent> events_;     // With kEachToken.
-  std::vector<ChoiceEvents> answer_;  // With kAtEnd.
+  std::vector<PackedEvents> answer_;  // With kAtEnd.
   int64_t answer_items_ = 0;
   size_t prompt_bytes_ = 0;
   size_t bytes_ = 0;  // Of the events, and of the choices that have not finished.

@@ -48,11 +48,8 @@ WorkQueue::~WorkQueue() {
 void WorkQueue::Add(Job job) {
   Jobs abandoned;  // Destroyed after the lock is released.
   std::unique_lock lock(mutex_);
-  const auto fits = [&] {
-    return job.bytes == 0 || bytes_ == 0 || bytes_ + 2 * job.bytes <= max_bytes_;
-  };
-  if (!fits()) abandoned = TakeAbandoned();
-  if (!fits()) {
+  if (!Fits(job)) abandoned = TakeAbandoned();
+  if (!Fits(job)) {
     lock.unlock();
     Fail(job, absl::ResourceExhaustedError(
                   "Model is overloaded: too many large requests are waiting to be read"));
@@ -79,6 +76,30 @@ void WorkQueue::AwaitIdle() {
   emptied_.wait(lock, [this] { return jobs_.empty() && running_ == 0; });
 }
 
+bool WorkQueue::Fits(const Job& job) const {
+  if (job.bytes == 0 || bytes_ == 0) return true;
+  if (bytes_ + 2 * job.bytes > max_bytes_) return false;
+  if (job.lane != Lane::kTokenize) return true;
+  int count = 0;
+  size_t bytes = job.bytes;
+  for (const auto& [turn, waiting] : jobs_) {
+    if (waiting.job.lane != Lane::kTokenize) continue;
+    ++count;
+    bytes += waiting.job.bytes;
+  }
+  return count < kMaxTokenizeJobs && bytes <= max_bytes_ / 2;
+}
+
+WorkQueue::Jobs::iterator WorkQueue::FindNext() {
+  const auto can_start = [this, now = Clock::now()](const auto& entry) {
+    return entry.second.not_before <= now && !(runs_large_ && entry.second.job.work > kLargeWork);
+  };
+  const auto of_other_lane = std::ranges::find_if(jobs_, [&](const auto& entry) {
+    return entry.second.job.lane != last_lane_ && can_start(entry);
+  });
+  return of_other_lane != jobs_.end() ? of_other_lane : std::ranges::find_if(jobs_, can_start);
+}
+
 void WorkQueue::Serve() {
   std::unique_lock lock(mutex_);
   while (!stopping_ || !jobs_.empty()) {
@@ -88,10 +109,7 @@ void WorkQueue::Serve() {
       lock.lock();
       continue;
     }
-    const auto next = std::ranges::find_if(jobs_, [this, now = Clock::now()](const auto& entry) {
-      return entry.second.not_before <= now && !(runs_large_ && entry.second.job.work > kLargeWork);
-    });
-    if (next != jobs_.end()) {
+    if (const auto next = FindNext(); next != jobs_.end()) {
       Run(next, lock);
     } else if (jobs_.empty()) {
       emptied_.notify_all();
@@ -106,6 +124,7 @@ void WorkQueue::Run(Jobs::iterator next, std::unique_lock<std::mutex>& lock) {
   const size_t sharers = jobs_.size();
   Jobs::node_type node = jobs_.extract(next);
   Job& job = node.mapped().job;
+  const Lane lane = job.lane;
   const size_t work = job.work;
   const bool large = work > kLargeWork;
   const bool must_run = stopping_;
@@ -115,15 +134,22 @@ void WorkQueue::Run(Jobs::iterator next, std::unique_lock<std::mutex>& lock) {
   lock.unlock();
 
   const bool ready = must_run || !job.ready || job.ready();
+  const bool expired = !ready && Clock::now() >= job.ready_by;
   if (ready) {
     RunNow(std::exchange(job, {}));
     if (large) malloc_trim(0);  // Or each thread's heap would keep the peak of its largest job.
+  } else if (expired) {
+    Job late = std::exchange(job, {});
+    Fail(late, absl::ResourceExhaustedError(
+                   "Model is overloaded: other answers have left no room to send this one"));
   }
 
   lock.lock();
   --running_;
   if (large) runs_large_ = false;
+  if (expired) return;
   if (ready) {
+    last_lane_ = lane;
     work_clock_ += work / sharers;
     return;
   }

@@ -23,17 +23,27 @@ namespace nybble {
 // Thread-safe.
 class WorkQueue {
  public:
+  using Clock = std::chrono::steady_clock;
+
+  // The lanes take turns. Calls to tokenize have no place in the scheduler to bound them, so their
+  // lane has at most kMaxTokenizeJobs waiting, and half of the bytes.
+  enum class Lane { kGenerate, kTokenize };
+  static constexpr int kMaxTokenizeJobs = 128;
+
   static constexpr size_t kLargeWork = size_t{256} << 10;  // Some tens of milliseconds.
 
   struct Job {
+    Lane lane = Lane::kGenerate;
     size_t work = 0;   // The bytes of text that take as long to tokenize.
     size_t bytes = 0;  // What it holds while it waits. With 0, it is never refused.
     // Whether its client has left. Then it is destroyed without a call. Asked under a lock.
     std::function<bool()> abandoned;
     // Optional. While false, the job waits and is asked again.
     std::function<bool()> ready;
+    Clock::time_point ready_by = Clock::time_point::max();
     absl::AnyInvocable<void() &&> run;
-    // Follows if the queue is full, or if `run` runs out of memory.
+    // Follows if the queue is full, if it is not ready by `ready_by`, or if `run` runs out of
+    // memory.
     std::function<void(const absl::Status&)> fail;
   };
 
@@ -56,14 +66,14 @@ class WorkQueue {
   void AwaitIdle();
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   struct Waiting {
     Job job;
     Clock::time_point not_before;
   };
   using Jobs = std::multimap<uint64_t, Waiting>;  // By `work_clock_` at their arrival, plus work.
 
+  bool Fits(const Job& job) const;
+  Jobs::iterator FindNext();
   void Serve();
   void Run(Jobs::iterator next, std::unique_lock<std::mutex>& lock);
   Jobs TakeAbandoned();
@@ -75,6 +85,7 @@ class WorkQueue {
   Jobs jobs_;
   size_t bytes_ = 0;
   uint64_t work_clock_ = 0;  // The work that each job would have had by now on a shared thread.
+  Lane last_lane_ = Lane::kTokenize;  // Of the job that ended last.
   int running_ = 0;
   bool runs_large_ = false;
   bool stopping_ = false;

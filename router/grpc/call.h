@@ -2,6 +2,7 @@
 #ifndef NYBBLE_ROUTER_GRPC_CALL_H_
 #define NYBBLE_ROUTER_GRPC_CALL_H_
 
+#include <grpc/grpc.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/byte_buffer.h>
 
@@ -69,6 +70,7 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor, R
   }
 
  protected:
+  virtual WorkQueue::Lane lane() const { return WorkQueue::Lane::kGenerate; }
   virtual void Open() {}                           // The key is right. On gRPC's thread.
   virtual void Serve(const Request& request) = 0;  // On any thread.
   virtual void Fail(const absl::Status& error) { Refuse(error); }
@@ -79,14 +81,15 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor, R
   }
 
   void FinishOnce(const absl::Status& status) {
-    if (!finished_.exchange(true)) this->Finish(ToGrpc(status));
+    grpc::Status converted = ToGrpc(status);
+    if (!finished_.exchange(true)) this->Finish(std::move(converted));
   }
 
   // Ends a unary call. `response` is gRPC's, and is gone once the call has finished.
   void Respond(const google::protobuf::Message& message, grpc::ByteBuffer& response) {
     grpc::ByteBuffer bytes = SerializeMessage(message);
-    if (finished_.exchange(true)) return;
     CountUnsent(bytes.Length());
+    if (finished_.exchange(true)) return;
     response.Swap(&bytes);
     this->Finish(grpc::Status::OK);
   }
@@ -126,7 +129,7 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor, R
   void Read(std::string bytes) {
     const size_t size = bytes.size();
     engine_.ReadRequest(
-        size, HasLeft(),
+        lane(), size, HasLeft(),
         [this, bytes = std::move(bytes)] {
           Request request;
           const absl::Status parsed = ParseMessage(bytes, request);
@@ -139,10 +142,11 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor, R
     const std::scoped_lock lock(context_mutex_);
     if (context_ == nullptr) return;
     engine_.audience().ReportDrop(identity_.id, why.message());
-    context_->TryCancel();
+    grpc_call_cancel_with_status(context_->c_call(), static_cast<grpc_status_code>(why.code()),
+                                 std::string(why.message()).c_str(), nullptr);
   }
 
-  std::recursive_mutex context_mutex_;    // TryCancel may call back on its own thread.
+  std::recursive_mutex context_mutex_;    // Cancelling may call back on its own thread.
   grpc::CallbackServerContext* context_;  // Null once gRPC is done.
   std::unique_ptr<Backlog::Entry> unsent_;
 
@@ -151,7 +155,7 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor, R
   std::string authorization_;
   std::shared_ptr<Call> self_;
   std::atomic<bool> left_ = false;
-  std::atomic<bool> finished_ = false;
+  std::atomic<bool> finished_ = false;  // Nothing may throw between setting it and Finish.
 };
 
 }  // namespace nybble::grpc_server

@@ -71,8 +71,10 @@ class Server final : public GrpcServer {
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     if (options.api_key.is_set())
       GuardReflection(builder, ApiKey(options.api_key.value), audience_);
+    const auto buffered_bytes =
+        static_cast<size_t>(kMaxBufferedBytes * MemoryScale(options.max_concurrent_requests));
     builder.SetResourceQuota(
-        grpc::ResourceQuota().Resize(kMaxBufferedBytes).SetMaxThreads(kMaxReflectionThreads));
+        grpc::ResourceQuota().Resize(buffered_bytes).SetMaxThreads(kMaxReflectionThreads));
     builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, ConnectionLimit(options));
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleTimeoutMs);

@@ -149,12 +149,12 @@ class StreamCall final : public GenerateCall<StreamReactor> {
       WriteEvent(**std::move(next), tokenizer(), message);
       ByteBuffer bytes = SerializeMessage(message);
       message_.Swap(&bytes);
+      if (is_last) CountUnsent(message_.Length());
     });
     if (!written.ok()) {
       generation().Drop(written);
       Finish(ToGrpc(written));
     } else if (is_last) {
-      CountUnsent(message_.Length());
       StartWriteAndFinish(&message_, grpc::WriteOptions(), grpc::Status::OK);
     } else {
       StartWrite(&message_);
@@ -173,6 +173,8 @@ class TokenizeCall final : public Call<grpc::ServerUnaryReactor, v1::TokenizeReq
       : Call(context, engine), response_(response) {}
 
  private:
+  WorkQueue::Lane lane() const override { return WorkQueue::Lane::kTokenize; }
+
   void Serve(const v1::TokenizeRequest& request) override {
     engine().Tokenize(ReadRequest(request), HasLeft(),
                       [this, self = shared_from_this(),

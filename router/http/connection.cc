@@ -66,7 +66,9 @@ void Connection::ReadRequest() {
 
 bool Connection::CheckOrigin() {
   if (!origins_.Forbids(reader_.request())) return true;
-  Refuse(403, "Pages of this Origin may not call the server; --cors-allow-origin lets them");
+  Refuse(403,
+         "Pages of this Origin may not call the server; --cors-allow-origin lets them. "
+         "Behind a plain-HTTP proxy, it must list the proxy's own origin too");
   return false;
 }
 

@@ -29,8 +29,10 @@ bool OriginPolicy::Allows(std::string_view origin) const {
 }
 
 // Any site can point its own name at 127.0.0.1, and its pages then match the Host header. Over
-// HTTPS it cannot, for lack of a certificate.
+// HTTPS it cannot, for lack of a certificate. Browsers send Sec-Fetch-Site only to HTTPS and local
+// URLs, so it is as safe, and it survives a proxy that rewrites Host.
 bool OriginPolicy::IsOurs(const HttpRequest& request) const {
+  if (request.fetch_site == "same-origin") return true;
   std::string_view authority = request.origin;
   const bool secure = absl::ConsumePrefix(&authority, "https://");
   if (!secure && !absl::ConsumePrefix(&authority, "http://")) return false;

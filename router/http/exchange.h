@@ -20,6 +20,7 @@ struct HttpRequest {
   std::string authorization;
   std::string host;
   std::string origin;
+  std::string fetch_site;         // Sec-Fetch-Site.
   std::string preflight_headers;  // Access-Control-Request-Headers.
   std::string id;                 // From x-request-id, or new.
   std::string traceparent;

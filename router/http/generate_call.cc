@@ -6,12 +6,24 @@
 
 #include "absl/strings/str_cat.h"
 #include "router/api/errors.h"
+#include "router/api/request_size.h"
 
 namespace nybble {
 namespace {
 
 // What a stream that has fallen behind writes in one go.
 constexpr size_t kBatchBytes = size_t{32} << 10;
+
+// The most of its prompts' text that the answer repeats, as an echo or as TGI's full text.
+size_t RepeatedBytes(const GenerateCall& call) {
+  size_t bytes = 0;
+  for (const RawRequest& request : call.requests) {
+    if (call.dialect == Dialect::kTgi || request.parameters.echo) {
+      bytes += request.parameters.choices * BytesOf(request.prompt);
+    }
+  }
+  return bytes;
+}
 
 // The connection owns it until the response is complete. The Generation, which may wake it at any
 // time, has only a weak pointer.
@@ -30,6 +42,7 @@ class Call : public std::enable_shared_from_this<Call> {
       self->generation_->Cancel(absl::CancelledError("The client has left"));
     });
     if (read_error.ok()) {
+      repeated_bytes_ = RepeatedBytes(call_);
       engine_.GenerateAll(std::move(call_.requests), generation_);
     } else {
       generation_->Refuse(WithCause(Cause::kUnreadable, read_error));
@@ -53,7 +66,7 @@ class Call : public std::enable_shared_from_this<Call> {
           [self = shared_from_this()](std::string& events) { return self->AppendEvents(events); });
     } else if (const absl::StatusOr<size_t> bytes = generation_->AnswerBytes(); bytes.ok()) {
       WriteOnWorker(
-          *bytes, [this] { RespondWhole(); },
+          *bytes + repeated_bytes_, [this] { RespondWhole(); },
           [this](const absl::Status& error) { RespondWithError(error); });
     } else {
       RespondWithError(bytes.status());
@@ -86,24 +99,51 @@ class Call : public std::enable_shared_from_this<Call> {
 
   void WriteAside(size_t bytes) {
     aside_ = Aside::kWriting;
-    const auto finish = [this](bool more) {
-      more_follows_aside_ = more;
-      aside_ = Aside::kWritten;
-      exchange_->Wake();
-    };
     WriteOnWorker(
-        bytes, [this, finish] { finish(AppendNext(aside_events_) != Progress::kEnded); },
-        [this, finish](const absl::Status& /*error*/) {
-          aside_events_.clear();
-          finish(true);  // The next event is the error.
+        bytes,
+        [this] {
+          const bool more = AppendNext(aside_events_) != Progress::kEnded;
+          CountAside();
+          FinishAside(more);
+        },
+        [this](const absl::Status& /*error*/) { DiscardAside(); });
+  }
+
+  // The connection takes the event, and counts it, only once its client has taken the earlier ones.
+  void CountAside() {
+    aside_entry_ =
+        engine_.audience().responses.Enter(0, [weak = weak_from_this()](const absl::Status& why) {
+          const std::shared_ptr<Call> self = weak.lock();
+          if (self == nullptr) return;
+          self->generation_->Drop(why);
+          Aside state = Aside::kWritten;
+          if (self->aside_.compare_exchange_strong(state, Aside::kWriting)) self->DiscardAside();
         });
+    aside_entry_->Update(aside_events_.size(), Backlog::Clock::now());
+  }
+
+  std::string TakeAside() {
+    aside_entry_ = nullptr;
+    return std::exchange(aside_events_, {});
+  }
+
+  void DiscardAside() {
+    TakeAside();
+    FinishAside(/*more=*/true);  // The next event is the error.
+  }
+
+  void FinishAside(bool more) {
+    more_follows_aside_ = more;
+    aside_ = Aside::kWritten;
+    exchange_->Wake();
   }
 
   bool AppendEvents(std::string& events) {
-    if (aside_ == Aside::kWriting) return true;
-    if (aside_.exchange(Aside::kNone) == Aside::kWritten) {
-      events = std::exchange(aside_events_, {});
+    if (Aside state = Aside::kWritten; aside_.compare_exchange_strong(state, Aside::kNone)) {
+      events = TakeAside();
       if (!more_follows_aside_) return false;
+    } else if (state == Aside::kWriting) {
+      return true;
     }
     Progress progress = Progress::kAppended;
     while (progress == Progress::kAppended && events.size() < kBatchBytes) {
@@ -132,10 +172,12 @@ class Call : public std::enable_shared_from_this<Call> {
   Engine& engine_;
   std::shared_ptr<Exchange> exchange_;
   std::shared_ptr<Generation> generation_;
+  size_t repeated_bytes_ = 0;
   std::atomic<bool> answered_ = false;
 
   std::atomic<Aside> aside_ = Aside::kNone;
-  std::string aside_events_;  // While kWriting, these two and the format belong to the worker.
+  std::string aside_events_;  // While kWriting, these three and the format belong to one thread.
+  std::unique_ptr<Backlog::Entry> aside_entry_;
   bool more_follows_aside_ = true;
 };
 

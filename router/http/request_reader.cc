@@ -101,6 +101,7 @@ RequestReader::Progress RequestReader::ReadHead() {
               .authorization = head[http::field::authorization],
               .host = head[http::field::host],
               .origin = head[http::field::origin],
+              .fetch_site = head["sec-fetch-site"],
               .preflight_headers = head[http::field::access_control_request_headers],
               .id = RequestIdFor(head["x-request-id"]),
               .traceparent = head["traceparent"]};

@@ -147,6 +147,11 @@ struct Route {
 
   // Then it needs no key.
   bool monitors() const { return serve == Health || serve == Live || serve == Scrape; }
+
+  WorkQueue::Lane lane() const {
+    return serve == Tokenize || serve == ChatTokenize ? WorkQueue::Lane::kTokenize
+                                                      : WorkQueue::Lane::kGenerate;
+  }
 };
 
 constexpr auto kRoutes = std::to_array<Route>({
@@ -233,6 +238,7 @@ void Routes::Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchan
     return;
   }
   const size_t bytes = request.body.size();
+  const WorkQueue::Lane lane = FindRoute(request)->lane();
   auto fail = [this, exchange, context = Describe(request),
                dialect = DialectOf(request.path)](const absl::Status& error) {
     HttpResponse response = ErrorResponse(dialect, error);
@@ -240,7 +246,7 @@ void Routes::Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchan
     exchange->Respond(std::move(response));
   };
   engine_.ReadRequest(
-      bytes, [exchange] { return exchange->has_left(); },
+      lane, bytes, [exchange] { return exchange->has_left(); },
       [this, request = std::move(request), exchange]() mutable {
         Serve(std::move(request), exchange);
       },

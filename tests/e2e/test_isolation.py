@@ -81,6 +81,16 @@ def test_only_our_pages_and_allowed_ones_may_post(server, origin, host, status):
     assert web.request(server, "GET", "/health", None, headers).status == 200
 
 
+@pytest.mark.parametrize(
+    ("site", "status"), [("same-origin", 200), ("same-site", 403), ("cross-site", 403), (None, 403)]
+)
+def test_a_page_behind_a_proxy_may_post_if_the_browser_vouches_for_it(server, site, status):
+    headers = {"Origin": "https://chat.example"} | ({"Sec-Fetch-Site": site} if site else {})
+    reply = web.request(server, "POST", "/generate", SMALL, headers)
+    assert reply.status == status
+    assert status == 200 or "proxy" in reply.json()["error"]
+
+
 def test_refusals_are_logged_and_counted(tiny_model):
     key = {"Authorization": "Bearer Sesame"}
     with Server(*tiny_model, "--api-key", "Sesame", "--json-output") as server:

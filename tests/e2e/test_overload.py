@@ -90,6 +90,12 @@ def test_only_stalled_readers_are_cut(tiny_model):
             assert select.select([client], [], [], 120)[0]
             return client
 
+        options = [("grpc.http2.bdp_probe", 0), ("grpc.enable_http_proxy", 0)]
+        channel = stack.enter_context(grpc.insecure_channel(server.address, options))
+        tokenize = channel.unary_stream("/nybble.v1.Generation/Tokenize")  # It reads when told to.
+        unread = tokenize(pb.TokenizeRequest(inputs="a" * 30_000).SerializeToString(), timeout=300)
+        unread.initial_metadata()
+
         pool = stack.enter_context(ThreadPoolExecutor(1))
         slow = pool.submit(sockets.reads_whole, ask(), bytes_per_second=5e6)
         stalled = [ask() for _ in range(5)]
@@ -97,8 +103,12 @@ def test_only_stalled_readers_are_cut(tiny_model):
         assert slow.result()
         whole = [sockets.reads_whole(client) for client in stalled]
         assert not whole[0] and whole[-1]
-        assert web.metrics(server)[DROPS] == whole.count(False)
-    assert server.log.count("outcome=dropped (The answer was not read") == whole.count(False)
+        with pytest.raises(grpc.RpcError, match="not read in time") as failure:
+            next(unread)
+        assert failure.value.code() == grpc.StatusCode.ABORTED
+        drops = whole.count(False) + 1
+        assert web.metrics(server)[DROPS] == drops
+    assert server.log.count("outcome=dropped (The answer was not read") == drops
 
 
 @pytest.mark.parametrize(

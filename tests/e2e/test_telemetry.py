@@ -58,6 +58,7 @@ def test_metrics_count_what_happened(tiny_model):
         "nybble_cached_tokens_total": 192,
         'nybble_kv_pages{state="cached",tier="device"}': 3,
         'nybble_kv_pages{state="free",tier="host"}': load.kv_host_pages_total,
+        "nybble_dropped_log_lines_total": 0,
         "nybble_ready": 1,
     }
     assert {name: found[name] for name in expected} == expected
@@ -194,6 +195,23 @@ def test_opentelemetry_s_variables_choose_the_sampler(
             generate(server, headers={"x-request-id": name, "traceparent": parent})
     assert set(request_spans(exports)) == traced
     assert ("OTEL_TRACES_SAMPLER is ignored" in server.log) == (sampler == "jaeger_remote")
+
+
+@pytest.mark.parametrize(
+    ("ratio", "overruled", "traced"),
+    [(0, "always_on", {"sampled"}), (1, "always_off", {"alone", "sampled"})],
+)
+def test_the_sampling_ratio_is_for_requests_with_no_parent(
+    tiny_model, collector, ratio, overruled, traced
+):
+    address, exports = collector
+    flags = ("--otlp-endpoint", address, "--otlp-sampling-ratio", ratio)
+    with Server(*tiny_model, *flags, env={"OTEL_TRACES_SAMPLER": overruled}) as server:
+        generate(server, headers={"x-request-id": "alone"})
+        for name, sampled in {"sampled": "01", "unsampled": "00"}.items():
+            parent = f"00-{'1' * 32}-{'2' * 16}-{sampled}"
+            generate(server, headers={"x-request-id": name, "traceparent": parent})
+    assert set(request_spans(exports)) == traced
 
 
 def test_an_absent_collector_holds_nothing_up(tiny_model):

@@ -55,6 +55,15 @@ TEST_F(BacklogTest, ANewAnswerWaitsForReadersButNotForStalledOnes) {
   EXPECT_TRUE(backlog_.empty());
 }
 
+TEST_F(BacklogTest, NothingIsDroppedForAnAnswerThatWouldStillNotFit) {
+  Add("reading", 500, hours(0));
+  Add("stalled", 400, hours(2));
+  EXPECT_FALSE(backlog_.MakeRoom(251));
+  EXPECT_THAT(dropped_, ElementsAre());
+  EXPECT_TRUE(backlog_.MakeRoom(250));
+  EXPECT_THAT(dropped_, ElementsAre("stalled ABORTED"));
+}
+
 TEST_F(BacklogTest, ASmallAnswerSurvivesBeforeAndAfterOneThatIsTooLarge) {
   Add("before", 10, hours(0));
   Add("large", 2000);

@@ -122,6 +122,40 @@ TEST(AnswerSizeTest, AnAnswerOfOpenLengthEndsOnceItIsTooLarge) {
   }
 }
 
+TEST(AnswerSizeTest, EveryPlaceHasRoomForAWholeAnswerOf32kTokens) {
+  const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::Bytes();
+  Audience audience{.unread = Backlog(kMaxUnreadBytes / 128)};
+  const auto generation =
+      std::make_shared<Generation>(audience, RequestContext(), Delivery::kAtEnd, [] {});
+  const auto listener =
+      generation->AddChoice(*tokenizer, {.prompt = {'a'}, .max_new_tokens = 32768});
+  generation->Accept(/*prompt_bytes=*/1);
+  for (int i = 0; listener->OnToken({.id = 'a' + i % 26});) ++i;
+  listener->Flush();
+  const absl::StatusOr<std::vector<ChoiceEvents>> answer = generation->TakeAnswer();
+  ASSERT_TRUE(answer.ok()) << answer.status();
+  const ChoiceEvents& events = answer->front();
+  ASSERT_EQ(events.size(), 32768U);
+  for (int i = 0; i < 32768; ++i) {
+    const std::string letter(1, static_cast<char>('a' + i % 26));
+    ASSERT_EQ(events[i].index, i + 1);
+    ASSERT_EQ(events[i].text, letter);
+    ASSERT_EQ(events[i].token.text, letter);
+    ASSERT_EQ(events[i].ends_request, i == 32767);
+  }
+}
+
+TEST(AnswerSizeTest, AShortAnswerToALongPromptIsSmall) {
+  const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::Bytes();
+  Audience audience;
+  const auto generation =
+      std::make_shared<Generation>(audience, RequestContext(), Delivery::kAtEnd, [] {});
+  const auto listener = generation->AddChoice(*tokenizer, {.prompt = {'a'}, .max_new_tokens = 1});
+  generation->Accept(/*prompt_bytes=*/1'000'000);
+  listener->OnToken({.id = 'a'});
+  EXPECT_LT(generation->AnswerBytes().value(), 1000U);
+}
+
 TEST_F(EngineTest, RefusedRequestsKeepNoPlace) {
   for (int i = 0; i < 3; ++i) {
     EXPECT_EQ(Start(std::string(3000, 'x'), 2000).Outcome(), absl::StatusCode::kInvalidArgument);

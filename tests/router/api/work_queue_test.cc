@@ -32,6 +32,12 @@ class WorkQueueTest : public testing::Test {
                 }};
   }
 
+  WorkQueue::Job MakeTokenizeJob(const std::string& name, size_t size) {
+    WorkQueue::Job job = MakeJob(name, size);
+    job.lane = WorkQueue::Lane::kTokenize;
+    return job;
+  }
+
   // Starts a large job, which runs until Finish.
   void Occupy(WorkQueue& queue) {
     WorkQueue::Job job = MakeJob("occupier", kLarge);
@@ -105,6 +111,37 @@ TEST_F(WorkQueueTest, AJobThatIsNotReadyHoldsNoOtherUp) {
   queue.Add(std::move(job));
   queue.Add(MakeJob("other", kLarge));
   EXPECT_THAT(Finish(queue), ElementsAre("other", "waiter"));
+}
+
+TEST_F(WorkQueueTest, AJobThatIsNotReadyInTimeFails) {
+  WorkQueue queue(1, 100 * kLarge);
+  Occupy(queue);
+  for (const bool ready : {false, true}) {
+    WorkQueue::Job job = MakeJob(ready ? "ready" : "waiter", 1);
+    job.ready = [ready] { return ready; };
+    job.ready_by = WorkQueue::Clock::now();
+    queue.Add(std::move(job));
+  }
+  EXPECT_THAT(Finish(queue), ElementsAre("waiter failed", "ready"));
+}
+
+TEST_F(WorkQueueTest, AFloodOfTokenizeCallsIsCappedAndTakesTurnsWithGeneration) {
+  WorkQueue queue(1, 100 * kLarge);
+  Occupy(queue);
+  for (int i = 0; i < 129; ++i) queue.Add(MakeTokenizeJob("flood", 20'000));
+  queue.Add(MakeJob("first", 30'000));
+  queue.Add(MakeJob("second", 30'000));
+  std::vector<std::string> expected = {"flood failed", "flood", "first", "flood", "second"};
+  expected.resize(131, "flood");
+  EXPECT_EQ(Finish(queue), expected);
+}
+
+TEST_F(WorkQueueTest, TokenizeCallsLeaveHalfOfTheBytes) {
+  WorkQueue queue(1, 4 * kLarge);
+  Occupy(queue);
+  for (const char* name : {"a", "b", "c"}) queue.Add(MakeTokenizeJob(name, kLarge));
+  queue.Add(MakeJob("prompt", kLarge));
+  EXPECT_THAT(Finish(queue), ElementsAre("c failed", "a", "prompt", "b"));
 }
 
 TEST_F(WorkQueueTest, AFailedAllocationFailsOneJob) {

@@ -109,6 +109,17 @@ def unread_grpc_answers(server: Server) -> None:
             call.cancel()
 
 
+def flood_of_grpc_texts(server: Server) -> None:
+    """A longer prompt must not wait for all of them."""
+    request = pb.TokenizeRequest(inputs=LONG_TEXT[:20_000]).SerializeToString()
+    tokenize = server.channel.unary_unary("/nybble.v1.Generation/Tokenize")
+    calls = [tokenize.future(request) for _ in range(2000)]
+    start = time.perf_counter()
+    reply = web.post(server, "/generate", inputs=LONG_TEXT[:30_000], parameters=ONE_TOKEN)
+    assert reply.status == 200 and time.perf_counter() - start < MOST_SECONDS
+    assert {call.code().name for call in calls} <= {"OK", "RESOURCE_EXHAUSTED"}
+
+
 def departed_grpc_texts(server: Server) -> None:
     request = pb.GenerateRequest(inputs=LONG_TEXT, parameters=ONE_TOKEN).SerializeToString()
     generate = server.channel.unary_unary("/nybble.v1.Generation/Generate")
@@ -157,6 +168,7 @@ CLIENTS: list[Client] = [
     waiting_texts,
     texts_of_one_word,
     unread_grpc_answers,
+    flood_of_grpc_texts,
     departed_grpc_texts,
     bodies_of_tiny_values,
     idle_connections,

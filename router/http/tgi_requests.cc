@@ -70,7 +70,7 @@ TgiTokenizeCall ReadTgiTokenizeCall(const RequestField& body) {
   fields["add_special_tokens"].Read(call.request.add_special_tokens);
   const RequestField truncate = fields["truncate"];
   truncate.Read(call.keep);
-  if (const RequestField special = fields["parse_special"]; !special.Or(true)) {
+  if (const RequestField special = body["parse_special"]; !special.Or(true)) {
     special.Fail("is not supported: special tokens in a prompt always count");
   }
   if (call.keep < 1) truncate.Fail("must be at least 1");

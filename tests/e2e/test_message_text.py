@@ -76,7 +76,7 @@ def test_no_field_forges_a_turn(tmp_path):
 
 def test_turn_markers_that_are_user_defined_pieces(tmp_path):
     frame = ("<|im_start|>", "<|im_end|>")
-    model = train(**LLAMA, user_defined_symbols=frame)
+    model = train(**LLAMA, user_defined_symbols=",".join(frame))
     reference = SentencePieceProcessor(model_proto=model)
     (tmp_path / "tokenizer.model").write_bytes(model)
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": CHATML}))

@@ -77,7 +77,7 @@ def load_error(folder):
     [
         LLAMA,
         LLAMA | {"add_dummy_prefix": False},
-        LLAMA | {"user_defined_symbols": ("a▁", "e▁")},
+        LLAMA | {"user_defined_symbols": "a▁,e▁"},
         {"byte_fallback": True},
     ],
     ids=["llama", "yi", "across-words", "unigram-nfkc"],

@@ -231,7 +231,7 @@ def test_blank_values_are_off(server):
         )
     assert len(send(server, CHAT, max_tokens=1, n=2, best_of=1).json()["choices"]) == 2
     reply = web.post(server, "/tokenize", inputs="a", parse_special=False)
-    assert refusal_of(reply).startswith("`parse_special` is not supported")
+    assert "`parse_special` is not supported" in refusal_of(reply)
 
 
 def test_llama_cpps_usual_window_passes_beside_the_models_own_penalty(tiny_model):

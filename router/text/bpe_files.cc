@@ -12,6 +12,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/json_file.h"
@@ -89,7 +90,9 @@ void SetPrefixSpace(bool wanted, const TokenizerConfig& config, json& document) 
 // Visits each line that is not empty, without its line end.
 absl::Status ForEachLine(const fs::path& path, absl::FunctionRef<bool(std::string_view)> accepts,
                          std::string_view form) {
-  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path, kMaxJsonBytes));
+  ABSL_ASSIGN_OR_RETURN(std::string text, ReadWholeFile(path, kMaxJsonBytes));
+  if (text.empty()) return absl::InvalidArgumentError(absl::StrCat(path.string(), " is empty"));
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   int number = 0;
   for (std::string_view line : absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"), '\n')) {
     ++number;

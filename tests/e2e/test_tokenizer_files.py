@@ -143,6 +143,10 @@ def test_merges_as_an_editor_saves_them(tmp_path):
     merges = tmp_path / "merges.txt"
     merges.write_bytes(b"\xef\xbb\xbf" + merges.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     assert encode(tmp_path, TEXTS) == expected
+    merges.write_bytes(merges.read_bytes().replace(b"\r\n", b"\r"))
+    assert encode(tmp_path, TEXTS) == expected
+    merges.write_text("")
+    assert "merges.txt is empty" in load_error(tmp_path)
     merges.write_text("#version: 0.2\na b c\n")
     assert "merges.txt: line 2 must be two tokens" in load_error(tmp_path)
 

@@ -1,5 +1,6 @@
 """Writes the inputs that each fuzzer starts from, into FOLDER/NAME/corpus."""
 
+import base64
 import io
 import json
 import sys
@@ -76,6 +77,19 @@ def tokenizer_seeds() -> Iterator[bytes]:
         for name, stage in ({"decoder": decoders.ByteLevel()} | stages).items():
             setattr(tokenizer, name, stage)
         yield f"{tokenizer.to_str()}\0{TEXT}".encode()
+
+    ranked = [base64.b64encode(token).decode() for token in (b"a", b"b", b" ", b"ab", b" ab")]
+    sizes = {"default_vocab_size": 9, "default_num_special_tokens": 4}
+    tekken = {
+        "config": sizes | {"pattern": r"\S+|\s"},
+        "vocab": [{"token_bytes": token} for token in ranked],
+    }
+    for file in (
+        json.dumps(tekken),
+        "".join(f"{token} {rank}\n" for rank, token in enumerate(ranked)),
+        '{"a": 0, "b": 1, "ab": 2}#version: 0.2\na b\n',
+    ):
+        yield f"{file}\0{TEXT}".encode()
 
 
 def requests_seeds() -> Iterator[bytes]:

@@ -1,24 +1,44 @@
-// The input is a tokenizer.json, a NUL and a text.
+// The input is a tokenizer's file, a NUL and a text. The file's contents choose its name.
 #include "router/text/tokenizer.h"
 
 #include <cstdint>
+#include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "absl/log/check.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "router/text/detokenizer.h"
 #include "router/text/unicode.h"
 #include "tests/fuzz/scratch_file.h"
 
 namespace nybble {
+namespace {
+
+// A vocab.json is followed by its merges.txt.
+absl::StatusOr<std::unique_ptr<Tokenizer>> Load(std::string_view file) {
+  for (const char* name : {"tokenizer.json", "tekken.json", "tiktoken.model", "vocab.json"})
+    std::filesystem::remove(name);
+  if (const size_t merges = file.find("#version"); merges != std::string_view::npos) {
+    FolderWith("merges.txt", file.substr(merges));
+    return Tokenizer::Load(FolderWith("vocab.json", file.substr(0, merges)));
+  }
+  if (file.size() > 4 && file.substr(2, 3) == "== ")
+    return Tokenizer::Load(FolderWith("tiktoken.model", file));
+  const bool is_tekken = absl::StrContains(file, "token_bytes");
+  return Tokenizer::Load(FolderWith(is_tekken ? "tekken.json" : "tokenizer.json", file));
+}
+
+}  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(
       std::string_view(reinterpret_cast<const char*>(data), size), absl::MaxSplits('\0', 1));
   const auto& [file, text] = parts;
-  const auto tokenizer = Tokenizer::Load(FolderWith("tokenizer.json", file));
+  const auto tokenizer = Load(file);
   if (!tokenizer.ok()) return 0;
   const auto encoding =
       (*tokenizer)->Encode(text, {.add_special_tokens = true, .with_spans = true});

@@ -247,13 +247,11 @@ void Routes::Handle(HttpRequest request, const std::shared_ptr<Exchange>& exchan
   };
   engine_.ReadRequest(
       lane, bytes, [exchange] { return exchange->has_left(); },
-      [this, request = std::move(request), exchange]() mutable {
-        Serve(std::move(request), exchange);
-      },
+      [this, request = std::move(request), exchange] { Serve(request, exchange); },
       std::move(fail));
 }
 
-void Routes::Serve(HttpRequest request, const std::shared_ptr<Exchange>& exchange) {
+void Routes::Serve(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) {
   const Route& route = *FindRoute(request);
   const absl::StatusOr<Json> body = route.method == "POST" && !route.monitors()
                                         ? ParseRequestJson(request.body, "The body")

@@ -31,7 +31,7 @@ class Routes final : public HttpHandler {
   Audience& audience() override { return engine_.audience(); }
 
  private:
-  void Serve(HttpRequest request, const std::shared_ptr<Exchange>& exchange);
+  void Serve(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
   HttpResponse Reported(const HttpRequest& head, HttpResponse response);
 
   Engine& engine_;

@@ -128,8 +128,9 @@ class TokenList {
 absl::Status TokenizerConfig::OptionalFile::Read(const fs::path& file) {
   path = file.string();
   absl::StatusOr<nlohmann::json> read = ReadJsonObject(file);
-  if (read.ok()) document = *std::move(read);
-  return read.ok() || absl::IsNotFound(read.status()) ? absl::OkStatus() : read.status();
+  if (!read.ok()) return absl::IsNotFound(read.status()) ? absl::OkStatus() : read.status();
+  document = *std::move(read);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<TokenizerConfig> TokenizerConfig::Read(const fs::path& folder) {

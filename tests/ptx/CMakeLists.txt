@@ -55,14 +55,4 @@ add_test(NAME ptx.control.untested_kernel
 set_tests_properties(ptx.control.untested_kernel PROPERTIES
   PASS_REGULAR_EXPRESSION "::Sample.*no test launches these kernels")
 
-# A whole server, as in tests/simt.
-set(ptx_bin ${CMAKE_CURRENT_BINARY_DIR}/bin)
-nybble_program(ptx_shard
-  SOURCES ${PROJECT_SOURCE_DIR}/shard/main.cc
-  DEPS nybble_shard_service nybble_devices nybble_ptx_kernels)
-set_target_properties(ptx_shard PROPERTIES
-  OUTPUT_NAME nybble-shard RUNTIME_OUTPUT_DIRECTORY ${ptx_bin})
-add_custom_command(OUTPUT ${ptx_bin}/nybble ${ptx_bin}/nybble-router
-  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:nybble> $<TARGET_FILE:nybble-router> ${ptx_bin}
-  DEPENDS nybble nybble-router)
-add_custom_target(ptx_server ALL DEPENDS ${ptx_bin}/nybble ptx_shard)
+emulated_server(ptx nybble_ptx_kernels)

@@ -25,14 +25,19 @@ nybble_test(simt_test
   DEPS nybble_planted_faults nybble_cuda_backend nybble_emulated_kernels)
 target_include_directories(simt_test SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
 
-# The launcher starts the programs that lie beside it, so this folder is a server on emulated GPUs.
-set(emulated_bin ${PROJECT_BINARY_DIR}/tests/emulated/bin)
-nybble_program(emulated_shard
-  SOURCES ${PROJECT_SOURCE_DIR}/shard/main.cc
-  DEPS nybble_shard_service nybble_devices nybble_emulated_kernels)
-set_target_properties(emulated_shard PROPERTIES
-  OUTPUT_NAME nybble-shard RUNTIME_OUTPUT_DIRECTORY ${emulated_bin})
-add_custom_command(OUTPUT ${emulated_bin}/nybble ${emulated_bin}/nybble-router
-  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:nybble> $<TARGET_FILE:nybble-router> ${emulated_bin}
-  DEPENDS nybble nybble-router)
-add_custom_target(emulated_server ALL DEPENDS ${emulated_bin}/nybble emulated_shard)
+# Makes the target NAME_server: a whole server on emulated GPUs with these kernels, in tests/NAME/bin.
+# The launcher starts the programs that lie beside it.
+function(emulated_server name kernels)
+  set(bin ${PROJECT_BINARY_DIR}/tests/${name}/bin)
+  nybble_program(${name}_shard
+    SOURCES ${PROJECT_SOURCE_DIR}/shard/main.cc
+    DEPS nybble_shard_service nybble_devices ${kernels})
+  set_target_properties(${name}_shard PROPERTIES
+    OUTPUT_NAME nybble-shard RUNTIME_OUTPUT_DIRECTORY ${bin})
+  add_custom_command(OUTPUT ${bin}/nybble ${bin}/nybble-router
+    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:nybble> $<TARGET_FILE:nybble-router> ${bin}
+    DEPENDS nybble nybble-router)
+  add_custom_target(${name}_server ALL DEPENDS ${bin}/nybble ${name}_shard)
+endfunction()
+
+emulated_server(emulated nybble_emulated_kernels)

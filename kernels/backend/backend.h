@@ -28,6 +28,10 @@ struct WorkLimits {
   int vocab_size = 0;
   int host_threads = 0;  // With a host tier, those that an accelerator may use to attend to it.
   int attention_kinds = kMaxAttentionKinds;  // A GPU reserves a plan for each.
+  // Of any BankLinearOp. All are 0 without banks.
+  int choices = 0;
+  int members = 0;
+  int bank_inputs = 0;
 };
 
 struct BackendTraits {

@@ -38,6 +38,12 @@ Kernel KernelOf(const AttendOp&) { return {"attention"}; }
 Kernel KernelOf(const SelectRowsOp&) { return {"row selection"}; }
 Kernel KernelOf(const SampleOp&) { return {"sampling"}; }
 Kernel KernelOf(const AppendOp&) { return {"history"}; }
+Kernel KernelOf(const GroupOp&) { return {"grouping"}; }
+Kernel KernelOf(const RouteOp&) { return {"routing"}; }
+Kernel KernelOf(const CombineOp&) { return {"combining"}; }
+Kernel KernelOf(const BankLinearOp& op) {
+  return {"bank", op.matrix->spec().inputs, op.matrix->spec().outputs};
+}
 Kernel KernelOf(const LinearOp& op) {
   return {"linear", op.matrix->spec().inputs, op.matrix->spec().outputs};
 }

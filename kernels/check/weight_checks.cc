@@ -45,7 +45,7 @@ struct SampledMatrix {
       for (int output = first; output < first + blocks.back().count; ++output) {
         rows.push_back(distinct_rows[output % kDistinctOutputs]);
       }
-      if (on_device != nullptr) on_device->WriteRows(first, rows);
+      if (on_device != nullptr) on_device->WriteRows(0, first, rows);
     }
   }
 

@@ -39,7 +39,7 @@ const Matrix* Workbench::NewMatrix(const RandomMatrix& source) {
   const std::vector<MatrixRow> rows = source.Rows();
   Matrix* matrix = NewEmptyMatrix(source.spec);
   for (int first = 0; matrix != nullptr && first < outputs; first += Matrix::kRowBlock) {
-    matrix->WriteRows(first,
+    matrix->WriteRows(0, first,
                       std::span(rows).subspan(first, std::min(Matrix::kRowBlock, outputs - first)));
   }
   return matrix;

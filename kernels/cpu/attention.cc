@@ -195,7 +195,12 @@ void WriteOutputs(const AttendOp& op, const Job& job, float* totals) {
       end[1] = total.weight();
       continue;
     }
-    const Floats inverse = hn::Set(kF32, 1 / total.weight());
+    float weight = total.weight();
+    // A sink that overflows this takes all of the weight, and the output is rightly 0.
+    if (op.sinks.data != nullptr) {
+      weight += std::exp2(std::numbers::log2e_v<float> * op.sinks.data[head] - total.peak());
+    }
+    const Floats inverse = hn::Set(kF32, 1 / weight);
     float* out = op.out.FloatRow(row) + head * size;
     for (int i = 0; i < size; i += kLanes) {
       StoreUpTo(size - i, hn::Mul(hn::Load(kF32, total.output() + i), inverse), out + i);

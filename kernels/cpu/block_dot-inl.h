@@ -27,6 +27,19 @@ using Codes = hn::Vec<CodeTag>;
 // nibbles fit; Arm has a signed dot product, which nibbles fit too.
 inline constexpr bool kHasByteDot = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
 
+// What a stored code is: an integer, or the index of a byte in a table.
+enum class Coding { kInt4, kInt8, kTable, kMxfp4 };
+
+constexpr int BitsOf(Coding coding) { return coding == Coding::kInt8 ? 8 : 4; }
+
+// Whether a byte is multiplied as two nibbles. MXFP4's bytes are small enough to stay whole.
+constexpr bool SplitsBytes(Coding coding) {
+  return !kHasByteDot && (coding == Coding::kInt8 || coding == Coding::kTable);
+}
+
+// Whether a block's products need two sums. Sixteen of MXFP4's would overflow 16 bits.
+constexpr bool HasTwoSums(Coding coding) { return !kHasByteDot && coding != Coding::kInt4; }
+
 // Activations [4 * quad, 4 * quad + 4) in every lane.
 HWY_INLINE hn::Vec<ActivationTag> BroadcastQuad(const int8_t* activations, int quad) {
   int32_t word = 0;
@@ -36,10 +49,10 @@ HWY_INLINE hn::Vec<ActivationTag> BroadcastQuad(const int8_t* activations, int q
 
 // A table's 16 bytes, split as Unpack splits any bytes.
 struct TableVectors {
-  HWY_INLINE explicit TableVectors(const IntegerMatrix& matrix)
+  HWY_INLINE TableVectors(const IntegerMatrix& matrix, Coding coding)
       : codes(hn::LoadDup128(CodeTag(), matrix.table_bytes().data())),
         high_nibbles(hn::ShiftRight<4>(codes)) {
-    if constexpr (!kHasByteDot) codes = hn::And(codes, hn::Set(CodeTag(), 15));
+    if (SplitsBytes(coding)) codes = hn::And(codes, hn::Set(CodeTag(), 15));
   }
 
   Codes codes;
@@ -49,18 +62,19 @@ struct TableVectors {
 // Four consecutive inputs in each lane.
 struct Quad {
   Codes codes;
-  Codes high_nibbles;  // Only for bytes without a byte dot product.
+  Codes high_nibbles;  // Only with SplitsBytes.
 };
 
 // `lines` points to a vector's part of the block's first line.
-template <int kBits, bool kTable>
+template <Coding kCoding>
 HWY_INLINE Quad Unpack(const uint8_t* lines, int quad, const TableVectors& table) {
+  constexpr int kBits = BitsOf(kCoding);
   const Codes bytes = hn::Load(CodeTag(), lines + quad * kBits / 8 * IntegerMatrix::kLineBytes);
   const Codes low = hn::And(bytes, hn::Set(CodeTag(), 15));
   const Codes high = hn::ShiftRight<4>(bytes);
   if constexpr (kBits == 8) return {kHasByteDot ? bytes : low, high};
   const Codes nibbles = quad % 2 == 0 ? low : high;
-  if constexpr (!kTable) return {nibbles, nibbles};
+  if constexpr (kCoding == Coding::kInt4) return {nibbles, nibbles};
   return {hn::TableLookupBytes(table.codes, nibbles),
           hn::TableLookupBytes(table.high_nibbles, nibbles)};
 }
@@ -109,25 +123,34 @@ class QuadSum {
   hn::Vec<SumTag> sum_;
 };
 
-// The same for a Quad, whose bytes are in two nibbles if kSplit.
-template <bool kSplit>
+// The same for Quads.
+template <Coding kCoding>
 class BlockDot {
  public:
   // NOLINTNEXTLINE(modernize-use-equals-default): that would not be built for the instruction set.
   HWY_INLINE BlockDot() {}
 
-  HWY_INLINE void Add(const Quad& quad, hn::Vec<ActivationTag> activations) {
-    low_.Add(quad.codes, activations);
-    if constexpr (kSplit) high_.Add(quad.high_nibbles, activations);
+  // `index` is the quad's place in its block.
+  HWY_INLINE void Add(int index, const Quad& quad, hn::Vec<ActivationTag> activations) {
+    if constexpr (SplitsBytes(kCoding)) {
+      first_.Add(quad.codes, activations);
+      second_.Add(quad.high_nibbles, activations);
+    } else if (HasTwoSums(kCoding) && index % 2 == 1) {
+      second_.Add(quad.codes, activations);
+    } else {
+      first_.Add(quad.codes, activations);
+    }
   }
 
   HWY_INLINE Ints Total() const {
-    return kSplit ? hn::Add(low_.Total(), high_.Total<16>()) : low_.Total();
+    constexpr int kSecondWeight = SplitsBytes(kCoding) ? 16 : 1;
+    return HasTwoSums(kCoding) ? hn::Add(first_.Total(), second_.Total<kSecondWeight>())
+                               : first_.Total();
   }
 
  private:
-  QuadSum low_;
-  QuadSum high_;
+  QuadSum first_;
+  QuadSum second_;
 };
 
 }  // namespace nybble::cpu::HWY_NAMESPACE

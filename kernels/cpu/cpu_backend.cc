@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -12,6 +13,7 @@
 #include "hwy/targets.h"
 #include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/linear_work.h"
 #include "kernels/cpu/packed_matrix.h"
 
 namespace nybble::cpu {
@@ -76,11 +78,12 @@ class CpuBackend final : public Backend {
 
   absl::StatusOr<int64_t> Reserve(const WorkLimits& limits) override {
     const size_t bytes = std::max({EmbedScratchBytes(limits, pool_.thread_count()),
-                                   IntegerLinearScratchBytes(limits),
+                                   IntegerLinearScratchBytes(limits), BankInputScratchBytes(limits),
                                    AttendScratchBytes(limits),  // Covers WriteKv too.
                                    SampleScratchBytes(limits, pool_.thread_count())});
     ABSL_ASSIGN_OR_RETURN(scratch_, MapMemory(bytes));
     limits_ = limits;
+    panels_.reserve(std::max(limits.rows, limits.choices));
     return static_cast<int64_t>(bytes);
   }
 
@@ -113,14 +116,20 @@ class CpuBackend final : public Backend {
   void Execute(const WriteKvOp& op) { WriteKv(op, context()); }
   void Execute(const AttendOp& op) { Attend(op, context()); }
   void Execute(const SampleOp& op) { Sample(op, context()); }
+  void Execute(const RouteOp& op) { Route(op, context()); }
+  void Execute(const CombineOp& op) { Combine(op, context()); }
+  void Execute(const LinearOp& op) { Multiply(LinearWork(op)); }
+  void Execute(const BankLinearOp& op) { Multiply(LinearWork(op)); }
+  static void Execute(const GroupOp& op) { Group(op); }
 
-  void Execute(const LinearOp& op) {
-    if (op.matrix->spec().format == WeightFormat::kFp8) {
-      Fp8Linear(op, context());
-    } else if (IsQuantized(op.matrix->spec().format)) {
-      IntegerLinear(op, context());
+  void Multiply(const LinearWork& work) {
+    const WeightFormat format = work.matrix().spec().format;
+    if (format == WeightFormat::kFp8) {
+      Fp8Linear(work, context());
+    } else if (IsQuantized(format)) {
+      IntegerLinear(work, context());
     } else {
-      HalfLinear(op, context());
+      HalfLinear(work, context());
     }
   }
 
@@ -138,7 +147,7 @@ class CpuBackend final : public Backend {
   }
 
   Context context() {
-    return {pool_, static_cast<std::byte*>(scratch_.get()), limits_, &read_ahead_};
+    return {pool_, static_cast<std::byte*>(scratch_.get()), limits_, &read_ahead_, &panels_};
   }
 
   int shards_on_host_;
@@ -146,6 +155,7 @@ class CpuBackend final : public Backend {
   ThreadPool pool_;
   WeightArena weights_;
   Buffer scratch_;
+  std::vector<Panel> panels_;
   WorkLimits limits_;
 };
 

@@ -1,7 +1,7 @@
 // Linears with FP8 weights, computed in fp32.
 #include <algorithm>
 
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/linear_work.h"
 #include "kernels/cpu/packed_matrix.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -36,38 +36,41 @@ HWY_INLINE void Widen(const int8_t* codes, int inputs, Half* halves) {
 
 // Goes through L1 a piece at a time. Widening on its own works on full vectors, and so costs less
 // than it would among the multiply-adds, even for one row.
-void MultiplyTile(const LinearOp& op, const Fp8Matrix& matrix, int tile, int first_row, int rows) {
+void MultiplyTile(const LinearWork& work, const Tensor& in, const Panel& panel, int tile) {
+  const auto& matrix = static_cast<const Fp8Matrix&>(work.matrix());
+  const size_t stored_tile = matrix.TileOf(panel.member, tile);
   const MatrixSpec& spec = matrix.spec();
   alignas(64) Half piece[kPieceInputs * kTileOutputs];
   alignas(64) float sums[kPanelRows * kTileOutputs];
-  std::fill_n(sums, rows * kTileOutputs, 0.0F);
+  std::fill_n(sums, panel.rows * kTileOutputs, 0.0F);
   for (int input = 0; input < spec.inputs;) {
     const int group = spec.GroupOf(input);
     const int group_end = (group + 1) * spec.group_size - spec.group_offset;
     const int end = std::min({group_end, input + kPieceInputs, spec.inputs});
-    const auto* codes = reinterpret_cast<const int8_t*>(matrix.TileCodes(tile, input));
+    const auto* codes = reinterpret_cast<const int8_t*>(matrix.TileCodes(stored_tile, input));
     Widen(codes, end - input, piece);
     // Read at the stride of fp16, the prefetches reach across the whole of the next piece.
     const ScaledLines<HalfLines<FloatType::kFp16>> lines = {
         {piece, kTileOutputs, reinterpret_cast<const Half*>(codes + kPrefetchBytes)},
-        matrix.TileScales(tile, group)};
-    Multiply<kTallStripRows>({.left = op.in.FloatRow(first_row) + input,
-                              .left_stride = op.in.stride,
+        matrix.TileScales(stored_tile, group)};
+    Multiply<kTallStripRows>({.left = in.FloatRow(panel.first) + input,
+                              .left_stride = in.stride,
                               .depth = end - input,
                               .out = sums,
                               .out_stride = kTileOutputs},
-                             rows, lines, kTileOutputs);
+                             panel.rows, lines, kTileOutputs);
     input = end;
   }
-  StoreSums(op, sums, 1, tile * kTileOutputs, first_row, rows);
+  StoreSums<kTileOutputs>(work, panel, tile * kTileOutputs, sums, 1, work.Bias(panel.member));
 }
 
-void Fp8LinearSimd(const LinearOp& op, const Context& context) {
-  const auto& matrix = static_cast<const Fp8Matrix&>(*op.matrix);
-  context.ForEachTile(
-      {op.in.rows, kPanelRows, DivideUp(op.out.cols, kTileOutputs),
-       size_t{kTileOutputs} * op.in.cols, matrix.TileCodes(0, 0)},
-      [&](int tile, int first_row, int rows) { MultiplyTile(op, matrix, tile, first_row, rows); });
+void Fp8LinearSimd(const LinearWork& work, const Context& context) {
+  const Tensor in = work.InputsByPlace(context);
+  work.ForEachTile(work.CutPanels(kPanelRows, context),
+                   {DivideUp(work.outputs(), kTileOutputs), size_t{kTileOutputs} * in.cols,
+                    static_cast<const Fp8Matrix&>(work.matrix()).TileCodes(0, 0)},
+                   context,
+                   [&](const Panel& panel, int tile) { MultiplyTile(work, in, panel, tile); });
 }
 
 }  // namespace
@@ -79,8 +82,8 @@ namespace nybble::cpu {
 
 HWY_EXPORT(Fp8LinearSimd);
 
-void Fp8Linear(const LinearOp& op, const Context& context) {
-  HWY_DYNAMIC_DISPATCH(Fp8LinearSimd)(op, context);
+void Fp8Linear(const LinearWork& work, const Context& context) {
+  HWY_DYNAMIC_DISPATCH(Fp8LinearSimd)(work, context);
 }
 
 }  // namespace nybble::cpu

@@ -1,12 +1,11 @@
 // Linears with 16-bit weights, computed in fp32.
-#include <algorithm>
-
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/linear_work.h"
 #include "kernels/cpu/packed_matrix.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/half_linear.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
+#include "kernels/cpu/store_sums-inl.h"
 #include "kernels/cpu/strip_product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,39 +16,37 @@ constexpr int kTileOutputs = 2 * kLanes;
 constexpr int kPanelRows = 8 * kStripRows;
 constexpr int kPrefetchWeights = 4096;
 
-// The products are summed in `op.out`, on top of the bias.
-void StartSums(const LinearOp& op, int first_output, int first_row, int rows) {
-  const int outputs = std::min(kTileOutputs, op.out.cols - first_output);
-  for (int row = first_row; row < first_row + rows; ++row) {
-    float* out = op.out.FloatRow(row) + first_output;
-    std::fill_n(out, kTileOutputs, 0.0F);
-    if (op.bias.data != nullptr) std::copy_n(op.bias.data + first_output, outputs, out);
-  }
-}
-
+// The products are summed on top of the bias.
 template <FloatType kType>
-void MultiplyTile(const LinearOp& op, const HalfMatrix& matrix, int tile, int first_row, int rows) {
+void MultiplyTile(const LinearWork& work, const Tensor& in, const Panel& panel, int tile) {
   const int first_output = tile * kTileOutputs;
-  StartSums(op, first_output, first_row, rows);
-  const Half* weights = matrix.Tile(tile);
-  Multiply<kTallStripRows>(
-      {.left = op.in.FloatRow(first_row),
-       .left_stride = op.in.stride,
-       .depth = op.in.cols,
-       .out = op.out.FloatRow(first_row) + first_output,
-       .out_stride = op.out.stride},
-      rows, HalfLines<kType>{weights, kTileOutputs, weights + kPrefetchWeights}, kTileOutputs);
+  alignas(64) float sums[kPanelRows * kTileOutputs];
+  for (int i = 0; i < kTileOutputs; i += kLanes) {
+    const Floats bias = LoadBias(work, work.Bias(panel.member), first_output + i);
+    for (int row = 0; row < panel.rows; ++row) hn::Store(bias, kF32, sums + row * kTileOutputs + i);
+  }
+  const Half* weights = static_cast<const HalfMatrix&>(work.matrix()).Tile(panel.member, tile);
+  Multiply<kTallStripRows>({.left = in.FloatRow(panel.first),
+                            .left_stride = in.stride,
+                            .depth = in.cols,
+                            .out = sums,
+                            .out_stride = kTileOutputs},
+                           panel.rows,
+                           HalfLines<kType>{weights, kTileOutputs, weights + kPrefetchWeights},
+                           kTileOutputs);
+  StoreSums<kTileOutputs>(work, panel, first_output, sums, 1, /*bias=*/nullptr);
 }
 
-void HalfLinearSimd(const LinearOp& op, const Context& context) {
-  const auto& matrix = static_cast<const HalfMatrix&>(*op.matrix);
+void HalfLinearSimd(const LinearWork& work, const Context& context) {
+  const auto& matrix = static_cast<const HalfMatrix&>(work.matrix());
   const auto multiply = matrix.spec().format == WeightFormat::kBf16
                             ? MultiplyTile<FloatType::kBf16>
                             : MultiplyTile<FloatType::kFp16>;
-  context.ForEachTile(
-      {op.in.rows, kPanelRows, DivideUp(op.out.cols, kTileOutputs),
-       sizeof(Half) * kTileOutputs * op.in.cols, matrix.Tile(0)},
-      [&](int tile, int first_row, int rows) { multiply(op, matrix, tile, first_row, rows); });
+  const Tensor in = work.InputsByPlace(context);
+  work.ForEachTile(work.CutPanels(kPanelRows, context),
+                   {DivideUp(work.outputs(), kTileOutputs), sizeof(Half) * kTileOutputs * in.cols,
+                    matrix.Tile(0, 0)},
+                   context, [&](const Panel& panel, int tile) { multiply(work, in, panel, tile); });
 }
 
 int HalfTileOutputsSimd() { return kTileOutputs; }
@@ -64,8 +61,8 @@ namespace nybble::cpu {
 HWY_EXPORT(HalfLinearSimd);
 HWY_EXPORT(HalfTileOutputsSimd);
 
-void HalfLinear(const LinearOp& op, const Context& context) {
-  HWY_DYNAMIC_DISPATCH(HalfLinearSimd)(op, context);
+void HalfLinear(const LinearWork& work, const Context& context) {
+  HWY_DYNAMIC_DISPATCH(HalfLinearSimd)(work, context);
 }
 
 int HalfTileOutputs() { return HWY_DYNAMIC_DISPATCH(HalfTileOutputsSimd)(); }

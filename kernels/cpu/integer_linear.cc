@@ -5,9 +5,10 @@
 // multiplies.
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "hwy/cache_control.h"
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/linear_work.h"
 #include "kernels/cpu/packed_matrix.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -34,18 +35,10 @@ struct ActivationBlock {
   float code_sum;  // Takes the weights' zero point off.
 };
 
-// Up to kPanelTokens rows of the input, as [block][token].
-struct Panel {
-  ActivationBlock* blocks;
-  int first_row;
-  int tokens;
-};
-
-Panel PanelAt(int index, const LinearOp& op, const IntegerMatrix& matrix, const Context& context) {
-  const int first_row = index * kPanelTokens;
-  auto* blocks = reinterpret_cast<ActivationBlock*>(context.scratch);
-  return {blocks + size_t{1} * first_row * matrix.block_count(), first_row,
-          std::min(kPanelTokens, op.in.rows - first_row)};
+// A panel's rounded inputs, as [block][token].
+ActivationBlock* BlocksOf(const Panel& panel, const IntegerMatrix& matrix, const Context& context) {
+  return reinterpret_cast<ActivationBlock*>(context.scratch) +
+         size_t{1} * panel.first * matrix.block_count();
 }
 
 HWY_INLINE void QuantizeBlock(const float* values, ActivationBlock& block) {
@@ -68,17 +61,19 @@ HWY_INLINE void QuantizeBlock(const float* values, ActivationBlock& block) {
   block.code_sum = static_cast<float>(hn::ReduceSum(kI32, sum));
 }
 
-void QuantizeRow(const Tensor& in, int row, const IntegerMatrix& matrix, const Panel& panel) {
-  const float* values = in.FloatRow(row);
+// Writes every `stride`-th of `blocks`.
+void QuantizeRow(const float* values, const IntegerMatrix& matrix, ActivationBlock* blocks,
+                 int stride) {
+  const int cols = matrix.spec().inputs;
   for (int block = 0; block < matrix.block_count(); ++block) {
-    ActivationBlock& out = panel.blocks[block * panel.tokens + row - panel.first_row];
+    ActivationBlock& out = blocks[block * stride];
     const int first = block * kBlockInputs - matrix.lead();
-    if (first >= 0 && first + kBlockInputs <= in.cols) {
+    if (first >= 0 && first + kBlockInputs <= cols) {
       QuantizeBlock(values + first, out);
       continue;
     }
     std::array<float, kBlockInputs> padded = {};
-    for (int i = std::max(first, 0); i < std::min(first + kBlockInputs, in.cols); ++i) {
+    for (int i = std::max(first, 0); i < std::min(first + kBlockInputs, cols); ++i) {
       padded[i - first] = values[i];
     }
     QuantizeBlock(padded.data(), out);
@@ -96,22 +91,32 @@ struct GroupFloats {
     }
   }
 
+  HWY_INLINE explicit GroupFloats(const IntegerMatrix::Mxfp4Group& group) {
+    HWY_UNROLL(8)
+    for (int i = 0; i < kTileOutputs; i += kLanes) {
+      const auto exponents = hn::LoadU(hn::Rebind<uint8_t, IntTag>(), &group.exponents[i]);
+      hn::Store(hn::Set(kF32, IntegerMatrix::kMxfp4Zero), kF32, zeros + i);
+      hn::Store(hn::BitCast(kF32, hn::ShiftLeft<23>(hn::PromoteTo(kI32, exponents))), kF32,
+                scales + i);
+    }
+  }
+
   alignas(64) float scales[kTileOutputs];
   alignas(64) float zeros[kTileOutputs];
 };
 
 // Adds a block's products for kTokens tokens and the kVectors vectors from `output` on to `sums`,
 // [tokens][kTileOutputs]. Loads are the limit, and each one here serves several products.
-template <int kTokens, int kVectors, bool kSplit, typename QuadOf>
+template <int kTokens, int kVectors, Coding kCoding, typename QuadOf>
 HWY_INLINE void AddProducts(const QuadOf& quad_of, const GroupFloats& group, int output,
                             const ActivationBlock* activations, float* HWY_RESTRICT sums) {
-  BlockDot<kSplit> dots[kTokens][kVectors];
+  BlockDot<kCoding> dots[kTokens][kVectors];
   HWY_UNROLL(8)
   for (int quad = 0; quad < 8; ++quad) {
     HWY_UNROLL(4)
     for (int i = 0; i < kTokens * kVectors; ++i) {
       dots[i / kVectors][i % kVectors].Add(
-          quad_of(8 * (i % kVectors) + quad),
+          quad, quad_of(8 * (i % kVectors) + quad),
           BroadcastQuad(activations[i / kVectors].codes.data(), quad));
     }
   }
@@ -130,18 +135,17 @@ HWY_INLINE void AddProducts(const QuadOf& quad_of, const GroupFloats& group, int
   }
 }
 
-template <int kBits, bool kTable, int kTokens>
+template <Coding kCoding, int kTokens>
 HWY_INLINE void AddBlock(const uint8_t* lines, const TableVectors& table, const GroupFloats& group,
                          const ActivationBlock* activations, int tokens, float* HWY_RESTRICT sums) {
-  constexpr bool kSplit = (kBits == 8 || kTable) && !kHasByteDot;
-  constexpr int kVectors = kRegisters == 32 && !kSplit ? 2 : 1;
+  constexpr int kVectors = kRegisters == 32 && !HasTwoSums(kCoding) ? 2 : 1;
   HWY_UNROLL(1)
   for (int output = 0; output < kTileOutputs; output += kVectors * kLanes) {
     const auto unpack = [&](int i) HWY_ATTR {
-      return Unpack<kBits, kTable>(lines + 4 * (output + i / 8 * kLanes), i % 8, table);
+      return Unpack<kCoding>(lines + 4 * (output + i / 8 * kLanes), i % 8, table);
     };
     if constexpr (kTokens != kAnyTokens) {
-      AddProducts<kTokens, kVectors, kSplit>(unpack, group, output, activations, sums);
+      AddProducts<kTokens, kVectors, kCoding>(unpack, group, output, activations, sums);
     } else {
       Quad quads[8 * kVectors] = {};  // Quad() would not be built for the instruction set.
       HWY_UNROLL(16)
@@ -149,77 +153,91 @@ HWY_INLINE void AddBlock(const uint8_t* lines, const TableVectors& table, const 
       const auto held = [&](int i) HWY_ATTR { return quads[i]; };
       int token = 0;
       for (; token + 2 <= tokens; token += 2) {
-        AddProducts<2, kVectors, kSplit>(held, group, output, activations + token,
-                                         sums + token * kTileOutputs);
+        AddProducts<2, kVectors, kCoding>(held, group, output, activations + token,
+                                          sums + token * kTileOutputs);
       }
       if (token == tokens) continue;
-      AddProducts<1, kVectors, kSplit>(held, group, output, activations + token,
-                                       sums + token * kTileOutputs);
+      AddProducts<1, kVectors, kCoding>(held, group, output, activations + token,
+                                        sums + token * kTileOutputs);
     }
   }
 }
 
 // With a fixed kTokens the same operations run, with each quad unpacked just as it is needed.
-template <int kBits, bool kTable, int kTokens>
-void MultiplyTile(const LinearOp& op, const IntegerMatrix& matrix, int tile, const Panel& panel) {
-  constexpr int kBlockBytes = kBits * IntegerMatrix::kLineBytes;
-  const int tokens = kTokens == kAnyTokens ? panel.tokens : kTokens;
+template <Coding kCoding, int kTokens>
+void MultiplyTile(const LinearWork& work, const Panel& panel, const ActivationBlock* activations,
+                  int tile) {
+  using Group = hwy::If<kCoding == Coding::kMxfp4, IntegerMatrix::Mxfp4Group, IntegerMatrix::Group>;
+  constexpr int kBlockBytes = BitsOf(kCoding) * IntegerMatrix::kLineBytes;
+  const auto& matrix = static_cast<const IntegerMatrix&>(work.matrix());
+  const int tokens = kTokens == kAnyTokens ? panel.rows : kTokens;
   alignas(64) float sums[(kTokens == kAnyTokens ? kPanelTokens : kTokens) * kTileOutputs];
   HWY_UNROLL(8)
   for (int i = 0; i < tokens * kTileOutputs; i += kLanes) hn::Store(hn::Zero(kF32), kF32, sums + i);
 
-  const TableVectors table(matrix);
-  const uint8_t* lines = matrix.TileCodes(tile);
-  const IntegerMatrix::Group* group = matrix.TileGroups(tile);
-  const ActivationBlock* activations = panel.blocks;
+  const TableVectors table(matrix, kCoding);
+  const uint8_t* lines = matrix.TileCodes(matrix.TileOf(panel.member, tile));
+  const Group* group = matrix.TileGroups<Group>(matrix.TileOf(panel.member, tile));
   const int block_count = matrix.block_count();
   const int group_blocks = matrix.spec().group_size / kBlockInputs;
   int group_end = -(matrix.spec().group_offset / kBlockInputs);
   for (int block = 0; block < block_count; ++group) {
     hwy::Prefetch(group + kPrefetchGroups);
-    hwy::Prefetch(&group[kPrefetchGroups].zeros);
+    if constexpr (kCoding != Coding::kMxfp4) hwy::Prefetch(&group[kPrefetchGroups].zeros);
     const GroupFloats floats(*group);
     group_end = std::min(group_end + group_blocks, block_count);
     for (; block < group_end; ++block) {
       HWY_UNROLL(16)
       for (int i = 0; i < kBlockBytes; i += 64) hwy::Prefetch(lines + kPrefetchBytes + i);
-      AddBlock<kBits, kTable, kTokens>(lines, table, floats, activations, tokens, sums);
+      AddBlock<kCoding, kTokens>(lines, table, floats, activations, tokens, sums);
       lines += kBlockBytes;
       activations += tokens;
     }
   }
-  StoreSums(op, sums, matrix.step(), tile * kTileOutputs, panel.first_row, tokens);
+  StoreSums<kTileOutputs>(work, {panel.member, panel.first, tokens}, tile * kTileOutputs, sums,
+                          matrix.step(), work.Bias(panel.member));
 }
 
-template <int kBits, bool kTable = false>
-void MultiplyPanels(const LinearOp& op, const IntegerMatrix& matrix, const Context& context) {
-  const Context::Tiling tiling = {op.in.rows, kPanelTokens, DivideUp(op.out.cols, kTileOutputs),
-                                  matrix.tile_bytes(), matrix.TileCodes(0)};
-  context.ForEachTile(tiling, [&](int tile, int first_row, int rows) {
-    auto multiply = MultiplyTile<kBits, kTable, kAnyTokens>;
-    if (rows == 1) multiply = MultiplyTile<kBits, kTable, 1>;
-    if (rows == 2) multiply = MultiplyTile<kBits, kTable, 2>;
-    multiply(op, matrix, tile, PanelAt(first_row / kPanelTokens, op, matrix, context));
+template <Coding kCoding>
+void MultiplyPanels(const LinearWork& work, std::span<const Panel> panels, const Context& context) {
+  const auto& matrix = static_cast<const IntegerMatrix&>(work.matrix());
+  const LinearWork::Tiles tiles = {DivideUp(work.outputs(), kTileOutputs), matrix.tile_bytes(),
+                                   matrix.TileCodes(0)};
+  work.ForEachTile(panels, tiles, context, [&](const Panel& panel, int tile) {
+    auto multiply = MultiplyTile<kCoding, kAnyTokens>;
+    if (panel.rows == 1) multiply = MultiplyTile<kCoding, 1>;
+    if (panel.rows == 2) multiply = MultiplyTile<kCoding, 2>;
+    multiply(work, panel, BlocksOf(panel, matrix, context), tile);
   });
 }
 
-void IntegerLinearSimd(const LinearOp& op, const Context& context) {
-  const auto& matrix = static_cast<const IntegerMatrix&>(*op.matrix);
-  context.ForEachRow(op.in.rows, op.in.cols, [&](int row) {
-    QuantizeRow(op.in, row, matrix, PanelAt(row / kPanelTokens, op, matrix, context));
+void IntegerLinearSimd(const LinearWork& work, const Context& context) {
+  const auto& matrix = static_cast<const IntegerMatrix&>(work.matrix());
+  const std::span<const Panel> panels = work.CutPanels(kPanelTokens, context);
+  context.ForEachRow(work.place_count(), work.inputs(), [&](int place) {
+    const Panel& panel = *std::prev(std::ranges::upper_bound(panels, place, {}, &Panel::first));
+    QuantizeRow(work.Input(place), matrix, BlocksOf(panel, matrix, context) + place - panel.first,
+                panel.rows);
   });
-  if (HasTable(matrix.spec().format)) {
-    MultiplyPanels<4, true>(op, matrix, context);
-  } else if (matrix.spec().format == WeightFormat::kInt4) {
-    MultiplyPanels<4>(op, matrix, context);
-  } else {
-    MultiplyPanels<8>(op, matrix, context);
+  switch (matrix.spec().format) {
+    case WeightFormat::kInt4:
+      return MultiplyPanels<Coding::kInt4>(work, panels, context);
+    case WeightFormat::kInt8:
+      return MultiplyPanels<Coding::kInt8>(work, panels, context);
+    case WeightFormat::kMxfp4:
+      return MultiplyPanels<Coding::kMxfp4>(work, panels, context);
+    default:
+      return MultiplyPanels<Coding::kTable>(work, panels, context);
   }
 }
 
 size_t ScratchBytesSimd(const WorkLimits& limits) {
   // One more block for a slice that starts inside one.
-  return sizeof(ActivationBlock) * limits.rows * (DivideUp(limits.linear_inputs, kBlockInputs) + 1);
+  const auto bytes = [](int rows, int inputs) {
+    return sizeof(ActivationBlock) * rows * (DivideUp(inputs, kBlockInputs) + 1);
+  };
+  return std::max(bytes(limits.rows, limits.linear_inputs),
+                  bytes(limits.choices, limits.bank_inputs));
 }
 
 }  // namespace
@@ -231,8 +249,8 @@ namespace nybble::cpu {
 
 HWY_EXPORT(IntegerLinearSimd);
 
-void IntegerLinear(const LinearOp& op, const Context& context) {
-  HWY_DYNAMIC_DISPATCH(IntegerLinearSimd)(op, context);
+void IntegerLinear(const LinearWork& work, const Context& context) {
+  HWY_DYNAMIC_DISPATCH(IntegerLinearSimd)(work, context);
 }
 
 HWY_EXPORT(ScratchBytesSimd);

@@ -1,4 +1,4 @@
-// The CPU implementation of each operation.
+// The CPU implementation of each operation but the linears, which are in linear_work.h.
 //
 // A row's result never depends on the other rows or on the thread count: kernels may tile and split
 // their work as they like, but each output is one fixed sequence of operations.
@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "common/base/rounding.h"
@@ -17,12 +18,21 @@
 
 namespace nybble::cpu {
 
+// Rows of a linear that pass by one member's weights together, and meanwhile stay in the caches.
+struct Panel {
+  int member = 0;
+  int first = 0;  // A place, as in LinearWork.
+  int rows = 0;
+};
+
 struct Context {
   ThreadPool& pool;
   // Aligned, and as large as the largest *ScratchBytes below. Nothing survives between operations.
   std::byte* scratch;
   WorkLimits limits;
-  ReadAhead* read_ahead = nullptr;  // Null where the linears run on a GPU.
+  // These two are null where the linears run on a GPU.
+  ReadAhead* read_ahead = nullptr;
+  std::vector<Panel>* panels = nullptr;  // Has room for those of any linear.
 
   // Calls `body` for each row, on several threads only if the rows are worth waking them for.
   void ForEachRow(int rows, int values_per_row, absl::FunctionRef<void(int row)> body) const {
@@ -30,33 +40,6 @@ struct Context {
     pool.ParallelFor(DivideUp(rows, rows_per_task), [&](int task, int /*thread*/) {
       const int end = std::min((task + 1) * rows_per_task, rows);
       for (int row = task * rows_per_task; row < end; ++row) body(row);
-    });
-  }
-
-  struct Tiling {
-    int rows = 0;
-    int panel_rows = 0;  // The activations that stay in L2 while weights stream.
-    int tiles = 0;
-    size_t tile_bytes = 0;
-    const void* weights = nullptr;  // The tiles, in order.
-  };
-
-  // Calls `body` for each tile of a linear's outputs and each panel of its rows.
-  void ForEachTile(const Tiling& tiling,
-                   absl::FunctionRef<void(int tile, int first_row, int rows)> body) const {
-    constexpr size_t kTaskBytes = 32 << 10;
-    const auto tiles_per_task = static_cast<int>(DivideUp(kTaskBytes, tiling.tile_bytes));
-    const int tasks_per_panel = DivideUp(tiling.tiles, tiles_per_task);
-    const int panels = DivideUp(tiling.rows, tiling.panel_rows);
-    read_ahead->Begin(
-        {static_cast<const std::byte*>(tiling.weights), tiling.tiles * tiling.tile_bytes});
-    pool.ParallelFor(panels * tasks_per_panel, [&](int task, int /*thread*/) {
-      const int first_row = task / tasks_per_panel * tiling.panel_rows;
-      const int first_tile = task % tasks_per_panel * tiles_per_task;
-      const int end_tile = std::min(first_tile + tiles_per_task, tiling.tiles);
-      for (int tile = first_tile; tile < end_tile; ++tile) {
-        body(tile, first_row, std::min(tiling.panel_rows, tiling.rows - first_row));
-      }
     });
   }
 };
@@ -74,12 +57,9 @@ void WriteKv(const WriteKvOp& op, const Context& context);
 
 void Gather(const GatherOp& op, const Context& context);
 
-void Fp8Linear(const LinearOp& op, const Context& context);
-void HalfLinear(const LinearOp& op, const Context& context);
-int HalfTileOutputs();  // For the instruction set chosen at run time.
-
-void IntegerLinear(const LinearOp& op, const Context& context);
-size_t IntegerLinearScratchBytes(const WorkLimits& limits);
+void Group(const GroupOp& op);
+void Route(const RouteOp& op, const Context& context);
+void Combine(const CombineOp& op, const Context& context);
 
 void Attend(const AttendOp& op, const Context& context);
 // For a GPU: reads only the host tier, and writes `op.out` as [rows][query_heads][PartialFloats].

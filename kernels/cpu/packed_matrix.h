@@ -1,7 +1,7 @@
 // Weight matrices in the order that the CPU kernels read them.
 //
 // Outputs are cut into tiles, and a vector lane is always one output, so no kernel sums across
-// lanes.
+// lanes. The tiles of a bank's members follow one another.
 #ifndef NYBBLE_KERNELS_CPU_PACKED_MATRIX_H_
 #define NYBBLE_KERNELS_CPU_PACKED_MATRIX_H_
 
@@ -21,6 +21,11 @@ class PackedMatrix : public Matrix {
 
   // The weights of one output as floats, [inputs]. This is an embedding look-up.
   virtual void ReadRow(int output, float* weights) const = 0;
+
+  // The index among all members' tiles of kTensorAlignment outputs.
+  size_t TileOf(size_t member, int tile) const {
+    return member * DivideUp(spec().outputs, kTensorAlignment) + tile;
+  }
 };
 
 // 16-bit weights as [tile][input][output in tile].
@@ -31,11 +36,12 @@ class HalfMatrix final : public PackedMatrix {
   // `tile_outputs` depends on the vector width, and divides kTensorAlignment.
   HalfMatrix(const MatrixSpec& spec, int tile_outputs, Buffer storage);
 
-  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+  void WriteRows(int member, int first_output, std::span<const MatrixRow> rows) override;
   void ReadRow(int output, float* weights) const override;
 
-  Half* Tile(int tile) const {
-    return static_cast<Half*>(storage_.get()) + size_t{1} * tile * spec().inputs * tile_outputs_;
+  Half* Tile(int member, int tile) const {
+    const size_t first_output = TileOf(member, 0) * kTensorAlignment + tile * tile_outputs_;
+    return static_cast<Half*>(storage_.get()) + first_output * spec().inputs;
   }
 
  private:
@@ -52,7 +58,7 @@ class Fp8Matrix final : public PackedMatrix {
 
   Fp8Matrix(const MatrixSpec& spec, Buffer storage);
 
-  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+  void WriteRows(int member, int first_output, std::span<const MatrixRow> rows) override;
   void ReadRow(int output, float* weights) const override;
 
   uint8_t* TileCodes(size_t tile, int input) const {
@@ -85,11 +91,18 @@ class IntegerMatrix final : public PackedMatrix {
     std::array<uint8_t, kTileOutputs> zeros;
   };
 
+  struct Mxfp4Group {
+    std::array<uint8_t, kTileOutputs> exponents;
+  };
+
+  // MXFP4's entries are halves from -6 to 6, so their bytes are 0 to 24.
+  static constexpr uint8_t kMxfp4Zero = 12;
+
   static size_t Bytes(const MatrixSpec& spec);
 
   IntegerMatrix(const MatrixSpec& spec, Buffer storage);
 
-  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+  void WriteRows(int member, int first_output, std::span<const MatrixRow> rows) override;
   void ReadRow(int output, float* weights) const override;
 
   // Unused inputs at the start of the first block.
@@ -97,22 +110,25 @@ class IntegerMatrix final : public PackedMatrix {
   int block_count() const { return block_count_; }
   size_t tile_bytes() const { return tile_bytes_; }  // Of its codes.
 
-  uint8_t* TileCodes(int tile) const { return codes_ + tile * tile_bytes_; }
-  Group* TileGroups(int tile) const { return groups_ + size_t{1} * tile * group_count_; }
+  uint8_t* TileCodes(size_t tile) const { return codes_ + tile * tile_bytes_; }
+  template <typename StoredGroup>
+  StoredGroup* TileGroups(size_t tile) const {
+    return reinterpret_cast<StoredGroup*>(groups_) + tile * group_count_;
+  }
 
   // A table's entries, rounded to (byte - zero) * step(). Without a table, the step is 1.
   const std::array<uint8_t, 16>& table_bytes() const { return table_bytes_; }
   float step() const { return step_; }
 
  private:
-  void WriteRow(int output, const MatrixRow& row, std::span<uint8_t> padded_codes);
+  void WriteRow(size_t tile, int lane, const MatrixRow& row, std::span<uint8_t> padded_codes);
 
   int block_count_;
   int group_count_;
   size_t tile_bytes_;
   Buffer storage_;
   uint8_t* codes_;
-  Group* groups_;
+  uint8_t* groups_;
   std::array<uint8_t, 16> table_bytes_ = {};
   float step_ = 1;
 };

@@ -26,6 +26,7 @@ bool ReadAhead::Fetch(int thread) {
   if (cursor.weights == nullptr || cursor.fetched >= kMostAhead) return false;
   if (cursor.rest.empty()) {
     cursor.weights = cursor.weights->next;
+    if (cursor.weights != nullptr && cursor.weights->bytes.empty()) cursor.weights = nullptr;
     if (cursor.weights == nullptr) return false;
     const size_t share = cursor.weights->bytes.size() / cursors_.size();
     cursor.rest = cursor.weights->bytes.subspan(thread * share, share);

@@ -18,7 +18,8 @@ class ReadAhead {
   explicit ReadAhead(int thread_count) : cursors_(thread_count) {}
 
   // Says that a linear begins to read `weights`, which in decoding is an equal share for each
-  // thread. One caller at a time.
+  // thread. An empty span, at an address of the linear's own, stands for weights that cannot be
+  // foreseen, and fetching stops there. One caller at a time.
   void Begin(std::span<const std::byte> weights);
 
   // Fetches a little more of what `thread` will read after that linear. Returns false once it

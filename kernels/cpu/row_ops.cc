@@ -31,6 +31,7 @@ void UpdateResidual(const NormOp& op, int row) {
   float* residual = op.residual.FloatRow(row);
   const float* addend = op.addend.FloatRow(row);
   const float* weight = op.addend_weight.data;
+  if (op.starts_from_zero) std::fill_n(residual, cols, 0.0F);
   const Floats factor =
       hn::Set(kF32, op.addend_scale *
                         (weight == nullptr ? 1 : InverseRms(addend, cols, op.addend_epsilon)));
@@ -80,8 +81,8 @@ void Normalize(const NormOp& op, int row, const float* addend) {
 void NormRow(const NormOp& op, int row) {
   const bool adds = op.addend.data != nullptr;
   const bool normalizes = op.out.data != nullptr && op.kind != NormKind::kNone;
-  const bool plain_addend =
-      op.addend_weight.data == nullptr && op.addend_scale == 1 && op.residual_scale.data == nullptr;
+  const bool plain_addend = op.addend_weight.data == nullptr && op.addend_scale == 1 &&
+                            op.residual_scale.data == nullptr && !op.starts_from_zero;
   if (adds && plain_addend && normalizes) return Normalize(op, row, op.addend.FloatRow(row));
 
   if (adds) UpdateResidual(op, row);
@@ -136,6 +137,11 @@ void HeadNormSimd(const HeadNormOp& op, const Context& context) {
   });
 }
 
+// Unlike hn::Min, this keeps a NaN on every instruction set.
+HWY_INLINE Floats AtMost(Floats x, float limit) {
+  return hn::IfThenElse(hn::Gt(x, hn::Set(kF32, limit)), hn::Set(kF32, limit), x);
+}
+
 // x times the normal distribution function, which formula 26.2.17 of Abramowitz and Stegun gives to
 // 1e-7.
 HWY_INLINE Floats ExactGelu(Floats x) {
@@ -152,10 +158,14 @@ HWY_INLINE Floats ExactGelu(Floats x) {
   return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(one, tail)));
 }
 
-// SiLU and the tanh GELU are x * sigmoid(y), as (1 + tanh(u)) / 2 is sigmoid(2u).
+// The SiLUs and the tanh GELU are x * sigmoid(y), as (1 + tanh(u)) / 2 is sigmoid(2u).
 HWY_INLINE Floats Activated(Floats x, Activation activation) {
   if (activation == Activation::kGelu) return ExactGelu(x);
   Floats y = x;
+  if (activation == Activation::kClampedSilu) {
+    x = AtMost(x, kClampedSiluLimit);
+    y = hn::Mul(x, hn::Set(kF32, kClampedSiluSlope));
+  }
   if (activation == Activation::kGeluTanh) {
     constexpr float kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
     y = hn::Mul(
@@ -175,7 +185,14 @@ void ActivateRow(const ActivateOp& op, int row) {
   float* out = op.out.FloatRow(row);
   for (int i = 0; i < cols; i += kLanes) {
     Floats value = Activated(hn::LoadU(kF32, in + i), activation);
-    if (multiplier != nullptr) value = hn::Mul(value, LoadUpTo(cols - i, multiplier + i));
+    if (multiplier != nullptr) {
+      Floats factor = LoadUpTo(cols - i, multiplier + i);
+      if (activation == Activation::kClampedSilu) {
+        factor = hn::Add(hn::CopySign(AtMost(hn::Abs(factor), kClampedSiluLimit), factor),
+                         hn::Set(kF32, 1));
+      }
+      value = hn::Mul(value, factor);
+    }
     hn::StoreU(value, kF32, out + i);
   }
 }
@@ -225,10 +242,12 @@ size_t EmbedScratchBytes(const WorkLimits& limits, int threads) {
 
 void Gather(const GatherOp& op, const Context& context) {
   context.ForEachRow(op.out.rows, op.out.cols, [&](int row) {
-    const float* in = op.in.FloatRow(row);
+    const int member = op.members.data == nullptr ? 0 : op.members.data[row];
+    if (member == kNoMember) return;
+    const float* in = op.in.FloatRow(row / (op.out.rows / op.in.rows));
     const float* divisors = op.divisors.data;
     float* out = op.out.FloatRow(row);
-    for (const int32_t source : std::span(op.columns.data, op.columns.size)) {
+    for (const int32_t source : std::span(op.columns.data + member * op.out.cols, op.out.cols)) {
       if (source == kPadding) {
         *out++ = 0;
       } else {

@@ -3,6 +3,7 @@
 #define NYBBLE_KERNELS_FORMATS_CODE_VALUES_H_
 
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "kernels/formats/matrix.h"
@@ -20,7 +21,19 @@ inline constexpr CodeTable kFp4Table = {
     0.0F, 0.0625F / 12,  8.0F / 12,  1.0F,  4.0F / 12,  0.5F,  2.0F / 12,  0.25F,
     0.0F, -0.0625F / 12, -8.0F / 12, -1.0F, -4.0F / 12, -0.5F, -2.0F / 12, -0.25F};
 
+// E2M1, from the Open Compute Project's Microscaling Formats.
+inline constexpr CodeTable kMxfp4Table = {0.0F, 0.5F,  1.0F,  1.5F,  2.0F,  3.0F,  4.0F,  6.0F,
+                                          0.0F, -0.5F, -1.0F, -1.5F, -2.0F, -3.0F, -4.0F, -6.0F};
+inline constexpr int kMxfp4GroupSize = 32;
+inline constexpr uint8_t kLargestMxfp4Exponent = 127 + 13;  // Every weight then fits fp16.
+
+// 2^(exponent - 127), or 0 for exponent 0.
+constexpr float Mxfp4Scale(uint8_t exponent) {
+  return std::bit_cast<float>(uint32_t{exponent} << 23);
+}
+
 constexpr const CodeTable& TableOf(WeightFormat format) {
+  if (format == WeightFormat::kMxfp4) return kMxfp4Table;
   return format == WeightFormat::kNf4 ? kNf4Table : kFp4Table;
 }
 

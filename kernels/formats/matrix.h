@@ -15,7 +15,8 @@ namespace nybble::inline formats {
 
 // A quantized weight is scale * CodeValue(code), with a scale for each group of consecutive inputs
 // of one output. In the integer formats that is scale * (code - zero), with a zero for each group.
-enum class WeightFormat { kFp16, kBf16, kInt8, kInt4, kFp8, kNf4, kFp4 };
+// Scales are fp16, except in MXFP4, whose scale is a power of two for every 32 inputs, in one byte.
+enum class WeightFormat { kFp16, kBf16, kInt8, kInt4, kFp8, kNf4, kFp4, kMxfp4 };
 
 constexpr WeightFormat FormatOf(WeightPrecision precision) {
   using enum WeightFormat;
@@ -32,7 +33,8 @@ constexpr bool HasZeroPoints(WeightFormat format) {
 }
 
 constexpr bool HasTable(WeightFormat format) {
-  return format == WeightFormat::kNf4 || format == WeightFormat::kFp4;
+  return format == WeightFormat::kNf4 || format == WeightFormat::kFp4 ||
+         format == WeightFormat::kMxfp4;
 }
 
 constexpr int BitsPerWeight(WeightFormat format) {
@@ -46,11 +48,11 @@ constexpr FloatType HalfType(WeightFormat format) {
 }
 
 constexpr std::string_view WeightFormatName(WeightFormat format) {
-  constexpr std::array kNames = {"fp16", "bf16", "int8", "int4", "fp8", "nf4", "fp4"};
+  constexpr std::array kNames = {"fp16", "bf16", "int8", "int4", "fp8", "nf4", "fp4", "mxfp4"};
   return kNames[static_cast<int>(format)];
 }
 
-// One shard's slice of a matrix, [outputs][inputs].
+// One shard's slice of a matrix, [outputs][inputs], or of a bank of such matrices.
 struct MatrixSpec {
   WeightFormat format = WeightFormat::kFp16;
   int outputs = 0;
@@ -60,6 +62,8 @@ struct MatrixSpec {
   // the first group's inputs belong to other shards.
   int group_size = 0;  // A multiple of 32. Unused by 16-bit formats.
   int group_offset = 0;
+
+  int members = 1;  // Of a bank (kernels/ops/banks.h).
 
   int GroupCount() const { return DivideUp(group_offset + inputs, group_size); }
   int GroupOf(int input) const { return (group_offset + input) / group_size; }
@@ -71,9 +75,10 @@ struct MatrixSpec {
 struct MatrixRow {
   std::span<const Half> halves;  // [inputs], for 16-bit formats.
 
-  std::span<const uint8_t> codes;  // [inputs], one to a byte, for quantized formats.
-  std::span<const Half> scales;    // [groups], fp16.
-  std::span<const uint8_t> zeros;  // [groups], for integer formats.
+  std::span<const uint8_t> codes;      // [inputs], one to a byte, for quantized formats.
+  std::span<const Half> scales;        // [groups], fp16. MXFP4 has `exponents` instead.
+  std::span<const uint8_t> zeros;      // [groups], for integer formats.
+  std::span<const uint8_t> exponents;  // [groups], as Mxfp4Scale takes them.
 };
 
 // A matrix in a back end's own layout. Only the back end that made it can use it.
@@ -84,9 +89,10 @@ class Matrix {
 
   const MatrixSpec& spec() const { return spec_; }
 
-  // Repacks consecutive rows, losing nothing. `first_output` is a multiple of kRowBlock, and so is
-  // the row count unless the rows are the last. Threads may write different blocks at once.
-  virtual void WriteRows(int first_output, std::span<const MatrixRow> rows) = 0;
+  // Repacks consecutive rows of one member, losing nothing. `first_output` is a multiple of
+  // kRowBlock, and so is the row count unless the rows are the last. Threads may write different
+  // blocks at once.
+  virtual void WriteRows(int member, int first_output, std::span<const MatrixRow> rows) = 0;
 
   static constexpr int kRowBlock = 128;
 

@@ -98,6 +98,8 @@ struct AttendOp {
   std::optional<float> score_scale;  // By default, 1 / sqrt(head_size).
   float score_cap = 0;               // Unless it is 0, a score becomes cap * tanh(score / cap).
   int kind = 0;                      // The index of this layer's outline in Backend::PlanAttention.
+  // Optional, [query_heads]: a score that joins each softmax as it is, and has no value to add.
+  DeviceSpan<const float> sinks;
 };
 
 // What the tuned kernels multiply a query by, so that its scores are in units of log2.

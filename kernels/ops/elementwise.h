@@ -29,10 +29,11 @@ struct NormOp {
   float addend_epsilon = 0;
   float addend_scale = 1;
   DeviceSpan<const float> residual_scale;  // Optional, [1].
+  bool starts_from_zero = false;           // With an addend: what `residual` held is not read.
 };
 
 // out = activation(in) * multiplier. If `in` is twice as wide as `out`, as in a gated MLP, its left
-// half is activated and its right half is the multiplier.
+// half is activated and its right half is the multiplier. kClampedSilu has only that form.
 struct ActivateOp {
   Tensor in;  // fp32
   Activation activation = Activation::kSilu;

@@ -47,6 +47,10 @@ struct GatherOp {
   DeviceSpan<const int32_t> columns;
   DeviceSpan<const float> divisors;  // Optional.
   Tensor out;
+  // For a bank whose members each have an order of their own: the member of each row of `out`, as
+  // in Choices. `columns` is then [members][out.cols], and row r reads row r / (out.rows / in.rows)
+  // of `in`. A row with kNoMember is left as it is.
+  DeviceSpan<const int32_t> members;
 };
 
 }  // namespace nybble::inline ops

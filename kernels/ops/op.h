@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "kernels/ops/attention.h"
+#include "kernels/ops/banks.h"
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/rows.h"
@@ -15,7 +16,8 @@ namespace nybble::inline ops {
 
 // Each back end visits this variant, so a new operation does not compile until all of them have it.
 using Op = std::variant<EmbedOp, NormOp, GatherOp, LinearOp, ActivateOp, AddOp, CapOp, RotationsOp,
-                        HeadNormOp, WriteKvOp, AttendOp, SelectRowsOp, SampleOp, AppendOp>;
+                        HeadNormOp, WriteKvOp, AttendOp, SelectRowsOp, SampleOp, AppendOp, GroupOp,
+                        RouteOp, BankLinearOp, CombineOp>;
 
 }  // namespace nybble::inline ops
 

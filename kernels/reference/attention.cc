@@ -132,6 +132,7 @@ void AttendHead(const AttendOp& op, const Context& context, int row, int head) {
     if (op.score_cap != 0) score = op.score_cap * std::tanh(score / op.score_cap);
     weights[at] = score - slope * (position - at);
   }
+  if (op.sinks.data != nullptr) weights.push_back(op.sinks.data[head]);
   const double peak = std::ranges::max(weights);
   double total = 0;
   for (double& weight : weights) total += weight = std::exp(weight - peak);

@@ -14,11 +14,13 @@ namespace nybble::reference {
 class PlainMatrix final : public Matrix {
  public:
   explicit PlainMatrix(const MatrixSpec& spec)
-      : Matrix(spec), weights_(size_t{1} * spec.outputs * spec.inputs) {}
+      : Matrix(spec), weights_(size_t{1} * spec.members * spec.outputs * spec.inputs) {}
 
-  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+  void WriteRows(int member, int first_output, std::span<const MatrixRow> rows) override;
 
-  const float* Row(size_t output) const { return &weights_[output * spec().inputs]; }
+  const float* Row(size_t output, size_t member = 0) const {
+    return &weights_[(member * spec().outputs + output) * spec().inputs];
+  }
 
  private:
   std::vector<float> weights_;
@@ -38,6 +40,10 @@ void Run(const AttendOp& op);
 void Run(const SelectRowsOp& op);
 void Run(const SampleOp& op);
 void Run(const AppendOp& op);
+void Run(const GroupOp& op);
+void Run(const RouteOp& op);
+void Run(const BankLinearOp& op);
+void Run(const CombineOp& op);
 
 }  // namespace nybble::reference
 

@@ -20,7 +20,7 @@ class ReferenceBackend final : public Backend, private GraphRecorder {
   std::string Description() const override { return "reference"; }
   int64_t FreeMemory() const override { return kGiB; }
   int64_t MatrixBytes(const MatrixSpec& spec) const override {
-    return int64_t{sizeof(float)} * spec.outputs * spec.inputs;
+    return int64_t{sizeof(float)} * spec.members * spec.outputs * spec.inputs;
   }
 
   absl::StatusOr<Buffer> Allocate(size_t bytes, Placement /*placement*/) override {

@@ -19,6 +19,10 @@ float LookUp(const TableSlice& table, int id, int col) {
 
 double Activated(double x, Activation activation) {
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
+  if (activation == Activation::kClampedSilu) {
+    x = std::min<double>(x, kClampedSiluLimit);
+    return x / (1 + std::exp(-kClampedSiluSlope * x));
+  }
   if (activation == Activation::kGelu) return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
@@ -43,9 +47,10 @@ std::vector<double> Normalized(std::span<const float> x, NormKind kind, float ep
 
 }  // namespace
 
-void PlainMatrix::WriteRows(int first_output, std::span<const MatrixRow> rows) {
+void PlainMatrix::WriteRows(int member, int first_output, std::span<const MatrixRow> rows) {
   const size_t inputs = spec().inputs;
-  for (size_t output = first_output; const MatrixRow& row : rows) {
+  for (size_t output = size_t{1} * member * spec().outputs + first_output;
+       const MatrixRow& row : rows) {
     const std::span<float> weights(&weights_[output++ * inputs], inputs);
     if (!IsQuantized(spec().format)) {
       ToFloats(HalfType(spec().format), row.halves.data(), weights);
@@ -54,8 +59,9 @@ void PlainMatrix::WriteRows(int first_output, std::span<const MatrixRow> rows) {
     for (int input = 0; input < spec().inputs; ++input) {
       const int group = spec().GroupOf(input);
       const uint8_t zero = row.zeros.empty() ? 0 : row.zeros[group];
-      weights[input] =
-          Fp16ToFloat(row.scales[group]) * CodeValue(spec().format, row.codes[input], zero);
+      const float scale = spec().format == WeightFormat::kMxfp4 ? Mxfp4Scale(row.exponents[group])
+                                                                : Fp16ToFloat(row.scales[group]);
+      weights[input] = scale * CodeValue(spec().format, row.codes[input], zero);
     }
   }
 }
@@ -81,7 +87,7 @@ void Run(const NormOp& op) {
                                                     op.addend_epsilon, op.addend_weight.data);
       const double scale = op.residual_scale.data == nullptr ? 1 : *op.residual_scale.data;
       for (size_t col = 0; col < cols; ++col) {
-        x[col] = (x[col] + op.addend_scale * addend[col]) * scale;
+        x[col] = ((op.starts_from_zero ? 0 : x[col]) + op.addend_scale * addend[col]) * scale;
       }
     }
     if (op.out.data == nullptr) continue;
@@ -111,10 +117,13 @@ void Run(const HeadNormOp& op) {
 
 void Run(const GatherOp& op) {
   for (int row = 0; row < op.out.rows; ++row) {
+    const int member = op.members.data == nullptr ? 0 : op.members.data[row];
+    if (member == kNoMember) continue;
+    const float* in = op.in.FloatRow(row / (op.out.rows / op.in.rows));
     for (int col = 0; col < op.out.cols; ++col) {
-      const int source = op.columns.data[col];
+      const int source = op.columns.data[member * op.out.cols + col];
       float& out = op.out.FloatRow(row)[col];
-      out = source == kPadding ? 0 : op.in.FloatRow(row)[source];
+      out = source == kPadding ? 0 : in[source];
       if (source != kPadding && op.divisors.data != nullptr) out /= op.divisors.data[source];
     }
   }
@@ -138,7 +147,11 @@ void Run(const ActivateOp& op) {
     const float* in = op.in.FloatRow(row);
     for (int col = 0; col < op.out.cols; ++col) {
       double value = Activated(in[col], op.activation);
-      if (op.in.cols != op.out.cols) value *= in[op.out.cols + col];
+      if (op.activation == Activation::kClampedSilu) {
+        value *= std::clamp(in[op.out.cols + col], -kClampedSiluLimit, kClampedSiluLimit) + 1.0;
+      } else if (op.in.cols != op.out.cols) {
+        value *= in[op.out.cols + col];
+      }
       if (op.multiplier.data != nullptr) value *= op.multiplier.FloatRow(row)[col];
       op.out.FloatRow(row)[col] = value;
     }

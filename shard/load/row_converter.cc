@@ -75,7 +75,7 @@ absl::Status RowConverter::Load(int first_output) {
   }
   std::vector<MatrixRow> rows(end_output - first_output);
   for (int row = 0; row < std::ssize(rows); ++row) rows[row] = RowAt(row);
-  weights_.matrix->WriteRows(first_output, rows);
+  weights_.matrix->WriteRows(0, first_output, rows);
   return absl::OkStatus();
 }
 

@@ -22,7 +22,8 @@ std::unique_ptr<Matrix> NewMatrix(Backend& backend, WeightFormat format, int out
   std::unique_ptr<Matrix> matrix =
       backend.CreateMatrix({format, outputs, inputs, block.spec.group_size}).value();
   for (int first = 0; first < outputs; first += Matrix::kRowBlock) {
-    matrix->WriteRows(first, std::span(rows).first(std::min(Matrix::kRowBlock, outputs - first)));
+    matrix->WriteRows(0, first,
+                      std::span(rows).first(std::min(Matrix::kRowBlock, outputs - first)));
   }
   return matrix;
 }

@@ -1,5 +1,5 @@
 nybble_library(nybble_quantize
-  SOURCES checks.cc gptq.cc gptq_files.cc hidden_states.cc job.cc
+  SOURCES checks.cc experts.cc gptq.cc gptq_files.cc hidden_states.cc job.cc
     lone_layer.cc output_folder.cc
   DEPS nybble_corpus nybble_launch nybble_shard PkgConfig::OPENBLAS)
 # Vectorizes the search for scales.

@@ -13,17 +13,35 @@ namespace {
 
 constexpr int kLeastTokens = 64;
 
+int ExpertSize(const LayerSpec& layer) { return layer.experts ? layer.experts->size : 0; }
+
 int WidestMlp(const ModelConfig& config) {
-  return std::ranges::max(config.layers, {}, [](const LayerSpec& layer) { return layer.mlp.size; })
-      .mlp.size;
+  int widest = 0;
+  for (const LayerSpec& layer : config.layers) {
+    widest = std::max({widest, layer.mlp.size, ExpertSize(layer)});
+  }
+  return widest;
 }
 
-// The Hessians, the factor of the largest, one matrix in floats and codes, and the hidden states.
+// Of the layer with the most.
+int64_t ExpertWeights(const ModelConfig& config) {
+  int64_t most = 0;
+  for (const LayerSpec& layer : config.layers) {
+    if (!layer.experts) continue;
+    most = std::max(most,
+                    int64_t{3} * layer.experts->count * layer.experts->size * config.hidden_size);
+  }
+  return most;
+}
+
+// The Hessians, the factor of the largest, one matrix in floats and codes, the hidden states, and a
+// layer's experts in 16 bits.
 absl::Status CheckMemory(const ModelConfig& config, int64_t tokens) {
   const int64_t hidden = config.hidden_size;
   const int64_t mlp = WidestMlp(config);
   const int64_t states = tokens * hidden * HiddenStates::ArrayCount(config);
-  const int64_t needed = 4 * (3 * hidden * hidden + 2 * mlp * mlp + 3 * mlp * hidden + states);
+  const int64_t needed = 4 * (3 * hidden * hidden + 2 * mlp * mlp + 3 * mlp * hidden + states) +
+                         2 * ExpertWeights(config);
   if (needed <= AvailableMemory()) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
       "quantizing this model needs ", FormatByteSize(needed), " of memory, and there is ",
@@ -34,7 +52,7 @@ absl::Status CheckMemory(const ModelConfig& config, int64_t tokens) {
 
 absl::Status CheckModel(const ModelConfig& config) {
   for (const LayerSpec& layer : config.layers) {
-    for (const int width : {config.hidden_size, layer.mlp.size,
+    for (const int width : {config.hidden_size, layer.mlp.size, ExpertSize(layer),
                             layer.attention.kv_heads * layer.attention.head_size}) {
       if (width % 8 == 0) continue;
       return absl::InvalidArgumentError(absl::StrCat(

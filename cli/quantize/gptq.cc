@@ -15,6 +15,7 @@
 #define HAVE_LAPACK_CONFIG_H
 #include <lapacke.h>
 
+#include "absl/strings/str_cat.h"
 #include "common/base/rounding.h"
 
 namespace nybble::quantize {
@@ -205,12 +206,13 @@ void Hessian::Add(const Tensor& rows) {
 // U is found by reversing both axes of the Hessian, taking its lower Cholesky factor, inverting
 // that triangle, and reversing both axes again. That takes one factorization, where inverting the
 // Hessian first would take two.
-absl::StatusOr<Compensation> PlanCompensation(const Hessian& hessian,
+absl::StatusOr<Compensation> PlanCompensation(std::string_view module, const Hessian& hessian,
                                               const GptqSettings& settings) {
   const int size = hessian.inputs();
   double mean = 0;
   for (int i = 0; i < size; ++i) mean += hessian.At(i, i) / size;
-  if (!std::isfinite(mean)) return absl::InvalidArgumentError("has inputs that are not finite");
+  if (!std::isfinite(mean))
+    return absl::InvalidArgumentError(absl::StrCat(module, " has inputs that are not finite"));
   const auto inverse_mean = static_cast<float>(mean > 0 ? 1 / mean : 1);
 
   Compensation plan{RoundingOrder(hessian, settings), std::vector<float>(size_t{1} * size * size)};
@@ -230,7 +232,7 @@ absl::StatusOr<Compensation> PlanCompensation(const Hessian& hessian,
       return plan;
     }
   }
-  return absl::InternalError("has a Hessian that cannot be factored");
+  return absl::InternalError(absl::StrCat(module, " has a Hessian that cannot be factored"));
 }
 
 RoundedMatrix RoundWithCompensation(const load::StoredTensor& weights, int outputs,

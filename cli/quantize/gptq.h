@@ -15,6 +15,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -31,6 +32,9 @@ class Hessian {
 
   // Adds `rows`, which is [tokens][inputs] in fp32, in host memory.
   void Add(const Tensor& rows);
+  void Scale(float factor) {
+    for (float& sum : sums_) sum *= factor;
+  }
 
   int inputs() const { return inputs_; }
   float At(size_t a, size_t b) const { return sums_[std::max(a, b) * inputs_ + std::min(a, b)]; }
@@ -48,8 +52,9 @@ struct Compensation {
   std::vector<float> factor;
 };
 
-// An error's message has no subject; the caller puts the linear's name before it.
-absl::StatusOr<Compensation> PlanCompensation(const Hessian& hessian, const GptqSettings& settings);
+// `module` names the linear in errors.
+absl::StatusOr<Compensation> PlanCompensation(std::string_view module, const Hessian& hessian,
+                                              const GptqSettings& settings);
 
 // weight[output][input] = scales[group][output] * (codes[input][output] - zeros[group][output])
 struct RoundedMatrix {

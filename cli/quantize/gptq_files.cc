@@ -41,6 +41,10 @@ void TensorFile::AddCopy(std::string name, const load::TensorRecord& record) {
   Add(std::move(name), record.dtype, record.shape, bytes);
 }
 
+void TensorFile::AddFloats(std::string name, const std::vector<float>& values) {
+  Add(std::move(name), "F32", {std::ssize(values)}, load::BytesOf(values));
+}
+
 void TensorFile::AddRounded(const std::string& module, const RoundedMatrix& matrix,
                             const GptqSettings& settings) {
   const int64_t outputs = matrix.outputs;

@@ -41,6 +41,7 @@ class TensorFile {
  public:
   // Adds a tensor of floats unchanged. The record's checkpoint must outlive this object.
   void AddCopy(std::string name, const load::TensorRecord& record);
+  void AddFloats(std::string name, const std::vector<float>& values);
   // Adds a module's qweight, qzeros, scales and g_idx, as shard/load/formats/gptq.cc reads them.
   void AddRounded(const std::string& module, const RoundedMatrix& matrix,
                   const GptqSettings& settings);

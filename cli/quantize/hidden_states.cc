@@ -15,7 +15,7 @@ namespace {
 constexpr int kChunkRows = 1024;
 
 const load::StoredTensor& TableOf(const load::LinearWeights& embedding) {
-  return embedding.matrices.front().parts.front().stored->floats;
+  return embedding.matrices.front().members.front().parts.front().stored->floats;
 }
 
 std::set<int> KvSources(const ModelConfig& config) {
@@ -60,7 +60,10 @@ void ShowLinears(blocks::ShardPlan& plan, const HiddenStates::Observer& observer
 }  // namespace
 
 int HiddenStates::ArrayCount(const ModelConfig& config) {
-  return 1 + (config.per_layer_inputs ? 1 : 0) + static_cast<int>(KvSources(config).size());
+  const bool has_experts = std::ranges::any_of(
+      config.layers, [](const LayerSpec& layer) { return layer.experts.has_value(); });
+  return 1 + (config.per_layer_inputs ? 1 : 0) + (has_experts ? 1 : 0) +
+         static_cast<int>(KvSources(config).size());
 }
 
 HiddenStates::HiddenStates(const blocks::Decoder& model, const load::Checkpoint& checkpoint,

@@ -27,7 +27,7 @@ class HiddenStates {
     std::function<void(int tokens)> on_tokens;
   };
 
-  // How many [tokens][hidden size] arrays of floats this class holds for a model, at most.
+  // How many [tokens][hidden size] arrays of floats it takes to quantize a model, at most.
   static int ArrayCount(const ModelConfig& config);
 
   // Starts from the embeddings of `model`, which is planned from `checkpoint` and not loaded.

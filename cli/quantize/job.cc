@@ -3,6 +3,7 @@
 #include <cblas.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "cli/quantize/checks.h"
+#include "cli/quantize/experts.h"
 #include "cli/quantize/gptq_files.h"
 #include "cli/quantize/hidden_states.h"
 #include "cli/quantize/output_folder.h"
@@ -47,7 +49,9 @@ std::set<std::string> VectorNames(load::ModelWeights& weights) {
 std::set<std::string> AllNames(load::ModelWeights& weights) {
   std::set<std::string> names = VectorNames(weights);
   for (const load::MatrixWeights* matrix : weights.Matrices()) {
-    for (const load::MatrixPart& part : matrix->parts) names.insert(part.stored->floats.name);
+    for (const load::MatrixSource& member : matrix->members) {
+      for (const load::MatrixPart& part : member.parts) names.insert(part.stored->floats.name);
+    }
   }
   return names;
 }
@@ -172,9 +176,20 @@ class Job {
     std::vector<Hessian> hessians;
     for (const load::LinearWeights& linear : weights.linears)
       hessians.emplace_back(linear.inputs());
+    std::optional<ExpertCalibration> experts;
+    if (const std::optional<ExpertsSpec>& spec = config_.layers[index].experts) {
+      experts.emplace(*spec, config_, corpus::TokenCount(sequences_));
+    }
     {
       ABSL_ASSIGN_OR_RETURN(const auto running, OriginalLayer(index));
-      const auto observe = [&](int linear, const Tensor& in) { hessians[linear].Add(in); };
+      const auto observe = [&](int linear, const Tensor& in) {
+        if (!weights.linears[linear].is_router) hessians[linear].Add(in);
+      };
+      blocks::ShardPlan& plan = running->plan();
+      plan.linears.ObserveBanks(
+          [&](const load::LinearWeights& bank, const Tensor& in, const Choices& choices) {
+            if (experts && &bank == &plan.weights.banks.front()) experts->Add(in, choices);
+          });
       ABSL_RETURN_IF_ERROR(
           Pass(states, {.layer = *running, .observer = observe, .on_tokens = on_tokens}));
     }
@@ -183,24 +198,31 @@ class Job {
     for (size_t i = 0; i < hessians.size(); ++i) {
       ABSL_RETURN_IF_ERROR(AddRounded(weights.linears[i], hessians[i], file));
     }
+    if (experts) {
+      ABSL_RETURN_IF_ERROR(
+          experts->Round(weights.banks.front(), weights.banks.back(), settings_.gptq, file));
+      weights.banks.clear();  // Their biases are written.
+    }
     AddCopies(VectorNames(weights), file);
     return file.Write(output_.partial() / FileName(index));
   }
 
   absl::Status AddRounded(const load::LinearWeights& linear, const Hessian& hessian,
                           TensorFile& file) {
-    const std::vector<load::MatrixPart>& parts = linear.matrices.front().parts;
-    const absl::StatusOr<Compensation> plan = PlanCompensation(hessian, settings_.gptq);
-    if (!plan.ok()) {
-      return {plan.status().code(),
-              absl::StrCat(parts.front().stored->module.name, " ", plan.status().message())};
+    const std::vector<load::MatrixPart>& parts = linear.matrices.front().members.front().parts;
+    if (linear.is_router) {
+      AddCopies({parts.front().stored->floats.name}, file);
+      return absl::OkStatus();
     }
+    ABSL_ASSIGN_OR_RETURN(
+        const Compensation plan,
+        PlanCompensation(parts.front().stored->module.name, hessian, settings_.gptq));
     for (std::set<std::string> seen; const load::MatrixPart& part : parts) {
       const load::Module& module = part.stored->module;
       if (!seen.insert(module.name).second) continue;
       file.AddRounded(
           load::UsualName(config_.names, module.name),
-          RoundWithCompensation(part.stored->floats, module.outputs, *plan, settings_.gptq),
+          RoundWithCompensation(part.stored->floats, module.outputs, plan, settings_.gptq),
           settings_.gptq);
     }
     return absl::OkStatus();

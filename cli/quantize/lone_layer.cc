@@ -43,10 +43,11 @@ void LoneLayer::Forward(const Chunk& chunk, const Tensor& states, const state::K
   const blocks::Batch batch{.rows = {rows.data(), rows.size()},
                             .scored = {nullptr, rows.size()},
                             .history = {chunk.sequence.data(), chunk.sequence.size()}};
-  blocks::Pass pass{backend, plan_, cache, batch};
   comm::LoneCommunicator alone;
-  if (inputs_) pass.layer_inputs = inputs_->Enqueue(pass, chunk.embedded, alone);
-  stack_->Enqueue(pass, states, batch.rows, /*final_norm=*/nullptr, alone);
+  blocks::Pass pass{backend, plan_, cache, alone, batch, chunk.embedded};
+  if (inputs_) pass.layer_inputs = inputs_->Enqueue(pass);
+  pass.residual = states;
+  stack_->Enqueue(pass, batch.rows, /*final_norm=*/nullptr);
 }
 
 }  // namespace nybble::quantize

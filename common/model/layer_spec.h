@@ -6,6 +6,7 @@
 #ifndef NYBBLE_COMMON_MODEL_LAYER_SPEC_H_
 #define NYBBLE_COMMON_MODEL_LAYER_SPEC_H_
 
+#include <array>
 #include <optional>
 #include <string_view>
 
@@ -50,6 +51,7 @@ struct AttentionSpec {
 
   std::optional<float> score_scale;  // Default: 1 / sqrt(head_size).
   float score_cap = 0;               // Unless it is 0, a score becomes cap * tanh(score / cap).
+  std::string_view sinks;  // A tensor with a score for each query head, as AttendOp::sinks.
 };
 
 // down(activation(gate(x)) * up(x)), or without a gate, down(activation(up(x))).
@@ -63,6 +65,46 @@ struct MlpSpec {
 
   int size = 0;
   Activation activation = Activation::kSilu;
+};
+
+// The names of one module: as it is published, and as transformers 5 calls it if that differs.
+using Spellings = std::array<std::string_view, 2>;
+
+// A mixture of experts. Each is a gated MLP, and a router chooses a few of them for each token.
+//
+// A checkpoint has them one by one, as <experts>.<index>.gate_proj, up_proj and down_proj (or w1,
+// w3 and w2). Or it stacks them in two tensors whose first axis is the expert, by default
+// <experts>.gate_up_proj and <experts>.down_proj.
+struct ExpertsSpec {
+  Spellings router = {"mlp.gate"};
+  bool router_bias = false;
+  // Tensors, as in RouteOp.
+  std::string_view choice_bias;
+  std::string_view expert_scales;
+  Routing routing;
+
+  Spellings experts = {"mlp.experts"};
+  std::string_view stacked_gate_up;  // A family's own names for the two stacks.
+  std::string_view stacked_down;
+  bool stack_interleaves = false;    // Gate and up alternate, in place of the gate coming first.
+  bool stack_is_transposed = false;  // Floats are [expert][inputs][outputs].
+  bool bias = false;
+
+  int count = 0;
+  int size = 0;  // The channels of one expert.
+  Activation activation = Activation::kSilu;
+};
+
+// Gemma 4 keeps its MLP and its experts apart until each has passed a norm of its own:
+//
+//     after_mlp(mlp(before_mlp(x))) + after_experts(experts(before_experts(x)))
+//
+// The router reads x through an RMS norm too, whose weight is `router_scale` / sqrt(hidden size).
+struct BranchNorms {
+  NormSpec after_mlp;
+  NormSpec before_experts;
+  NormSpec after_experts;
+  std::string_view router_scale;
 };
 
 // A third block, which mixes in the token's own input for this layer (see PerLayerInputsSpec):
@@ -90,7 +132,10 @@ enum class Wiring {
 
 struct LayerSpec {
   AttentionSpec attention;
+  // Beside experts, the MLP is the shared expert, which every token passes. Its size may then be 0.
   MlpSpec mlp;
+  std::optional<ExpertsSpec> experts;
+  std::optional<BranchNorms> branch_norms;
   std::optional<InputGateSpec> input_gate;
   LayerNorms norms;
   Wiring wiring = Wiring::kSequential;

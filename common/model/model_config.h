@@ -66,6 +66,8 @@ struct ModelConfig {
   float embedding_scale = 1;
   std::optional<PerLayerInputsSpec> per_layer_inputs;
   std::vector<LayerSpec> layers;
+  int prediction_layers =
+      0;                  // Stored after the others, to predict further tokens. They are skipped.
   float block_scale = 1;  // Multiplies what each block adds to the residual stream.
   NormSpec final_norm;
   bool tied_embeddings = false;

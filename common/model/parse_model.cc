@@ -37,11 +37,8 @@ void RefuseType(const JsonCursor& json) {
     served.insert(family->wrapper_types.begin(), family->wrapper_types.end());
   }
   served.erase("");
-  const bool has_experts = !json["num_experts"].is_off() || !json["num_local_experts"].is_off() ||
-                           !json["text_config"]["num_experts"].is_off();
   json["model_type"].Reject(
-      absl::StrCat(has_experts ? "no mixture of experts, but " : "",
-                   "an architecture that Nybble serves: ", absl::StrJoin(served, ", ")));
+      absl::StrCat("an architecture that Nybble serves: ", absl::StrJoin(served, ", ")));
 }
 
 // The keys by which transformers changes a model of any family.

@@ -146,9 +146,10 @@ Quantization ParseByMethod(const JsonCursor& settings) {
   if (method == "compressed-tensors") return ParseCompressedTensors(settings);
   if (method == "fp8" || method == "fbgemm_fp8") return ParseFp8(settings);
   if (method == "modelopt") return ParseModelOpt(settings);
+  if (method == "mxfp4") return {Method::kMxfp4, WeightPrecision::kMxfp4};
   settings["quant_method"].Reject(
-      "one that Nybble reads: gptq, awq, bitsandbytes, compressed-tensors, fp8, fbgemm_fp8 or "
-      "modelopt");
+      "one that Nybble reads: gptq, awq, bitsandbytes, compressed-tensors, fp8, fbgemm_fp8, "
+      "modelopt or mxfp4");
   return {};
 }
 
@@ -187,8 +188,9 @@ bool Describes(Quantize flag, const Quantization& checkpoint) {
 }  // namespace
 
 std::string Quantization::Description() const {
-  constexpr std::array kMethods = {"", "GPTQ ", "AWQ ", "bitsandbytes ", "compressed-tensors ", ""};
-  constexpr std::array kPrecisions = {"16-bit", "int8", "int4", "nf4", "fp4", "fp8"};
+  constexpr std::array kMethods = {"", "GPTQ ", "AWQ ", "bitsandbytes ", "compressed-tensors ",
+                                   "", ""};
+  constexpr std::array kPrecisions = {"16-bit", "int8", "int4", "nf4", "fp4", "fp8", "mxfp4"};
   return absl::StrCat(kMethods[static_cast<int>(method)], kPrecisions[static_cast<int>(precision)]);
 }
 
@@ -204,9 +206,10 @@ std::span<const std::string_view> CodeTensorEndings() {
   static constexpr std::string_view kEndings[] = {
       // Of the formats that Nybble reads.
       ".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv", ".absmax", ".SCB",
-      // HQQ, AQLM, ExLlama 2 and 3, Quanto, EETQ, Marlin, MLX, MXFP4, torchao and sparse weights.
+      "_proj_blocks",
+      // HQQ, AQLM, ExLlama 2 and 3, Quanto, EETQ, Marlin, MLX, torchao and sparse weights.
       ".W_q", ".codebooks", ".q_weight", ".trellis", ".weight._data", ".weight_scales", "_proj.B",
-      "_proj.scales", "_proj_blocks", "._weight_qdata", ".bitmask"};
+      "_proj.scales", "._weight_qdata", ".bitmask"};
   return kEndings;
 }
 
@@ -219,8 +222,9 @@ absl::StatusOr<WeightPrecision> PrecisionAtLoad(std::optional<Quantize> flag,
                                                 const Quantization& checkpoint) {
   if (checkpoint.confirmed && !checkpoint.unreadable.ok()) return checkpoint.unreadable;
   if (!flag) return WeightPrecision::kFloat16;
-  const bool may_be_stale = !checkpoint.confirmed && PrecisionNamedBy(*flag);
-  if (checkpoint.precision != WeightPrecision::kFloat16 && !may_be_stale) {
+  const bool may_have_floats = !checkpoint.confirmed || checkpoint.method == Method::kMxfp4;
+  if (checkpoint.precision != WeightPrecision::kFloat16 &&
+      !(may_have_floats && PrecisionNamedBy(*flag))) {
     if (Describes(*flag, checkpoint)) return WeightPrecision::kFloat16;
     return absl::InvalidArgumentError(
         absl::StrCat("--quantize contradicts the checkpoint, which is already ",

@@ -19,7 +19,7 @@ inline constexpr int kMaxGroupSize = 1 << 20;
 // A checkpoint may leave any layer in floats, or give it its own width and groups. So the readers
 // go by each layer's tensors, and use these settings only for what the tensors do not show.
 struct Quantization {
-  enum class Method { kNone, kGptq, kAwq, kBitsandbytes, kCompressedTensors, kFp8 };
+  enum class Method { kNone, kGptq, kAwq, kBitsandbytes, kCompressedTensors, kFp8, kMxfp4 };
 
   std::string Description() const;  // Such as "GPTQ int4".
 
@@ -51,7 +51,7 @@ bool IsCodeTensor(std::string_view name);
 
 // What --quantize makes of layers that are stored as floats. Fails if the checkpoint has confirmed
 // codes that cannot be read, or if the flag contradicts it. A flag that could quantize floats
-// contradicts only confirmed codes.
+// contradicts only confirmed codes, and never MXFP4, which covers only a model's experts.
 absl::StatusOr<WeightPrecision> PrecisionAtLoad(std::optional<Quantize> flag,
                                                 const Quantization& checkpoint);
 

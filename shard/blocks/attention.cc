@@ -82,6 +82,9 @@ Attention::Attention(const AttentionSpec& spec, const BlockSite& site)
   query_norm_ = &locator.Norm(site.prefix, spec.query_norm, spec.head_size);
   key_norm_ =
       &locator.Norm(site.prefix, spec.kv_source ? NormSpec() : spec.key_norm, spec.head_size);
+  if (!spec.sinks.empty()) {
+    sinks_ = &locator.PartOfVector(site.Module(spec.sinks), config.query_heads, share.query_heads);
+  }
   if (spec.kv_source) {  // Published checkpoints have these even so.
     for (const std::string_view unused : {spec.key, spec.value, spec.key_norm.name}) {
       locator.Skip(site.Module(unused));
@@ -135,7 +138,8 @@ Tensor Attention::Enqueue(const Pass& pass, const Tensor& in) const {
                             .slopes = pass.plan.attention_kinds.slopes(kind_),
                             .score_scale = spec_.score_scale,
                             .score_cap = spec_.score_cap,
-                            .kind = kind_});
+                            .kind = kind_,
+                            .sinks = ValuesOf(sinks_)});
   if (is_last_writer_ && batch.scored.size < batch.rows.size) {
     attended = pass.ScoredRowsOf(attended, scored_attended_);
   }

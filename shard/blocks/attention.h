@@ -27,6 +27,7 @@ class Attention final : public Block {
   Projection out_;
   const load::NormWeights* query_norm_ = nullptr;
   const load::NormWeights* key_norm_ = nullptr;
+  const load::VectorWeights* sinks_ = nullptr;  // Optional.
   Workspace::Buffer scored_attended_;
 };
 

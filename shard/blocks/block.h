@@ -7,6 +7,7 @@
 
 #include "kernels/backend/backend.h"
 #include "shard/blocks/shard_plan.h"
+#include "shard/comm/communicator.h"
 #include "shard/load/weight_locator.h"
 #include "shard/state/kv_cache.h"
 
@@ -39,9 +40,16 @@ struct Pass {
   Backend& backend;
   ShardPlan& plan;
   const state::KvCache& cache;
+  comm::Communicator& shards;
   Batch batch;
+  Tensor residual;      // The stream, with all earlier blocks' outputs.
   Tensor layer_inputs;  // [rows][layers][size], if the model has PerLayerInputsSpec.
 };
+
+// Empty for weights that a model does not have.
+inline DeviceSpan<const float> ValuesOf(const load::VectorWeights* weights) {
+  return weights == nullptr ? DeviceSpan<const float>() : weights->values;
+}
 
 // What a block's constructor is given.
 struct BlockSite {
@@ -64,7 +72,7 @@ class Block {
   // `in` is [rows][hidden size], as a linear's input. Returns this shard's partial sum.
   virtual Tensor Enqueue(const Pass& pass, const Tensor& in) const = 0;
 
-  // False for a block of which every shard holds all, and so computes the whole result.
+  // False for a block that returns the whole result on every shard.
   virtual bool is_split() const { return true; }
 };
 

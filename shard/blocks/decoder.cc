@@ -36,6 +36,9 @@ absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Plan(const ModelConfig& config
   if (config.per_layer_inputs) decoder->layer_inputs_.emplace(layers, plan, locator);
   decoder->layers_.emplace(layers, plan, locator);
   decoder->final_norm_ = &locator.NormInBody(config.final_norm, config.hidden_size);
+  for (int extra = 0; extra < config.prediction_layers; ++extra) {
+    locator.SkipLayer(config.layer_count() + extra);
+  }
   ABSL_RETURN_IF_ERROR(locator.status());
   ABSL_RETURN_IF_ERROR(locator.CheckUnused(/*logs=*/slice.rank == 0));
   return decoder;
@@ -63,11 +66,9 @@ void Decoder::Prepare(std::span<const TokenRef> rows, std::span<const ScoredRow>
 
 Tensor Decoder::Forward(const Batch& batch, const state::KvCache& cache,
                         comm::Communicator& shards) {
-  Pass pass{*backend_, plan_, cache, batch};
-  const Tensor embedded = Embed(batch, shards);
-  if (layer_inputs_) pass.layer_inputs = layer_inputs_->Enqueue(pass, embedded, shards);
-  return layers_->Enqueue(pass, embedded, scored_rows_.First(batch.scored.size), final_norm_,
-                          shards);
+  Pass pass{*backend_, plan_, cache, shards, batch, Embed(batch, shards)};
+  if (layer_inputs_) pass.layer_inputs = layer_inputs_->Enqueue(pass);
+  return layers_->Enqueue(pass, scored_rows_.First(batch.scored.size), final_norm_);
 }
 
 Tensor Decoder::Logits(const Tensor& hidden) {

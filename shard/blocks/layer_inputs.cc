@@ -23,8 +23,8 @@ LayerInputs::LayerInputs(load::Range layers, ShardPlan& plan, load::WeightLocato
   inputs_ = plan.workspace.DeclareFloats("layer inputs", cols.size());
 }
 
-Tensor LayerInputs::Enqueue(const Pass& pass, const Tensor& embedded,
-                            comm::Communicator& shards) const {
+Tensor LayerInputs::Enqueue(const Pass& pass) const {
+  const Tensor& embedded = pass.residual;
   constexpr float kSqrtHalf = 1 / std::numbers::sqrt2_v<float>;
   const ModelConfig& config = pass.plan.config;
   const Tensor inputs = pass.plan.workspace.Get(inputs_, embedded.rows);
@@ -34,7 +34,7 @@ Tensor LayerInputs::Enqueue(const Pass& pass, const Tensor& embedded,
                                       pass.plan.slice.Of(config.vocab_size).begin},
                            .out = inputs,
                            .scale = std::sqrt(static_cast<float>(size_)) * kSqrtHalf});
-  shards.AllReduce(inputs, comm::SumPrecision::kFp32);
+  pass.shards.AllReduce(inputs, comm::SumPrecision::kFp32);
 
   const Tensor in = pass.plan.workspace.Get(projection_.in, embedded.rows);
   pass.backend.Run(NormOp{.residual = embedded, .kind = NormKind::kNone, .out = in});

@@ -17,8 +17,8 @@ class LayerInputs {
   // For the layers of `layers` only.
   LayerInputs(load::Range layers, ShardPlan& plan, load::WeightLocator& locator);
 
-  // `embedded` is the residual stream before the first layer.
-  Tensor Enqueue(const Pass& pass, const Tensor& embedded, comm::Communicator& shards) const;
+  // The pass's residual stream is that before the first layer.
+  Tensor Enqueue(const Pass& pass) const;
 
  private:
   int size_;  // Of one layer's input.

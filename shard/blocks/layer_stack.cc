@@ -2,9 +2,19 @@
 
 #include "shard/blocks/attention.h"
 #include "shard/blocks/layer_inputs.h"
+#include "shard/blocks/mixture.h"
 #include "shard/blocks/mlp.h"
 
 namespace nybble::blocks {
+namespace {
+
+std::unique_ptr<Block> FeedForward(const LayerSpec& layer, const BlockSite& site) {
+  if (!layer.experts) return std::make_unique<Mlp>(layer.mlp, site);
+  if (!layer.branch_norms) return std::make_unique<Mixture>(layer, *layer.experts, site);
+  return std::make_unique<BranchedMixture>(layer, *layer.experts, *layer.branch_norms, site);
+}
+
+}  // namespace
 
 LayerStack::LayerStack(load::Range layers, ShardPlan& plan, load::WeightLocator& locator)
     : normed_(plan.workspace.DeclareLinearInput("normed", plan.config.hidden_size)),
@@ -35,7 +45,7 @@ void LayerStack::AddLayer(int index, int place, ShardPlan& plan, load::WeightLoc
   const bool parallel = layer.wiring == Wiring::kParallel;
   const bool shares_norm = norms.before_mlp.name == norms.before_attention.name;
   if (parallel) site.out = plan.workspace.DeclareFloats("parallel output", hidden);
-  stages_.push_back({.block = std::make_unique<Mlp>(layer.mlp, site),
+  stages_.push_back({.block = FeedForward(layer, site),
                      .before = shares_norm ? first_norm : norm(norms.before_mlp),
                      .after = norm(norms.after_mlp),
                      .is_parallel = parallel});
@@ -49,53 +59,54 @@ void LayerStack::AddLayer(int index, int place, ShardPlan& plan, load::WeightLoc
   }
 }
 
-Tensor LayerStack::Enqueue(Pass pass, Tensor residual, DeviceSpan<const TokenRef> scored_rows,
-                           const load::NormWeights* final_norm, comm::Communicator& shards) const {
+Tensor LayerStack::Enqueue(Pass pass, DeviceSpan<const TokenRef> scored_rows,
+                           const load::NormWeights* final_norm) const {
   pass.plan.rotations.Compute(pass.batch.rows, pass.backend);
   Pending pending;
   Tensor normed;
   for (const Stage& stage : stages_) {
     if (stage.is_parallel) {
-      if (stage.before != pending.stage->before || normed.rows != residual.rows) {
-        normed = AddAndNorm(pass, residual, {}, stage.before, shards);
+      if (stage.before != pending.stage->before || normed.rows != pass.residual.rows) {
+        normed = AddAndNorm(pass, {}, stage.before);
       }
       pass.backend.Run(AddOp{pending.values, stage.block->Enqueue(pass, normed)});
       pending.stage = &stage;
       continue;
     }
-    normed = AddAndNorm(pass, residual, pending, stage.before, shards);
+    normed = AddAndNorm(pass, pending, stage.before);
     pending = {stage.block->Enqueue(pass, normed), &stage};
-    if (pending.values.rows == residual.rows) continue;
+    if (pending.values.rows == pass.residual.rows) continue;
 
     // That block wrote the last keys and values, and kept only the scored rows.
     if (pending.values.rows == 0) return {};
-    residual = pass.ScoredRowsOf(residual, scored_residual_);
+    pass.residual = pass.ScoredRowsOf(pass.residual, scored_residual_);
     if (scored_layer_inputs_) {
       pass.layer_inputs = pass.ScoredRowsOf(pass.layer_inputs, *scored_layer_inputs_);
     }
     if (rotates_scored_rows_) pass.plan.rotations.KeepScored(pass.batch.scored, pass.backend);
     pass.batch.rows = scored_rows;
   }
-  return AddAndNorm(pass, residual, pending, final_norm, shards);
+  return AddAndNorm(pass, pending, final_norm);
 }
 
-Tensor LayerStack::AddAndNorm(const Pass& pass, const Tensor& residual, const Pending& pending,
-                              const load::NormWeights* norm, comm::Communicator& shards) const {
-  NormOp op{.residual = residual};
+Tensor LayerStack::AddAndNorm(const Pass& pass, const Pending& pending,
+                              const load::NormWeights* norm) const {
+  NormOp op{.residual = pass.residual};
   if (const Stage* stage = pending.stage) {
-    if (stage->block->is_split()) shards.AllReduce(pending.values, comm::SumPrecision::kMayRound);
+    if (stage->block->is_split())
+      pass.shards.AllReduce(pending.values, comm::SumPrecision::kMayRound);
     op.addend = pending.values;
     op.addend_weight = stage->after->weight.values;
     op.addend_epsilon = stage->after->epsilon;
     op.addend_scale = pass.plan.config.block_scale;
-    if (stage->output_scale != nullptr) op.residual_scale = stage->output_scale->values;
+    op.residual_scale = ValuesOf(stage->output_scale);
   }
   if (norm != nullptr) {
     op.kind = norm->kind;
     op.epsilon = norm->epsilon;
     op.weight = norm->weight.values;
     op.bias = norm->bias.values;
-    op.out = pass.plan.workspace.Get(normed_, residual.rows);
+    op.out = pass.plan.workspace.Get(normed_, pass.residual.rows);
   }
   pass.backend.Run(op);
   return op.out;

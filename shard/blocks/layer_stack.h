@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "shard/blocks/block.h"
-#include "shard/comm/communicator.h"
 
 namespace nybble::blocks {
 
@@ -23,11 +22,11 @@ class LayerStack {
   // For the layers of `layers` only, which are all of them except while a model is being quantized.
   LayerStack(load::Range layers, ShardPlan& plan, load::WeightLocator& locator);
 
-  // Takes `residual` through the layers, in place if every row is scored. Returns the scored rows
-  // after `final_norm`, as a linear's input. Without a norm, or without scored rows, it returns
-  // none. `scored_rows` are the rows that the batch's ScoredRows name.
-  Tensor Enqueue(Pass pass, Tensor residual, DeviceSpan<const TokenRef> scored_rows,
-                 const load::NormWeights* final_norm, comm::Communicator& shards) const;
+  // Takes the pass's residual through the layers, in place if every row is scored. Returns the
+  // scored rows after `final_norm`, as a linear's input. Without a norm, or without scored rows, it
+  // returns none. `scored_rows` are the rows that the batch's ScoredRows name.
+  Tensor Enqueue(Pass pass, DeviceSpan<const TokenRef> scored_rows,
+                 const load::NormWeights* final_norm) const;
 
  private:
   // A block, and how it is joined to the residual stream.
@@ -47,8 +46,7 @@ class LayerStack {
   };
 
   void AddLayer(int index, int place, ShardPlan& plan, load::WeightLocator& locator);
-  Tensor AddAndNorm(const Pass& pass, const Tensor& residual, const Pending& pending,
-                    const load::NormWeights* norm, comm::Communicator& shards) const;
+  Tensor AddAndNorm(const Pass& pass, const Pending& pending, const load::NormWeights* norm) const;
 
   std::vector<Stage> stages_;
   Workspace::Buffer normed_;

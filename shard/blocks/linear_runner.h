@@ -18,13 +18,20 @@ class LinearRunner {
  public:
   // Is shown each linear's input, when the linear is enqueued.
   using Observer = std::function<void(const load::LinearWeights& linear, const Tensor& in)>;
+  using BankObserver = std::function<void(const load::LinearWeights& bank, const Tensor& in,
+                                          const Choices& choices)>;
 
-  void Allocate(const load::ModelWeights& weights, int max_rows, Allocations& memory);
+  void Allocate(const load::ModelWeights& weights, const WorkLimits& limits, Allocations& memory);
   void Observe(Observer observer) { observer_ = std::move(observer); }
+  void ObserveBanks(BankObserver observer) { bank_observer_ = std::move(observer); }
 
   // Returns `out`, which has as many rows as `in`.
   Tensor Run(const load::LinearWeights& linear, const Tensor& in, const Tensor& out,
              Backend& backend) const;
+
+  // Returns `out`, which has a row for each choice. `in` is as in a BankLinearOp.
+  Tensor RunBank(const load::LinearWeights& bank, const Tensor& in, const Choices& choices,
+                 const Tensor& out, Backend& backend) const;
 
   // Lets the back end time the ways to run this linear, on whatever the tensors hold.
   void Calibrate(const load::LinearWeights& linear, const Tensor& in, const Tensor& out,
@@ -36,7 +43,9 @@ class LinearRunner {
                       Visit visit) const;
 
   Observer observer_;
-  Tensor gathered_;  // Inputs in a matrix's own order.
+  BankObserver bank_observer_;
+  Tensor gathered_;          // Inputs in a matrix's own order.
+  Tensor gathered_choices_;  // The same for banks, with a row for each choice.
 };
 
 }  // namespace nybble::blocks

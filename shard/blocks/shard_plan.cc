@@ -21,6 +21,13 @@ WorkLimits ShardPlan::Limits(int max_rows) const {
   for (const Projection& projection : projections) {
     limits.linear_inputs = std::max(limits.linear_inputs, projection.in.cols);
   }
+  for (const load::LinearWeights& bank : weights.banks) {
+    limits.choices = max_rows * std::max(expert_choices.most_per_row(), 1);
+    for (const load::MatrixWeights& matrix : bank.matrices) {
+      limits.members = std::max(limits.members, matrix.spec.members);
+      limits.bank_inputs = std::max(limits.bank_inputs, matrix.spec.inputs);
+    }
+  }
   limits.attention_kinds = static_cast<int>(attention_kinds.all().size());
   for (const AttentionKind& kind : attention_kinds.all()) {
     limits.query_heads = std::max(limits.query_heads, kind.heads.query_heads.size());
@@ -31,7 +38,8 @@ WorkLimits ShardPlan::Limits(int max_rows) const {
 
 void ShardPlan::Allocate(int max_rows, Allocations& memory) {
   workspace.Allocate(max_rows, memory);
-  linears.Allocate(weights, max_rows, memory);
+  linears.Allocate(weights, Limits(max_rows), memory);
+  expert_choices.Allocate(max_rows, memory);
   attention_kinds.Allocate(memory);
   rotations.Allocate(config, max_rows, memory);
 }

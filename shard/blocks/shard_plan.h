@@ -10,6 +10,7 @@
 #include "kernels/backend/allocations.h"
 #include "kernels/backend/backend.h"
 #include "shard/blocks/attention_kinds.h"
+#include "shard/blocks/choice_buffers.h"
 #include "shard/blocks/linear_runner.h"
 #include "shard/blocks/rotations.h"
 #include "shard/blocks/workspace.h"
@@ -46,6 +47,8 @@ struct ShardPlan {
   Workspace workspace;
   std::vector<Projection> projections;
   LinearRunner linears;
+  ChoiceBuffers expert_choices;
+  int widest_sum = config.hidden_size;  // The most columns of an all-reduce.
   AttentionKinds attention_kinds;
   Rotations rotations;
   std::vector<state::KvLayer> kv_layers;

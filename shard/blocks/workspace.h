@@ -17,17 +17,18 @@ class Workspace {
   struct Buffer {
     int index = 0;
     int cols = 0;
+    int per_row = 1;  // Its rows for each row of a step: more than 1 for the choices of experts.
   };
 
   Buffer DeclareFloats(std::string_view name, int cols);
   // Has room for a linear of several matrices, each of which writes padding past its own columns.
-  Buffer DeclareLinearOutput(std::string_view name, int cols);
-  Buffer DeclareLinearInput(std::string_view name, int cols);
+  Buffer DeclareLinearOutput(std::string_view name, int cols, int per_row = 1);
+  Buffer DeclareLinearInput(std::string_view name, int cols, int per_row = 1);
 
   void Allocate(int max_rows, Allocations& memory);
 
   Tensor Get(Buffer buffer, int rows) const {
-    return entries_[buffer.index].tensor.FirstRows(rows).Cols(0, buffer.cols);
+    return entries_[buffer.index].tensor.FirstRows(rows * buffer.per_row).Cols(0, buffer.cols);
   }
 
  private:
@@ -35,6 +36,7 @@ class Workspace {
     std::string_view name;
     bool is_linear_input = false;
     int cols = 0;
+    int per_row = 1;
     Tensor tensor;
   };
 

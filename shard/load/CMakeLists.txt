@@ -3,10 +3,10 @@ nybble_library(nybble_checkpoint
     checkpoint/random_checkpoint.cc checkpoint/safetensors.cc checkpoint/safetensors_writer.cc
     checkpoint/stored_tensor.cc checkpoint/tensor_finder.cc checkpoint/torch_file.cc
     checkpoint/zip_archive.cc formats/awq.cc formats/bitsandbytes.cc formats/compressed_tensors.cc
-    formats/gptq.cc formats/random_codes.cc formats/readers.cc
+    formats/gptq.cc formats/mxfp4.cc formats/random_codes.cc formats/readers.cc
   DEPS nybble_kernels nybble_model_source absl::cleanup PkgConfig::MINIZIP)
 
 nybble_library(nybble_load
-  SOURCES load_weights.cc matrix_layout.cc module_names.cc partition.cc row_converter.cc
-    weight_locator.cc weights.cc
+  SOURCES expert_weights.cc load_weights.cc matrix_layout.cc module_names.cc partition.cc
+    row_converter.cc weight_locator.cc weights.cc
   DEPS nybble_checkpoint)

@@ -16,14 +16,24 @@ absl::Status LoadMatrix(MatrixWeights& weights, Backend& backend, ThreadPool& po
   ABSL_ASSIGN_OR_RETURN(weights.matrix, backend.CreateMatrix(weights.spec));
   std::vector<std::optional<RowConverter>> converters(pool.thread_count());
   std::vector<absl::Status> statuses(pool.thread_count());
-  pool.ParallelFor(DivideUp(weights.spec.outputs, Matrix::kRowBlock), [&](int block, int thread) {
+  const int blocks = DivideUp(weights.spec.outputs, Matrix::kRowBlock);
+  pool.ParallelFor(weights.spec.members * blocks, [&](int task, int thread) {
     std::optional<RowConverter>& converter = converters[thread];
-    if (!converter) converter.emplace(weights);
-    statuses[thread].Update(converter->Load(block * Matrix::kRowBlock));
+    if (!converter || converter->member() != task / blocks)
+      converter.emplace(weights, task / blocks);
+    statuses[thread].Update(converter->Load(task % blocks * Matrix::kRowBlock));
   });
   for (const absl::Status& status : statuses) ABSL_RETURN_IF_ERROR(status);
-  weights.parts.clear();
+  for (MatrixSource& member : weights.members) member.parts.clear();
   return absl::OkStatus();
+}
+
+std::vector<int32_t> GatherOf(const MatrixWeights& weights) {
+  std::vector<int32_t> columns;
+  for (const MatrixSource& member : weights.members) {
+    columns.insert(columns.end(), member.gather.begin(), member.gather.end());
+  }
+  return columns;
 }
 
 absl::Status LoadVector(VectorWeights& vector, Allocations& memory) {
@@ -36,6 +46,7 @@ absl::Status LoadVector(VectorWeights& vector, Allocations& memory) {
   if (vector.adds_one) {
     for (float& value : values) value += 1;
   }
+  for (float& value : values) value *= vector.factor;
   vector.values = memory.NewCopy(values);
   vector.parts.clear();
   return memory.status();
@@ -46,7 +57,8 @@ absl::Status LoadVector(VectorWeights& vector, Allocations& memory) {
 int64_t WeightBytes(ModelWeights& weights, const Backend& backend) {
   int64_t bytes = 0;
   for (const MatrixWeights* matrix : weights.Matrices()) {
-    bytes += backend.MatrixBytes(matrix->spec) + matrix->gather.size() * sizeof(int32_t);
+    bytes += backend.MatrixBytes(matrix->spec) +
+             matrix->members.size() * matrix->members.front().gather.size() * sizeof(int32_t);
   }
   for (const VectorWeights* vector : weights.Vectors()) {
     for (const VectorPart& part : vector->parts) bytes += part.elements.size() * sizeof(float);
@@ -61,7 +73,7 @@ absl::Status LoadWeights(ModelWeights& weights, Backend& backend, Allocations& m
   int64_t bytes = 0;
   for (MatrixWeights* matrix : weights.Matrices()) {
     ABSL_RETURN_IF_ERROR(LoadMatrix(*matrix, backend, pool));
-    matrix->loaded_gather = memory.NewCopy(matrix->gather);
+    matrix->loaded_gather = memory.NewCopy(GatherOf(*matrix));
     bytes += backend.MatrixBytes(matrix->spec);
     if (progress != nullptr) progress->Update(bytes);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "kernels/formats/quantize_weights.h"
 
@@ -36,11 +37,11 @@ bool KeepsGroups(const MatrixSpec& spec, const Selection& inputs, const CodedMat
 }
 
 // Reorders the matrix's inputs so that each of the checkpoint's groups is one run, padded to whole
-// blocks. `matrix.gather` records the order, which is applied to the activations at run time.
-void GatherByGroup(const CodedMatrix& coded, MatrixWeights& matrix) {
+// blocks. `source.gather` records the order, which is applied to the activations at run time.
+void GatherByGroup(const CodedMatrix& coded, MatrixSource& source, MatrixSpec& spec) {
   std::map<int, std::vector<int32_t>> members;
-  for (int i = 0; i < matrix.inputs.size(); ++i) {
-    members[coded.GroupOf(matrix.inputs[i])].push_back(i);
+  for (int i = 0; i < source.inputs.size(); ++i) {
+    members[coded.GroupOf(source.inputs[i])].push_back(i);
   }
   // With act-order, a shard's slice of the inputs may hold only part of each group. A scale for
   // each block then wastes less than padding every group to its full size.
@@ -48,18 +49,20 @@ void GatherByGroup(const CodedMatrix& coded, MatrixWeights& matrix) {
     return std::ssize(group.second) == coded.group_size;
   });
   for (const auto& [group, inputs] : members) {
-    matrix.gather.insert(matrix.gather.end(), inputs.begin(), inputs.end());
-    matrix.gather.resize(RoundUp(matrix.gather.size(), kBlockInputs), kPadding);
+    source.gather.insert(source.gather.end(), inputs.begin(), inputs.end());
+    source.gather.resize(RoundUp(source.gather.size(), kBlockInputs), kPadding);
   }
-  matrix.spec.inputs = static_cast<int>(matrix.gather.size());
-  matrix.spec.group_size = whole ? RoundUp(coded.group_size, kBlockInputs) : kBlockInputs;
-  matrix.spec.group_offset = 0;
+  spec.inputs = static_cast<int>(source.gather.size());
+  spec.group_size = whole ? RoundUp(coded.group_size, kBlockInputs) : kBlockInputs;
+  spec.group_offset = 0;
 }
 
 // Chooses the format, groups and input order of a matrix for `stored`. It has no outputs yet.
 MatrixWeights EmptyMatrixLike(const StoredMatrix& stored, const LayoutRequest& request) {
-  MatrixWeights matrix{.inputs = request.inputs, .spec = {.inputs = request.inputs.size()}};
+  MatrixWeights matrix{.members = {{.inputs = request.inputs}},
+                       .spec = {.inputs = request.inputs.size()}};
   MatrixSpec& spec = matrix.spec;
+  MatrixSource& source = matrix.members.front();
   if (!stored.coded) {
     spec.format = FormatOf(request.precision);
     const bool bf16 =
@@ -67,7 +70,7 @@ MatrixWeights EmptyMatrixLike(const StoredMatrix& stored, const LayoutRequest& r
     if (!IsQuantized(spec.format) && bf16) spec.format = WeightFormat::kBf16;
     spec.group_size = DefaultGroupSize(spec.format);
     spec.group_offset = request.inputs.range.begin % spec.group_size;
-    if (request.always_gathers) matrix.gather = Identity(spec.inputs);
+    if (request.always_gathers) source.gather = Identity(spec.inputs);
     return matrix;
   }
 
@@ -80,7 +83,7 @@ MatrixWeights EmptyMatrixLike(const StoredMatrix& stored, const LayoutRequest& r
     spec.group_offset = request.inputs.range.begin % spec.group_size;
   }
   if (request.always_gathers || !KeepsGroups(spec, request.inputs, coded)) {
-    GatherByGroup(coded, matrix);
+    GatherByGroup(coded, source, spec);
   }
   return matrix;
 }
@@ -90,13 +93,35 @@ MatrixWeights EmptyMatrixLike(const StoredMatrix& stored, const LayoutRequest& r
 std::vector<MatrixWeights> LayOutMatrices(const LayoutRequest& request) {
   std::vector<MatrixWeights> matrices;
   for (const MatrixPart& part : request.parts) {
-    if (matrices.empty() || !CanStack(*matrices.back().parts.back().stored, *part.stored)) {
+    if (matrices.empty() ||
+        !CanStack(*matrices.back().members.front().parts.back().stored, *part.stored)) {
       matrices.push_back(EmptyMatrixLike(*part.stored, request));
     }
-    matrices.back().parts.push_back(part);
+    matrices.back().members.front().parts.push_back(part);
     matrices.back().spec.outputs += part.outputs.size();
   }
   return matrices;
+}
+
+bool AddMember(std::vector<MatrixWeights> member, std::vector<MatrixWeights>& bank) {
+  const auto member_spec = [](const MatrixWeights& matrix) {
+    MatrixSpec spec = matrix.spec;
+    spec.members = 1;
+    return spec;
+  };
+  if (!std::ranges::equal(member, bank, {}, member_spec, member_spec)) return false;
+  for (size_t i = 0; i < bank.size(); ++i) {
+    std::vector<MatrixSource>& members = bank[i].members;
+    const bool gathers = bank[i].gathers() || member[i].gathers();
+    members.push_back(std::move(member[i].members.front()));
+    ++bank[i].spec.members;
+    // With act-order, a member's inputs can still happen to be in order.
+    for (MatrixSource& source : members) {
+      if (!gathers || !source.gather.empty()) continue;
+      source.gather = Identity(source.inputs.size());
+    }
+  }
+  return true;
 }
 
 std::shared_ptr<const std::vector<int32_t>> InputsByGroup(const StoredMatrix& matrix) {

@@ -26,6 +26,10 @@ struct LayoutRequest {
 // by group and pads each group.
 std::vector<MatrixWeights> LayOutMatrices(const LayoutRequest& request);
 
+// Makes one linear's matrices the next member of a bank's. Returns false if they are laid out in
+// another way than the earlier members.
+bool AddMember(std::vector<MatrixWeights> member, std::vector<MatrixWeights>& bank);
+
 // The order of inputs in which each of the matrix's groups is one run. Null if they already are.
 std::shared_ptr<const std::vector<int32_t>> InputsByGroup(const StoredMatrix& matrix);
 

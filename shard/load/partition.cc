@@ -11,6 +11,9 @@ namespace {
 // Kernels work in blocks of this many inputs and outputs.
 constexpr int kSplitUnit = 32;
 
+// GPUs pad a matrix to a multiple of this many inputs and outputs.
+constexpr int kLeastExpertChannels = 128;
+
 // Cuts at multiples of `unit`, unless that would leave a shard nothing.
 Range Share(int size, int unit, int rank, int shard_count) {
   if (DivideUp(size, unit) < shard_count) unit = 1;
@@ -35,6 +38,17 @@ HeadShare ShardSlice::Heads(int query_heads, int kv_heads) const {
   return share;
 }
 
+ExpertShare ShardSlice::Experts(int count, int size) const {
+  int teams = 1;
+  for (int more = 2; more <= std::min(shard_count, count); ++more) {
+    if (size / (shard_count / teams) >= kLeastExpertChannels) break;
+    if (shard_count % more == 0) teams = more;
+  }
+  const int team_size = shard_count / teams;
+  return {Share(count, 1, rank / team_size, teams),
+          Share(size, kSplitUnit, rank % team_size, team_size)};
+}
+
 int ShardSlice::MostKvHeads(int query_heads, int kv_heads) const {
   int most = 0;
   for (ShardSlice other{0, shard_count}; other.rank < shard_count; ++other.rank) {
@@ -45,7 +59,10 @@ int ShardSlice::MostKvHeads(int query_heads, int kv_heads) const {
 
 absl::Status CheckShardCount(const ModelConfig& config, int shard_count) {
   int most = std::min(config.query_heads, config.vocab_size);
-  for (const LayerSpec& layer : config.layers) most = std::min(most, layer.mlp.size);
+  for (const LayerSpec& layer : config.layers) {
+    if (layer.mlp.size > 0) most = std::min(most, layer.mlp.size);
+    if (layer.experts) most = std::min(most, layer.experts->size);
+  }
   if (shard_count <= most) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("a model with ", config.query_heads,
                                                  " query heads cannot be split over ", shard_count,

@@ -32,11 +32,21 @@ struct HeadShare {
   bool operator==(const HeadShare&) const = default;
 };
 
+// What a shard owns of one layer's experts: the same channels of each of some experts.
+struct ExpertShare {
+  Range experts;
+  Range channels;
+};
+
 // One shard's place among all of them. Shares are uneven where they must be.
 struct ShardSlice {
   // This shard's share of an MLP's channels, of a vocabulary or of a table of positions.
   Range Of(int size) const;
   HeadShare Heads(int query_heads, int kv_heads) const;
+  // Shards split every expert's `size` channels, so that each has the same work whatever a token
+  // chooses. If those slices would be too narrow for the kernels, the shards form teams. A team
+  // then owns some of the experts, and splits only those.
+  ExpertShare Experts(int count, int size) const;
   // The KV heads of whichever shard has the most.
   int MostKvHeads(int query_heads, int kv_heads) const;
 

@@ -1,6 +1,7 @@
 #include "shard/load/row_converter.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "absl/status/status_macros.h"
@@ -28,14 +29,17 @@ absl::Status CheckRange(std::string_view tensor, std::span<const float> values, 
                                           "the checkpoint on the CPU, without --quantize"));
 }
 
-RowConverter::RowConverter(const MatrixWeights& weights)
-    : weights_(weights), float_inputs_(weights.inputs.range) {
+RowConverter::RowConverter(const MatrixWeights& weights, int member)
+    : weights_(weights),
+      member_(member),
+      source_(weights.members[member]),
+      float_inputs_(source_.inputs.range) {
   const MatrixSpec& spec = weights.spec;
-  const StoredMatrix& stored = *weights.parts.front().stored;
+  const StoredMatrix& stored = *source_.parts.front().stored;
   if (stored.coded) {
     stored_groups_.resize(spec.GroupCount());
     for (int column = 0; column < spec.inputs; ++column) {
-      const int input = weights.InputOf(column);
+      const int input = source_.InputOf(column);
       if (input == kPadding) continue;
       columns_.push_back({input, spec.group_offset + column});
       stored_groups_[spec.GroupOf(column)] = stored.coded->GroupOf(input);
@@ -56,12 +60,13 @@ RowConverter::RowConverter(const MatrixWeights& weights)
   code_stride_ = RoundUp(std::max(spec.group_offset + spec.inputs, float_inputs_.size()), 64) | 64;
   codes_.resize(Matrix::kRowBlock * code_stride_);
   zeros_.resize(halves_.size());
+  if (spec.format == WeightFormat::kMxfp4) exponents_.resize(halves_.size());
 }
 
 absl::Status RowConverter::Load(int first_output) {
   const int end_output = std::min(first_output + Matrix::kRowBlock, weights_.spec.outputs);
   int part_start = 0;
-  for (const auto& [stored, selection] : weights_.parts) {
+  for (const auto& [stored, selection] : source_.parts) {
     const int first = std::max(first_output, part_start);
     const int end = std::min(end_output, part_start + selection.size());
     outputs_.clear();
@@ -75,7 +80,7 @@ absl::Status RowConverter::Load(int first_output) {
   }
   std::vector<MatrixRow> rows(end_output - first_output);
   for (int row = 0; row < std::ssize(rows); ++row) rows[row] = RowAt(row);
-  weights_.matrix->WriteRows(0, first_output, rows);
+  weights_.matrix->WriteRows(member_, first_output, rows);
   return absl::OkStatus();
 }
 
@@ -110,11 +115,22 @@ absl::Status RowConverter::FromCodes(const StoredMatrix& stored, int first_row) 
       floats_[group] = scale;
       zeros_[row * half_stride_ + group] = zero;
     }
-    if (!AllWithin(floats_, kFp16Max)) {
-      return absl::DataLossError(absl::StrCat("a scale of ", stored.module.name,
-                                              " is NaN or beyond fp16; quantize the model again"));
-    }
-    ToHalves(FloatType::kFp16, floats_, &halves_[row++ * half_stride_]);
+    ABSL_RETURN_IF_ERROR(StoreScales(stored, row++));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RowConverter::StoreScales(const StoredMatrix& stored, size_t row) {
+  const bool is_mxfp4 = weights_.spec.format == WeightFormat::kMxfp4;
+  if (!AllWithin(floats_, is_mxfp4 ? Mxfp4Scale(kLargestMxfp4Exponent) : kFp16Max)) {
+    return absl::DataLossError(absl::StrCat("a scale of ", stored.module.name,
+                                            " is NaN or beyond fp16; quantize the model again"));
+  }
+  if (is_mxfp4) {
+    std::ranges::transform(floats_, &exponents_[row * half_stride_],
+                           [](float scale) { return std::bit_cast<uint32_t>(scale) >> 23; });
+  } else {
+    ToHalves(FloatType::kFp16, floats_, &halves_[row * half_stride_]);
   }
   return absl::OkStatus();
 }
@@ -123,7 +139,11 @@ MatrixRow RowConverter::RowAt(int row) const {
   const MatrixSpec& spec = weights_.spec;
   const std::span halves(&halves_[row * half_stride_], half_stride_);
   if (!IsQuantized(spec.format)) return {.halves = halves};
-  return {.codes = std::span(&codes_[row * code_stride_ + spec.group_offset], spec.inputs),
+  const std::span codes(&codes_[row * code_stride_ + spec.group_offset], spec.inputs);
+  if (spec.format == WeightFormat::kMxfp4) {
+    return {.codes = codes, .exponents = std::span(&exponents_[row * half_stride_], half_stride_)};
+  }
+  return {.codes = codes,
           .scales = halves,
           .zeros = std::span(&zeros_[row * half_stride_],
                              HasZeroPoints(spec.format) ? half_stride_ : 0)};

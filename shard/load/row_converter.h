@@ -16,10 +16,12 @@ namespace nybble::load {
 absl::Status CheckRange(std::string_view tensor, std::span<const float> values, float largest);
 
 // Quantizes or narrows rows that are stored as floats, and unpacks rows that are already quantized.
-// It holds scratch buffers, so each thread needs its own converter for each matrix.
+// It holds scratch buffers, so each thread needs its own converter for each matrix and member.
 class RowConverter {
  public:
-  explicit RowConverter(const MatrixWeights& weights);
+  RowConverter(const MatrixWeights& weights, int member);
+
+  int member() const { return member_; }
 
   // Converts up to Matrix::kRowBlock rows, starting at `first_output`, and writes them to the
   // matrix.
@@ -29,10 +31,14 @@ class RowConverter {
   // These convert rows of one part, which become the block's rows from `first_row` on.
   absl::Status FromFloats(const StoredTensor& tensor, int first_row);
   absl::Status FromCodes(const StoredMatrix& stored, int first_row);
+  // Narrows the scales in `floats_` to those of one row.
+  absl::Status StoreScales(const StoredMatrix& stored, size_t row);
 
   MatrixRow RowAt(int row) const;
 
   const MatrixWeights& weights_;
+  int member_;
+  const MatrixSource& source_;
   Range float_inputs_;                      // The inputs to read, if stored as floats.
   std::vector<CodeBlock::Column> columns_;  // The inputs to read, if stored as codes.
   std::vector<int> stored_groups_;          // The checkpoint's group for each of ours.
@@ -43,7 +49,8 @@ class RowConverter {
   std::vector<float> floats_;
   std::vector<Half> halves_;  // [rows][weights or scales]
   std::vector<uint8_t> codes_;
-  std::vector<uint8_t> zeros_;  // [rows][groups]
+  std::vector<uint8_t> zeros_;      // [rows][groups]
+  std::vector<uint8_t> exponents_;  // The same.
 };
 
 }  // namespace nybble::load

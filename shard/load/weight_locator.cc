@@ -23,9 +23,13 @@ WeightLocator::WeightLocator(const Checkpoint& checkpoint, const ModelConfig& co
   precision_ = precision.value_or(precision_);
 }
 
-const VectorWeights& WeightLocator::Vector(const std::string& tensor, int size) {
+const VectorWeights& WeightLocator::Vector(const std::string& tensor, int size, float factor) {
   return weights_.vectors.emplace_back(
-      VectorWeights{{{finder_.Floats(tensor, {size}), {{0, size}}}}});
+      VectorWeights{.parts = {{finder_.Floats(tensor, {size}), {{0, size}}}}, .factor = factor});
+}
+
+const VectorWeights& WeightLocator::PartOfVector(const std::string& tensor, int size, Range part) {
+  return weights_.vectors.emplace_back(VectorWeights{{{finder_.Floats(tensor, {size}), {part}}}});
 }
 
 const NormWeights& WeightLocator::Norm(const std::string& prefix, const NormSpec& norm, int size) {
@@ -49,20 +53,33 @@ const LinearWeights& WeightLocator::Linear(const LinearRequest& request) {
   if (finder_.Has(request.input_divisors)) {
     divisors.parts = {{finder_.Floats(request.input_divisors, {request.inputs}), request.cols}};
   }
-  LayoutRequest layout{.inputs = request.cols,
-                       .precision = precision_,
-                       .dtype = choices_.dtype,
-                       .always_gathers = !divisors.parts.empty()};
-  for (const LinearSource& source : request.sources) {
-    layout.parts.push_back({LayerMatrix(source, request.inputs), source.rows});
+  LayoutRequest layout = LayoutOf(request);
+  layout.always_gathers = !divisors.parts.empty();
+  LinearWeights& linear = weights_.linears.emplace_back(
+      LinearWeights{.matrices = LayOutMatrices(layout),
+                    .input_divisors = divisors,
+                    .is_router = request.role == LinearRequest::Role::kRouter});
+  linear.bias = Bias(linear.matrices, request.has_bias);
+  return linear;
+}
+
+const LinearWeights& WeightLocator::Bank(std::span<const LinearRequest> members) {
+  LinearWeights& bank = weights_.banks.emplace_back();
+  bank.matrices = LayOutMatrices(LayoutOf(members.front()));
+  for (const LinearRequest& member : members.subspan(1)) {
+    if (AddMember(LayOutMatrices(LayoutOf(member)), bank.matrices)) continue;
+    finder_.Fail(member.sources.front().module,
+                 absl::StrCat("is not quantized as ", members.front().sources.front().module,
+                              " is; Nybble needs one format and group size for a layer's experts"));
   }
-  return weights_.linears.emplace_back(
-      LinearWeights{LayOutMatrices(layout), Bias(layout, request.has_bias), divisors});
+  bank.bias = Bias(bank.matrices, members.front().has_bias);
+  return bank;
 }
 
 std::shared_ptr<const std::vector<int32_t>> WeightLocator::InputOrder(const LinearSource& source,
-                                                                      int inputs) {
-  return InputsByGroup(*LayerMatrix(source, inputs));
+                                                                      int inputs,
+                                                                      LinearRequest::Role role) {
+  return InputsByGroup(*LayerMatrix(source, inputs, role));
 }
 
 WeightLocator::TokenTables WeightLocator::Tokens(Range rows) {
@@ -118,31 +135,56 @@ StoredTensor WeightLocator::Floats(const Module& module, bool transposed) {
 }
 
 std::shared_ptr<const StoredMatrix> WeightLocator::LayerMatrix(const LinearSource& source,
-                                                               int inputs) {
+                                                               int inputs,
+                                                               LinearRequest::Role role) {
+  using enum LinearRequest::Role;
   std::shared_ptr<const StoredMatrix>& known = matrices_[source.module];
   if (known) return known;
   StoredMatrix matrix{{source.module, source.outputs, inputs}};
-  matrix.coded = ReadCodedMatrix(matrix.module, quantization_, finder_);
-  if (!matrix.coded) matrix.floats = Floats(matrix.module, config_.names.transposed_linears);
+  // Random weights have codes where a published checkpoint would.
+  const bool usually_coded =
+      quantization_.method == Quantization::Method::kMxfp4 ? role == kExpert : role != kRouter;
+  if (usually_coded || !finder_.is_random()) {
+    matrix.coded = ReadCodedMatrix(matrix.module, quantization_, finder_);
+  }
+  if (!matrix.coded) {
+    matrix.floats = Floats(matrix.module, source.is_transposed || config_.names.transposed_linears);
+  }
   return known = std::make_shared<const StoredMatrix>(std::move(matrix));
 }
 
+LayoutRequest WeightLocator::LayoutOf(const LinearRequest& request) {
+  const bool is_router = request.role == LinearRequest::Role::kRouter;
+  LayoutRequest layout{.inputs = request.cols,
+                       .precision = is_router ? WeightPrecision::kFloat16 : precision_,
+                       .dtype = choices_.dtype};
+  for (const LinearSource& source : request.sources) {
+    layout.parts.push_back({LayerMatrix(source, request.inputs, request.role), source.rows});
+  }
+  return layout;
+}
+
 // Some quantizers give a bias to linears that had none. A part without one gets zeros.
-VectorWeights WeightLocator::Bias(const LayoutRequest& layout, bool required) {
+VectorWeights WeightLocator::Bias(const std::vector<MatrixWeights>& matrices, bool required) {
   static constexpr float kZero = 0;
   VectorWeights bias;
   bool found = false;
-  for (const auto& [stored, rows] : layout.parts) {
-    const std::string name = stored->module.Tensor("bias");
-    StoredTensor tensor{.data = reinterpret_cast<const std::byte*>(&kZero), .col_stride = 0};
-    if (required || (stored->coded && finder_.Has(name))) {
-      tensor = finder_.Floats(name, {stored->module.outputs});
-      found = true;
+  for (const MatrixWeights& matrix : matrices) {
+    for (const MatrixSource& member : matrix.members) {
+      for (const auto& [stored, rows] : member.parts) {
+        const std::string name = stored->module.Tensor("bias");
+        StoredTensor tensor{.data = reinterpret_cast<const std::byte*>(&kZero), .col_stride = 0};
+        if (required || (stored->coded && finder_.Has(name))) {
+          tensor = finder_.Floats(name, {stored->module.outputs});
+          found = true;
+        }
+        bias.parts.push_back({tensor, rows});
+      }
     }
-    bias.parts.push_back({tensor, rows});
   }
   // Where the inputs are split, the shards' outputs are summed, so only the first adds the bias.
-  return found && layout.inputs.range.begin == 0 ? bias : VectorWeights{};
+  const bool is_first = matrices.front().members.front().inputs.range.begin == 0;
+  return found && is_first ? bias : VectorWeights{};
 }
 
 // The head is the most sensitive matrix, so by default it follows 4-bit layers only as far as int8.
@@ -165,15 +207,16 @@ const LinearWeights& WeightLocator::Table(StoredMatrix table, Range rows, Range 
                              {cols},
                              precision,
                              choices_.dtype};
-  return weights_.tables.emplace_back(
-      LinearWeights{LayOutMatrices(layout), Bias(layout, /*required=*/false)});
+  LinearWeights& weights = weights_.tables.emplace_back(LinearWeights{LayOutMatrices(layout)});
+  weights.bias = Bias(weights.matrices, /*required=*/false);
+  return weights;
 }
 
 const LinearWeights& WeightLocator::Embedding(StoredMatrix table, Range rows, Range cols,
                                               WeightPrecision precision) {
   const std::string name = table.module.name;
   const LinearWeights& embedding = Table(std::move(table), rows, cols, precision);
-  if (!embedding.matrices.front().gather.empty()) {
+  if (embedding.matrices.front().gathers()) {
     finder_.Fail(name, "is an embedding with act-order or groups below 32, which is not read");
   }
   return embedding;

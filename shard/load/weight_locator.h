@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -31,14 +32,20 @@ struct LinearSource {
   std::string module;
   int outputs = 0;  // Of the whole module.
   Selection rows;
+  bool is_transposed =
+      false;  // Its floats are [inputs][outputs], whatever the family's others are.
 };
 
 struct LinearRequest {
+  // A router is never quantized at load, since a small error there changes the choice of experts.
+  enum class Role { kOrdinary, kRouter, kExpert };
+
   std::vector<LinearSource> sources;  // They read the same input, and become one product.
   int inputs = 0;                     // Of the whole modules.
   Selection cols;
   bool has_bias = false;
   std::string input_divisors;  // A tensor that the checkpoint may have.
+  Role role = Role::kOrdinary;
 };
 
 // Each method adds an entry to a ModelWeights, and returns it. The first failure, such as a tensor
@@ -55,17 +62,28 @@ class WeightLocator {
 
   const ModuleNames& names() const { return names_; }
   bool Has(const std::string& tensor) const { return finder_.Has(tensor); }
+  bool HasModule(const std::string& module) const { return finder_.HasUnder(module + "."); }
+  // As in TensorFinder.
+  bool HasStack(const std::string& stack) const { return finder_.HasStack(stack); }
+  std::string Unstack(const std::string& stack, int member, int count) {
+    return finder_.Unstack(stack, member, count);
+  }
   // Allows the checkpoint to have a module that the model does not use.
   void Skip(const std::string& module) { finder_.SkipUnder(module + "."); }
+  void SkipLayer(int index) { finder_.SkipUnder(names_.LayerPrefix(index)); }
 
-  const VectorWeights& Vector(const std::string& tensor, int size);
+  const VectorWeights& Vector(const std::string& tensor, int size, float factor = 1);
+  const VectorWeights& PartOfVector(const std::string& tensor, int size, Range part);
   // `prefix` goes before the norm's name. A norm without a name has kind kNone.
   const NormWeights& Norm(const std::string& prefix, const NormSpec& norm, int size);
   const NormWeights& NormInBody(const NormSpec& norm, int size);
   const LinearWeights& Linear(const LinearRequest& request);
+  // The members have one shape, and no input divisors.
+  const LinearWeights& Bank(std::span<const LinearRequest> members);
   // The order of a linear's inputs in which each of its quantization groups is one run, if the
   // checkpoint scatters them (GPTQ's act-order).
-  std::shared_ptr<const std::vector<int32_t>> InputOrder(const LinearSource& source, int inputs);
+  std::shared_ptr<const std::vector<int32_t>> InputOrder(const LinearSource& source, int inputs,
+                                                         LinearRequest::Role role = {});
 
   TokenTables Tokens(Range rows);
   const LinearWeights& Positions(Range rows);
@@ -79,8 +97,10 @@ class WeightLocator {
 
  private:
   StoredTensor Floats(const Module& module, bool transposed);
-  std::shared_ptr<const StoredMatrix> LayerMatrix(const LinearSource& source, int inputs);
-  VectorWeights Bias(const LayoutRequest& layout, bool required);
+  std::shared_ptr<const StoredMatrix> LayerMatrix(const LinearSource& source, int inputs,
+                                                  LinearRequest::Role role);
+  LayoutRequest LayoutOf(const LinearRequest& request);
+  VectorWeights Bias(const std::vector<MatrixWeights>& matrices, bool required);
 
   WeightPrecision TablePrecision() const;
   StoredMatrix StoredTable(const Module& module);

@@ -13,7 +13,7 @@ int LinearWeights::outputs() const {
 
 std::vector<MatrixWeights*> ModelWeights::Matrices() {
   std::vector<MatrixWeights*> matrices;
-  for (auto* list : {&linears, &tables}) {
+  for (auto* list : {&linears, &banks, &tables}) {
     for (LinearWeights& linear : *list) {
       for (MatrixWeights& matrix : linear.matrices) matrices.push_back(&matrix);
     }
@@ -25,30 +25,35 @@ std::vector<VectorWeights*> ModelWeights::Vectors() {
   std::vector<VectorWeights*> all;
   for (VectorWeights& vector : vectors) all.push_back(&vector);
   for (NormWeights& norm : norms) all.insert(all.end(), {&norm.weight, &norm.bias});
-  for (auto* list : {&linears, &tables}) {
+  for (auto* list : {&linears, &banks, &tables}) {
     for (LinearWeights& linear : *list)
       all.insert(all.end(), {&linear.bias, &linear.input_divisors});
   }
   return all;
 }
 
-int ModelWeights::WidestGather() const {
-  size_t widest = 0;
-  for (const auto* list : {&linears, &tables}) {
-    for (const LinearWeights& linear : *list) {
-      for (const MatrixWeights& matrix : linear.matrices) {
-        widest = std::max(widest, matrix.gather.size());
-      }
+int WidestGather(const std::deque<LinearWeights>& linears) {
+  int widest = 0;
+  for (const LinearWeights& linear : linears) {
+    for (const MatrixWeights& matrix : linear.matrices) {
+      if (matrix.gathers()) widest = std::max(widest, matrix.spec.inputs);
     }
   }
-  return static_cast<int>(widest);
+  return widest;
+}
+
+int ModelWeights::WidestGather() const {
+  return std::max(load::WidestGather(linears), load::WidestGather(tables));
 }
 
 WeightFormat ModelWeights::LayerFormat() const {
   std::map<WeightFormat, int64_t> counts;
-  for (const LinearWeights& linear : linears) {
-    for (const MatrixWeights& matrix : linear.matrices) {
-      counts[matrix.spec.format] += int64_t{matrix.spec.outputs} * matrix.spec.inputs;
+  for (const auto* list : {&linears, &banks}) {
+    for (const LinearWeights& linear : *list) {
+      for (const MatrixWeights& matrix : linear.matrices) {
+        const MatrixSpec& spec = matrix.spec;
+        counts[spec.format] += int64_t{spec.members} * spec.outputs * spec.inputs;
+      }
     }
   }
   return std::ranges::max_element(counts, {}, &decltype(counts)::value_type::second)->first;

@@ -37,7 +37,8 @@ struct VectorPart {
 
 struct VectorWeights {
   std::vector<VectorPart> parts;  // Joined end to end. None if the model has no such vector.
-  bool adds_one = false;          // Loading adds 1 to each stored value.
+  bool adds_one = false;          // Loading adds 1 to each stored value,
+  float factor = 1;               // and then multiplies it by this.
   DeviceSpan<const float> values;
 };
 
@@ -60,45 +61,59 @@ struct MatrixPart {
   Selection outputs;
 };
 
-// One matrix of a back end. `parts` says where to read it, until loading has made `matrix`.
-struct MatrixWeights {
+// Where to read a matrix, or one member of a bank.
+struct MatrixSource {
   // The stored input that a column holds, or kPadding.
   int InputOf(int column) const {
     if (gather.empty()) return inputs[column];
     return gather[column] == kPadding ? kPadding : inputs[gather[column]];
   }
 
-  std::vector<MatrixPart> parts;  // Stacked, so that Q, K and V are one product.
-  Selection inputs;               // This shard's, in the order of its activations.
-  std::vector<int32_t> gather;    // As GatherOp::columns, if the matrix needs another order.
+  std::vector<MatrixPart>
+      parts;                    // Stacked, so that Q, K and V are one product. Loading clears them.
+  Selection inputs;             // This shard's, in the order of its activations.
+  std::vector<int32_t> gather;  // As GatherOp::columns, if the matrix needs another order.
+};
+
+// One matrix of a back end.
+struct MatrixWeights {
+  bool gathers() const { return !members.front().gather.empty(); }  // All members do, or none.
+
+  std::vector<MatrixSource> members;  // One, unless it is a bank.
   MatrixSpec spec;
 
   std::unique_ptr<Matrix> matrix;
-  DeviceSpan<const int32_t> loaded_gather;
+  DeviceSpan<const int32_t> loaded_gather;  // [members][spec.inputs]
 };
 
+// A linear, or a bank of them.
 struct LinearWeights {
-  int inputs() const { return matrices.front().inputs.size(); }
+  int inputs() const { return matrices.front().members.front().inputs.size(); }
   int outputs() const;
 
   // Their outputs lie side by side. There is one, unless parts differ in format or groups.
   std::vector<MatrixWeights> matrices;
-  VectorWeights bias;
+  VectorWeights bias;  // [matrices][members][the matrix's outputs]
   VectorWeights input_divisors;
+  bool is_router = false;
 };
+
+// The most columns that any of their matrices gathers its inputs into.
+int WidestGather(const std::deque<LinearWeights>& linears);
 
 // All that the blocks of a shard have asked for. They keep references, so entries never move.
 struct ModelWeights {
   std::vector<MatrixWeights*> Matrices();
   std::vector<VectorWeights*> Vectors();
 
-  // The most columns that any matrix gathers its inputs into.
+  // Of `linears` and `tables`.
   int WidestGather() const;
-  // The format of most of the weights in `linears`.
+  // The format of most of the weights in `linears` and `banks`.
   WeightFormat LayerFormat() const;
 
   std::deque<LinearWeights> linears;  // Those of the blocks, in the order that a step runs them.
-  std::deque<LinearWeights> tables;   // The embeddings, and the head if it is not one of them.
+  std::deque<LinearWeights> banks;
+  std::deque<LinearWeights> tables;  // The embeddings, and the head if it is not one of them.
   std::deque<NormWeights> norms;
   std::deque<VectorWeights> vectors;
 };

@@ -67,9 +67,10 @@ int AttentionDepth(const ModelConfig& config) {
   for (const LayerSpec& layer : config.layers) {
     const AttentionSpec& attention = layer.attention;
     const double queries = 1.0 * config.query_heads * attention.head_size;
-    const double own =
-        config.hidden_size * (2 * queries + 2.0 * attention.kv_heads * attention.head_size +
-                              (layer.mlp.gate.empty() ? 2.0 : 3.0) * layer.mlp.size);
+    const double keys = attention.kv_source ? 0 : 1.0 * attention.kv_heads * attention.head_size;
+    double channels = (layer.mlp.gate.empty() ? 2.0 : 3.0) * layer.mlp.size;
+    if (layer.experts) channels += 3.0 * layer.experts->routing.chosen * layer.experts->size;
+    const double own = config.hidden_size * (2 * queries + 2 * keys + channels);
     const double cost = 2 * queries * kSlowdown;
     linears += own;
     // A short window keeps a layer's attention cheaper than its linears at any position.
@@ -179,7 +180,7 @@ comm::Membership Shard::membership() const {
     widest = std::max(widest, VocabularyOf(rank).size());
   }
   return {slice_.rank, options_.num_shard, size_t{1} * decoder_->logit_rows() * widest,
-          buffers_->rows.size * RoundUp(config_.hidden_size, kTensorAlignment)};
+          buffers_->rows.size * RoundUp(decoder_->plan().widest_sum, kTensorAlignment)};
 }
 
 absl::StatusOr<std::unique_ptr<step::StepRunner>> Shard::Start(comm::Communicator& shards) {

@@ -12,6 +12,7 @@ import transformers
 
 from harness import EMULATED_BIN_DIR, Server, only_in_full, output_bits, reference, serve_error
 from harness.families import LLAMA, MODELS, VOCAB_SIZE, save_random
+from harness.routing import without_near_ties
 
 TOKENS = 300
 IDS = random.Random(0).choices(range(VOCAB_SIZE), k=TOKENS)
@@ -35,12 +36,17 @@ def folders(tmp_path_factory):
 
 
 @functools.cache
+def text_for(folder):
+    return without_near_ties(reference.load(folder), IDS)
+
+
+@functools.cache
 def expected(folder):
-    return of_the_text(reference.load(folder), TOKENS)
+    return of_the_text(reference.load(folder), text_for(folder))
 
 
-def of_the_text(model, length):
-    return reference.of_the_text(reference.logprobs(model, IDS[:length]), IDS[:length])
+def of_the_text(model, ids=IDS):
+    return reference.of_the_text(reference.logprobs(model, ids), ids)
 
 
 def served(folder, *flags, length=TOKENS, **options):
@@ -57,8 +63,9 @@ def agree(actual, wanted):
 @pytest.mark.parametrize("name", MODELS)
 def test_matches_transformers(folders, name, shards):
     flags = ("--num-shard", shards, "--max-batch-prefill-tokens", 90)
-    actual = reference.in_process(folders(name), IDS, *flags)
-    assert agree(reference.of_the_text(actual, IDS), expected(folders(name)))
+    ids = text_for(folders(name))
+    actual = reference.in_process(folders(name), ids, *flags)
+    assert agree(reference.of_the_text(actual, ids), expected(folders(name)))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -79,7 +86,7 @@ def test_the_comparison_would_notice_a_mistake(folders, name, index):
     wrong = reference.load(folders(name), **({} if callable(mistake) else mistake))
     if callable(mistake):
         mistake(wrong)
-    assert not agree(of_the_text(wrong, TOKENS), expected(folders(name)))
+    assert not agree(of_the_text(wrong, text_for(folders(name))), expected(folders(name)))
 
 
 @pytest.mark.parametrize("name", ["gemma2", "gemma4", "gemma4-small"])
@@ -105,7 +112,9 @@ def agrees_on_decoding(folder, *flags, new_tokens, prompt=IDS[:120], **options):
 
 
 # Between them, these have every kind of block, wiring and cache.
-@pytest.mark.parametrize("name", ["mistral", "falcon-7b", "gemma3-wrapped", "gemma4-wrapped"])
+@pytest.mark.parametrize(
+    "name", ["mistral", "falcon-7b", "gemma3-wrapped", "gemma4-wrapped", "glm4-moe"]
+)
 def test_a_server_decodes_as_transformers_does(folders, name):
     assert agrees_on_decoding(folders(name), "--num-shard", 2, new_tokens=90)
 
@@ -123,7 +132,7 @@ def test_windows_and_shared_keys_keep_their_bits_under_hits_drafts_and_the_host_
     assert second.details.cached_tokens == 576
 
 
-ON_GPUS = ["falcon-rw", "gemma2", "gemma4", "gemma4-small"]
+ON_GPUS = ["falcon-rw", "gemma2", "gemma4", "gemma4-small", "gpt-oss", "gemma4-moe"]
 
 
 @pytest.mark.needs_cuda
@@ -183,7 +192,7 @@ def test_the_comparison_would_notice_falcons_heads_in_another_order(folders):
     for layer in model.transformer.h:
         heads = layer.self_attention.query_key_value.weight.view(10, -1)
         heads.copy_(heads[[0, 1, 2, 6, 8, 3, 4, 5, 7, 9]])  # As if queries, keys, values.
-    assert not agree(of_the_text(model, TOKENS), expected(folders("falcon-40b")))
+    assert not agree(of_the_text(model), expected(folders("falcon-40b")))
 
 
 @pytest.mark.parametrize("scaling", ["linear", "dynamic"])

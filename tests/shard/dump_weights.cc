@@ -27,7 +27,7 @@ std::vector<float> Values(const load::LinearWeights& linear, const load::Selecti
       const int within = output % row_order.size();
       const size_t place = output - within + row_order[within];
       for (int column = 0; column < weights.spec.inputs; ++column) {
-        const int input = weights.InputOf(column);
+        const int input = weights.members.front().InputOf(column);
         if (input != kPadding) values[place * linear.inputs() + input] = plain.Row(row)[column];
       }
     }
@@ -67,7 +67,7 @@ absl::Status DumpWeights(const std::vector<std::string>& arguments) {
     const auto layer = weights.linears.begin() + int64_t{4} * index;
     add(prefix + "qkv", layer[0], unchanged);
     add(prefix + "attention_out", layer[1], unchanged);
-    add(prefix + "up", layer[2], layer[3].matrices.front().inputs);
+    add(prefix + "up", layer[2], layer[3].matrices.front().members.front().inputs);
     add(prefix + "down", layer[3], unchanged);
   }
   add("head", decoder->head(), unchanged);

@@ -50,7 +50,8 @@ constexpr Deployment kDeployments[] = {
 
 // For each row of each stored matrix: how many shards hold it, and the columns that they hold.
 struct Ownership {
-  void Add(const MatrixWeights& matrix) {
+  void Add(const MatrixWeights& weights) {
+    const load::MatrixSource& matrix = weights.members.front();
     for (const auto& [stored, outputs] : matrix.parts) {
       std::vector<int>& rows = columns_held[stored->module.name];
       rows.resize(stored->module.outputs);

@@ -58,6 +58,31 @@ TEST(PartitionTest, ChannelsAreCoveredOnceAndCutAtMultiplesOf32WherePossible) {
   }
 }
 
+TEST(PartitionTest, EachChannelOfEachExpertHasOneOwner) {
+  for (const auto& [count, size] :
+       {std::pair{128, 704}, {32, 2880}, {32, 512}, {2, 40}, {7, 296}}) {
+    for (int shards = 1; shards <= 16; ++shards) {
+      std::vector<int> covered(count);
+      for (int rank = 0; rank < shards; ++rank) {
+        const auto [experts, channels] = ShardSlice{rank, shards}.Experts(count, size);
+        ASSERT_GT(experts.size(), 0);
+        ASSERT_GT(channels.size(), 0);
+        // A GPU needs the alignment, and pads narrower slices.
+        ASSERT_TRUE(count < shards ||
+                    (channels.begin % 32 == 0 && channels.size() >= std::min(size, 128)));
+        for (int expert = experts.begin; expert < experts.end; ++expert) {
+          ASSERT_EQ(channels.begin, std::exchange(covered[expert], channels.end));
+        }
+      }
+      ASSERT_THAT(covered, testing::Each(size));
+    }
+  }
+}
+
+TEST(PartitionTest, WideExpertsAreSplitOverAllShards) {
+  EXPECT_EQ((ShardSlice{7, 8}.Experts(32, 2880).experts), (Range{0, 32}));
+}
+
 TEST(PartitionTest, EveryShardNeedsAQueryHead) {
   const ModelConfig config{
       .vocab_size = 50257, .query_heads = 9, .layers = {{.mlp = {.size = 1000}}}};

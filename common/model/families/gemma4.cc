@@ -1,10 +1,11 @@
-// Gemma 4 without experts. Its global layers have larger and fewer KV heads than its window layers.
-// The small models add an input for each layer, and their last layers reuse earlier keys and
-// values.
+// Gemma 4. Its global layers have larger and fewer KV heads than its window layers. The small
+// models add an input for each layer, and their last layers reuse earlier keys and values. One
+// model has experts beside each MLP.
 #include <algorithm>
 #include <vector>
 
 #include "absl/strings/numbers.h"
+#include "common/model/families/common/experts.h"
 #include "common/model/families/common/llama_like.h"
 #include "common/model/families/common/rope.h"
 
@@ -105,6 +106,26 @@ void ParsePerLayerInputs(const JsonCursor& json, ModelConfig& config) {
   }
 }
 
+void AddExperts(const JsonCursor& json, ModelConfig& config) {
+  ExpertsSpec experts = ParseExperts(json,
+                                     {.count = {json["num_experts"]},
+                                      .chosen = {json["top_k_experts"]},
+                                      .size = {json["moe_intermediate_size"]}},
+                                     config.layers.front().mlp.activation);
+  experts.router = {"router.proj"};
+  experts.expert_scales = "router.per_expert_scale";
+  experts.experts = {"experts"};
+  const float epsilon = config.final_norm.epsilon;
+  for (LayerSpec& layer : config.layers) {
+    layer.experts = experts;
+    layer.branch_norms = {
+        .after_mlp = {.name = "post_feedforward_layernorm_1", .epsilon = epsilon},
+        .before_experts = {.name = "pre_feedforward_layernorm_2", .epsilon = epsilon},
+        .after_experts = {.name = "post_feedforward_layernorm_2", .epsilon = epsilon},
+        .router_scale = "router.scale"};
+  }
+}
+
 void ParseRopes(const FamilyInput& input, const std::vector<bool>& sliding, ModelConfig& config) {
   input.json["rope_scaling"].RefuseIfSet("a RoPE scaling outside Gemma 4's rope_parameters");
   const Json default_ropes = Json::parse(kDefaultRopes);
@@ -121,7 +142,6 @@ void ParseRopes(const FamilyInput& input, const std::vector<bool>& sliding, Mode
 
 ModelConfig Parse(const FamilyInput& input) {
   const JsonCursor& json = input.json;
-  json["enable_moe_block"].RefuseIfSet("mixtures of experts");
   // The unified models have no inputs by layer, and two other defaults.
   const bool unified = input.model_type == "gemma4_unified_text";
   LlamaDefaults defaults = kDefaults;
@@ -140,6 +160,8 @@ ModelConfig Parse(const FamilyInput& input) {
   ParseGlobalLayers(json, sliding, config);
   ParseSharedKv(json, sliding, config);
   if (!unified) ParsePerLayerInputs(json, config);
+  if (!unified && json["enable_moe_block"].Flag(false)) AddExperts(json, config);
+  if (unified) json["enable_moe_block"].RefuseIfSet("experts in the unified models");
   ParseRopes(input, sliding, config);
   return config;
 }

@@ -66,31 +66,7 @@ class StoredCheckpoint final : public Checkpoint {
                                               " has no tensor ", name,
                                               "; check that config.json belongs to these weights"));
     }
-    const TensorRecord& record = found->second;
-    const std::string subject = absl::StrCat("the tensor ", name, " in ", record.file);
-    if (std::ranges::count(dtypes, record.dtype) == 0) {
-      return absl::UnimplementedError(absl::StrCat(subject, " has the type ", record.dtype,
-                                                   ", but config.json calls for ",
-                                                   absl::StrJoin(dtypes, " or ")));
-    }
-    if (record.shape != shape) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(subject, " has the shape [", absl::StrJoin(record.shape, ", "),
-                       "], but config.json gives [", absl::StrJoin(shape, ", "),
-                       "]; check that config.json belongs to these weights"));
-    }
-    const double extent = ExtentOf(record);
-    const auto stored = static_cast<double>(record.bytes.size());
-    if (record.strides.empty() ? extent != stored : extent > stored) {
-      return Damaged(record.file, absl::StrCat("gives the tensor ", name, " ", record.bytes.size(),
-                                               " bytes where its shape needs ", extent));
-    }
-    StoredTensor tensor{name, FloatTypeOf(record.dtype).value_or(FloatType::kFp32),
-                        reinterpret_cast<const std::byte*>(record.bytes.data())};
-    if (shape.empty()) return tensor;
-    tensor.row_stride = record.strides.empty() ? shape.back() : record.strides.front();
-    tensor.col_stride = record.strides.empty() ? 1 : record.strides.back();
-    return tensor;
+    return ViewOf(name, found->second, shape, dtypes);
   }
 
  private:
@@ -108,6 +84,34 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> Open(const fs::path& folder,
 }
 
 }  // namespace
+
+absl::StatusOr<StoredTensor> ViewOf(const std::string& name, const TensorRecord& record,
+                                    const Shape& shape, std::span<const std::string_view> dtypes) {
+  const std::string subject = absl::StrCat("the tensor ", name, " in ", record.file);
+  if (std::ranges::count(dtypes, record.dtype) == 0) {
+    return absl::UnimplementedError(absl::StrCat(subject, " has the type ", record.dtype,
+                                                 ", but config.json calls for ",
+                                                 absl::StrJoin(dtypes, " or ")));
+  }
+  if (record.shape != shape) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(subject, " has the shape [", absl::StrJoin(record.shape, ", "),
+                     "], but config.json gives [", absl::StrJoin(shape, ", "),
+                     "]; check that config.json belongs to these weights"));
+  }
+  const double extent = ExtentOf(record);
+  const auto stored = static_cast<double>(record.bytes.size());
+  if (record.strides.empty() ? extent != stored : extent > stored) {
+    return Damaged(record.file, absl::StrCat("gives the tensor ", name, " ", record.bytes.size(),
+                                             " bytes where its shape needs ", extent));
+  }
+  StoredTensor tensor{name, FloatTypeOf(record.dtype).value_or(FloatType::kFp32),
+                      reinterpret_cast<const std::byte*>(record.bytes.data())};
+  if (shape.empty()) return tensor;
+  tensor.row_stride = record.strides.empty() ? shape.back() : record.strides.front();
+  tensor.col_stride = record.strides.empty() ? 1 : record.strides.back();
+  return tensor;
+}
 
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenWeightFiles(const fs::path& folder,
                                                             std::span<const std::string> names) {

@@ -35,6 +35,10 @@ class Checkpoint {
   Records records_;
 };
 
+// Fails, naming the tensor, unless the record has this shape and one of these types.
+absl::StatusOr<StoredTensor> ViewOf(const std::string& name, const TensorRecord& record,
+                                    const Shape& shape, std::span<const std::string_view> dtypes);
+
 // Maps the model's files of weights, and checks their headers. Weights are read from disk only when
 // used.
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const source::ModelSource& model,

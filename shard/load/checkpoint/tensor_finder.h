@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "shard/load/checkpoint/checkpoint.h"
@@ -19,7 +20,9 @@ class TensorFinder {
   explicit TensorFinder(const Checkpoint& checkpoint);
 
   bool is_random() const { return checkpoint_.records().empty(); }
-  bool Has(const std::string& name) const { return checkpoint_.records().contains(name); }
+  bool Has(const std::string& name) const {
+    return checkpoint_.records().contains(name) || slices_.contains(name);
+  }
   bool HasUnder(const std::string& prefix) const;  // Whether any name has this prefix.
 
   // An empty record if there is no such tensor.
@@ -33,6 +36,12 @@ class TensorFinder {
   std::string_view Bytes(const std::string& name);
   // Returns the value of a tensor that has one I32 or I64 element.
   int64_t Integer(const std::string& name);
+  // A stack is a module whose tensors have `count` members along their first axis. They are named
+  // <stack>, <stack>.<part> or <stack>_<part>.
+  bool HasStack(const std::string& stack) const { return !TensorsOfStack(stack).empty(); }
+  // Makes one member's tensors appear as those of an ordinary module, and returns its name.
+  std::string Unstack(const std::string& stack, int member, int count);
+
   // These mark tensors as used without reading them.
   void Skip(const std::string& name) { unused_.erase(name); }
   void SkipUnder(const std::string& prefix);
@@ -45,10 +54,12 @@ class TensorFinder {
   const absl::Status& status() const { return status_; }
 
  private:
+  std::vector<std::string> TensorsOfStack(const std::string& stack) const;
   StoredTensor Use(const std::string& name, const Shape& shape,
                    std::span<const std::string_view> dtypes);
 
   const Checkpoint& checkpoint_;
+  Checkpoint::Records slices_;  // What Unstack has made.
   std::set<std::string> unused_;
   absl::Status status_;
 };

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "kernels/formats/code_values.h"
 #include "kernels/ops/random_draw.h"
 #include "shard/load/formats/readers.h"
 
@@ -12,6 +13,7 @@ std::optional<CodedMatrix> MakeRandomCodes(const Module& module, const Quantizat
                                            TensorFinder& /*finder*/) {
   CodedMatrix matrix{.format = FormatOf(quantization.precision), .group_size = module.inputs};
   if (!quantization.group_sizes.empty()) matrix.group_size = quantization.group_sizes.back();
+  if (matrix.format == WeightFormat::kMxfp4) matrix.group_size = kMxfp4GroupSize;
   if (!IsQuantized(matrix.format)) return std::nullopt;
   if (quantization.act_order) {
     std::vector<int32_t> groups(module.inputs);
@@ -29,8 +31,9 @@ std::optional<CodedMatrix> MakeRandomCodes(const Module& module, const Quantizat
   matrix.read_codes = ReaderByOutput([seed, mask](uint64_t output, int input) -> uint8_t {
     return MixBits(seed + (output << 32) + input) & mask;
   });
-  const CodedMatrix::Group group{HasZeroPoints(matrix.format) ? 0.06F / codes : 0.04F,
-                                 static_cast<uint8_t>(codes / 2)};
+  CodedMatrix::Group group{HasZeroPoints(matrix.format) ? 0.06F / codes : 0.04F,
+                           static_cast<uint8_t>(codes / 2)};
+  if (matrix.format == WeightFormat::kMxfp4) group.scale = 0x1p-7F;
   matrix.read_group = [group](int /*output*/, int /*group*/) { return group; };
   return matrix;
 }

@@ -16,6 +16,7 @@ std::optional<CodedMatrix> ReadCodedMatrix(const Module& module, const Quantizat
   if (quantization.method == kAwq) return ReadAwq(module, quantization, finder);
   if (quantization.method == kBitsandbytes) return ReadBitsandbytes(module, quantization, finder);
   if (quantization.method == kFp8) return ReadFp8(module, quantization, finder);
+  if (quantization.method == kMxfp4) return ReadMxfp4(module, quantization, finder);
   return ReadCompressedTensors(module, quantization, finder);
 }
 
@@ -64,7 +65,8 @@ void ReadGroupIndex(const std::string& name, int inputs, int64_t count,
   // We trust the contents, and not what the configuration says about act-order.
   int input = 0;
   const auto in_order = [&](int32_t group) { return group == input++ / matrix.group_size; };
-  if (std::ranges::all_of(matrix.groups, in_order)) matrix.groups = {};
+  // Assigning {} would keep the memory, which adds up over thousands of experts.
+  if (std::ranges::all_of(matrix.groups, in_order)) matrix.groups = std::vector<int32_t>();
 }
 
 int BitsOfCodes(int count, int64_t words, const std::string& name, TensorFinder& finder) {

@@ -202,7 +202,6 @@ TEST(ModelConfigTest, NamesWhatItRefuses) {
       {R"("transformers_weights": "../a.safetensors")", "a file inside the model's folder"},
       {R"("model_type": "phi3", "partial_rotary_factor": 0.75)", "an even number of channels"},
       {R"("model_type": "granite", "logits_scaling": 1e-50)", "logits_scaling is 1e-50"},
-      {R"("model_type": "granitemoehybrid")", "mixtures of experts"},
       {R"("model_type": "granitemoehybrid", "num_local_experts": 0, "layer_types": ["attention", "mamba"])",
        R"(layer_types[1] is "mamba")"},
       {R"("head_dim": 514)", "head_dim is 514"},
@@ -210,7 +209,7 @@ TEST(ModelConfigTest, NamesWhatItRefuses) {
       {R"("model_type": "mistral3", "text_config": {"model_type": "mistral4"})",
        R"(text_config.model_type is "mistral4")"},
       {R"("model_type": "gemma4", "text_config": {"enable_moe_block": true})",
-       "text_config.enable_moe_block is true"},
+       "text_config.top_k_experts is missing"},
       {R"("model_type": "gemma3_text", "use_bidirectional_attention": true)",
        "use_bidirectional_attention is true"},
       {R"("model_type": "gemma3_text", "attn_logit_softcapping": 50)",
@@ -229,7 +228,7 @@ TEST(ModelConfigTest, NamesWhatItRefuses) {
       {R"("rope_scaling": {"type": "longrope", "original_max_position_embeddings": 9, "long_factor": [1]})",
        "a list of 2 positive numbers"},
       {R"("rope_parameters": {"full_attention": {"rope_theta": 1}})", "differ by layer type"},
-      {R"("model_type": "mixtral", "num_local_experts": 8)", "mixture of experts"},
+      {R"("model_type": "dbrx")", R"(model_type is "dbrx")"},
       {R"("model_type": "mistral", "num_key_value_heads": 2, "layer_types": ["linear_attention", "x"])",
        "layer_types"},
       {R"("rope_scaling": {"rope_type": "llama3"})", "low_freq_factor is missing"},
@@ -239,6 +238,23 @@ TEST(ModelConfigTest, NamesWhatItRefuses) {
   for (const auto& [change, cause] : cases) {
     EXPECT_THAT(Read(Llama(change)).status().message(),
                 testing::AllOf(HasSubstr("config.json"), HasSubstr(cause)));
+  }
+}
+
+TEST(ModelConfigTest, RefusesRoutingThatItLacksOrThatCannotWork) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("model_type": "mixtral", "num_local_experts": 1)", "at most the 1 experts"},
+      {R"("model_type": "mixtral", "num_local_experts": 1025)", "num_local_experts is 1025"},
+      {R"("model_type": "qwen3_moe", "num_experts_per_tok": 33)", "num_experts_per_tok is 33"},
+      {R"("model_type": "qwen3_moe", "scoring_func": "sigmoid")", R"(scoring_func is "sigmoid")"},
+      {R"("model_type": "glm4_moe", "topk_method": "group_limited_greedy")", "topk_method is"},
+      {R"("model_type": "glm4_moe", "n_group": 3)", "a divisor of the number of experts"},
+      {R"("model_type": "glm4_moe", "n_group": 32)", "enough groups"},
+      {R"("model_type": "glm4_moe", "n_group": 2, "topk_group": 3)", "topk_group is 3"},
+      {R"("model_type": "gpt_oss", "swiglu_limit": 10)", "swiglu_limit is 10"}};
+  for (const auto& [change, cause] : cases) {
+    const std::string config = Llama(absl::StrCat(R"("num_key_value_heads": 2, )", change));
+    EXPECT_THAT(Read(config).status().message(), HasSubstr(cause));
   }
 }
 

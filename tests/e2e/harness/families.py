@@ -86,12 +86,34 @@ GRANITE: dict[str, Any] = LLAMA | {
 }
 GRANITE4 = GRANITE | {"num_local_experts": 0, "layer_types": [FULL, FULL]}
 GRANITE4 |= {"shared_intermediate_size": 160, "mamba_n_heads": 6, "embedding_multiplier": 1.5}
+# On 2 shards these experts are split by channel, and on 3 they are divided among the shards.
+EXPERTS = {"num_local_experts": 7, "num_experts_per_tok": 3, "intermediate_size": 296}
+QWEN3_MOE = LLAMA | {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 416}
+GPT_OSS = LLAMA | EXPERTS | {"intermediate_size": 288, "sliding_window": 70}
+GLM: dict[str, Any] = LLAMA | {
+    "num_hidden_layers": 3,
+    "attention_bias": True,
+    "use_qk_norm": True,
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 4,
+    "moe_intermediate_size": 40,
+    "n_shared_experts": 2,
+    "n_group": 4,
+    "topk_group": 2,
+    "routed_scaling_factor": 2.5,
+}
+GEMMA4_MOE = GEMMA4 | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2}
+GEMMA4_MOE |= {"moe_intermediate_size": 352, "global_head_dim": 128}
 VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
 VISION |= {"num_attention_heads": 2, "image_size": 28, "patch_size": 14}
 
 
 def _each_layer(change: Callable[[Any], object]) -> Callable[[Any], object]:
     return lambda model: [change(layer) for layer in model.model.layers]
+
+
+def _each_mixture(change: Callable[[Any], object]) -> Callable[[Any], object]:
+    return _each_layer(lambda layer: hasattr(layer.mlp, "experts") and change(layer.mlp))
 
 
 def _share_the_first_layers_keys(model: Any) -> None:
@@ -198,6 +220,46 @@ MODELS: dict[str, tuple[Any, ...]] = {
         lambda model: model.model.per_layer_projection_norm.weight.fill_(1),
     ),
     "gemma4-unified": ("gemma4_unified_text", GEMMA4_UNIFIED, {"final_logit_softcapping": 5.5}),
+    # Mixtures of experts.
+    "granite-moe": ("granitemoe", GRANITE | EXPERTS, {"num_experts_per_tok": 4}),
+    "granite-shared": (
+        "granitemoeshared",
+        GRANITE | EXPERTS | {"shared_intermediate_size": 160, "embedding_multiplier": 1.5},
+        _each_layer(lambda layer: layer.shared_mlp.output_linear.weight.mul_(0.9)),
+    ),
+    "mixtral": ("mixtral", LLAMA | EXPERTS | {"sliding_window": 70}, {"sliding_window": 71}),
+    "qwen3-moe": ("qwen3_moe", QWEN3_MOE | {"norm_topk_prob": True}, {"norm_topk_prob": False}),
+    "qwen3-moe-sparse": (
+        "qwen3_moe",
+        QWEN3_MOE | {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3]},
+        {"norm_topk_prob": True},
+    ),
+    "gpt-oss": (
+        "gpt_oss",
+        GPT_OSS,
+        _each_layer(lambda layer: layer.self_attn.sinks.sub_(0.5)),
+        _each_mixture(lambda mlp: setattr(mlp.experts, "limit", 7.5)),
+        _each_mixture(lambda mlp: setattr(mlp.experts, "alpha", 1.0)),
+        _each_mixture(lambda mlp: mlp.experts.down_proj_bias.mul_(2)),
+        _each_mixture(lambda mlp: mlp.router.bias.zero_()),
+    ),
+    "glm4-moe": (
+        "glm4_moe",
+        GLM,
+        {"topk_group": 3},
+        {"routed_scaling_factor": 2.3},
+        {"norm_topk_prob": False},
+        _each_mixture(lambda mlp: mlp.gate.e_score_correction_bias.zero_()),
+        _each_mixture(lambda mlp: mlp.shared_experts.down_proj.weight.mul_(0.9)),
+    ),
+    "gemma4-moe": (
+        "gemma4_text",
+        GEMMA4_MOE,
+        _each_layer(lambda layer: layer.router.scale.mul_(1.5)),
+        _each_layer(lambda layer: layer.router.per_expert_scale.fill_(1)),
+        _each_layer(lambda layer: layer.pre_feedforward_layernorm_2.weight.fill_(1)),
+        _each_layer(lambda layer: layer.post_feedforward_layernorm_1.weight.fill_(1)),
+    ),
     # Wrapped together with a vision model.
     "gemma3-wrapped": (
         "gemma3",
@@ -217,6 +279,14 @@ MODELS: dict[str, tuple[Any, ...]] = {
 }
 
 
+def _randomize_experts(name: str, weight: Any, model_type: str) -> None:
+    if model_type != "gpt_oss":
+        weight.normal_(std=1.3 * weight.shape[2] ** -0.5)
+        return
+    # These are transposed, and their projections must reach the activation's limit.
+    weight.normal_(std=(4 if name.endswith("gate_up_proj") else 0.1) * weight.shape[1] ** -0.5)
+
+
 def _randomize(model: Any) -> None:
     """At the default scale attention is nearly uniform, and would pass even without RoPE."""
     for name, weight in model.named_parameters():
@@ -224,15 +294,23 @@ def _randomize(model: Any) -> None:
             weight.add_(torch.randn_like(weight) * 0.2)  # Norms start at 1, or at 0 if they add 1.
         elif weight.dim() == 2:
             weight.normal_(std=1.3 * weight.shape[1] ** -0.5)
+        elif weight.dim() == 3:  # Stacked experts.
+            _randomize_experts(name, weight, model.config.model_type)
+        if name.endswith("sinks"):
+            weight.uniform_(2, 5)  # Enough to matter beside a hundred keys.
+        if name.endswith("router.scale"):
+            weight.mul_(len(weight) ** 0.5)
         # Gemma 4 does not scale its scores, and has learned to make up for that in this norm.
         if model.config.model_type.startswith("gemma4") and name.endswith("q_norm.weight"):
             weight.mul_(1.5 * len(weight) ** -0.5)
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):
             buffer.uniform_(0.4, 0.8)
+        if name.endswith("e_score_correction_bias"):
+            buffer.normal_(std=0.1)
 
 
-def save_random(folder: Path, model_type: str, settings: dict[str, Any]) -> Path:
+def save_random(folder: Path, model_type: str, settings: dict[str, Any], **saving: Any) -> Path:
     torch.manual_seed(0)
     text = {"vocab_size": VOCAB_SIZE, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
     if "text_config" in settings:
@@ -244,7 +322,7 @@ def save_random(folder: Path, model_type: str, settings: dict[str, Any]) -> Path
     config = transformers.AutoConfig.for_model(model_type, **json.loads(json.dumps(settings)))
     model = auto.from_config(config).requires_grad_(False)
     _randomize(model)
-    model.half().save_pretrained(folder)
+    model.half().save_pretrained(folder, **saving)
     tokenizer = json.loads((model_folder(SMOLLM2) / "tokenizer.json").read_text())
     tokenizer["added_tokens"] = []
     tokenizer["model"] |= {"vocab": {f"t{i}": i for i in range(VOCAB_SIZE)}, "merges": []}

@@ -31,7 +31,7 @@ struct FamilyInput {
 };
 
 struct Family {
-  using Types = std::array<std::string_view, 3>;  // Values of model_type, in lower case.
+  using Types = std::array<std::string_view, 4>;  // Values of model_type, in lower case.
 
   Types model_types;
   // Of the models that add vision or audio, and keep this family's settings in text_config. If that

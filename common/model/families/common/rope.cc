@@ -169,7 +169,7 @@ std::vector<double> UnscaledFrequencies(const JsonCursor& json, const RopeKeys& 
   constexpr char kPartial[] = "partial_rotary_factor";
   const JsonCursor partial =
       keys.scaling[kPartial].is_set() ? keys.scaling[kPartial] : json[kPartial];
-  const double share = partial.Positive(1);
+  const double share = partial.Positive(keys.rotated_share);
   const int rotated = static_cast<int>(keys.head_size * std::min(share, 1.0));
   if (share != 1 && !proportional && !keys.rotates_part) {
     partial.Reject("1, as this family rotates whole heads");

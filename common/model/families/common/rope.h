@@ -21,6 +21,7 @@ struct RopeKeys {
   // Whether partial_rotary_factor shortens the rotated part of a head. In most families,
   // transformers ignores it or fails, so it is refused there.
   bool rotates_part = false;
+  double rotated_share = 1;  // Without a partial_rotary_factor.
   // original_max_position_embeddings, if the top of the config lacks it. Default: as `scaling`
   // says.
   std::optional<int> original_length;

@@ -20,6 +20,7 @@ from long_context import (
     random_prompt,
     seconds_to_first_token,
 )
+from mixtures import mixture_cliffs, mixture_memory, mixture_peers
 from rounding import bf16_sums
 from setting import INT4, Setting, Table, bandwidth, ratios, spread, test_data
 from shapes import SHAPE_NAMES, Shape
@@ -229,6 +230,7 @@ SECTIONS = {
             throughput.scaling,
         ),
         *(throughput.speculation, memory, startup, streams, prefixes, depth, host_tier, longest),
+        *(mixture_peers, mixture_cliffs, mixture_memory),
         *(cache_quality, bf16_sums, tokenizing, quantizing),
     )
 }
@@ -252,6 +254,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./run benchmarks", description=__doc__)
     parser.add_argument("--llama-cpp", type=Path, metavar="DIR", help="holds llama-bench")
     parser.add_argument("--ik-llama-cpp", type=Path, metavar="DIR", help="the same, of the fork")
+    parser.add_argument("--mixture-gguf", type=Path, metavar="FILE", help="Granite, for the peers")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="for the plot of batch_sizes")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--shapes", nargs="+", choices=SHAPE_NAMES, default=SHAPE_NAMES)

@@ -47,6 +47,7 @@ class Setting:
         self.rounds: int = options.rounds
         self.llama_cpp: Path | None = options.llama_cpp
         self.ik_llama_cpp: Path | None = options.ik_llama_cpp
+        self.mixture_gguf: Path | None = options.mixture_gguf and options.mixture_gguf.resolve()
         self.plot: Path | None = options.plot
         self.shapes = [Shape(name) for name in options.shapes]
         self.scratch = scratch

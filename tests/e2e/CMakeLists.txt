@@ -32,7 +32,7 @@ list(REMOVE_ITEM ungrouped test_text_generation)
 foreach(group
     "test_formats;test_quantize;test_eval"
     "test_accuracy;test_ptx_server;test_sampling_fields"
-    "test_architectures;test_checkpoints;test_long_rope;test_torch_files"
+    "test_architectures;test_checkpoints;test_long_rope;test_mixtures;test_torch_files"
     "test_chat_templates;test_message_text;test_sentencepiece;test_tokenizer_files")
   nybble_e2e_test(e2e ${NYBBLE_TEST_PYTHON} 200 ${group})
   list(REMOVE_ITEM ungrouped ${group})

@@ -15,7 +15,7 @@ import transformers
 
 from harness import BUILD_DIR, EMULATED_BIN_DIR, Server, only_in_full, reference, serve_error
 from harness.programs import TIMEOUT_SECONDS, environment
-from harness.upstream import bnb, checkpoint, sources
+from harness.upstream import as_experts, bnb, checkpoint, sources
 from harness.upstream.formats import FORMATS
 
 IDS = random.Random(0).choices(range(sources.VOCAB_SIZE), k=150)
@@ -108,6 +108,40 @@ def test_serves_on_two_emulated_gpus(written, name):
     actual = served(written(name).folder, *flags, programs=EMULATED_BIN_DIR)
     errors = (actual - written(name).logprobs).abs()
     assert errors.max() <= 0.05 and errors.mean() <= 0.005  # As for 16-bit weights.
+
+
+@pytest.mark.parametrize(
+    ("name", "stacked_with"),
+    [
+        *((name, "") for name in ("gptq-act-order", "gptq-unlike-orders", "gptq-zero-biases")),
+        *((name, "") for name in ("awq", "nf4-nested", "nf4-across-rows", "llm-int8")),
+        *((name, "") for name in ("ct-4bit-asymmetric", "ct-4bit-act-order", "fp8-block")),
+        ("ct-fp8-channel", "."),
+        ("fp8-block", "_"),
+    ],
+)
+def test_experts_in_each_format(source, written, tmp_path, name, stacked_with):
+    model = as_experts.write(written(name).folder, written(name).matrices, tmp_path)
+    if stacked_with:
+        as_experts.stack(tmp_path, stacked_with)
+    for shards in (1, 3):
+        errors = in_process(tmp_path, shards) - of_the_text(model)
+        assert errors.abs().mean() <= tolerance(source(FORMATS[name].source))
+
+
+@pytest.mark.needs_cuda
+def test_act_order_experts_on_two_emulated_gpus(written, tmp_path):
+    llama = written("gptq-unlike-orders")
+    model = as_experts.write(llama.folder, llama.matrices, tmp_path)
+    flags = ("--device", "cuda", "--max-concurrent-requests", 1, "--skip-self-test")
+    flags += ("--disable-fast-paths", "bf16-all-reduce")
+    errors = (served(tmp_path, *flags, programs=EMULATED_BIN_DIR) - of_the_text(model)).abs()
+    assert errors.max() <= 0.05 and errors.mean() <= 0.005
+
+
+def test_names_an_expert_in_another_format_than_the_rest(written, tmp_path):
+    as_experts.write(written("gptq-dynamic").folder, written("gptq-dynamic").matrices, tmp_path)
+    assert "experts.1.gate_proj is not quantized as" in serve_error("--model-id", tmp_path)
 
 
 def test_groups_that_do_not_divide_among_the_shards(source, written):

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 
@@ -136,6 +137,58 @@ def test_quantizes_every_kind_of_block_better_than_rounding_at_load(tmp_path, te
     written = json.loads((output / "model.safetensors.index.json").read_text())["weight_map"]
     stored = safetensors.torch.load_file(source / "model.safetensors")
     assert {key.rpartition(".")[0] for key in written} == {key.rpartition(".")[0] for key in stored}
+
+
+@pytest.mark.parametrize("name", ["granite-shared", "gpt-oss", "glm4-moe", "gemma4-moe"])
+def test_quantizes_mixtures_better_than_rounding_at_load(tmp_path, text, name):
+    source = families.save_random(tmp_path / "model", *families.MODELS[name][:2])
+    sources.make_each_byte_a_token(source)
+    output = tmp_path / "out"
+    quantize(source, text, output, "--group-size", 32, "--asymmetric", "--act-order")
+    ids = held_out_ids(source)
+    floats = reference.logprobs(reference.load(source), ids)
+    rounded = reference.logprobs(reference.load_quantized(source, 4, None), ids)
+    ours = reference.in_process(output, ids, "--num-shard", 3)
+    assert reference.mean_kl(floats, ours) < reference.mean_kl(floats, rounded) / 2
+    written = json.loads((output / "model.safetensors.index.json").read_text())["weight_map"]
+    assert not [key for key in written if re.search(r"(router.*|\.gate)\.qweight", key)]
+
+
+def test_an_expert_that_calibration_never_reaches_is_rounded_well(tmp_path, text):
+    """A choice bias shuts out all but four experts. The test then opens the others alone."""
+    source = families.save_random(tmp_path / "model", "glm4_moe", families.GLM | {"topk_group": 4})
+    sources.make_each_byte_a_token(source)
+
+    def favour(folder, experts):
+        for path in folder.glob("*.safetensors"):
+            tensors = {key: t.clone() for key, t in safetensors.torch.load_file(path).items()}
+            for bias in (t for key, t in tensors.items() if key.endswith("correction_bias")):
+                bias.fill_(0)[experts] = 10
+            safetensors.torch.save_file(tensors, path, {"format": "pt"})
+
+    favour(source, slice(4))
+    output = tmp_path / "out"
+    quantize(source, text, output, "--asymmetric")
+    for folder in (source, output):
+        favour(folder, slice(8, 12))
+    ids = held_out_ids(source)
+    floats = reference.logprobs(reference.load(source), ids)
+    rounded = reference.logprobs(reference.load_quantized(source, 4, None), ids)
+    ours = reference.in_process(output, ids)
+    assert reference.mean_kl(floats, ours) < reference.mean_kl(floats, rounded) / 2
+
+
+@pytest.mark.full
+def test_gptqmodel_loads_a_quantized_mixture(tmp_path, text):
+    model_type, settings = families.MODELS["qwen3-moe"][:2]
+    source = families.save_random(tmp_path / "model", model_type, settings)
+    sources.make_each_byte_a_token(source)
+    quantize(source, text, tmp_path / "out", "--group-size", 32)
+    ids = held_out_ids(source)
+    floats = reference.logprobs(reference.load(source), ids)
+    rounded = reference.logprobs(reference.load_quantized(source, 4, None), ids)
+    theirs = gptq.logits(tmp_path / "out", ids).log_softmax(-1)
+    assert reference.mean_kl(floats, theirs) < reference.mean_kl(floats, rounded) / 2
 
 
 def test_keeps_the_vision_model_of_a_pytorch_file(tmp_path, text):

@@ -6,7 +6,14 @@ with Server("--model-id", DISTILGPT2, "--num-shard", 2) as server:
 
 from harness.api import pb, pb_grpc
 from harness.marks import only_in_full
-from harness.models import DISTILGPT2, SMOLLM2, TINY_CONFIG, model_folder, write_tiny_config
+from harness.models import (
+    DISTILGPT2,
+    GRANITE_MOE,
+    SMOLLM2,
+    TINY_CONFIG,
+    model_folder,
+    write_tiny_config,
+)
 from harness.programs import (
     BIN_DIR,
     BUILD_DIR,
@@ -23,6 +30,7 @@ __all__ = [
     "BUILD_DIR",
     "DISTILGPT2",
     "EMULATED_BIN_DIR",
+    "GRANITE_MOE",
     "PTX_BIN_DIR",
     "ROOT",
     "SMOLLM2",

@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.programs import run_nybble
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"  # Llama, with GQA and tied embeddings.
+GRANITE_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"  # 32 experts, of which 8 are chosen.
 DISTILGPT2 = "distilbert/distilgpt2"
 
 TINY_CONFIG: dict[str, object] = {

@@ -73,11 +73,15 @@ def dequantized(weight: Any, bits: int) -> Any:
 
 def load_quantized(folder: Path, bits: int, head_bits: int | None) -> Any:
     model = _from_pretrained(folder, dtype=torch.float32)
-    for module in model.base_model.modules():
-        if isinstance(module, torch.nn.Linear):
+    for name, module in model.base_model.named_modules():
+        if isinstance(module, torch.nn.Linear) and ".router." not in name:
             module.weight.copy_(dequantized(module.weight, bits))
         elif isinstance(module, Conv1D):
             module.weight.copy_(dequantized(module.weight.T, bits).T)
+    for name, stack in model.named_parameters():
+        if stack.dim() == 3 and ".experts." in name:
+            for expert in stack.mT if model.config.model_type == "gpt_oss" else stack:
+                expert.copy_(dequantized(expert, bits))
     for table in {model.get_input_embeddings().weight, model.get_output_embeddings().weight}:
         table.copy_(dequantized(table, head_bits) if head_bits else table.half())
     return model

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from statistics import median
 
-from engines import CACHES, DECODE, PREFILL, STREAMS, LlamaCpp, Work, time_nybble
+from engines import ATTENTIONS, DECODE, PREFILL, STREAMS, LlamaCpp, Work, time_nybble
 from footprint import peak_memory
 from harness import GRANITE_MOE, Server, model_folder
 from setting import INT4, Setting, Table, bandwidth, ratios, spread
@@ -27,8 +27,9 @@ def mixture_peers(setting: Setting) -> Table:
     if setting.mixture_gguf is None or not any(folders.values()):
         print("This section needs --mixture-gguf and a peer.", file=sys.stderr)
         return
+    gguf = setting.mixture_gguf
     peers = {
-        name: LlamaCpp(folder, setting.mixture_gguf, setting.cores, CACHES, name == "ik_llama.cpp")
+        name: LlamaCpp(folder, gguf, setting.cores, ATTENTIONS, name == "ik_llama.cpp")
         for name, folder in folders.items()
         if folder is not None
     }

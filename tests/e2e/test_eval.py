@@ -6,7 +6,7 @@ import math
 import pytest
 import tokenizers
 
-from harness import DISTILGPT2, SMOLLM2, error_line, model_folder, reference, run_nybble
+from harness import DISTILGPT2, SMOLLM2, error_line, families, model_folder, reference, run_nybble
 from harness.upstream import compressed, sources
 
 PROSE = "".join(
@@ -90,6 +90,17 @@ def test_a_quantized_checkpoint_is_measured_against_its_baseline(tmp_path, text)
     vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
     (original / "tokenizer.json").write_text(json.dumps(tokenizer))
     assert "another vocabulary" in error_line(run_nybble("eval", *flags, "--baseline", original))
+
+
+def test_measures_a_mixture(tmp_path, text):
+    folder = families.save_random(tmp_path / "model", *families.MODELS["granite-shared"][:2])
+    sources.make_each_byte_a_token(folder)
+    flags = ("--model-id", folder, "--text", text, "--context", 256, "--windows", 1)
+    result = evaluate(*flags, "--quantize", "int4", "--kv-cache-dtype", "fp16", "--no-retrieval")
+    ids = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROSE).ids[:256]
+    models = reference.load(folder), reference.load_quantized(folder, 4, 8)
+    rows = [reference.logprobs(model, ids)[:-1] for model in models]
+    assert result["kl_divergence"] == pytest.approx(reference.mean_kl(*rows), rel=0.1)
 
 
 def test_a_real_model_finds_the_planted_facts_and_the_table_says_so(text):

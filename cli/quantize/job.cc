@@ -255,12 +255,12 @@ class Job {
   }
 
   absl::Status WriteIndex() const {
-    Json files;
+    Json files = Json::object();
     size_t bytes = 0;
     for (int index = 0; index <= config_.layer_count(); ++index) {
       ABSL_ASSIGN_OR_RETURN(const auto file, OpenWritten(index));
       for (const auto& [name, record] : file->records()) {
-        files[name] = FileName(index);
+        AppendMember(files, name, FileName(index));
         bytes += record.bytes.size();
       }
     }
@@ -288,6 +288,7 @@ class Job {
     for (const char* key : {"auto_map", "transformers_weights", "compression_config"}) {
       config.erase(key);
     }
+    if (config_.prediction_layers > 0) config["num_nextn_predict_layers"] = 0;  // None is copied.
     const Json& gptq = config["quantization_config"] = GptqConfig(settings_.gptq);
     ABSL_RETURN_IF_ERROR(output_.Write("quantize_config.json", gptq.dump(2) + "\n"));
     return output_.Write("config.json", config.dump(2) + "\n");

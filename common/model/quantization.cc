@@ -206,7 +206,9 @@ std::span<const std::string_view> CodeTensorEndings() {
   static constexpr std::string_view kEndings[] = {
       // Of the formats that Nybble reads.
       ".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv", ".absmax", ".SCB",
-      "_proj_blocks",
+
+      // The same for stacked experts.
+      "_proj_blocks", "_proj_packed", "_proj_scale", "_proj_scale_inv",
       // HQQ, AQLM, ExLlama 2 and 3, Quanto, EETQ, Marlin, MLX, torchao and sparse weights.
       ".W_q", ".codebooks", ".q_weight", ".trellis", ".weight._data", ".weight_scales", "_proj.B",
       "_proj.scales", "._weight_qdata", ".bitmask"};

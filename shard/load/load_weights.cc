@@ -58,7 +58,7 @@ int64_t WeightBytes(ModelWeights& weights, const Backend& backend) {
   int64_t bytes = 0;
   for (const MatrixWeights* matrix : weights.Matrices()) {
     bytes += backend.MatrixBytes(matrix->spec) +
-             matrix->members.size() * matrix->members.front().gather.size() * sizeof(int32_t);
+             matrix->spec.members * matrix->members.front().gather.size() * sizeof(int32_t);
   }
   for (const VectorWeights* vector : weights.Vectors()) {
     for (const VectorPart& part : vector->parts) bytes += part.elements.size() * sizeof(float);
@@ -74,6 +74,7 @@ absl::Status LoadWeights(ModelWeights& weights, Backend& backend, Allocations& m
   for (MatrixWeights* matrix : weights.Matrices()) {
     ABSL_RETURN_IF_ERROR(LoadMatrix(*matrix, backend, pool));
     matrix->loaded_gather = memory.NewCopy(GatherOf(*matrix));
+    matrix->members.resize(1);  // The input orders of thousands of experts add up.
     bytes += backend.MatrixBytes(matrix->spec);
     if (progress != nullptr) progress->Update(bytes);
   }

@@ -68,7 +68,7 @@ MatrixWeights EmptyMatrixLike(const StoredMatrix& stored, const LayoutRequest& r
     const bool bf16 =
         request.dtype ? request.dtype == Dtype::kBfloat16 : stored.floats.type == FloatType::kBf16;
     if (!IsQuantized(spec.format) && bf16) spec.format = WeightFormat::kBf16;
-    spec.group_size = DefaultGroupSize(spec.format);
+    spec.group_size = request.group_size.value_or(DefaultGroupSize(spec.format));
     spec.group_offset = request.inputs.range.begin % spec.group_size;
     if (request.always_gathers) source.gather = Identity(spec.inputs);
     return matrix;
@@ -101,6 +101,15 @@ std::vector<MatrixWeights> LayOutMatrices(const LayoutRequest& request) {
     matrices.back().spec.outputs += part.outputs.size();
   }
   return matrices;
+}
+
+void RoundFloatsLike(const CodedMatrix& coded, LayoutRequest& request) {
+  using enum WeightPrecision;
+  for (const WeightPrecision precision : {kInt8, kInt4, kNf4, kFp4}) {
+    if (FormatOf(precision) != coded.format || coded.group_size % kBlockInputs != 0) continue;
+    request.precision = precision;
+    request.group_size = coded.group_size;
+  }
 }
 
 bool AddMember(std::vector<MatrixWeights> member, std::vector<MatrixWeights>& bank) {

@@ -17,7 +17,8 @@ struct LayoutRequest {
   WeightPrecision precision = WeightPrecision::kFloat16;  // For parts that are stored as floats.
   // fp16 or bf16, if `precision` is 16 bits. By default, bf16 only for parts that are stored so.
   std::optional<Dtype> dtype;
-  bool always_gathers = false;  // Gather the inputs even if they are in order.
+  bool always_gathers = false;    // Gather the inputs even if they are in order.
+  std::optional<int> group_size;  // For `precision`, in place of its usual one.
 };
 
 // Stacks neighbouring parts (such as Q, K and V) into one matrix if they agree in format and
@@ -25,6 +26,10 @@ struct LayoutRequest {
 // 32 inputs. Where a checkpoint's groups are not, as with act-order, the matrix gathers its inputs
 // by group and pads each group.
 std::vector<MatrixWeights> LayOutMatrices(const LayoutRequest& request);
+
+// Lets the parts of `request` that are floats be rounded to the format and groups of `coded`, if
+// that is a format that Nybble rounds to.
+void RoundFloatsLike(const CodedMatrix& coded, LayoutRequest& request);
 
 // Makes one linear's matrices the next member of a bank's. Returns false if they are laid out in
 // another way than the earlier members.

@@ -64,11 +64,25 @@ const LinearWeights& WeightLocator::Linear(const LinearRequest& request) {
 }
 
 const LinearWeights& WeightLocator::Bank(std::span<const LinearRequest> members) {
+  std::vector<LayoutRequest> layouts;
+  for (const LinearRequest& member : members) layouts.push_back(LayoutOf(member));
+  // Some quantizers leave an expert in floats if their calibration never reached it.
+  const auto coded_of = [](const LayoutRequest& layout) -> const std::optional<CodedMatrix>& {
+    return layout.parts.front().stored->coded;
+  };
+  const CodedMatrix* usual = nullptr;
+  for (const LayoutRequest& layout : layouts) {
+    if (const auto& coded = coded_of(layout); coded && usual == nullptr) usual = &*coded;
+  }
+  for (LayoutRequest& layout : layouts) {
+    if (usual != nullptr && !coded_of(layout)) RoundFloatsLike(*usual, layout);
+  }
+
   LinearWeights& bank = weights_.banks.emplace_back();
-  bank.matrices = LayOutMatrices(LayoutOf(members.front()));
-  for (const LinearRequest& member : members.subspan(1)) {
-    if (AddMember(LayOutMatrices(LayoutOf(member)), bank.matrices)) continue;
-    finder_.Fail(member.sources.front().module,
+  bank.matrices = LayOutMatrices(layouts.front());
+  for (size_t member = 1; member < members.size(); ++member) {
+    if (AddMember(LayOutMatrices(layouts[member]), bank.matrices)) continue;
+    finder_.Fail(members[member].sources.front().module,
                  absl::StrCat("is not quantized as ", members.front().sources.front().module,
                               " is; Nybble needs one format and group size for a layer's experts"));
   }

@@ -79,7 +79,7 @@ struct MatrixSource {
 struct MatrixWeights {
   bool gathers() const { return !members.front().gather.empty(); }  // All members do, or none.
 
-  std::vector<MatrixSource> members;  // One, unless it is a bank.
+  std::vector<MatrixSource> members;  // One, unless it is a bank. Loading keeps only the first.
   MatrixSpec spec;
 
   std::unique_ptr<Matrix> matrix;

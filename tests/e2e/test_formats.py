@@ -118,6 +118,7 @@ def test_serves_on_two_emulated_gpus(written, name):
         *((name, "") for name in ("ct-4bit-asymmetric", "ct-4bit-act-order", "fp8-block")),
         ("ct-fp8-channel", "."),
         ("fp8-block", "_"),
+        ("ct-4bit", "_"),
     ],
 )
 def test_experts_in_each_format(source, written, tmp_path, name, stacked_with):
@@ -137,6 +138,19 @@ def test_act_order_experts_on_two_emulated_gpus(written, tmp_path):
     flags += ("--disable-fast-paths", "bf16-all-reduce")
     errors = (served(tmp_path, *flags, programs=EMULATED_BIN_DIR) - of_the_text(model)).abs()
     assert errors.max() <= 0.05 and errors.mean() <= 0.005
+
+
+def test_rounds_an_expert_that_was_left_in_floats(source, written, tmp_path):
+    llama = written("gptq-8bit-act-order")
+    model = as_experts.write(llama.folder, llama.matrices, tmp_path)
+    expert = "model.layers.1.mlp.experts.0"
+    tensors = {k: t for k, t in checkpoint.read_tensors(tmp_path).items() if expert not in k}
+    gate, up = llama.matrices["layers.0.up"].chunk(2)
+    for name, matrix in (("gate", gate), ("up", up), ("down", llama.matrices["layers.0.down"])):
+        tensors[f"{expert}.{name}_proj.weight"] = matrix.half()
+    checkpoint.write_tensors(tmp_path, tensors)
+    errors = in_process(tmp_path, 3) - of_the_text(model)
+    assert errors.abs().mean() <= tolerance(source("llama"))
 
 
 def test_names_an_expert_in_another_format_than_the_rest(written, tmp_path):

@@ -11,7 +11,10 @@ namespace {
 // The usual name within a module, for what follows a stack's name in that of one of its tensors.
 std::string PartOfStack(std::string_view ending) {
   if (ending.empty()) return "weight";
-  if (ending == "_scale" || ending == "_scale_inv") return absl::StrCat("weight", ending);
+  for (const char* of_weight :
+       {"_packed", "_scale", "_scale_inv", "_zero_point", "_g_idx", "_shape"}) {
+    if (ending == of_weight) return absl::StrCat("weight", ending);
+  }
   return std::string(ending.substr(1));
 }
 
@@ -105,7 +108,7 @@ std::string TensorFinder::Unstack(const std::string& stack, int member, int coun
     // A single number, such as a scale for the whole tensor, holds for every member.
     if (!record.shape.empty() && record.shape.front() == count) {
       record = SliceOf(std::move(record), member);
-    } else if (!record.shape.empty() && record.shape != Shape{1}) {
+    } else if (!record.shape.empty() && record.shape != Shape{1} && !name.ends_with("_shape")) {
       Fail(name, absl::StrCat("stacks ", record.shape.front(), " experts, but config.json gives ",
                               count, "; check that config.json belongs to these weights"));
     }

@@ -55,7 +55,7 @@ void ReadGroupIndex(const std::string& name, int inputs, int64_t count,
     matrix.group_size = std::max(matrix.group_size, ++sizes[group]);
   }
   if (sizes.front() == inputs) {  // Some exports fill an unneeded index with zeros.
-    matrix.groups = {};
+    matrix.groups = std::vector<int32_t>();
     matrix.group_size = PieceLength(inputs, count, quantization, name, finder);
     return;
   }

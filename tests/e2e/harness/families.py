@@ -227,11 +227,14 @@ MODELS: dict[str, tuple[Any, ...]] = {
         GRANITE | EXPERTS | {"shared_intermediate_size": 160, "embedding_multiplier": 1.5},
         _each_layer(lambda layer: layer.shared_mlp.output_linear.weight.mul_(0.9)),
     ),
+    "granite4-moe": ("granitemoehybrid", GRANITE4 | EXPERTS | {"position_embedding_type": "rope"}),
     "mixtral": ("mixtral", LLAMA | EXPERTS | {"sliding_window": 70}, {"sliding_window": 71}),
     "qwen3-moe": ("qwen3_moe", QWEN3_MOE | {"norm_topk_prob": True}, {"norm_topk_prob": False}),
     "qwen3-moe-sparse": (
         "qwen3_moe",
-        QWEN3_MOE | {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3]},
+        QWEN3_MOE
+        | {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3]}
+        | {"use_sliding_window": True, "sliding_window": 70},
         {"norm_topk_prob": True},
     ),
     "gpt-oss": (
@@ -269,6 +272,13 @@ MODELS: dict[str, tuple[Any, ...]] = {
         "gemma4",
         {
             "text_config": GEMMA4_SMALL | {"pad_token_id": 0},
+            "vision_config": VISION | {"num_key_value_heads": 2},
+        },
+    ),
+    "gemma4-moe-wrapped": (
+        "gemma4",
+        {
+            "text_config": GEMMA4_MOE | {"pad_token_id": 0},
             "vision_config": VISION | {"num_key_value_heads": 2},
         },
     ),

@@ -62,6 +62,7 @@ def write(llama: Path, matrices: Mapping[str, Any], folder: Path) -> Any:
 def stack(folder: Path, separator: str) -> None:
     """Joins the experts of a format with a row for each output. `separator` is "." or "_"."""
     tensors = checkpoint.read_tensors(folder)
+    tensors = {k: t for k, t in tensors.items() if not re.search(r"experts.*weight_shape", k)}
     for name in [name for name in tensors if ".experts.0.down_proj." in name]:
         parent, part = name.split(".0.down_proj.")
         ending = f".{part}" if separator == "." else part.removeprefix("weight")

@@ -154,7 +154,8 @@ NYBBLE_DEVICE void MergeSlice(const AttendArgs& args, const MergeTask& task, int
       total.Merge(shared[warp * kWarpLanes + Lane()]);
     }
     if (!args.pass.writes_totals) {
-      WriteAttended(args.op, task.row, task.head, channel, total.sums, total.weight);
+      WriteAttended(args.op, task.row, task.head, channel, total.sums,
+                    total.weight + SinkWeight(args.op, task.head, total.peak));
     } else {
       Store(so_far + channel, total.sums);
       // Every slice needs the old peak and weight, so only the last one replaces them.

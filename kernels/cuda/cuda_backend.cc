@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "common/base/byte_size.h"
 #include "kernels/cuda/attention_runner.h"
+#include "kernels/cuda/choice_kernels.h"
 #include "kernels/cuda/device_matrix.h"
 #include "kernels/cuda/linear_runner.h"
 #include "kernels/cuda/row_kernels.h"
@@ -25,6 +26,11 @@ constexpr int kLogitRows = 256;
 // Left for the graphs, which are recorded once the cache has its place, and for what the driver and
 // the libraries take for themselves later.
 constexpr int64_t kHeadroomBytes = 512 * kMiB;
+
+// The routing kernel groups up to this many choices for each of a block's threads, which covers
+// most decode steps. More are worth a launch of their own, with the largest block.
+constexpr int kMostChoicesPerRoutingThread = 16;
+constexpr int kLeastRoutingThreads = 64;
 
 // Returns the kernel with only as many threads as a row of `cols` has work for.
 template <typename Args>
@@ -81,6 +87,7 @@ class CudaBackend final : public Backend, private GraphRecorder {
     }
     sample_blocks_ = std::min({kLogitRows, limits.rows, sample_.resident_blocks});
     sample_scratch_ = scratch_.NewSpan<float>(size_t{1} * sample_blocks_ * limits.vocab_size);
+    routed_rows_ = scratch_.NewSpan<uint32_t>(1);
     ABSL_RETURN_IF_ERROR(scratch_.status());
     ABSL_RETURN_IF_ERROR(stream_.status());
     return scratch_.bytes();
@@ -153,6 +160,23 @@ class CudaBackend final : public Backend, private GraphRecorder {
                    {op, sample_scratch_.data});
   }
   void Enqueue(const AppendOp& op) { stream_.Launch(append_, dim3(1), op); }
+  void Enqueue(const GroupOp& op) {
+    // Fitted gives a thread to every 4 of these.
+    const int work = std::max(op.choices.count(), 4 * op.choices.member_count);
+    stream_.Launch(Fitted(group_, work), dim3(1), {op.choices, GroupsOf(op.choices)});
+  }
+  void Enqueue(const RouteOp& op) {
+    Kernel<RouteArgs> kernel = route_;
+    kernel.threads = std::max(RoundUp(op.logits.cols, kWarpLanes), kLeastRoutingThreads);
+    const bool groups = op.choices.count() <= kMostChoicesPerRoutingThread * kernel.threads;
+    stream_.Launch(kernel, dim3(op.logits.rows),
+                   {op, groups ? GroupsOf(op.choices) : Groups(), routed_rows_.data});
+    if (!groups) Enqueue(GroupOp{op.choices});
+  }
+  void Enqueue(const BankLinearOp& op) { linears_->Run(op); }
+  void Enqueue(const CombineOp& op) {
+    stream_.Launch(combine_, dim3(op.out.rows, DivideUp(op.out.cols, kCombineColumns)), op);
+  }
 
   // Launches one block for each row of `shape`.
   template <typename Args>
@@ -179,6 +203,7 @@ class CudaBackend final : public Backend, private GraphRecorder {
   std::optional<TieredAttention> tiered_;
   int sample_blocks_ = 0;
   DeviceSpan<float> sample_scratch_;  // [sample_blocks_][vocabulary]
+  DeviceSpan<uint32_t> routed_rows_;  // RouteArgs::arrivals
 
   Kernel<EmbedArgs> embed_ = stream_.Prepare(EmbedKernel());
   Kernel<NormOp> norm_ = stream_.Prepare(NormKernel());
@@ -192,6 +217,9 @@ class CudaBackend final : public Backend, private GraphRecorder {
   Kernel<SelectRowsOp> select_rows_ = stream_.Prepare(SelectRowsKernel());
   Kernel<SampleArgs> sample_ = stream_.Prepare(SampleKernel());
   Kernel<AppendOp> append_ = stream_.Prepare(AppendKernel());
+  Kernel<GroupArgs> group_ = stream_.Prepare(GroupKernel());
+  Kernel<RouteArgs> route_ = stream_.Prepare(RouteKernel());
+  Kernel<CombineOp> combine_ = stream_.Prepare(CombineKernel());
 };
 
 }  // namespace

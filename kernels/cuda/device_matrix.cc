@@ -17,6 +17,7 @@ namespace {
 static_assert(Matrix::kRowBlock == kTileOutputs);
 
 Coding CodingOf(WeightFormat format) {
+  if (format == WeightFormat::kMxfp4) return Coding::kMxfp4;
   if (HasTable(format)) return Coding::kTable;
   if (format == WeightFormat::kFp8) return Coding::kFp8;
   if (format == WeightFormat::kInt8) return Coding::kInt8;
@@ -39,12 +40,41 @@ WeightView LayoutOf(const MatrixSpec& spec) {
                   .group_shift = GroupShift(spec)};
   view.record_bytes =
       CodeBytes(view.coding) + (kStepInputs >> view.group_shift) * GroupBytes(view.coding);
+  if (view.coding == Coding::kHalf) {
+    view.padded_inputs = RoundUp(spec.inputs, kPatchInputs);
+    view.member_bytes = sizeof(Half) * RoundUp(spec.outputs, kLaneOutputs) * view.padded_inputs;
+  } else {
+    view.padded_inputs = RoundUp(spec.inputs, kStepInputs);
+    view.member_bytes = size_t{1} * view.Tiles() * view.steps * view.record_bytes;
+  }
   for (int code = 0; view.coding == Coding::kTable && code < 16; ++code) {
     const uint32_t entry = FloatToFp16(TableOf(spec.format)[code]);
     view.table[code / 4] |= (entry & 0xFF) << code % 4 * 8;
     view.table[4 + code / 4] |= entry >> 8 << code % 4 * 8;
   }
   return view;
+}
+
+// The word that holds the 4-bit codes of 8 inputs, in the order that is cheapest to unpack.
+template <Coding kCoding>
+uint32_t PackNibbles(const uint8_t* codes) {
+  uint32_t word = 0;
+#pragma GCC unroll 8
+  for (int input = 0; input < 8; ++input) {
+    const uint32_t code = codes[input];
+    if constexpr (kCoding == Coding::kInt4) {
+      word |= code << 4 * (input / 2 + input % 2 * 4);  // Nibbles i and i + 4 unpack side by side.
+    } else if constexpr (kCoding == Coding::kMxfp4) {
+      // Each half of the word gives four bytes, of which the even and the odd ones form pairs. The
+      // sign lies where its byte needs it, or for the second half 4 bits lower.
+      const int half = input / 4;
+      const int byte = input % 2 * 2 + input % 4 / 2;
+      word |= (code & 7) << (16 * half + 4 * byte) | code >> 3 << (8 * byte + 7 - 4 * half);
+    } else {
+      word |= code << 4 * input;
+    }
+  }
+  return word;
 }
 
 // `codes` is whole steps long.
@@ -56,9 +86,7 @@ void PackOctets(std::span<const uint8_t> codes, int output, size_t record_bytes,
     if constexpr (BitsOf(kCoding) == 8) {
       std::memcpy(octet, &codes[input], 8);
     } else {
-      uint32_t word = 0;
-#pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i) word |= uint32_t{codes[input + i]} << 4 * FieldOf(kCoding, i);
+      const uint32_t word = PackNibbles<kCoding>(&codes[input]);
       std::memcpy(octet, &word, 4);
     }
   }
@@ -67,8 +95,7 @@ void PackOctets(std::span<const uint8_t> codes, int output, size_t record_bytes,
 }  // namespace
 
 size_t DeviceMatrix::Bytes(const MatrixSpec& spec) {
-  const WeightView view = LayoutOf(spec);
-  return size_t{1} * DivideUp(spec.outputs, kTileOutputs) * view.steps * view.record_bytes;
+  return spec.members * LayoutOf(spec).member_bytes;
 }
 
 absl::StatusOr<std::unique_ptr<Matrix>> DeviceMatrix::Create(const MatrixSpec& spec,
@@ -88,11 +115,15 @@ DeviceMatrix::DeviceMatrix(const MatrixSpec& spec, Buffer storage, Stream& strea
   view_.data = static_cast<const std::byte*>(storage_.get());
 }
 
-void DeviceMatrix::WriteRows(int first_output, std::span<const MatrixRow> rows) {
-  std::vector<std::byte> tile(size_t{1} * view_.steps * view_.record_bytes);
+void DeviceMatrix::WriteRows(int member, int first_output, std::span<const MatrixRow> rows) {
+  const size_t tile_bytes = view_.coding == Coding::kHalf
+                                ? sizeof(Half) * kTileOutputs * view_.padded_inputs
+                                : size_t{1} * view_.steps * view_.record_bytes;
+  const size_t offset = first_output / kTileOutputs * tile_bytes;
+  std::vector<std::byte> tile(std::min(tile_bytes, view_.member_bytes - offset));
   for (int output = 0; const MatrixRow& row : rows) {
     if (view_.coding == Coding::kHalf) {
-      std::memcpy(&tile[output * view_.PaddedInputs() * sizeof(Half)], row.halves.data(),
+      std::memcpy(&tile[output * view_.padded_inputs * sizeof(Half)], row.halves.data(),
                   row.halves.size_bytes());
     } else {
       PackCodes(output, row, tile);
@@ -101,8 +132,7 @@ void DeviceMatrix::WriteRows(int first_output, std::span<const MatrixRow> rows) 
     ++output;
   }
   // From memory that is not pinned, the copy has read its source when the call returns.
-  std::byte* place =
-      static_cast<std::byte*>(storage_.get()) + first_output / kTileOutputs * tile.size();
+  std::byte* place = static_cast<std::byte*>(storage_.get()) + member * view_.member_bytes + offset;
   stream_.Check(
       cudaMemcpyAsync(place, tile.data(), tile.size(), cudaMemcpyHostToDevice, stream_.handle()),
       "loading weights");
@@ -110,11 +140,12 @@ void DeviceMatrix::WriteRows(int first_output, std::span<const MatrixRow> rows) 
 
 void DeviceMatrix::PackCodes(int output, const MatrixRow& row, std::span<std::byte> tile) const {
   std::vector<uint8_t> codes(row.codes.begin(), row.codes.end());
-  codes.resize(view_.PaddedInputs(),
+  codes.resize(view_.padded_inputs,
                row.zeros.empty() ? CodeOfZero(spec().format) : row.zeros.back());
   auto pack = PackOctets<Coding::kInt8>;
   if (view_.coding == Coding::kInt4) pack = PackOctets<Coding::kInt4>;
   if (view_.coding == Coding::kTable) pack = PackOctets<Coding::kTable>;
+  if (view_.coding == Coding::kMxfp4) pack = PackOctets<Coding::kMxfp4>;
   pack(codes, output, view_.record_bytes, tile.data());
 }
 
@@ -126,6 +157,10 @@ void DeviceMatrix::PackGroups(int output, const MatrixRow& row, std::span<std::b
         &tile[record + CodeBytes(view_.coding) +
               (input % kStepInputs >> view_.group_shift) * GroupBytes(view_.coding)];
     const int group = spec().GroupOf(input);
+    if (view_.coding == Coding::kMxfp4) {
+      stored[output] = std::byte{row.exponents[group]};
+      continue;
+    }
     std::memcpy(stored + output * sizeof(Half), &row.scales[group], sizeof(Half));
     if (HasZeros(view_.coding)) {
       stored[kTileOutputs * sizeof(Half) + output] = std::byte{row.zeros[group]};

@@ -25,7 +25,7 @@ class DeviceMatrix final : public Matrix {
 
   DeviceMatrix(const MatrixSpec& spec, Buffer storage, Stream& stream);
 
-  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+  void WriteRows(int member, int first_output, std::span<const MatrixRow> rows) override;
 
  private:
   void PackCodes(int output, const MatrixRow& row, std::span<std::byte> tile) const;

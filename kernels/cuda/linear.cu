@@ -10,6 +10,9 @@
 // A patch is unpacked once for all rows, so a larger batch adds only tensor-core instructions. When
 // there are too few tiles to fill the GPU, the steps are split over several blocks, and the last to
 // finish adds their sums in a fixed order.
+//
+// The same kernels multiply by a bank. The rows of a block are then choices of one member, which it
+// finds in the groups. Only a block's start and end differ: its steps are the same.
 #include <algorithm>
 
 #include "common/base/rounding.h"
@@ -20,8 +23,47 @@ namespace nybble::cuda {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kWarps = kThreads / kWarpLanes;
 constexpr int kOutputWarps = kTileOutputs / kPatchSize;
 constexpr int kSumStride = kTileOutputs + 4;  // In floats. The 4 keep a warp's stores off one bank.
+
+// What one block does.
+struct Task {
+  // The row of `out` for one of the block's rows.
+  NYBBLE_DEVICE int OutRow(const LinearArgs& args, int row) const {
+    return args.is_bank() ? args.groups.order[block.first + row] : block.first + row;
+  }
+
+  RowBlock block;  // Without rows, there is nothing to do.
+  int tile = 0;
+  int place = 0;  // Numbers the pairs of a tile and a block of rows.
+  int split = 0;
+  int splits = 1;
+};
+
+// A bank's splits follow from the row blocks that there really are, so that a shard which holds
+// just one of a token's experts still fills the GPU. Blocks without a task come last in the grid,
+// and leave after one load.
+NYBBLE_DEVICE Task FindTask(const LinearArgs& args, int block_rows) {
+  const auto index = static_cast<int>(blockIdx.x);
+  if (!args.is_bank()) {
+    return {{0, index * block_rows, min(block_rows, args.in.rows - index * block_rows)},
+            static_cast<int>(blockIdx.y),
+            static_cast<int>(blockIdx.y * gridDim.x) + index,
+            static_cast<int>(blockIdx.z),
+            static_cast<int>(gridDim.z)};
+  }
+  const int tiles = args.weights.Tiles();
+  const int places = *args.groups.block_count * tiles;
+  const int splits = args.splitting.SplitsFor(places);
+  const int place = index / splits;
+  if (place >= places) return {};
+  return {args.groups.blocks[place / tiles], place % tiles, place, index % splits, splits};
+}
+
+NYBBLE_DEVICE int InRow(const LinearArgs& args, int out_row) {
+  return args.choices_per_input == 1 ? out_row : out_row / args.choices_per_input;
+}
 
 // A stage is one step in shared memory: the record, then the rows as [patch][row][32 inputs].
 template <Coding kCoding, int kRows>
@@ -32,12 +74,14 @@ struct Stage {
   // GPUs of compute capability 8.6, 8.9 and 12.0 allow a block only 99 KiB.
   static constexpr int kInFlight = std::min(4, (96 << 10) / kBytes);
 
+  // `inputs_left` counts from the start of this step to the end of the matrix.
   NYBBLE_DEVICE static void Multiply(const WeightView& weights, const std::byte* stage,
-                                     PatchSums (&sums)[kRows / kPatchVectors]) {
+                                     int inputs_left, PatchSums (&sums)[kRows / kPatchVectors]) {
     const int output = Warp() % kOutputWarps * kPatchSize + LaneColumn();
     NYBBLE_UNROLL
     for (int i = 0; i < 2; ++i) {
       const int along_inputs = Warp() / kOutputWarps * 2 + i;
+      if (kCoding == Coding::kHalf && along_inputs * kPatchSize >= inputs_left) break;
       Octet octets[4];
       UnpackOctets<kCoding>(weights, stage, output, along_inputs * kPatchSize + LaneLine(), octets);
       Patch patch;
@@ -64,21 +108,25 @@ class Pieces {
   static constexpr int kRowPieces = DivideUp(OurStage::kBytes - OurStage::kRowsOffset, kStride);
   static constexpr int kPieces = kCodePieces + 1 + kRowPieces;
 
-  NYBBLE_DEVICE Pieces(const LinearArgs& args, int step) : args_(args) {
+  NYBBLE_DEVICE Pieces(const LinearArgs& args, const Task& task, int step) : args_(args) {
     const WeightView& weights = args.weights;
-    const int tile = static_cast<int>(blockIdx.y);
     if constexpr (kCoding == Coding::kHalf) {
       // The inverse of OctetOffset.
-      const int output = tile * kTileOutputs + Warp() / 4 * kPatchSize + LaneColumn() + Warp() % 4;
-      weights_ = weights.data +
-                 sizeof(Half) * (output * weights.PaddedInputs() + step * kStepInputs + LaneLine());
+      const int output = task.tile * kTileOutputs + Warp() / 4 * kPatchSize + LaneColumn();
+      weights_ = weights.data + sizeof(Half) * ((output + Warp() % 4) * weights.padded_inputs +
+                                                step * kStepInputs + LaneLine());
+      outputs_left_ = weights.outputs - output;
+      inputs_left_ = weights.inputs - step * kStepInputs;
     } else {
-      weights_ = weights.Record(tile, step) + Offset();
+      weights_ = weights.Record(task.tile, step) + Offset();
     }
-    const int row = static_cast<int>(blockIdx.x * kRows + threadIdx.x / 4 % kRows);
+    weights_ += task.block.member * weights.member_bytes;
+    const int row = static_cast<int>(threadIdx.x / 4 % kRows);
     const int in_step = static_cast<int>(threadIdx.x / (4 * kRows) * kPatchSize) + LaneLine();
-    // A row beyond the batch is not loaded: whatever lies in its place spoils only its own sums.
-    row_ = row < args.in.rows && in_step < kStepInputs ? RowOf<Half>(args.in, row) : nullptr;
+    // A row beyond the block is not loaded: whatever lies in its place spoils only its own sums.
+    if (row < task.block.rows && in_step < kStepInputs) {
+      row_ = RowOf<Half>(args.in, InRow(args, task.OutRow(args, row)));
+    }
     input_ = step * kStepInputs + in_step;
   }
 
@@ -86,14 +134,20 @@ class Pieces {
   NYBBLE_DEVICE void NextWeights(Visit visit) {
     NYBBLE_UNROLL
     for (int i = 0; i < kCodePieces; ++i) {
-      const size_t from =
-          kCoding == Coding::kHalf
-              ? sizeof(Half) * kPatchSize * (i % 2 * 2 * args_.weights.PaddedInputs() + i / 2)
-              : i * kStride;
+      size_t from = i * kStride;
+      if constexpr (kCoding == Coding::kHalf) {
+        // What lies beyond the matrix is not stored. As with rows, missing outputs spoil only their
+        // own sums, and Multiply passes over missing inputs.
+        const int output = i % 2 * 2 * kPatchSize;
+        const int input = i / 2 * kPatchSize;
+        if (output >= outputs_left_ || input >= inputs_left_) continue;
+        from = sizeof(Half) * (output * args_.weights.padded_inputs + input);
+      }
       visit(i, Offset() + i * kStride, weights_ + from);
     }
     if constexpr (kCoding == Coding::kHalf) {
       weights_ += sizeof(Half) * kStepInputs;
+      inputs_left_ -= kStepInputs;
     } else {
       const int group_offset = CodeBytes(kCoding) + Offset();
       if (group_offset < args_.weights.record_bytes) {
@@ -126,21 +180,24 @@ class Pieces {
 
   const LinearArgs& args_;
   const std::byte* weights_;
-  const Half* row_;
+  const Half* row_ = nullptr;
   int input_;
+  int outputs_left_ = 0;  // In fp16, from the lane's first output to the end of the matrix,
+  int inputs_left_ = 0;   // and from the start of the next step.
 };
 
 // A ring of stages, all but one of which are being filled.
 template <typename Pieces, typename Sums>
 NYBBLE_DEVICE void RunWithAsyncCopies(const WeightView& weights, Pieces pieces, int steps,
-                                      Sums& sums) {
+                                      int inputs_left, Sums& sums) {
   using OurStage = typename Pieces::OurStage;
   constexpr int kAhead = OurStage::kInFlight - 1;
   const auto stage_at = [](int index) { return SharedMemory() + index * OurStage::kBytes; };
   const auto copy_into = [](std::byte* stage) {
     return [stage](int, int offset, const void* source) { CopyAsync16(stage + offset, source); };
   };
-  // Weights depend on no kernel, so they are on their way while the input is still being computed.
+  // A plain linear's weights depend on no kernel, so they are on their way while the input is still
+  // being computed.
   NYBBLE_UNROLL
   for (int i = 0; i < kAhead; ++i) {
     if (i < steps) pieces.NextWeights(copy_into(stage_at(i)));
@@ -151,12 +208,12 @@ NYBBLE_DEVICE void RunWithAsyncCopies(const WeightView& weights, Pieces pieces, 
     if (i < steps) pieces.NextRows(copy_into(stage_at(i)));
     CommitCopies();
   }
-  for (int current = 0, spent = kAhead; steps > 0; --steps) {
+  for (int current = 0, spent = kAhead; steps > 0; --steps, inputs_left -= kStepInputs) {
     WaitForCopies<kAhead - 1>();
     __syncthreads();
     if (steps > kAhead) pieces.Next(copy_into(stage_at(spent)));
     CommitCopies();
-    OurStage::Multiply(weights, stage_at(current), sums);
+    OurStage::Multiply(weights, stage_at(current), inputs_left, sums);
     spent = current;
     current = current == kAhead ? 0 : current + 1;
   }
@@ -166,20 +223,21 @@ NYBBLE_DEVICE void RunWithAsyncCopies(const WeightView& weights, Pieces pieces, 
 // Turing has one stage, and holds the next in registers.
 template <typename Pieces, typename Sums>
 NYBBLE_DEVICE void RunWithRegisterCopies(const WeightView& weights, Pieces pieces, int steps,
-                                         Sums& sums) {
+                                         int inputs_left, Sums& sums) {
+  const Pieces first_step = pieces;  // Later steps have the same offsets, or fewer of them.
   Words4 held[Pieces::kPieces] = {};
   const auto fetch = [&](int index, int, const void* source) {
     held[index] = Load<Words4>(source);
   };
   WaitForPriorKernel();
   pieces.Next(fetch);
-  for (; steps > 0; --steps) {
-    // Every step has the same offsets.
-    Pieces(pieces).Next(
-        [&](int index, int offset, const void*) { Store(SharedMemory() + offset, held[index]); });
+  for (; steps > 0; --steps, inputs_left -= kStepInputs) {
+    Pieces(first_step).Next([&](int index, int offset, const void*) {
+      Store(SharedMemory() + offset, held[index]);
+    });
     __syncthreads();
     if (steps > 1) pieces.Next(fetch);
-    Pieces::OurStage::Multiply(weights, SharedMemory(), sums);
+    Pieces::OurStage::Multiply(weights, SharedMemory(), inputs_left, sums);
     __syncthreads();
   }
 }
@@ -207,69 +265,110 @@ NYBBLE_DEVICE void AddUpWarps(PatchSums (&sums)[kEights]) {
   }
 }
 
-// In these two, a warp takes a row at a time, and a lane 4 outputs.
-NYBBLE_DEVICE void WriteOutputs(const LinearArgs& args, int row, Floats4 sums) {
-  const int output = static_cast<int>(blockIdx.y) * kTileOutputs + 4 * Lane();
-  if (output >= args.out.cols) return;
-  const float scale = args.in.row_scales[row];
-  NYBBLE_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    const bool has_bias = args.bias != nullptr && output + i < args.out.cols;
-    sums.at[i] = sums.at[i] * scale + (has_bias ? args.bias[output + i] : 0);
-  }
-  Store(RowOf<float>(args.out, row) + output, sums);
-}
-
-NYBBLE_DEVICE void Finish(const LinearArgs& args, int block_rows) {
-  const int first_row = static_cast<int>(blockIdx.x) * block_rows;
-  const int rows = min(block_rows, args.in.rows - first_row);
-  const int splits = static_cast<int>(gridDim.z);
-  const unsigned place = blockIdx.y * gridDim.x + blockIdx.x;
-  const auto partial = [&](int split, int row) {
-    return args.partials + ((place * splits + split) * block_rows + row) * kTileOutputs +
-           4 * Lane();
-  };
-  for (int row = Warp(); row < rows; row += kThreads / kWarpLanes) {
-    const auto sums =
-        Load<Floats4>(SharedMemory() + sizeof(float) * (row * kSumStride + 4 * Lane()));
-    if (splits == 1) {
-      WriteOutputs(args, first_row + row, sums);
-    } else {
-      Store(partial(static_cast<int>(blockIdx.z), row), sums);
+// Writes the outputs of a task. A warp takes every eighth row, and a lane 4 outputs. The whole warp
+// calls each method together.
+class OutputWriter {
+ public:
+  // Lane i looks up the warp's row i, so that the loads for all rows are in flight at once.
+  NYBBLE_DEVICE OutputWriter(const LinearArgs& args, const Task& task)
+      : args_(args),
+        output_(task.tile * kTileOutputs + kLaneOutputs * Lane()),
+        out_row_(task.OutRow(args, min(Warp() + kWarps * Lane(), task.block.rows - 1))),
+        scale_(args.in.row_scales[InRow(args, out_row_)]) {
+    if (args.bias == nullptr) return;
+    const float* bias = args.bias + task.block.member * args.out.cols;
+    NYBBLE_UNROLL
+    for (int i = 0; i < kLaneOutputs; ++i) {
+      if (output_ + i < args.out.cols) bias_.at[i] = bias[output_ + i];
     }
   }
-  if (splits == 1) return;
 
+  // What a row's sums are added to.
+  NYBBLE_DEVICE Floats4 Base(int row) const {
+    if (!args_.accumulates) return bias_;
+    const float* address = AddressOf(row);
+    return output_ < args_.out.cols ? Plus(bias_, Load<Floats4>(address)) : bias_;
+  }
+
+  NYBBLE_DEVICE void Write(int row, Floats4 sums, const Floats4& base) const {
+    const float scale = __shfl_sync(kAllLanes, scale_, row / kWarps);
+    float* address = AddressOf(row);
+    NYBBLE_UNROLL
+    for (int i = 0; i < kLaneOutputs; ++i) sums.at[i] = sums.at[i] * scale + base.at[i];
+    if (output_ < args_.out.cols) Store(address, sums);
+  }
+
+ private:
+  NYBBLE_DEVICE float* AddressOf(int row) const {
+    return RowOf<float>(args_.out, __shfl_sync(kAllLanes, out_row_, row / kWarps)) + output_;
+  }
+
+  const LinearArgs& args_;
+  int output_;
+  int out_row_;
+  float scale_;
+  Floats4 bias_ = {};
+};
+
+template <int kRows>
+NYBBLE_DEVICE void Finish(const LinearArgs& args, const Task& task) {
+  const OutputWriter writer(args, task);
+  // Without this bound, ptxas unrolls the loops over rows so far that it takes twice the registers.
+  const int rows = min(task.block.rows, kRows);
+  const auto own_sums = [](int row) {
+    return Load<Floats4>(SharedMemory() + sizeof(float) * (row * kSumStride + 4 * Lane()));
+  };
+  if (task.splits == 1) {
+    return ForEachFetched<std::min(kRows / kWarps, 4)>(
+        Warp(), rows, kWarps, [&](int row) { return writer.Base(row); },
+        [&](int row, const Floats4& base) { writer.Write(row, own_sums(row), base); });
+  }
+
+  float* partials = args.partials + task.place * task.splits * kRows * kTileOutputs + 4 * Lane();
+  const auto partial = [&](unsigned split, unsigned row) {
+    return partials + (split * kRows + row) * kTileOutputs;
+  };
+  for (int row = Warp(); row < rows; row += kWarps) Store(partial(task.split, row), own_sums(row));
   __syncthreads();
-  const bool last = Thread() == 0 && Arrive(args.arrivals + place, splits - 1) + 1 == gridDim.z;
+  const auto others = static_cast<uint32_t>(task.splits - 1);
+  const bool last = Thread() == 0 && Arrive(args.arrivals + task.place, others) == others;
   if (__syncthreads_count(last) == 0) return;
-  for (int row = Warp(); row < rows; row += kThreads / kWarpLanes) {
+  for (int row = Warp(); row < rows; row += kWarps) {
+    const Floats4 base = writer.Base(row);
     Floats4 total = {};
     ForEachFetched(
-        0, splits, 1,
+        0, task.splits, 1,
         [&](int split) {
           const float4 sums = __ldcg(reinterpret_cast<const float4*>(partial(split, row)));
           return Floats4{sums.x, sums.y, sums.z, sums.w};
         },
         [&](int, const Floats4& sums) { total = Plus(total, sums); });
-    WriteOutputs(args, first_row + row, total);
+    writer.Write(row, total, base);
   }
 }
 
 template <Coding kCoding, int kRows>
 __global__ void __launch_bounds__(kThreads, kCoding == Coding::kHalf || kRows == 64 ? 1 : 2)
     Linear(const __grid_constant__ LinearArgs args) {
-  const int first = static_cast<int>(args.weights.steps * blockIdx.z / gridDim.z);
-  const int end = static_cast<int>(args.weights.steps * (blockIdx.z + 1) / gridDim.z);
-  const Pieces<kCoding, kRows> pieces(args, first);
+  if (args.is_bank()) WaitForPriorKernel();  // A second wait does nothing.
+  const Task task = FindTask(args, kRows);
+  if (task.block.rows == 0) return;
+  const auto step_at = [&](unsigned split) {
+    return static_cast<int>(args.weights.steps * split / task.splits);
+  };
+  const int first = step_at(task.split);
+  const int steps = step_at(task.split + 1) - first;
+  const int inputs_left = args.weights.inputs - first * kStepInputs;
+  const Pieces<kCoding, kRows> pieces(args, task, first);
   PatchSums sums[kRows / kPatchVectors];
   if (Generation() >= kAmpere) {
-    RunWithAsyncCopies(args.weights, pieces, end - first, sums);
+    RunWithAsyncCopies(args.weights, pieces, steps, inputs_left, sums);
   } else {
-    RunWithRegisterCopies(args.weights, pieces, end - first, sums);
+    RunWithRegisterCopies(args.weights, pieces, steps, inputs_left, sums);
   }
   AddUpWarps(sums);
-  Finish(args, kRows);
+  // The task is found again, since keeping it would take registers from the steps.
+  Finish<kRows>(args, FindTask(args, kRows));
 }
 
 template <Coding kCoding, int kRowClass = 0>
@@ -296,6 +395,8 @@ Kernel<LinearArgs> LinearKernel(Coding coding, int row_class, int generation) {
       return Describe<Coding::kFp8>(row_class, generation);
     case Coding::kTable:
       return Describe<Coding::kTable>(row_class, generation);
+    case Coding::kMxfp4:
+      return Describe<Coding::kMxfp4>(row_class, generation);
     case Coding::kHalf:
       break;
   }

@@ -2,27 +2,45 @@
 #ifndef NYBBLE_KERNELS_CUDA_LINEAR_KERNELS_H_
 #define NYBBLE_KERNELS_CUDA_LINEAR_KERNELS_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "common/base/token_id.h"
+#include "kernels/cuda/groups.h"
 #include "kernels/cuda/kernel.h"
 #include "kernels/cuda/weight_layout.h"
 #include "kernels/ops/rows.h"
 
 namespace nybble::cuda {
 
-// A block of the fused kernel takes 8, 16, 32 or 64 rows.
-inline constexpr int kRowClasses = 4;
-constexpr int RowsOfClass(int row_class) { return 8 << row_class; }
+// How the steps are split over blocks when there are too few tiles to fill the GPU.
+struct Splitting {
+  // `places` counts the pairs of a tile and a block of rows.
+  constexpr int SplitsFor(int places) const {
+    return std::max(std::min(blocks / std::max(places, 1), most_splits), 1);
+  }
 
-// The grid is [row blocks][tiles][splits of the steps].
+  int blocks = 0;  // With splits, there are no more than this.
+  int most_splits = 0;
+};
+
+// The grid of a plain linear is [row blocks][tiles][splits of the steps]. That of a bank is one
+// line, long enough for any choices, and its blocks work out their tasks from the groups.
 struct LinearArgs {
+  constexpr bool is_bank() const { return groups.order != nullptr; }
+
   WeightView weights;
   Tensor in;
   const float* bias = nullptr;
   Tensor out;
   float* partials = nullptr;     // With splits: [tile and row block][split][rows][kTileOutputs]
   uint32_t* arrivals = nullptr;  // With splits: [tile and row block], zero between launches.
+
+  // For a bank.
+  Groups groups;
+  Splitting splitting;
+  int choices_per_input = 1;
+  bool accumulates = false;
 };
 
 // Unpacks in registers and multiplies. `generation` is what the kernels were compiled for.

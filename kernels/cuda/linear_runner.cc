@@ -13,6 +13,9 @@ constexpr int kMostBlockRows = RowsOfClass(kRowClasses - 1);
 constexpr int kMostSplits = 16;
 constexpr int kLeastSplitSteps = 2;
 
+// An adapter's first matrix is one thin tile of up to 224 steps, each of which waits for memory.
+constexpr int kMostBankSplits = 32;
+
 // For a shape that has not been timed. The fused kernel unpacks once per 64 rows.
 constexpr int kMostFusedRows = 256;
 
@@ -51,6 +54,7 @@ LinearRunner::Shape LinearRunner::ShapeOf(const LinearOp& op) {
 }
 
 bool LinearRunner::UsesLibrary(const LinearOp& op) const {
+  if (op.same_on_all_shards) return false;  // Shards may differ in their timings and their paths.
   const FastPaths paths = stream_.fast_paths();
   if (!paths.Has(FastPath::kLibraryLinears) || !Blas::CanWrite(op.out)) return false;
   if (!paths.Has(FastPath::kFusedLinears)) return true;
@@ -60,8 +64,23 @@ bool LinearRunner::UsesLibrary(const LinearOp& op) const {
 
 void LinearRunner::Run(const LinearOp& op) { UsesLibrary(op) ? RunLibrary(op) : RunFused(op); }
 
+void LinearRunner::Run(const BankLinearOp& op) {
+  const WeightView weights = DeviceMatrix::ViewOf(op.matrix);
+  const Groups groups = GroupsOf(op.choices);
+  const Kernel<LinearArgs>& kernel = fused_[static_cast<int>(weights.coding)][groups.row_class];
+  const Splitting splitting = SplittingOf(kernel, weights, kMostBankSplits);
+  // Fewer places may have more splits, so the longest grid is not always that of the most places.
+  const int places = MostRowBlocks(op.choices, groups.row_class) * weights.Tiles();
+  const int blocks = std::max(places, std::min(splitting.blocks, places * splitting.most_splits));
+  stream_.Launch(
+      kernel, dim3(blocks),
+      {weights, op.in, op.bias.data, op.out, partials_.data, arrivals_.data, groups, splitting,
+       op.in.rows == op.choices.count() ? 1 : op.choices.per_row, op.accumulates});
+}
+
 void LinearRunner::Calibrate(const LinearOp& op) {
   if (!stream_.fast_paths().HasAll(kLinearPaths) || !Blas::CanWrite(op.out)) return;
+  if (op.same_on_all_shards) return;
   // Writing out quantized weights cannot pay while one unpacking serves all the rows.
   const bool quantized = IsQuantized(op.matrix->spec().format);
   int wins = 0;
@@ -99,6 +118,12 @@ void LinearRunner::FlushL2() {
       "timing");
 }
 
+Splitting LinearRunner::SplittingOf(const Kernel<LinearArgs>& kernel, const WeightView& weights,
+                                    int most_splits) const {
+  return {std::min(busy_blocks_, kernel.resident_blocks),
+          std::min(weights.steps / kLeastSplitSteps, most_splits)};
+}
+
 void LinearRunner::RunFused(const LinearOp& op) {
   const WeightView weights = DeviceMatrix::ViewOf(op.matrix);
   const int row_blocks = DivideUp(op.in.rows, kMostBlockRows);
@@ -106,9 +131,8 @@ void LinearRunner::RunFused(const LinearOp& op) {
   while (RowsOfClass(row_class) * row_blocks < op.in.rows) ++row_class;
   const Kernel<LinearArgs>& kernel = fused_[static_cast<int>(weights.coding)][row_class];
 
-  const int tiles = DivideUp(weights.outputs, kTileOutputs);
-  const int room = std::min(busy_blocks_, kernel.resident_blocks) / (row_blocks * tiles);
-  const int splits = std::max(std::min({room, weights.steps / kLeastSplitSteps, kMostSplits}), 1);
+  const int tiles = weights.Tiles();
+  const int splits = SplittingOf(kernel, weights, kMostSplits).SplitsFor(row_blocks * tiles);
   stream_.Launch(kernel, dim3(row_blocks, tiles, splits),
                  {weights, op.in, op.bias.data, op.out, partials_.data, arrivals_.data});
 }
@@ -116,11 +140,11 @@ void LinearRunner::RunFused(const LinearOp& op) {
 void LinearRunner::RunLibrary(const LinearOp& op) {
   const WeightView weights = DeviceMatrix::ViewOf(op.matrix);
   Tensor halves{const_cast<std::byte*>(weights.data), FloatType::kFp16, weights.outputs,
-                weights.inputs, weights.PaddedInputs()};
+                weights.inputs, weights.padded_inputs};
   if (weights.coding == Coding::kHalf) {
     blas_.Multiply(op.in, halves, op.out);
   } else {
-    const int tiles = DivideUp(weights.outputs, kTileOutputs);
+    const int tiles = weights.Tiles();
     const int room = static_cast<int>(expansion_.size / (kTileOutputs * halves.stride));
     const int tiles_at_once = DivideUp(tiles, DivideUp(tiles, room));
     halves.data = expansion_.data;

@@ -1,4 +1,5 @@
-// Runs each linear the faster way: on the fused kernel, or through cuBLASLt.
+// Runs each linear the faster way: on the fused kernel, or through cuBLASLt. Banks have only the
+// fused kernel, since cuBLASLt would need their choices on the host.
 #ifndef NYBBLE_KERNELS_CUDA_LINEAR_RUNNER_H_
 #define NYBBLE_KERNELS_CUDA_LINEAR_RUNNER_H_
 
@@ -11,6 +12,7 @@
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/linear_kernels.h"
 #include "kernels/cuda/stream.h"
+#include "kernels/ops/banks.h"
 #include "kernels/ops/linear.h"
 
 namespace nybble::cuda {
@@ -21,6 +23,7 @@ class LinearRunner {
   LinearRunner(Stream& stream, Allocations& memory, int most_inputs, size_t expansion_bytes);
 
   void Run(const LinearOp& op);
+  void Run(const BankLinearOp& op);
   void Calibrate(const LinearOp& op);
 
  private:
@@ -29,6 +32,8 @@ class LinearRunner {
   static Shape ShapeOf(const LinearOp& op);
 
   bool UsesLibrary(const LinearOp& op) const;
+  Splitting SplittingOf(const Kernel<LinearArgs>& kernel, const WeightView& weights,
+                        int most_splits) const;
   void RunFused(const LinearOp& op);
   void RunLibrary(const LinearOp& op);
   absl::Duration Time(const LinearOp& op, void (LinearRunner::*run)(const LinearOp&));

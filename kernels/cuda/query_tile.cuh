@@ -61,6 +61,13 @@ struct TaskView {
   int end_unit;
 };
 
+// The weight of a head's sink, beside weights of 2^(score - peak). Partial results never have it:
+// it joins the sum only where the final output is written, and so counts once. If it overflows, the
+// output is rightly 0.
+NYBBLE_DEVICE float SinkWeight(const AttendOp& op, int head, float peak) {
+  return op.sinks.data == nullptr ? 0 : Exp2(kLog2E * op.sinks.data[head] - peak);
+}
+
 // Writes channels [channel, channel + 4) of a query's final output.
 NYBBLE_DEVICE void WriteAttended(const AttendOp& op, int row, int head, int channel,
                                  const Floats4& sums, float weight) {
@@ -166,9 +173,11 @@ struct QueryTile {
     const AttentionTask& task = view.task;
     NYBBLE_UNROLL
     for (int j = 0; j < 2; ++j) {
-      const float weight = ReduceLanes<4>(weights[j], Sum());
+      float weight = ReduceLanes<4>(weights[j], Sum());
       const int query = first + LaneSumVector() + j;
       if (query >= task.queries) continue;
+      if (task.first_partial == kNoPartial)
+        weight += SinkWeight(args.op, view.Head(query), peaks[j]);
       float* partial = args.partials + (task.first_partial + query * task.splits + task.split) *
                                            static_cast<size_t>(PartialFloats(slice.head_size));
       NYBBLE_UNROLL

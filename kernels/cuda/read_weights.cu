@@ -20,6 +20,8 @@ NYBBLE_DEVICE void ReadOctets(const WeightView& weights, int output, int input,
     UnpackOctets<Coding::kInt8>(weights, record, output, input, octets);
   } else if (weights.coding == Coding::kFp8) {
     UnpackOctets<Coding::kFp8>(weights, record, output, input, octets);
+  } else if (weights.coding == Coding::kMxfp4) {
+    UnpackOctets<Coding::kMxfp4>(weights, record, output, input, octets);
   } else {
     UnpackOctets<Coding::kTable>(weights, record, output, input, octets);
   }
@@ -36,7 +38,7 @@ __global__ void __launch_bounds__(kExpandThreads) Expand(const __grid_constant__
   WaitForPriorKernel();
   NYBBLE_UNROLL
   for (int i = 0; i < 4; ++i) {
-    Store(args.out + (output + i) * args.weights.PaddedInputs() + input, octets[i]);
+    Store(args.out + (output + i) * args.weights.padded_inputs + input, octets[i]);
   }
 }
 
@@ -57,7 +59,7 @@ NYBBLE_DEVICE Octet LookUp(const EmbedArgs::Table& table, int id, int input) {
   const int output = id - table.first_id;
   if (output < 0 || output >= weights.outputs) return {};
   if (weights.coding == Coding::kHalf) {
-    return Load<Octet>(weights.data + sizeof(Half) * (output * weights.PaddedInputs() + input));
+    return Load<Octet>(weights.data + sizeof(Half) * (output * weights.padded_inputs + input));
   }
   Octet octets[4];
   ReadOctets(weights, output & ~3, input, octets);

@@ -1,5 +1,6 @@
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/thread_tools.cuh"
+#include "kernels/ops/banks.h"
 
 namespace nybble::cuda {
 namespace {
@@ -51,6 +52,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1) Norm(const __grid_constant__ N
   const float addend_factor = AddendFactor(op);
   const float residual_scale =
       addend == nullptr || op.residual_scale.data == nullptr ? 1 : *op.residual_scale.data;
+  const bool from_zero = addend != nullptr && op.starts_from_zero;
   float sum = 0;
   float squares = 0;
   ForEachInBlock<4>(
@@ -58,7 +60,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1) Norm(const __grid_constant__ N
       [&](int col) {
         const float added = addend == nullptr ? 0 : addend[col];
         const float weight = op.addend_weight.data == nullptr ? 1 : op.addend_weight.data[col];
-        return (x[col] + added * addend_factor * weight) * residual_scale;
+        return ((from_zero ? 0 : x[col]) + added * addend_factor * weight) * residual_scale;
       },
       [&](int col, float value) {
         x[col] = value;
@@ -101,10 +103,14 @@ __global__ void __launch_bounds__(kMaxThreads, 1) HeadNorm(const __grid_constant
 
 __global__ void __launch_bounds__(kMaxThreads, 1) Gather(const __grid_constant__ GatherOp op) {
   WaitForPriorKernel();
-  const Half* in = RowOf<Half>(op.in, Row());
-  const float scale = op.in.row_scales[Row()];
+  const int member = op.members.data == nullptr ? 0 : op.members.data[Row()];
+  if (member == kNoMember) return;
+  const int32_t* columns = op.columns.data + member * op.out.cols;
+  const int in_row = Row() / (op.out.rows / op.in.rows);
+  const Half* in = RowOf<Half>(op.in, in_row);
+  const float scale = op.in.row_scales[in_row];
   WriteScaledRow<4>(op.out, [&](int col) {
-    const int source = op.columns.data[col];
+    const int source = columns[col];
     if (source == kPadding) return 0.0F;
     const float value = ToFloat(in[source]) * scale;
     return op.divisors.data == nullptr ? value : __fdividef(value, op.divisors.data[source]);
@@ -121,9 +127,20 @@ NYBBLE_DEVICE float Activated(float x, Activation activation) {
   return __fdividef(x, 1 + Exp2(-kLog2E * gate));
 }
 
+// NaN stays NaN.
+NYBBLE_DEVICE float ClampedSilu(float gate, float up) {
+  if (gate > kClampedSiluLimit) gate = kClampedSiluLimit;
+  return __fdividef(gate, 1 + Exp2(-kLog2E * kClampedSiluSlope * gate)) *
+         (Saturate(up, kClampedSiluLimit) + 1);
+}
+
 __global__ void __launch_bounds__(kMaxThreads, 1) Activate(const __grid_constant__ ActivateOp op) {
   WaitForPriorKernel();
   const float* in = RowOf<float>(op.in, Row());
+  if (op.activation == Activation::kClampedSilu) {
+    return WriteScaledRow<4>(op.out,
+                             [&](int col) { return ClampedSilu(in[col], in[op.out.cols + col]); });
+  }
   const float* multiplier = op.in.cols == op.out.cols ? nullptr : in + op.out.cols;
   if (op.multiplier.data != nullptr) multiplier = RowOf<float>(op.multiplier, Row());
   WriteScaledRow<8>(op.out, [&](int col) {

@@ -119,6 +119,7 @@ void TieredAttention::AttendOnCpu(const AttendOp& op, std::span<const int> rows)
   on_host.heads.first_query.data = first_query_[op.kind].data();
   on_host.qkv = tensor(queries_, op.heads.head_size);
   on_host.out = tensor(partials_, PartialFloats(op.heads.head_size));
+  on_host.sinks = {};  // The last pass adds them.
   if (op.slopes.data != nullptr) on_host.slopes.data = slopes_.data();
   cpu::AttendHostPages(on_host, {pool_, cpu_scratch_.data(), limits_});
   parts_.backend.UploadInOrder(std::as_bytes(partials_.first(rows.size() * on_host.out.stride)),

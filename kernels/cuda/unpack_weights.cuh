@@ -7,6 +7,8 @@
 
 namespace nybble::cuda {
 
+static_assert(kPatchInputs == kPatchSize);
+
 // Of the four low nibbles of `indices`. A byte permutation looks up four codes at once, in 8
 // entries; `halves` then chooses between the table's two halves.
 NYBBLE_DEVICE void LookUpFour(const WeightView& weights, uint32_t indices, uint32_t halves,
@@ -26,6 +28,32 @@ NYBBLE_DEVICE Half2 Fp8ToHalves(uint32_t word, int first) {
   return MaskAndFill(in_high_bytes >> 1, 0x3F803F80, in_high_bytes & 0x80008000);
 }
 
+// Of a word from PackNibbles in device_matrix.cc. In fp16, an E2M1 number has a low byte of zero,
+// so one byte permutation looks up four magnitudes.
+NYBBLE_DEVICE Octet E2m1ToHalves(uint32_t word) {
+  constexpr uint32_t kSmall = 0x3E3C3800;  // The high bytes of 0, 0.5, 1 and 1.5,
+  constexpr uint32_t kLarge = 0x46444240;  // and of 2, 3, 4 and 6.
+  constexpr uint32_t kSigns = 0x80808080;
+  const uint32_t magnitudes = word & 0x77777777;
+  const uint32_t first = MaskAndFill(word, kSigns, PickBytes(kSmall, kLarge, magnitudes));
+  const uint32_t second =
+      MaskAndFill(word << 4, kSigns, PickBytes(kSmall, kLarge, magnitudes >> 16));
+  return {PickBytes(first, 0, 0x2404), first & 0xFF00FF00, PickBytes(second, 0, 0x2404),
+          second & 0xFF00FF00};
+}
+
+// The scales of outputs [output, output + 4) of a stored group.
+template <Coding kCoding>
+NYBBLE_DEVICE Wide<Half2, 2> LoadScales(const std::byte* group, int output) {
+  if constexpr (kCoding == Coding::kMxfp4) {
+    const auto exponents = Load<uint32_t>(group + output);
+    const auto power = [&](int i) { return __uint_as_float((exponents >> 8 * i & 0xFF) << 23); };
+    return {ToHalves(power(0), power(1)), ToHalves(power(2), power(3))};
+  } else {
+    return Load<Wide<Half2, 2>>(group + 2 * output);
+  }
+}
+
 // 8 weights before their scale. `zero` is 1024 + the zero point.
 template <Coding kCoding>
 NYBBLE_DEVICE Octet DecodeOctet(const WeightView& weights, const uint32_t* words, Half2 zero) {
@@ -33,6 +61,8 @@ NYBBLE_DEVICE Octet DecodeOctet(const WeightView& weights, const uint32_t* words
   if constexpr (kCoding == Coding::kInt4) {
     constexpr Half2 k960s = 0x63806380;
     octet = NibblesToHalves(words[0], zero, SubtractHalves(zero, k960s));
+  } else if constexpr (kCoding == Coding::kMxfp4) {
+    octet = E2m1ToHalves(words[0]);
   } else if constexpr (kCoding == Coding::kTable) {
     const uint32_t indices = words[0] & 0x77777777;
     const uint32_t halves = MaskAndFill(words[0] >> 1, 0x44444444, 0x32103210);
@@ -67,7 +97,7 @@ NYBBLE_DEVICE void UnpackOctets(const WeightView& weights, const std::byte* reco
   } else {
     const std::byte* group =
         record + CodeBytes(kCoding) + (input >> weights.group_shift) * GroupBytes(kCoding);
-    const auto scales = Load<Wide<Half2, 2>>(group + 2 * output);
+    const auto scales = LoadScales<kCoding>(group, output);
     const uint32_t zeros =
         HasZeros(kCoding) ? Load<uint32_t>(group + 2 * kTileOutputs + output) : 0;
     NYBBLE_UNROLL

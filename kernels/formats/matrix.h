@@ -20,7 +20,7 @@ enum class WeightFormat { kFp16, kBf16, kInt8, kInt4, kFp8, kNf4, kFp4, kMxfp4 }
 
 constexpr WeightFormat FormatOf(WeightPrecision precision) {
   using enum WeightFormat;
-  constexpr std::array kFormats = {kFp16, kInt8, kInt4, kNf4, kFp4, kFp8};
+  constexpr std::array kFormats = {kFp16, kInt8, kInt4, kNf4, kFp4, kFp8, kMxfp4};
   return kFormats[static_cast<int>(precision)];
 }
 

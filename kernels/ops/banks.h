@@ -33,6 +33,8 @@ struct Choices {
   int member_count = 0;
   // The choices sorted by member, in a layout of the back end's own. Zero before their first use.
   DeviceSpan<int32_t> groups;
+  // Those that only other shards hold. A back end may use it to guess how many rows a member has.
+  int members_elsewhere = 0;
 };
 
 // Writes `choices.groups` from `choices.members`.

@@ -37,6 +37,8 @@ struct LinearOp {
   const Matrix* matrix = nullptr;
   DeviceSpan<const float> bias;  // Optional.
   Tensor out;
+  // Every shard runs this product and needs the same bits, so no timing may choose its kernel.
+  bool same_on_all_shards = false;
 };
 
 inline constexpr int32_t kPadding = -1;

@@ -2,5 +2,5 @@ nybble_library(nybble_random_data SOURCES random_data.cc DEPS nybble_kernels)
 
 nybble_library(nybble_kernel_checks
   SOURCES attention_checks.cc attention_layer.cc finding.cc kernel_checks.cc replay_check.cc
-    row_checks.cc sampling_checks.cc weight_checks.cc workbench.cc workload.cc
+    routing_checks.cc row_checks.cc sampling_checks.cc weight_checks.cc workbench.cc workload.cc
   DEPS nybble_random_data nybble_reference_backend)

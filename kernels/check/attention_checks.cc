@@ -53,6 +53,10 @@ void SetAttentionOptions(const AttentionShape& shape, AttentionLayer& layer) {
   for (int head = 0; shape.alibi && head < shape.heads.queries(); ++head) {
     layer.slopes.push_back(std::ldexp(1.0F, -1 - head % 8));
   }
+  // From a few keys' worth of weight to more than all of them have.
+  for (int head = 0; shape.sinks && head < shape.heads.queries(); ++head) {
+    layer.sinks.push_back(static_cast<float>(7 - head % 6));
+  }
   layer.queries_only = shape.queries_only;
   layer.score_cap =
       shape.score_cap == 0 ? 0 : 2;  // A model's own cap would hardly touch these scores.
@@ -99,7 +103,7 @@ void AddAttentionChecks(const Workload& workload, std::vector<KernelCheck>& chec
     const std::string details =
         absl::StrCat(shape.heads.first_query[1], " queries on a head of ", shape.heads.size,
                      shape.windowed ? ", windowed" : "", shape.alibi ? ", ALiBi" : "",
-                     shape.score_cap != 0 ? ", capped" : "",
+                     shape.score_cap != 0 ? ", capped" : "", shape.sinks ? ", sinks" : "",
                      shape.queries_only ? ", shared keys and values" : "");
     if (!shape.host_tier) {
       checks.push_back({{"cache write", format, details},

@@ -64,7 +64,8 @@ AttendOp AttentionLayer::Write(const std::vector<Chunk>& chunks) {
           .window = window,
           .slopes = device_.memory().NewCopy(slopes),
           .score_scale = score_scale,
-          .score_cap = score_cap};
+          .score_cap = score_cap,
+          .sinks = device_.memory().NewCopy(sinks)};
 }
 
 void AttentionLayer::Spill(int slot, const std::vector<int>& indices) {

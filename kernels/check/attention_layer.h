@@ -62,6 +62,7 @@ class AttentionLayer {
   int rotary = 0;
   int window = 0;
   Values slopes;
+  Values sinks;
   std::optional<float> score_scale;
   float score_cap = 0;
   float query_growth = 0;

@@ -36,6 +36,8 @@ std::vector<KernelCheck> KernelChecks(const Workload& workload, FastPaths paths)
   for (const LinearShape& shape : workload.linears) {
     AddForEachLinearPath(LinearCheck(shape), paths, checks);
   }
+  for (const BankShape& shape : workload.banks) checks.push_back(BankCheck(shape, workload.limits));
+  AddRoutingChecks(workload, checks);
   AddAttentionChecks(workload, checks);
   AddSamplingChecks(workload, checks);
   // Large heads have a kernel of their own, so the largest are replayed too.
@@ -44,6 +46,7 @@ std::vector<KernelCheck> KernelChecks(const Workload& workload, FastPaths paths)
       workload.attentions, {}, [](const AttentionShape& shape) { return shape.heads.size; });
   AddForEachLinearPath(ReplayCheck(workload.linears.front().spec, first), paths, checks);
   if (&largest != &first) checks.push_back(ReplayCheck(workload.linears.front().spec, largest));
+  if (!workload.routings.empty()) checks.push_back(ExpertsReplayCheck(workload.banks.front().spec));
   return checks;
 }
 

@@ -27,7 +27,8 @@ Values ExactlyRepresentable(int rows, const MatrixSpec& spec) {
 }
 
 RandomMatrix::RandomMatrix(const MatrixSpec& spec, int seed) : spec(spec) {
-  const size_t weights = size_t{1} * spec.outputs * spec.inputs;
+  const size_t rows = size_t{1} * spec.members * spec.outputs;
+  const size_t weights = rows * spec.inputs;
   if (!IsQuantized(spec.format)) {
     halves.resize(weights);
     ToHalves(HalfType(spec.format), RandomValues(weights, seed), halves.data());
@@ -39,7 +40,12 @@ RandomMatrix::RandomMatrix(const MatrixSpec& spec, int seed) : spec(spec) {
     const uint8_t code = random() % levels;
     if (spec.format != WeightFormat::kFp8 || code % 128 != 127) codes.push_back(code);  // Not NaN.
   }
-  for (const float scale : RandomValues(size_t{1} * spec.outputs * spec.GroupCount(), seed)) {
+  if (spec.format == WeightFormat::kMxfp4) {
+    exponents.resize(rows * spec.GroupCount());
+    for (uint8_t& exponent : exponents) exponent = 126 - random() % 4;  // Weights reach 3.
+    return;
+  }
+  for (const float scale : RandomValues(rows * spec.GroupCount(), seed)) {
     halves.push_back(FloatToFp16(HasZeroPoints(spec.format) ? 2 * scale / levels : scale));
     if (HasZeroPoints(spec.format)) zeros.push_back(random() % levels);
   }
@@ -47,13 +53,15 @@ RandomMatrix::RandomMatrix(const MatrixSpec& spec, int seed) : spec(spec) {
 
 std::vector<MatrixRow> RandomMatrix::Rows() const {
   std::vector<MatrixRow> rows;
-  for (size_t output = 0; output < static_cast<size_t>(spec.outputs); ++output) {
+  const size_t count = size_t{1} * spec.members * spec.outputs;
+  for (size_t row = 0; row < count; ++row) {
     const auto part = [&](const auto& all) {
-      const size_t size = all.size() / spec.outputs;
-      return std::span(all).subspan(output * size, size);
+      const size_t size = all.size() / count;
+      return std::span(all).subspan(row * size, size);
     };
-    rows.push_back(IsQuantized(spec.format) ? MatrixRow{{}, part(codes), part(halves), part(zeros)}
-                                            : MatrixRow{.halves = part(halves)});
+    rows.push_back(IsQuantized(spec.format)
+                       ? MatrixRow{{}, part(codes), part(halves), part(zeros), part(exponents)}
+                       : MatrixRow{.halves = part(halves)});
   }
   return rows;
 }

@@ -19,16 +19,17 @@ Values RandomValues(size_t count, int seed, float deviation = 1);
 // from block to block.
 Values ExactlyRepresentable(int rows, const MatrixSpec& spec);
 
-// A matrix with random codes, scales and zeros, independent of our quantizer.
+// A matrix or a bank with random codes, scales and zeros, independent of our quantizer.
 struct RandomMatrix {
   RandomMatrix(const MatrixSpec& spec, int seed);
 
-  std::vector<MatrixRow> Rows() const;
+  std::vector<MatrixRow> Rows() const;  // [members][outputs]
 
   MatrixSpec spec;
   std::vector<Half> halves;  // The weights or the scales.
   std::vector<uint8_t> codes;
   std::vector<uint8_t> zeros;
+  std::vector<uint8_t> exponents;  // The scales of MXFP4.
 };
 
 }  // namespace nybble::kernel_checks

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kReplays = 50;
 constexpr int kHiddenSize = 512;  // Enough for a GPU to split a linear along its inputs.
+constexpr int kOutputs = 128;
 
 // The first row seals its page.
 const std::vector<TokenRef> kRows = {{0, 2 * kPageTokens - 1}, {1, 70}};
@@ -21,9 +22,9 @@ MatrixSpec ShapedLike(const MatrixSpec& model, int outputs, int inputs) {
   return {model.format, outputs, inputs, model.group_size};
 }
 
-class Chain {
+class AttentionChain {
  public:
-  Chain(Workbench& device, const MatrixSpec& weights, const Heads& heads, KvFormat format)
+  AttentionChain(Workbench& device, const MatrixSpec& weights, const Heads& heads, KvFormat format)
       : device_(device), layer_(device, heads, format, /*pages_per_slot=*/2) {
     const int rows = static_cast<int>(kRows.size());
     const int query_cols = heads.queries() * heads.size;
@@ -44,11 +45,8 @@ class Chain {
     device.backend().PlanAttention({&outline, 1});
   }
 
-  void SetInput(int which) {
-    for (int row = 0; row < norm_.residual.rows; ++row) {
-      device_.WriteRow(norm_.residual, row, RandomValues(kHiddenSize, 10 * which + row));
-    }
-  }
+  const Tensor& input() const { return norm_.residual; }
+  const Tensor& output() const { return out_.out; }
 
   void Enqueue() {
     device_.Run(norm_);
@@ -58,18 +56,7 @@ class Chain {
     device_.Run(out_);
   }
 
-  size_t output_floats() const { return kRows.size() * kOutputs; }
-
-  void Download(std::span<float> host) {
-    for (int row = 0; row < out_.out.rows; ++row) {
-      device_.backend().Download(out_.out.FloatRow(row),
-                                 std::as_writable_bytes(host.subspan(row * kOutputs, kOutputs)));
-    }
-  }
-
  private:
-  static constexpr int kOutputs = 128;
-
   Workbench& device_;
   AttentionLayer layer_;
   NormOp norm_;
@@ -78,20 +65,66 @@ class Chain {
   LinearOp out_;
 };
 
-void CheckReplays(const MatrixSpec& weights, const AttentionShape& attention, Trial& trial) {
+// From a router's logits to the weighted sum of its experts' outputs. The two inputs choose
+// different experts.
+class ExpertsChain {
+ public:
+  ExpertsChain(Workbench& device, const MatrixSpec& weights) : device_(device) {
+    constexpr int kExperts = 6;
+    constexpr int kChosen = 2;
+    const int rows = static_cast<int>(kRows.size());
+    MatrixSpec bank = ShapedLike(weights, kOutputs, kHiddenSize);
+    bank.members = kExperts;
+    norm_ = {.residual = device.NewTensor(rows, kHiddenSize),
+             .kind = NormKind::kNone,
+             .out = device.NewLinearInput(rows, kHiddenSize)};
+    route_ = {.logits = norm_.residual.Cols(0, kExperts),
+              .routing = {.chosen = kChosen},
+              .choices = device.NewChoices(rows, kChosen, kExperts),
+              .weights = device.memory().NewSpan<float>(rows * kChosen)};
+    product_ = {.in = norm_.out,
+                .choices = route_.choices,
+                .matrix = device.NewMatrix({bank, 2}),
+                .out = device.NewTensor(rows * kChosen, kOutputs)};
+    combine_ = {product_.out, route_.choices, route_.weights, device.NewTensor(rows, kOutputs)};
+  }
+
+  const Tensor& input() const { return norm_.residual; }
+  const Tensor& output() const { return combine_.out; }
+
+  void Enqueue() {
+    device_.Run(norm_);
+    device_.Run(route_);
+    device_.Run(product_);
+    device_.Run(combine_);
+  }
+
+ private:
+  Workbench& device_;
+  NormOp norm_;
+  RouteOp route_;
+  BankLinearOp product_;
+  CombineOp combine_;
+};
+
+template <typename Chain>
+void CheckReplays(Chain& chain, Trial& trial) {
   Workbench& device = trial.device;
   Backend& backend = device.backend();
-  const Heads one_group = {{0, attention.heads.first_query[1]}, attention.heads.size};
-  Chain chain(device, weights, one_group, attention.format);
-  const size_t size = chain.output_floats();
+  const size_t size = kRows.size() * kOutputs;
   const std::span<float> outputs = device.memory().NewHostSpan<float>((2 + kReplays) * size);
   if (!device.status().ok()) return;
 
   GraphRecorder::Graph launch = [&] { chain.Enqueue(); };
   const auto run = [&](int index) {
-    chain.SetInput(index % 2);
+    for (int row = 0; row < chain.input().rows; ++row) {
+      device.WriteRow(chain.input(), row, RandomValues(kHiddenSize, index % 2 * 10 + row));
+    }
     launch();
-    chain.Download(outputs.subspan(index * size, size));
+    for (int row = 0; row < chain.output().rows; ++row) {
+      backend.Download(chain.output().FloatRow(row), std::as_writable_bytes(outputs.subspan(
+                                                         index * size + row * kOutputs, kOutputs)));
+    }
   };
   const FastPaths paths = backend.fast_paths();
   backend.SetFastPaths(paths.Without({FastPath::kOverlap}));
@@ -113,7 +146,19 @@ void CheckReplays(const MatrixSpec& weights, const AttentionShape& attention, Tr
 
 KernelCheck ReplayCheck(const MatrixSpec& weights, const AttentionShape& attention) {
   return {{.kernel = "replayed step", .suspects = {FastPath::kOverlap, FastPath::kGraphs}},
-          [=](Trial& trial) { CheckReplays(weights, attention, trial); }};
+          [=](Trial& trial) {
+            const Heads one_group = {{0, attention.heads.first_query[1]}, attention.heads.size};
+            AttentionChain chain(trial.device, weights, one_group, attention.format);
+            CheckReplays(chain, trial);
+          }};
+}
+
+KernelCheck ExpertsReplayCheck(const MatrixSpec& weights) {
+  return {{.kernel = "replayed experts", .suspects = {FastPath::kOverlap, FastPath::kGraphs}},
+          [=](Trial& trial) {
+            ExpertsChain chain(trial.device, weights);
+            CheckReplays(chain, trial);
+          }};
 }
 
 }  // namespace nybble::kernel_checks

@@ -16,7 +16,8 @@ Values Joined(Values first, const Values& second) {
   return first;
 }
 
-// A plain norm; one with every option, on column slices; and one that only updates the residual.
+// A plain norm; one with every option, on column slices; one that only updates the residual; and
+// one that starts it from zero.
 Values Norm(Workbench& device, NormKind kind, int cols) {
   NormOp op{.residual = device.NewTensor(RandomValues(kRows * cols, 1), cols),
             .addend = device.NewTensor(RandomValues(kRows * cols, 2), cols),
@@ -38,7 +39,11 @@ Values Norm(Workbench& device, NormKind kind, int cols) {
   device.Run(op);
   results = Joined(std::move(results), device.Read(std::exchange(op.out, Tensor())));
   device.Run(op);
-  return Joined(std::move(results), device.Read(wide));
+  results = Joined(std::move(results), device.Read(wide));
+  op.residual = device.NewTensor(kRows, cols);
+  op.starts_from_zero = true;
+  device.Run(op);
+  return Joined(std::move(results), device.Read(op.residual));
 }
 
 // Of queries and keys; of values too; and of queries alone.
@@ -77,6 +82,15 @@ Values Activate(Workbench& device, Activation activation, int cols) {
   return out;
 }
 
+// Many gates and multipliers are beyond the limit.
+Values ActivateClamped(Workbench& device, int cols) {
+  const ActivateOp op{device.NewTensor(RandomValues(kRows * 2 * cols, 1, 6), 2 * cols),
+                      Activation::kClampedSilu, device.NewLinearInput(kRows, cols)};
+  device.Run(op);
+  return device.Read(op.out);
+}
+
+// With divisors, and then for a bank of two members, of which the second has the reverse order.
 Values Gather(Workbench& device, int cols) {
   std::vector<int32_t> columns;
   Values divisors;
@@ -88,7 +102,15 @@ Values Gather(Workbench& device, int cols) {
                     device.memory().NewCopy(columns), device.memory().NewCopy(divisors),
                     device.NewLinearInput(kRows, cols)};
   device.Run(op);
-  return device.Read(op.out);
+
+  const std::vector<int32_t> reversed(columns.rbegin(), columns.rend());
+  columns.insert(columns.end(), reversed.begin(), reversed.end());
+  const GatherOp for_bank{.in = op.in.FirstRows(2),
+                          .columns = device.memory().NewCopy(columns),
+                          .out = device.NewLinearInput(Values(4 * cols, 1), cols),
+                          .members = device.memory().NewCopy<int32_t>({1, kNoMember, 0, 1})};
+  device.Run(for_bank);
+  return Joined(device.Read(op.out), device.Read(for_bank.out));
 }
 
 Values Add(Workbench& device, int cols) {
@@ -148,6 +170,10 @@ void AddRowChecks(const Workload& workload, std::vector<KernelCheck>& checks) {
     add({"norm", kind == NormKind::kRms ? "rms" : other}, Norm, kind, workload.hidden_size);
   }
   for (const Activation activation : workload.activations) {
+    if (activation == Activation::kClampedSilu) {
+      add({"activation", "clamped-silu"}, ActivateClamped, workload.mlp_size);
+      continue;
+    }
     const char* gelu = activation == Activation::kGelu ? "gelu" : "gelu-tanh";
     add({"activation", activation == Activation::kSilu ? "silu" : gelu}, Activate, activation,
         workload.mlp_size);

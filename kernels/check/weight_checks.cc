@@ -4,10 +4,12 @@
 // To stay quick, they fill and compare only a few blocks of outputs and some rows. Those repeat a
 // few distinct rows of weights and of inputs, so the reference has little to multiply.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/byte_size.h"
 #include "kernels/check/kernel_checks.h"
 #include "kernels/reference/ops.h"
 
@@ -21,17 +23,24 @@ constexpr int kDistinctRows = 11;
 constexpr int kLeastRowClass = 8;
 constexpr int kMostCheckedRows = 4096;  // Bounds the memory of the inputs and the outputs.
 
+// A bank is checked beside the model's weights, and so with fewer members if it is larger than
+// this.
+constexpr int64_t kMostBankBytes = 256 * kMiB;
+constexpr int kMostCheckedMembers = 128;  // kMostCheckedRows then reach a GPU's largest row blocks.
+
 struct OutputBlock {
   int first = 0;
   int count = 0;
 };
 
-// A matrix of the real shape in which the first, the middle and the last block have weights.
-// Output i has those of the reference's output i % kDistinctOutputs.
+// A matrix of the real shape in which the first, the middle and the last block have weights, and in
+// a bank only those of the first, the middle and the last member.
 struct SampledMatrix {
-  SampledMatrix(Trial& trial, const MatrixSpec& spec) {
+  SampledMatrix(Trial& trial, const MatrixSpec& spec)
+      : members{0, (spec.members - 1) / 2, spec.members - 1} {
     MatrixSpec few = spec;
     few.outputs = kDistinctOutputs;
+    few.members = 1;
     const RandomMatrix distinct(few, spec.inputs);
     const std::vector<MatrixRow> distinct_rows = distinct.Rows();
     on_reference = static_cast<const reference::PlainMatrix*>(trial.reference.NewMatrix(distinct));
@@ -41,14 +50,20 @@ struct SampledMatrix {
     for (const int block : std::set{0, last / 2, last}) {
       const int first = block * Matrix::kRowBlock;
       blocks.push_back({first, std::min(Matrix::kRowBlock, spec.outputs - first)});
-      std::vector<MatrixRow> rows;
-      for (int output = first; output < first + blocks.back().count; ++output) {
-        rows.push_back(distinct_rows[output % kDistinctOutputs]);
+      for (const int member : std::set(members.begin(), members.end())) {
+        std::vector<MatrixRow> rows;
+        for (int output = first; output < first + blocks.back().count; ++output) {
+          rows.push_back(distinct_rows[DistinctOutput(member, output)]);
+        }
+        if (on_device != nullptr) on_device->WriteRows(member, first, rows);
       }
-      if (on_device != nullptr) on_device->WriteRows(0, first, rows);
     }
   }
 
+  // The output of `on_reference` that has the same weights.
+  static int DistinctOutput(int member, int output) { return (member + output) % kDistinctOutputs; }
+
+  std::array<int, 3> members;
   Matrix* on_device = nullptr;
   const reference::PlainMatrix* on_reference = nullptr;
   std::vector<OutputBlock> blocks;
@@ -76,7 +91,8 @@ std::vector<int> SampledRows(int count) {
 double ShareOfNorm(Trial& trial, const MatrixSpec& spec) {
   // Tensor cores also cut each of their sums toward zero, and that error grows with the length.
   if (trial.Rounding() > 0) return 8 * trial.Rounding() + 0x1p-23 * spec.inputs;
-  return HasTable(spec.format) ? 0x1p-4 : 0x1p-16;  // The CPU rounds a table to steps of 1/120.
+  // The CPU rounds the tables of bitsandbytes to steps of 1/120.
+  return HasTable(spec.format) && spec.format != WeightFormat::kMxfp4 ? 0x1p-4 : 0x1p-16;
 }
 
 struct ExpectedSum {
@@ -103,62 +119,139 @@ std::vector<ExpectedSum> ExpectedSums(Trial& trial, const SampledMatrix& matrix,
   return sums;
 }
 
-// Calls visit(row, block, address) for each piece of `out` that is compared.
-template <typename Visit>
-void ForEachSampledPiece(const Tensor& out, const SampledMatrix& matrix, Visit visit) {
-  for (const int row : SampledRows(out.rows)) {
-    for (const OutputBlock& block : matrix.blocks)
-      visit(row, block, out.FloatRow(row) + block.first);
+// What the checks of linears and of banks share: inputs that repeat a few rows, and the sampled
+// pieces of the outputs.
+class SampledProduct {
+ public:
+  SampledProduct(Trial& trial, const MatrixSpec& spec, int most_rows, int first_output)
+      : matrix(trial, spec),
+        in(trial.device.memory().NewLinearInput(most_rows, spec.inputs)),
+        out(trial.device.memory()
+                .NewTensor(most_rows, first_output + spec.outputs + kTensorAlignment)
+                .Cols(first_output, spec.outputs)),
+        device_(trial.device),
+        inputs_(ExactlyRepresentable(kDistinctRows, spec)),
+        sums_(ExpectedSums(trial, matrix, inputs_)),
+        results_(device_.memory().NewHostSpan<float>(SampledRows(most_rows).size() *
+                                                     matrix.blocks.size() * Matrix::kRowBlock)) {}
+
+  void WriteInput(int row) {
+    if (!written_rows_.insert(row).second) return;
+    device_.WriteRow(in, row, std::span(inputs_).subspan(row % kDistinctRows * in.cols, in.cols));
+  }
+
+  // Without the bias.
+  const ExpectedSum& Expected(int in_row, int member, int output) const {
+    return sums_[in_row % kDistinctRows * kDistinctOutputs +
+                 SampledMatrix::DistinctOutput(member, output)];
+  }
+
+  // Runs `op`, which writes `rows` of `out`, with each sampled output set to `before`. Then calls
+  // compare(row, output, value) for each.
+  template <typename Compare>
+  void Run(const Op& op, int rows, float before, Compare compare) {
+    const Values filling(Matrix::kRowBlock, before);
+    ForEachPiece(rows, [&](int row, const OutputBlock& block, std::span<float>) {
+      device_.Write(std::span(filling).first(block.count), out.FloatRow(row) + block.first);
+    });
+    device_.Run(op);
+    ForEachPiece(rows, [&](int row, const OutputBlock& block, std::span<float> result) {
+      device_.backend().Download(out.FloatRow(row) + block.first, std::as_writable_bytes(result));
+    });
+    if (!device_.Finish()) return;
+    ForEachPiece(rows, [&](int row, const OutputBlock& block, std::span<float> result) {
+      for (int output = block.first; const float value : result) compare(row, output++, value);
+    });
+  }
+
+  const SampledMatrix matrix;
+  const Tensor in;
+  const Tensor out;
+
+ private:
+  // Calls visit(row, block, its place in `results_`).
+  template <typename Visit>
+  void ForEachPiece(int rows, Visit visit) {
+    for (size_t next = 0; const int row : SampledRows(rows)) {
+      for (const OutputBlock& block : matrix.blocks) {
+        visit(row, block, results_.subspan(next, block.count));
+        next += block.count;
+      }
+    }
+  }
+
+  Workbench& device_;
+  Values inputs_;
+  std::vector<ExpectedSum> sums_;
+  std::span<float> results_;
+  std::set<int> written_rows_;
+};
+
+void CheckLinear(const LinearShape& shape, Trial& trial) {
+  const int most_rows = std::min(shape.most_rows, kMostCheckedRows);
+  SampledProduct product(trial, shape.spec, most_rows, shape.first_output);
+  const Values bias = RandomValues(shape.spec.outputs, 3);
+  const DeviceSpan<const float> device_bias = trial.device.memory().NewCopy(bias);
+  for (bool biased = false; const int rows : RowCounts(most_rows)) {
+    if (!trial.device.status().ok()) return;
+    biased = !biased;
+    for (const int row : SampledRows(rows)) product.WriteInput(row);
+    const LinearOp op{product.in.FirstRows(rows), product.matrix.on_device,
+                      biased ? device_bias : DeviceSpan<const float>(),
+                      product.out.FirstRows(rows)};
+    product.Run(op, rows, NAN, [&](int row, int output, float value) {
+      const ExpectedSum& sum = product.Expected(row, 0, output);
+      trial.finding.Compare(value, sum.value + (biased ? bias[output] : 0), sum.tolerance);
+    });
   }
 }
 
-void CheckLinear(const LinearShape& shape, Trial& trial) {
+// The sampled choices name members that have weights, one of them most often, or none. The other
+// choices are spread over all members.
+std::vector<int32_t> BankChoices(int count, const SampledMatrix& matrix) {
+  const auto [first, middle, last] = matrix.members;
+  const std::array pattern = {last, first, kNoMember, last, middle, last, last};
+  std::vector<int32_t> members(count);
+  for (int choice = 0; choice < count; ++choice) members[choice] = choice % (last + 1);
+  for (const int choice : SampledRows(count)) members[choice] = pattern[choice % pattern.size()];
+  return members;
+}
+
+void CheckBank(BankShape shape, int most_choices, Trial& trial) {
+  constexpr float kBefore = 0.5;  // What the outputs hold.
   Workbench& device = trial.device;
-  const MatrixSpec& spec = shape.spec;
-  const SampledMatrix matrix(trial, spec);
-  const Values inputs = ExactlyRepresentable(kDistinctRows, spec);
-  const std::vector<ExpectedSum> sums = ExpectedSums(trial, matrix, inputs);
+  MatrixSpec& spec = shape.spec;
+  const int64_t fitting = kMostBankBytes * spec.members / device.backend().MatrixBytes(spec);
+  spec.members = std::min<int>(spec.members, std::clamp<int64_t>(fitting, 2, kMostCheckedMembers));
+  // A GPU has a kernel for up to 8, 16, 32 and more rows of a member.
+  const int most_rows =
+      std::min({most_choices, kMostCheckedRows, 40 * spec.members}) / shape.per_row;
+  std::set row_counts = {1, std::max(most_rows, 1)};
+  for (int rows = most_rows / 2; rows > 0 && rows >= most_rows / 8; rows /= 2)
+    row_counts.insert(rows);
 
-  const int most_rows = std::min(shape.most_rows, kMostCheckedRows);
-  const Tensor in = device.memory().NewLinearInput(most_rows, spec.inputs);
-  const Tensor out = device.memory()
-                         .NewTensor(most_rows, shape.first_output + spec.outputs + kTensorAlignment)
-                         .Cols(shape.first_output, spec.outputs);
-  const Values bias = RandomValues(spec.outputs, 3);
+  SampledProduct product(trial, spec, *row_counts.rbegin() * shape.per_row, 0);
+  const Values bias = RandomValues(size_t{1} * spec.members * spec.outputs, 3);
   const DeviceSpan<const float> device_bias = device.memory().NewCopy(bias);
-  const std::span<float> results = device.memory().NewHostSpan<float>(
-      SampledRows(most_rows).size() * matrix.blocks.size() * Matrix::kRowBlock);
-  const Values poison(Matrix::kRowBlock, NAN);
-
-  std::set<int> written_rows;
-  for (bool biased = false; const int rows : RowCounts(most_rows)) {
+  for (int round = 0; const int rows : row_counts) {
+    const int count = rows * shape.per_row;
+    const std::vector<int32_t> members = BankChoices(count, product.matrix);
+    const bool biased = round % 3 == 0;
+    const BankLinearOp op{.in = product.in.FirstRows(round % 2 == 0 ? rows : count),
+                          .choices = device.NewChoices(members, shape.per_row, spec.members),
+                          .matrix = product.matrix.on_device,
+                          .bias = biased ? device_bias : DeviceSpan<const float>(),
+                          .out = product.out.FirstRows(count),
+                          .accumulates = round++ / 2 % 2 == 1};
     if (!device.status().ok()) return;
-    biased = !biased;
-    for (const int row : SampledRows(rows)) {
-      if (!written_rows.insert(row).second) continue;
-      device.WriteRow(in, row,
-                      std::span(inputs).subspan(row % kDistinctRows * spec.inputs, spec.inputs));
-    }
-    const LinearOp op{in.FirstRows(rows), matrix.on_device,
-                      biased ? device_bias : DeviceSpan<const float>(), out.FirstRows(rows)};
-    ForEachSampledPiece(op.out, matrix, [&](int, const OutputBlock& block, float* place) {
-      device.Write(std::span(poison).first(block.count), place);
-    });
-    device.Run(op);
-    size_t next = 0;
-    ForEachSampledPiece(op.out, matrix, [&](int, const OutputBlock& block, const float* place) {
-      device.backend().Download(place, std::as_writable_bytes(results.subspan(next, block.count)));
-      next += block.count;
-    });
-    if (!device.Finish()) return;
-    next = 0;
-    ForEachSampledPiece(op.out, matrix, [&](int row, const OutputBlock& block, const float*) {
-      for (int output = block.first; output < block.first + block.count; ++output) {
-        const ExpectedSum& sum =
-            sums[row % kDistinctRows * kDistinctOutputs + output % kDistinctOutputs];
-        trial.finding.Compare(results[next++], sum.value + (biased ? bias[output] : 0),
-                              sum.tolerance);
-      }
+    for (const int choice : SampledRows(count)) product.WriteInput(op.InputOf(choice));
+    product.Run(op, count, kBefore, [&](int choice, int output, float value) {
+      const int member = members[choice];
+      if (member == kNoMember) return trial.finding.Compare(value, kBefore);
+      const ExpectedSum& sum = product.Expected(op.InputOf(choice), member, output);
+      const float base =
+          (op.accumulates ? kBefore : 0) + (biased ? bias[member * spec.outputs + output] : 0);
+      trial.finding.Compare(value, sum.value + base, sum.tolerance);
     });
   }
 }
@@ -203,6 +296,12 @@ KernelCheck LinearCheck(const LinearShape& shape) {
   return {{"linear", std::string(WeightFormatName(shape.spec.format)),
            absl::StrCat(shape.spec.inputs, " to ", shape.spec.outputs)},
           [shape](Trial& trial) { CheckLinear(shape, trial); }};
+}
+
+KernelCheck BankCheck(const BankShape& shape, const WorkLimits& limits) {
+  return {{"bank", std::string(WeightFormatName(shape.spec.format)),
+           absl::StrCat(shape.spec.members, " of ", shape.spec.inputs, " to ", shape.spec.outputs)},
+          [shape, choices = limits.choices](Trial& trial) { CheckBank(shape, choices, trial); }};
 }
 
 void AddEmbeddingChecks(const Workload& workload, std::vector<KernelCheck>& checks) {

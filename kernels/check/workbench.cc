@@ -38,9 +38,12 @@ const Matrix* Workbench::NewMatrix(const RandomMatrix& source) {
   const int outputs = source.spec.outputs;
   const std::vector<MatrixRow> rows = source.Rows();
   Matrix* matrix = NewEmptyMatrix(source.spec);
-  for (int first = 0; matrix != nullptr && first < outputs; first += Matrix::kRowBlock) {
-    matrix->WriteRows(0, first,
-                      std::span(rows).subspan(first, std::min(Matrix::kRowBlock, outputs - first)));
+  for (int member = 0; matrix != nullptr && member < source.spec.members; ++member) {
+    for (int first = 0; first < outputs; first += Matrix::kRowBlock) {
+      matrix->WriteRows(member, first,
+                        std::span(rows).subspan(member * outputs + first,
+                                                std::min(Matrix::kRowBlock, outputs - first)));
+    }
   }
   return matrix;
 }
@@ -49,6 +52,20 @@ Matrix* Workbench::NewEmptyMatrix(const MatrixSpec& spec) {
   absl::StatusOr<std::unique_ptr<Matrix>> matrix = backend_.CreateMatrix(spec);
   status_.Update(matrix.status());
   return matrix.ok() ? matrices_.emplace_back(*std::move(matrix)).get() : nullptr;
+}
+
+Choices Workbench::NewChoices(int rows, int per_row, int member_count) {
+  const size_t count = size_t{1} * rows * per_row;
+  return {memory_.NewCopy(std::vector<int32_t>(count, kNoMember)), per_row, member_count,
+          memory_.NewSpan<int32_t>(GroupInts(count, member_count))};
+}
+
+Choices Workbench::NewChoices(const std::vector<int32_t>& members, int per_row, int member_count) {
+  const Choices choices =
+      NewChoices(static_cast<int>(members.size()) / per_row, per_row, member_count);
+  Write<int32_t>(members, choices.members.data);
+  Run(GroupOp{choices});
+  return choices;
 }
 
 void Workbench::WriteRow(const Tensor& tensor, int row, std::span<const float> values) {

@@ -34,6 +34,11 @@ class Workbench {
   // All of its weights are zero. Null after a failure.
   Matrix* NewEmptyMatrix(const MatrixSpec& spec);
 
+  // All are kNoMember, and not yet grouped.
+  Choices NewChoices(int rows, int per_row, int member_count);
+  // These are grouped.
+  Choices NewChoices(const std::vector<int32_t>& members, int per_row, int member_count);
+
   // Overwrites one row. In fp16, rows take different scales, so that a kernel that mixes them up
   // fails.
   void WriteRow(const Tensor& tensor, int row, std::span<const float> values);

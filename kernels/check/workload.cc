@@ -1,16 +1,32 @@
 #include "kernels/check/workload.h"
 
+#include "kernels/formats/code_values.h"
+
 namespace nybble::kernel_checks {
 namespace {
 
 constexpr int kMostRows = 136;  // Two blocks of a GPU's fused linear, and part of a third.
 
 void AddWeights(WeightFormat format, Workload& workload) {
+  const auto groups_of = [format](int size) {
+    return format == WeightFormat::kMxfp4 ? kMxfp4GroupSize : size;
+  };
   // A GPU splits the first along its inputs. The second starts inside a group, and its last block
   // of outputs is short.
-  workload.linears.push_back({{format, 128, 1056, 128}, kMostRows});
-  workload.linears.push_back({{format, 200, 160, 64, 32}, kMostRows});
-  workload.embeddings.push_back({format, 300, 300, 64});
+  workload.linears.push_back({{format, 128, 1056, groups_of(128)}, kMostRows});
+  workload.linears.push_back({{format, 200, 160, groups_of(64), 32 % groups_of(64)}, kMostRows});
+  workload.embeddings.push_back({format, 300, 300, groups_of(64)});
+}
+
+// Banks have the kernels of linears, so a few formats will do: those of experts, and the two thin
+// matrices of adapters.
+void AddBanks(Workload& workload) {
+  workload.banks = {{{WeightFormat::kMxfp4, 136, 160, kMxfp4GroupSize, 0, 3}, 2},
+                    {{WeightFormat::kInt4, 40, 544, 64, 0, 3}, 2},
+                    {{WeightFormat::kFp16, 24, 544, 0, 0, 2}, 1},
+                    {{WeightFormat::kFp16, 136, 24, 0, 0, 2}, 1}};
+  workload.routings = {{{.chosen = 8}, 40, 0, 40},
+                       {{Routing::Score::kSigmoid, 6, 4, 2, false, 2.5F}, 72, 18, 36}};
 }
 
 // A GPU has a kernel for each head size, with up to 8, up to 16, and more queries on a KV head.
@@ -26,7 +42,8 @@ void AddCache(KvFormat format, bool on_accelerator, Workload& workload) {
                                  .windowed = true,
                                  .alibi = true,
                                  .host_tier = true,
-                                 .score_cap = 50});
+                                 .score_cap = 50,
+                                 .sinks = true});
   if (format != KvFormat::kInt4) return;
   workload.attentions.push_back({.heads = {{0, 16}, 256}, .format = format, .host_tier = true});
   workload.attentions.push_back({.heads = {{0, 8}, kMaxHeadSize},
@@ -34,7 +51,8 @@ void AddCache(KvFormat format, bool on_accelerator, Workload& workload) {
                                  .rotary = 96,
                                  .score_scale = 1,
                                  .grows_queries = true,
-                                 .queries_only = true});
+                                 .queries_only = true,
+                                 .sinks = true});
 }
 
 }  // namespace
@@ -46,19 +64,24 @@ Workload EveryKernel(const BackendTraits& traits) {
                                .head_size = kMaxHeadSize,
                                .context_length = 1024,
                                .vocab_size = 50'257,
-                               .host_threads = 2},
+                               .host_threads = 2,
+                               .choices = kMostRows * 8,
+                               .members = 40,
+                               .bank_inputs = 544},
                     .hidden_size = 1543,
                     .mlp_size = 9001,
                     .gathered_inputs = 1056,
                     .norms = {NormKind::kRms, NormKind::kLayer, NormKind::kNone},
-                    .activations = {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh},
+                    .activations = {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh,
+                                    Activation::kClampedSilu},
                     .head_norms = true,
                     .adds = true,
                     .caps = true};
   using enum WeightFormat;
-  for (const WeightFormat format : {kInt4, kNf4, kFp4, kInt8, kFp8, kFp16, kBf16}) {
+  for (const WeightFormat format : {kInt4, kNf4, kFp4, kMxfp4, kInt8, kFp8, kFp16, kBf16}) {
     if (format != kBf16 || traits.holds_bf16) AddWeights(format, workload);
   }
+  AddBanks(workload);
   for (const KvFormat format : {KvFormat::kInt4, KvFormat::kInt2, KvFormat::kK4v2, KvFormat::kK8v4,
                                 KvFormat::kInt8, KvFormat::kFp16}) {
     AddCache(format, traits.accelerator, workload);

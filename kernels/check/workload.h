@@ -19,6 +19,24 @@ struct LinearShape {
   bool operator==(const LinearShape&) const = default;
 };
 
+// A bank. Its products are checked with both forms of input, with a bias, and accumulating.
+struct BankShape {
+  MatrixSpec spec;
+  int per_row = 1;  // As in Choices.
+
+  bool operator==(const BankShape&) const = default;
+};
+
+// A router, with the options of RouteOp, and the grouping and combining of what it chooses.
+struct RoutingShape {
+  Routing routing;
+  int experts = 0;  // Of all shards.
+  int first_expert = 0;
+  int member_count = 0;
+
+  bool operator==(const RoutingShape&) const = default;
+};
+
 // One kind of attention layer. Its options are named as in WriteKvOp and AttendOp.
 struct AttentionShape {
   Heads heads;
@@ -31,6 +49,7 @@ struct AttentionShape {
   float score_cap = 0;
   bool grows_queries = false;
   bool queries_only = false;  // Layers that reuse this kind's keys and values are checked too.
+  bool sinks = false;
 
   bool operator==(const AttentionShape&) const = default;
 };
@@ -38,15 +57,19 @@ struct AttentionShape {
 // Whatever is empty, 0 or false is left out. There is at least one linear and one attention.
 //
 // Operations on rows are cheap, so each is checked with all of its options: embeddings with a
-// scale, norms with a normalized and scaled addend, on column slices and without an output,
-// activations with a multiplier, and head norms with values and with queries only.
+// scale, norms with a normalized and scaled addend, on column slices, without an output and from
+// zero, activations with a multiplier, gathers for a bank, and head norms with values and with
+// queries only.
 struct Workload {
   WorkLimits limits;  // What the back end has reserved for. Sampling follows its vocabulary.
 
-  // The check of graph replays uses the first linear's format and the first attention's heads.
+  // The check of graph replays uses the first linear's format and the first attention's heads, and
+  // with routings, the first bank's format.
   std::vector<LinearShape> linears;
   std::vector<AttentionShape> attentions;
   std::vector<MatrixSpec> embeddings;
+  std::vector<BankShape> banks;
+  std::vector<RoutingShape> routings;  // Only with banks.
 
   int hidden_size = 0;
   int mlp_size = 0;

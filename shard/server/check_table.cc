@@ -32,7 +32,7 @@ void Add(const kernel_checks::Finding& finding, std::vector<Line>& lines) {
 
 std::string Cells(std::string_view kernel, std::string_view formats, std::string_view cases,
                   std::string_view error, std::string_view result) {
-  return absl::StrFormat("%-24s  %-31s  %5s  %13s  %s\n", kernel, formats, cases, error, result);
+  return absl::StrFormat("%-24s  %-37s  %5s  %13s  %s\n", kernel, formats, cases, error, result);
 }
 
 }  // namespace

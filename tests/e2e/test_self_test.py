@@ -92,11 +92,11 @@ def test_refuses_when_nothing_helps(model, fault):
 def table_of(result):
     """By the name of a check: its formats, and its result."""
     lines = result.stdout.partition("Result\n")[2].partition("\n\n")[0].splitlines()
-    return {line[:24].strip(): (line[26:57].split(), line[81:]) for line in lines}
+    return {line[:24].strip(): (line[26:63].split(), line[87:]) for line in lines}
 
 
 CACHE_FORMATS = {"fp16", "int8", "k8v4", "int4", "k4v2", "int2"}
-GPU_WEIGHT_FORMATS = {"fp16", "int8", "int4", "nf4", "fp4", "fp8"}
+GPU_WEIGHT_FORMATS = {"fp16", "int8", "int4", "nf4", "fp4", "mxfp4", "fp8"}
 
 
 def test_check_on_the_cpu():
@@ -108,7 +108,7 @@ def test_check_on_the_cpu():
     assert {outcome for _, outcome in table.values()} == {"ok"}
     assert set(table["linear"][0]) == GPU_WEIGHT_FORMATS | {"bf16"}
     assert set(table["attention"][0]) == set(table["cache write"][0]) == CACHE_FORMATS
-    assert {"sampling", "all-reduce", "all-gather", "broadcast"} <= table.keys()
+    assert {"bank", "routing", "sampling", "all-reduce", "all-gather", "broadcast"} <= table.keys()
     assert len(result.stdout.splitlines()) < 30
 
 
@@ -124,10 +124,10 @@ def test_check_blames_only_the_faulty_kernel_of_the_faulty_gpu():
     assert result.returncode == 1, result
     table = table_of(result)
     assert {name: row[1] for name, row in table.items() if row[1] != "ok"} == {
-        "activation": "3 FAILED"
+        "activation": "4 FAILED"
     }
     assert set(table["linear (fused)"][0]) == GPU_WEIGHT_FORMATS
     assert set(table["linear (cuBLASLt)"][0]) == GPU_WEIGHT_FORMATS
     assert table["all-reduce"][0] == ["fp32", "bf16"]
     assert "GPU 1: activation, silu gave" in result.stdout and "GPU 0: " not in result.stdout
-    assert re.search(r"^3 of \d+ checks failed", result.stdout, re.MULTILINE)
+    assert re.search(r"^4 of \d+ checks failed", result.stdout, re.MULTILINE)

@@ -161,6 +161,50 @@ TEST_P(AttentionOptionsTest, AScoreIsScaledAndThenCapped) {
   EXPECT_NEAR(layer.Step({{0, 0, 2}})[64], 1 / (1 + std::exp(-2 * std::tanh(2.0))), Tolerance());
 }
 
+// The sinks range from no weight to all of it. On a GPU, these heads and steps reach the narrow,
+// wide and sliced kernels, with whole and split contexts, and with the host tier several passes.
+TEST_P(AttentionOptionsTest, SinksCountOnceInEveryKernelAndTier) {
+  const Values sinks = {5, 2, 7, -INFINITY, 0, 200, 6, 4, 3};
+  for (const Heads& heads : {Heads{{0, 1, 4}, 64}, Heads{{0, 9}, 128}, Heads{{0, 4}, 256}}) {
+    for (const bool spills : {false, true}) {
+      SCOPED_TRACE(absl::StrCat(heads.size, spills ? " spilled" : ""));
+      ExpectSameAsReference(
+          [&](TestDevice& device) {
+            AttentionLayer layer(device, heads, KvFormat::kInt8, /*pages_per_slot=*/10);
+            layer.sinks.assign(sinks.begin(), sinks.begin() + heads.queries());
+            for (const int first : {0, 256}) layer.Step({{0, first, 256}}, /*attends=*/false);
+            if (spills) layer.Spill(0, {1, 3, 4});
+            Values out = layer.Step({{0, 512, 10}, {1, 0, 1}});
+            Append(layer.Step({{2, 0, 20}}), out);
+            Append(layer.Step({{0, 522, 1}, {1, 1, 1}}), out);
+            layer.window = 128;
+            Append(layer.Step({{0, 523, 1}}), out);
+            return out;
+          },
+          Tolerance());
+    }
+  }
+}
+
+// One key with a score of 8 * 0.5 = 4 and a value of 1. The sink is neither scaled nor capped.
+TEST_P(AttentionOptionsTest, ASinkTakesItsShareOfTheWeight) {
+  TestDevice tuned = WithLargeHeads();
+  TestDevice reference = Reference();
+  for (TestDevice* device : {&tuned, &reference}) {
+    AttentionLayer layer(*device, {{0, 1}, 64}, KvFormat::kFp16, /*pages_per_slot=*/1);
+    layer.score_scale = 0.5;
+    layer.score_cap = 2;
+    layer.sinks = {3};
+    layer.edit_row = [](int /*position*/, Values& row) {
+      std::ranges::fill(row, 0.0F);
+      row[0] = 8;
+      row[64] = row[128] = 1;
+    };
+    EXPECT_NEAR(layer.Step({{0, 0, 1}})[0], 1 / (1 + std::exp(3 - 2 * std::tanh(2.0))),
+                Tolerance());
+  }
+}
+
 TEST_P(AttentionOptionsTest, PartialRopeAndQueryGrowthMatchTheReference) {
   struct Case {
     int head_size;

@@ -25,7 +25,10 @@ inline constexpr WorkLimits kUsualLimits = {.rows = 1200,
                                             .head_size = 128,
                                             .context_length = kLongestContext,
                                             .vocab_size = 152'000,
-                                            .host_threads = 2};
+                                            .host_threads = 2,
+                                            .choices = 2400,
+                                            .members = kMaxMembers,
+                                            .bank_inputs = 2048};
 
 // A GPU's scratch memory grows with rows * heads * head size, and clearing it takes time.
 inline constexpr WorkLimits kLargeHeadLimits = {.rows = 256,

@@ -1,20 +1,16 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/formats/code_values.h"
 #include "tests/kernels/harness.h"
+#include "tests/kernels/products.h"
 
 namespace nybble {
 namespace {
 
 NYBBLE_KERNEL_SUITE(LinearTest);
-
-std::vector<WeightFormat> Formats(bool on_gpu) {
-  using enum WeightFormat;
-  if (on_gpu) return {kFp16, kInt8, kInt4, kNf4, kFp4, kFp8};
-  return {kFp16, kInt8, kInt4, kNf4, kFp4, kFp8, kBf16};
-}
 
 kernel_checks::Values Multiply(TestDevice& device, const kernel_checks::RandomMatrix& matrix,
                                const kernel_checks::Values& in,
@@ -26,39 +22,16 @@ kernel_checks::Values Multiply(TestDevice& device, const kernel_checks::RandomMa
   return device.Read(out);
 }
 
-// The most by which a back end's rounding moves each weight, [outputs][inputs]. A GPU rounds
-// quantized weights to fp16, and the CPU rounds a table's entries to steps of at most 1/120.
-kernel_checks::Values WeightErrors(const kernel_checks::RandomMatrix& matrix, float rounding) {
-  const MatrixSpec& spec = matrix.spec;
-  kernel_checks::Values errors(size_t{1} * spec.outputs * spec.inputs);
-  for (size_t i = 0; i < matrix.codes.size(); ++i) {
-    const size_t group = i / spec.inputs * spec.GroupCount() + spec.GroupOf(i % spec.inputs);
-    const float value =
-        CodeValue(spec.format, matrix.codes[i], matrix.zeros.empty() ? 0 : matrix.zeros[group]);
-    float error = rounding * std::abs(value);
-    if (HasTable(spec.format)) error = rounding == 0 ? 0.5F / 120 : 2 * error;
-    errors[i] = error * std::abs(Fp16ToFloat(matrix.halves[group])) + rounding * 0x1p-14F;
-  }
-  return errors;
-}
-
-// Each of a sum's terms is near 1, and the sum is rounded to 24 bits. The weights' errors add up as
-// a random walk, whose deviation is at most their root sum of squares over the root of 3.
 void ExpectProduct(TestDevice tuned, TestDevice reference, float rounding,
                    const kernel_checks::RandomMatrix& matrix, const kernel_checks::Values& in,
                    const kernel_checks::Values& bias = {}) {
   const kernel_checks::Values actual = Multiply(tuned, matrix, in, bias);
   const kernel_checks::Values expected = Multiply(reference, matrix, in, bias);
-  const kernel_checks::Values errors = WeightErrors(matrix, rounding);
-  const size_t inputs = matrix.spec.inputs;
+  const ProductTolerance tolerance(matrix, rounding);
   const size_t outputs = matrix.spec.outputs;
   for (size_t i = 0; i < actual.size(); ++i) {
-    float squares = 0;
-    for (size_t input = 0; input < inputs; ++input) {
-      const float error = errors[i % outputs * inputs + input] * in[i / outputs * inputs + input];
-      squares += error * error;
-    }
-    ASSERT_NEAR(actual[i], expected[i], 1e-6 * (inputs + 8) + 6 * std::sqrt(squares / 3))
+    ASSERT_NEAR(actual[i], expected[i],
+                tolerance.Of(i % outputs, &in[i / outputs * matrix.spec.inputs]))
         << "at " << i;
   }
 }
@@ -67,7 +40,7 @@ TEST_P(LinearTest, MatchesTheReferenceOnAwkwardShapes) {
   struct Shape {
     int rows, outputs, inputs, group_size, group_offset;
   };
-  for (const WeightFormat format : Formats(OnGpu())) {
+  for (const WeightFormat format : WeightFormats(OnGpu())) {
     for (const auto [rows, outputs, inputs, group_size, group_offset] :
          {Shape{1, 1, 1, 32, 0}, Shape{1, 97, 576, 64, 0}, Shape{2, 17, 97, 32, 0},
           Shape{3, 130, 96, 64, 32}, Shape{5, 16, 200, 128, 96}, Shape{7, 33, 48, 64, 48},
@@ -76,8 +49,8 @@ TEST_P(LinearTest, MatchesTheReferenceOnAwkwardShapes) {
           Shape{30, 8, 130, 128, 0}, Shape{260, 900, 72, 64, 0}}) {
       if (OnGpu() && group_offset % 32 != 0) continue;
       SCOPED_TRACE(absl::StrCat(WeightFormatName(format), " ", rows, "x", outputs, "x", inputs));
-      const kernel_checks::RandomMatrix matrix({format, outputs, inputs, group_size, group_offset},
-                                               inputs);
+      const kernel_checks::RandomMatrix matrix(
+          WithValidGroups({format, outputs, inputs, group_size, group_offset}), inputs);
       const kernel_checks::Values in = kernel_checks::ExactlyRepresentable(rows, matrix.spec);
       const kernel_checks::Values bias =
           rows % 2 == 1 ? kernel_checks::RandomValues(outputs, 3) : kernel_checks::Values();
@@ -88,8 +61,8 @@ TEST_P(LinearTest, MatchesTheReferenceOnAwkwardShapes) {
 
 TEST_P(LinearTest, MatchesTheReferenceOnAModelsShapes) {
   if (GetParam().kind != Target::Kind::kGpu) GTEST_SKIP() << "only a GPU is fast enough";
-  for (const WeightFormat format : Formats(true)) {
-    const kernel_checks::RandomMatrix matrix({format, 1280, 4096, 64}, 1);
+  for (const WeightFormat format : WeightFormats(true)) {
+    const kernel_checks::RandomMatrix matrix(WithValidGroups({format, 1280, 4096, 64}), 1);
     for (const int rows : {1, 13, 64, 100}) {
       const kernel_checks::Values in = kernel_checks::ExactlyRepresentable(rows, matrix.spec);
       ExpectProduct(Tuned(), Reference(), Rounding(), matrix, in);
@@ -99,15 +72,51 @@ TEST_P(LinearTest, MatchesTheReferenceOnAModelsShapes) {
 
 // One input at a time, so that no error can hide in a sum.
 TEST_P(LinearTest, EveryCodeHasItsValue) {
-  for (const WeightFormat format : Formats(OnGpu())) {
+  for (const WeightFormat format : WeightFormats(OnGpu())) {
     const kernel_checks::RandomMatrix matrix({format, 64, 40, 32}, 1);
     kernel_checks::Values identity(40 * 40);
     for (int i = 0; i < 40; ++i) identity[i * 41] = 1;
     // The CPU's tables are in steps of 1/127 of a scale, and no scale here exceeds 3.
-    const float tolerance = !OnGpu() && HasTable(format) ? 1.5F / 127 : 1e-7F;
+    const float tolerance =
+        !OnGpu() && HasTable(format) && format != WeightFormat::kMxfp4 ? 1.5F / 127 : 1e-7F;
     ExpectSameValues([&](TestDevice& device) { return Multiply(device, matrix, identity); },
                      tolerance, 1e-6F + 2 * Rounding());
   }
+}
+
+// The values are those of the Microscaling Formats' specification. A GPU holds weights in fp16,
+// whose smallest step is 2^-24.
+TEST_P(LinearTest, Mxfp4HasEveryCodeAtExtremeExponents) {
+  constexpr std::array kMagnitudes = {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
+  const std::vector<uint8_t> exponents = {
+      kLargestMxfp4Exponent, 128, 127, 113, 112, 104, 90, 20, 0};
+  const int outputs = static_cast<int>(exponents.size());
+  kernel_checks::RandomMatrix matrix({WeightFormat::kMxfp4, outputs, 32, 32}, 1);
+  matrix.exponents = exponents;
+  for (size_t i = 0; i < matrix.codes.size(); ++i) matrix.codes[i] = (i + i / 32) % 16;
+  kernel_checks::Values identity(32 * 32);
+  for (int i = 0; i < 32; ++i) identity[i * 33] = 127;  // Which the CPU's rounding keeps.
+  TestDevice tuned = Tuned();
+  TestDevice reference = Reference();
+  for (const FastPath without : {FastPath::kFusedLinears, FastPath::kLibraryLinears}) {
+    TestDevice& device = !OnGpu() && without == FastPath::kFusedLinears ? reference : tuned;
+    const FastPaths paths = device.backend().fast_paths();
+    device.backend().SetFastPaths(paths.Without({without}));
+    const kernel_checks::Values products = Multiply(device, matrix, identity);
+    device.backend().SetFastPaths(paths);
+    for (int i = 0; i < 32 * outputs; ++i) {
+      const int code = (i / outputs + i % outputs) % 16;
+      const int power = exponents[i % outputs] - 127;
+      const bool vanishes = power < (OnGpu() ? -24 : -126);
+      const double weight = vanishes ? 0 : std::ldexp(kMagnitudes[code % 8], power);
+      ASSERT_EQ(products[i], 127 * (code < 8 ? weight : -weight)) << code << " at 2^" << power;
+    }
+  }
+}
+
+TEST_P(LinearTest, Mxfp4TakesFourAndAQuarterBits) {
+  EXPECT_EQ(Tuned().backend().MatrixBytes({WeightFormat::kMxfp4, 256, 1024, 32, 0, 3}),
+            3 * 256 * 1024 * 17 / 32);
 }
 
 TEST_P(LinearTest, LargestCodesAndActivationsDoNotOverflow) {
@@ -138,8 +147,8 @@ TEST_P(LinearTest, AnOutlierCostsPrecisionOnlyInItsOwnBlock) {
 TEST_P(LinearTest, ZeroInputGivesTheBias) {
   const kernel_checks::Values bias = kernel_checks::RandomValues(20, 1);
   TestDevice tuned = Tuned();
-  for (const WeightFormat format : Formats(OnGpu())) {
-    EXPECT_EQ(Multiply(tuned, kernel_checks::RandomMatrix({format, 20, 64, 64}, 1),
+  for (const WeightFormat format : WeightFormats(OnGpu())) {
+    EXPECT_EQ(Multiply(tuned, kernel_checks::RandomMatrix(WithValidGroups({format, 20, 64, 64}), 1),
                        kernel_checks::Values(64), bias),
               bias);
   }
@@ -152,10 +161,11 @@ TEST_P(LinearTest, ARowDoesNotDependOnItsNeighboursOrTheThreads) {
   const kernel_checks::Values in =
       OnGpu() ? kernel_checks::ExactlyRepresentable(kRows, {.inputs = kInputs})
               : kernel_checks::RandomValues(kRows * kInputs, 1);
-  for (const WeightFormat format : Formats(OnGpu())) {
+  for (const WeightFormat format : WeightFormats(OnGpu())) {
     // FP8 is summed in pieces, which a long group outlasts.
     const int group_size = format == WeightFormat::kFp8 && !OnGpu() ? 288 : 64;
-    const kernel_checks::RandomMatrix matrix({format, kOutputs, kInputs, group_size}, 2);
+    const kernel_checks::RandomMatrix matrix(
+        WithValidGroups({format, kOutputs, kInputs, group_size}), 2);
     TestDevice many = Tuned(4);
     TestDevice one = Tuned(1);
     const kernel_checks::Values together = Multiply(many, matrix, in);
@@ -171,9 +181,24 @@ TEST_P(LinearTest, ARowDoesNotDependOnItsNeighboursOrTheThreads) {
   }
 }
 
+TEST_P(LinearTest, ARoutersBitsDoNotDependOnTheFastPaths) {
+  TestDevice tuned = Tuned();
+  const FastPaths paths = tuned.backend().fast_paths();
+  const LinearOp op{.in = tuned.NewLinearInput(kernel_checks::RandomValues(3 * 1024, 1), 1024),
+                    .matrix = tuned.NewMatrix({{WeightFormat::kFp16, 32, 1024}, 2}),
+                    .out = tuned.NewTensor(3, 32),
+                    .same_on_all_shards = true};
+  const auto run_without = [&](FastPath path) {
+    tuned.backend().SetFastPaths(paths.Without({path}));
+    tuned.Run(op);
+    return tuned.Read(op.out);
+  };
+  EXPECT_EQ(run_without(FastPath::kFusedLinears), run_without(FastPath::kLibraryLinears));
+}
+
 TEST_P(LinearTest, EmbeddingReadsTheSameWeights) {
-  for (const WeightFormat format : Formats(OnGpu())) {
-    const kernel_checks::RandomMatrix tokens({format, 70, 300, 64}, 1);
+  for (const WeightFormat format : WeightFormats(OnGpu())) {
+    const kernel_checks::RandomMatrix tokens(WithValidGroups({format, 70, 300, 64}), 1);
     const kernel_checks::RandomMatrix positions({WeightFormat::kFp16, 3, 300}, 2);
     for (const bool learned : {false, true}) {
       ExpectSameValues(

@@ -95,6 +95,21 @@ TEST_P(RowOpsTest, NormOfASandwichByHand) {
   ExpectNear(Joined(tuned.Read(op.residual), tuned.Read(op.out)), {3, -10, 3, -10}, 1e-5);
 }
 
+// What the residual held is NaN.
+TEST_P(RowOpsTest, NormFromZeroByHand) {
+  TestDevice tuned = Tuned();
+  TestDevice reference = Reference();
+  for (TestDevice* device : {&tuned, &reference}) {
+    const NormOp op{.residual = device->NewTensor(1, 2),
+                    .addend = device->NewTensor({1, -7}, 2),
+                    .weight = device->memory().NewCopy<float>({10, 20}),
+                    .out = device->NewLinearInput(1, 2),
+                    .starts_from_zero = true};
+    device->Run(op);
+    ExpectNear(Joined(device->Read(op.residual), device->Read(op.out)), {1, -7, 2, -28}, 1e-5);
+  }
+}
+
 // Gemma's residual stream has such channels, and its per-layer gate reads the stream without a
 // norm.
 TEST_P(RowOpsTest, AResidualBeyondFp16PassesThroughALinearAndANorm) {
@@ -247,6 +262,37 @@ TEST_P(RowOpsTest, Activate) {
             1e-5, Rounding());
       }
     }
+  }
+}
+
+TEST_P(RowOpsTest, ClampedSiluMatchesTheReference) {
+  for (const int cols : kWidths) {
+    ExpectSameValues(
+        [&](TestDevice& device) {
+          const ActivateOp op{
+              device.NewTensor(kernel_checks::RandomValues(6 * cols, 1, 6), 2 * cols),
+              Activation::kClampedSilu, device.NewLinearInput(3, cols)};
+          device.Run(op);
+          return device.Read(op.out);
+        },
+        1e-5, 1e-6F + Rounding());
+  }
+}
+
+// A gate is clamped only from above. sigmoid(1.702) is 0.845796, and sigmoid(11.914) is 0.999993.
+TEST_P(RowOpsTest, ClampedSiluByHand) {
+  TestDevice tuned = Tuned();
+  TestDevice reference = Reference();
+  for (TestDevice* device : {&tuned, &reference}) {
+    const ActivateOp op{
+        device->NewTensor({1, 2, 100, 100, 1, -100, -1, 0, -1e4, 1, NAN, 1, 1, NAN}, 2),
+        Activation::kClampedSilu, device->NewLinearInput(7, 1)};
+    device->Run(op);
+    kernel_checks::Values out = device->Read(op.out);
+    EXPECT_TRUE(std::isnan(out[5]) && std::isnan(out[6]));
+    out.resize(5);
+    ExpectNear(out, {3 * 0.845796, 7 * 8 * 0.999993, -6 * 0.845796, 0.845796 - 1, 0}, 1e-6,
+               1e-6F + Rounding());
   }
 }
 

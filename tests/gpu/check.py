@@ -26,6 +26,7 @@ SECTIONS: dict[str, Callable[[Host], Iterator[Row]]] = {
     "model": correctness.model,
     "nccl": correctness.nccl,
     "linears": speed.linears,
+    "experts": speed.experts,
     "attention": speed.attention,
     "serving": speed.serving,
     "shards": speed.shards,

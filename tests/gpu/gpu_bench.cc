@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "absl/log/check.h"
+#include "kernels/check/random_data.h"
 #include "kernels/cuda/stream.h"
+#include "kernels/formats/code_values.h"
+#include "kernels/formats/quantize_weights.h"
 
 namespace nybble {
 
@@ -31,6 +34,33 @@ std::vector<double> TimeInTurn(const cuda::CudaDevice& device,
 double Median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
+}
+
+std::unique_ptr<Matrix> NewRandomMatrix(Backend& backend, MatrixSpec spec) {
+  spec.group_size =
+      spec.format == WeightFormat::kMxfp4 ? kMxfp4GroupSize : DefaultGroupSize(spec.format);
+  const kernel_checks::RandomMatrix block(
+      {spec.format, Matrix::kRowBlock, spec.inputs, spec.group_size}, 1);
+  const std::vector<MatrixRow> rows = block.Rows();
+  std::unique_ptr<Matrix> matrix = backend.CreateMatrix(spec).value();
+  for (int member = 0; member < spec.members; ++member) {
+    for (int first = 0; first < spec.outputs; first += Matrix::kRowBlock) {
+      matrix->WriteRows(member, first,
+                        std::span(rows).first(std::min(Matrix::kRowBlock, spec.outputs - first)));
+    }
+  }
+  return matrix;
+}
+
+void FillWithRandomRows(Backend& backend, const Tensor& in) {
+  const kernel_checks::Values numbers = kernel_checks::RandomValues(in.cols + in.rows, 2);
+  std::vector<Half> halves(numbers.size());
+  ToHalves(FloatType::kFp16, numbers, halves.data());
+  for (int row = 0; row < in.rows; ++row) {
+    backend.Upload(std::as_bytes(std::span(halves).subspan(row, in.cols)), in.Rows(row, 1).data);
+  }
+  const kernel_checks::Values ones(in.rows, 1);
+  backend.Upload(std::as_bytes(std::span(ones)), in.row_scales);
 }
 
 }  // namespace nybble

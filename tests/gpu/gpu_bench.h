@@ -3,6 +3,7 @@
 #ifndef NYBBLE_TESTS_GPU_GPU_BENCH_H_
 #define NYBBLE_TESTS_GPU_GPU_BENCH_H_
 
+#include <memory>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -20,8 +21,17 @@ std::vector<double> TimeInTurn(const cuda::CudaDevice& device,
 
 double Median(std::vector<double> values);
 
+// One block of random rows, over and over, in the format's usual groups.
+std::unique_ptr<Matrix> NewRandomMatrix(Backend& backend, MatrixSpec spec);
+
+// `in` is a linear's input.
+void FillWithRandomRows(Backend& backend, const Tensor& in);
+
 // The four linears of a layer in each format, and in fp16 through cuBLASLt, at each batch size.
 Json BenchLinears(const Json& request);
+
+// A layer's experts from the router's logits on, in one format and in fp16, at each batch size.
+Json BenchExperts(const Json& request);
 
 // One decode step's attention over an int4 cache.
 Json BenchAttention(const Json& request);

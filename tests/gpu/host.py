@@ -64,9 +64,17 @@ class Host:
     def gpus(self) -> Any:
         return self.bench("gpus")
 
+    @functools.cached_property
+    def bytes_per_microsecond(self) -> float:
+        return float(self.peer("bytes_per_microsecond"))
+
     def shape(self, name: str) -> Path:
-        """The folder of a model's config. A rehearsal has one tiny model for all."""
-        return BUNDLE / "shapes" / ("tiny" if self.rehearsing else name)
+        """The folder of a model's config. A rehearsal has one tiny model of each kind for all."""
+        folder = BUNDLE / "shapes" / name
+        if not self.rehearsing:
+            return folder
+        is_mixture = "num_experts_per_tok" in json.loads((folder / "config.json").read_text())
+        return folder.with_name("tiny-mixture" if is_mixture else "tiny")
 
     def config(self, name: str) -> Any:
         return json.loads((self.shape(name) / "config.json").read_text())

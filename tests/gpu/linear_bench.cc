@@ -2,10 +2,8 @@
 #include <memory>
 
 #include "absl/log/check.h"
-#include "kernels/check/random_data.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/device_matrix.h"
-#include "kernels/formats/quantize_weights.h"
 #include "tests/gpu/gpu_bench.h"
 
 namespace nybble {
@@ -13,20 +11,6 @@ namespace {
 
 constexpr WeightFormat kFormats[] = {WeightFormat::kFp16, WeightFormat::kInt8, WeightFormat::kInt4,
                                      WeightFormat::kNf4};
-
-// One block of random rows, over and over.
-std::unique_ptr<Matrix> NewMatrix(Backend& backend, WeightFormat format, int outputs, int inputs) {
-  const kernel_checks::RandomMatrix block(
-      {format, Matrix::kRowBlock, inputs, DefaultGroupSize(format)}, 1);
-  const std::vector<MatrixRow> rows = block.Rows();
-  std::unique_ptr<Matrix> matrix =
-      backend.CreateMatrix({format, outputs, inputs, block.spec.group_size}).value();
-  for (int first = 0; first < outputs; first += Matrix::kRowBlock) {
-    matrix->WriteRows(0, first,
-                      std::span(rows).first(std::min(Matrix::kRowBlock, outputs - first)));
-  }
-  return matrix;
-}
 
 // Without our padding between rows, which the peer's users would not have.
 Tensor Dense(Tensor tensor) {
@@ -40,16 +24,9 @@ struct Operands {
         out(memory.NewTensor(rows, outputs)),
         half_out(memory.NewTensor(rows, outputs, FloatType::kFp16)) {
     CHECK_OK(memory.status());
-    const kernel_checks::Values numbers = kernel_checks::RandomValues(inputs + rows, 2);
-    std::vector<Half> halves(numbers.size());
-    ToHalves(FloatType::kFp16, numbers, halves.data());
-    for (int row = 0; row < rows; ++row) {
-      backend.Upload(std::as_bytes(std::span(halves).subspan(row, inputs)), in.Rows(row, 1).data);
-    }
-    const kernel_checks::Values ones(rows, 1);
-    backend.Upload(std::as_bytes(std::span(ones)), in.row_scales);
+    FillWithRandomRows(backend, in);
     for (const WeightFormat format : kFormats) {
-      matrices.push_back(NewMatrix(backend, format, outputs, inputs));
+      matrices.push_back(NewRandomMatrix(backend, {format, outputs, inputs}));
       backend.Calibrate({in, matrices.back().get(), {}, out});
     }
   }
@@ -98,7 +75,7 @@ Json BenchLinears(const Json& request) {
         const cuda::WeightView view = cuda::DeviceMatrix::ViewOf(linear.matrices[0].get());
         blas.Multiply(Dense(linear.in.FirstRows(rows)),
                       {const_cast<std::byte*>(view.data), FloatType::kFp16, view.outputs,
-                       view.inputs, view.PaddedInputs()},
+                       view.inputs, view.padded_inputs},
                       Dense(linear.half_out.FirstRows(rows)));
       }
     }));

@@ -1,4 +1,4 @@
-// gpu_bench linears|attention|steps|gpus REQUEST
+// gpu_bench linears|experts|attention|steps|gpus REQUEST
 #include <iostream>
 #include <map>
 #include <string_view>
@@ -27,6 +27,7 @@ int main(int argc, char** argv) {
   using nybble::Json;
   const std::map<std::string_view, Json (*)(const Json&)> commands = {
       {"linears", nybble::BenchLinears},
+      {"experts", nybble::BenchExperts},
       {"attention", nybble::BenchAttention},
       {"steps", nybble::BenchSteps},
       {"gpus", nybble::DescribeGpus}};

@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from host import Host, Server
 from report import Row, Verdict, attempt
@@ -24,7 +25,7 @@ def listed(ratios: Sequence[float]) -> str:
 
 
 def linears(host: Host) -> Iterator[Row]:
-    bandwidth = host.peer("bytes_per_microsecond")
+    bandwidth = host.bytes_per_microsecond
     yield Row("memory bandwidth", f"{bandwidth / 1e3:.0f} GB/s", "", "ok")
     batches = (1, 32, 65, 66) if host.rehearsing else BATCHES
     for label, name, layers in (("8B", "llama-3-8b", 3), ("70B", "llama-2-70b", 1)):
@@ -54,6 +55,69 @@ def linears(host: Host) -> Iterator[Row]:
                 ">= 1x to 64, 0.8x at 2048",
                 verdict(min(ratios[:middle]) >= 1 and ratios[-1] >= 0.8),
             )
+
+
+def step_speedups(
+    host: Host, name: str, config: Any, quantization: object, shards: int, prefix: str = ""
+) -> Any:
+    """Of a quantized model over fp16, in the first shard's decode steps at batch 1, 2 and 8."""
+    folders = {
+        kind: str(host.new_shape(f"{name}-{kind}", config | {"quantization_config": settings}))
+        for kind, settings in (("plain", None), ("quantized", quantization))
+    }
+    threads = shards * len(os.sched_getaffinity(0))
+    return host.bench(
+        "steps", prefix, folders=folders, batches=(1, 2, 8), shards=shards, threads=threads
+    )["speedups"]
+
+
+def experts_alone(host: Host, label: str, config: Any, weights: str) -> Iterator[Row]:
+    """Memory binds batches up to 16, so their time is set against the bytes that they read."""
+    batches = (1, 17) if host.rehearsing else (1, 4, 16, 64, 256, 2048)
+    result = host.bench(
+        "experts",
+        batches=batches,
+        format=weights,
+        experts=config["num_local_experts"],
+        chosen=config["num_experts_per_tok"],
+        hidden=config["hidden_size"],
+        channels=config.get("moe_intermediate_size", config["intermediate_size"]),
+    )
+    times, speedups = result["microseconds"], result["speedups"]
+    shares = [
+        read / spent / host.bytes_per_microsecond
+        for read, spent, batch in zip(result["bytes"], times, batches, strict=True)
+        if batch <= 16
+    ]
+    yield Row(
+        f"{label} {weights} experts, batch 1-16",
+        f"{listed(shares)} of bandwidth; {times[0]:.0f} us at 1",
+        ">= 0.6 at 16",
+        verdict(shares[-1] >= 0.6),
+    )
+    yield Row(
+        f"{label} {weights} experts, batch 1-2048",
+        f"{listed(speedups)}; {times[-1]:.0f} us at 2048",
+        ">= 0.95x fp16",
+        verdict(min(speedups) >= 0.95),
+    )
+
+
+def mixture_steps(host: Host, label: str, config: Any, weights: str) -> Iterator[Row]:
+    """With two layers and a small vocabulary, so that loading takes seconds."""
+    config = config | {"num_hidden_layers": 2, "vocab_size": 256}
+    gptq = {"quant_method": "gptq", "group_size": 64}
+    quantization = {"quant_method": "mxfp4"} if weights == "mxfp4" else gptq
+    speedups = step_speedups(host, label, config, quantization, shards=1)
+    check = f"{label} {weights}, decode steps"
+    yield Row(check, listed(speedups), "> 1x fp16 at 1, 2, 8", verdict(min(speedups) > 1))
+
+
+def experts(host: Host) -> Iterator[Row]:
+    for label, weights in (("Qwen3-30B-A3B", "int4"), ("gpt-oss-20b", "mxfp4")):
+        config = host.config(label.lower())
+        yield from attempt(f"{label}'s experts", experts_alone(host, label, config, weights))
+        yield from attempt(f"{label}'s steps", mixture_steps(host, label, config, weights))
 
 
 def attention(host: Host) -> Iterator[Row]:
@@ -222,19 +286,8 @@ def shards(host: Host) -> Iterator[Row]:
     for name, weights, quantization in models:
         config = host.config(name)
         config["num_hidden_layers"] = max(config["num_hidden_layers"] // 8, 1)
-        folders = {
-            kind: str(host.new_shape(f"{name}-{kind}", config | {"quantization_config": settings}))
-            for kind, settings in (("plain", None), ("quantized", quantization))
-        }
         count = 2 if host.rehearsing else 4
         for prefix, path in (("", ""), ("turing_", ", Turing's path")):
-            speedups = host.bench(
-                "steps",
-                prefix,
-                folders=folders,
-                batches=(1, 2, 8),
-                shards=count,
-                threads=count * len(os.sched_getaffinity(0)),
-            )["speedups"]
+            speedups = step_speedups(host, name, config, quantization, count, prefix)
             check = f"{name} {weights}, a shard of four{path}"
             yield Row(check, listed(speedups), "> 1x fp16 at 1, 2, 8", verdict(min(speedups) > 1))

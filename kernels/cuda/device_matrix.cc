@@ -131,6 +131,7 @@ void DeviceMatrix::WriteRows(int member, int first_output, std::span<const Matri
     }
     ++output;
   }
+  if (const std::scoped_lock lock(room_mutex_); !stream_.MakeRoom()) return;
   // From memory that is not pinned, the copy has read its source when the call returns.
   std::byte* place = static_cast<std::byte*>(storage_.get()) + member * view_.member_bytes + offset;
   stream_.Check(

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <span>
 
 #include "absl/status/statusor.h"
@@ -34,6 +35,7 @@ class DeviceMatrix final : public Matrix {
   Buffer storage_;
   Stream& stream_;
   WeightView view_;
+  std::mutex room_mutex_;  // The threads that write rows take turns at Stream::MakeRoom.
 };
 
 }  // namespace nybble::cuda

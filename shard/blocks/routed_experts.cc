@@ -28,7 +28,8 @@ RoutedExperts::RoutedExperts(const ExpertsSpec& spec, const BlockSite& site)
 
 Choices RoutedExperts::Route(const Pass& pass, const Tensor& in) const {
   const ChoiceBuffers& buffers = pass.plan.expert_choices;
-  const Choices choices = buffers.Get(in.rows, routing_.chosen, share_.experts.size());
+  Choices choices = buffers.Get(in.rows, routing_.chosen, share_.experts.size());
+  choices.members_elsewhere = weights_.router.outputs() - choices.member_count;
   pass.backend.Run(RouteOp{.logits = pass.Project(router_, in),
                            .routing = routing_,
                            .choice_bias = ValuesOf(choice_bias_),

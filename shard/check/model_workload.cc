@@ -44,7 +44,22 @@ kernel_checks::AttentionShape ShapeOf(const AttentionSpec& attention, const bloc
           .score_cap = attention.score_cap,
           .grows_queries = attention.query_growth != 0,
           // One check covers both the layers that write keys and values and those that reuse them.
-          .queries_only = config.layers.back().attention.kv_source.has_value()};
+          .queries_only = config.layers.back().attention.kv_source.has_value(),
+          .sinks = !attention.sinks.empty()};
+}
+
+void AddActivation(Activation activation, int channels, kernel_checks::Workload& workload) {
+  if (channels == 0) return;
+  AddOnce(activation, workload.activations);
+  workload.mlp_size = std::max(workload.mlp_size, channels);
+}
+
+void AddExperts(const ExpertsSpec& experts, const load::ShardSlice& slice,
+                kernel_checks::Workload& workload) {
+  const load::ExpertShare share = slice.Experts(experts.count, experts.size);
+  AddOnce({experts.routing, experts.count, share.experts.begin, share.experts.size()},
+          workload.routings);
+  AddActivation(experts.activation, share.channels.size(), workload);
 }
 
 }  // namespace
@@ -53,16 +68,18 @@ kernel_checks::Workload WorkloadOf(const blocks::Decoder& decoder, CacheUse cach
                                    const WorkLimits& limits) {
   const blocks::ShardPlan& plan = decoder.plan();
   const ModelConfig& config = plan.config;
-  kernel_checks::Workload workload{.limits = limits,
-                                   .hidden_size = config.hidden_size,
-                                   .gathered_inputs = plan.weights.WidestGather(),
-                                   .caps = config.logit_scale != 1 || config.logit_cap != 0};
+  kernel_checks::Workload workload{
+      .limits = limits,
+      .hidden_size = config.hidden_size,
+      .gathered_inputs =
+          std::max(plan.weights.WidestGather(), load::WidestGather(plan.weights.banks)),
+      .caps = config.logit_scale != 1 || config.logit_cap != 0};
   for (const LayerSpec& layer : config.layers) {
     AddOnce(ShapeOf(layer.attention, plan, cache.format), workload.attentions);
     AddOnce(layer.norms.before_attention.kind, workload.norms);
     if (layer.input_gate) AddOnce(NormKind::kNone, workload.norms);
-    AddOnce(layer.mlp.activation, workload.activations);
-    workload.mlp_size = std::max(workload.mlp_size, plan.slice.Of(layer.mlp.size).size());
+    AddActivation(layer.mlp.activation, plan.slice.Of(layer.mlp.size).size(), workload);
+    if (layer.experts) AddExperts(*layer.experts, plan.slice, workload);
     workload.head_norms |= !layer.attention.query_norm.name.empty();
     workload.adds |= layer.wiring == Wiring::kParallel;
   }
@@ -75,6 +92,11 @@ kernel_checks::Workload WorkloadOf(const blocks::Decoder& decoder, CacheUse cach
   }
   for (const load::LinearWeights& linear : plan.weights.linears) {
     AddLinear(linear, limits.rows, workload.linears);
+  }
+  for (const load::LinearWeights& bank : plan.weights.banks) {
+    for (const load::MatrixWeights& matrix : bank.matrices) {
+      AddOnce({matrix.spec, limits.choices / limits.rows}, workload.banks);
+    }
   }
   AddLinear(decoder.head(), decoder.logit_rows(), workload.linears);
   for (const load::LinearWeights& table : plan.weights.tables) {

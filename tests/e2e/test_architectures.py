@@ -158,12 +158,18 @@ def test_layers_that_reuse_keys_find_them_in_the_host_tier(folders):
 
 @pytest.mark.needs_cuda
 @pytest.mark.parametrize(
-    "name", ["gemma2", *only_in_full("gemma4", "gemma4-small", "ministral3", "phi4-mini")]
+    "name",
+    [
+        "gemma2",
+        "glm4-moe",
+        *only_in_full("gemma4", "gemma4-small", "gemma4-moe", "ministral3", "phi4-mini"),
+    ],
 )
 def test_passes_the_self_test_of_its_own_kernels(folders, name):
     flags = ("--device", "cuda", "--max-batch-prefill-tokens", 90, "--max-concurrent-requests", 1)
     with Server("--model-id", folders(name), *flags, programs=EMULATED_BIN_DIR) as server:
         assert server.generate(IDS[:9], max_new_tokens=2, ignore_eos=True).details.tokens
+        assert "Self-test: " not in server.log  # It has given up no fast path.
 
 
 @pytest.mark.needs_cuda

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <span>
 
 #include "absl/status/statusor.h"
@@ -25,7 +26,7 @@ class DeviceMatrix final : public Matrix {
 
   DeviceMatrix(const MatrixSpec& spec, Buffer storage, Stream& stream);
 
-  void WriteRows(int first_output, std::span<const MatrixRow> rows) override;
+  void WriteRows(int member, int first_output, std::span<const MatrixRow> rows) override;
 
  private:
   void PackCodes(int output, const MatrixRow& row, std::span<std::byte> tile) const;
@@ -34,6 +35,7 @@ class DeviceMatrix final : public Matrix {
   Buffer storage_;
   Stream& stream_;
   WeightView view_;
+  std::mutex room_mutex_;  // The threads that write rows take turns at Stream::MakeRoom.
 };
 
 }  // namespace nybble::cuda

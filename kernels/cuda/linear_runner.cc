@@ -13,6 +13,9 @@ constexpr int kMostBlockRows = RowsOfClass(kRowClasses - 1);
 constexpr int kMostSplits = 16;
 constexpr int kLeastSplitSteps = 2;
 
+// The smallest GPU holds this many blocks, so unequal GPUs split a product alike within it.
+constexpr int kBlocksOfAnyGpu = 16;
+
 // An adapter's first matrix is one thin tile of up to 224 steps, each of which waits for memory.
 constexpr int kMostBankSplits = 32;
 
@@ -132,7 +135,9 @@ void LinearRunner::RunFused(const LinearOp& op) {
   const Kernel<LinearArgs>& kernel = fused_[static_cast<int>(weights.coding)][row_class];
 
   const int tiles = weights.Tiles();
-  const int splits = SplittingOf(kernel, weights, kMostSplits).SplitsFor(row_blocks * tiles);
+  Splitting splitting = SplittingOf(kernel, weights, kMostSplits);
+  if (op.same_on_all_shards) splitting.blocks = std::min(splitting.blocks, kBlocksOfAnyGpu);
+  const int splits = splitting.SplitsFor(row_blocks * tiles);
   stream_.Launch(kernel, dim3(row_blocks, tiles, splits),
                  {weights, op.in, op.bias.data, op.out, partials_.data, arrivals_.data});
 }

@@ -197,8 +197,8 @@ void CheckLinear(const LinearShape& shape, Trial& trial) {
     biased = !biased;
     for (const int row : SampledRows(rows)) product.WriteInput(row);
     const LinearOp op{product.in.FirstRows(rows), product.matrix.on_device,
-                      biased ? device_bias : DeviceSpan<const float>(),
-                      product.out.FirstRows(rows)};
+                      biased ? device_bias : DeviceSpan<const float>(), product.out.FirstRows(rows),
+                      shape.same_on_all_shards};
     product.Run(op, rows, NAN, [&](int row, int output, float value) {
       const ExpectedSum& sum = product.Expected(row, 0, output);
       trial.finding.Compare(value, sum.value + (biased ? bias[output] : 0), sum.tolerance);

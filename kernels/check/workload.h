@@ -15,6 +15,7 @@ struct LinearShape {
   MatrixSpec spec;
   int most_rows = 0;
   int first_output = 0;  // Its column in a tensor that it shares. Alignment can decide the kernel.
+  bool same_on_all_shards = false;  // As in LinearOp. No fall-back takes it off its kernel.
 
   bool operator==(const LinearShape&) const = default;
 };

@@ -15,7 +15,7 @@ void AddOnce(const T& item, std::vector<T>& items) {
 void AddLinear(const load::LinearWeights& linear, int most_rows,
                std::vector<kernel_checks::LinearShape>& shapes) {
   for (int first_output = 0; const load::MatrixWeights& matrix : linear.matrices) {
-    AddOnce({matrix.spec, most_rows, first_output}, shapes);
+    AddOnce({matrix.spec, most_rows, first_output, linear.is_router}, shapes);
     first_output += matrix.spec.outputs;
   }
 }

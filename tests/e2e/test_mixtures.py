@@ -14,6 +14,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from harness import (
     GRANITE_MOE,
+    PTX_BIN_DIR,
     Server,
     chaos,
     model_folder,
@@ -24,6 +25,7 @@ from harness import (
     write_tiny_config,
 )
 from harness.families import MODELS, VOCAB_SIZE, save_random
+from harness.routing import without_near_ties
 
 IDS = random.Random(0).choices(range(VOCAB_SIZE), k=120)
 
@@ -107,6 +109,32 @@ def test_mxfp4_gives_the_weights_that_transformers_decodes(mxfp4, shards):
     int4 = reference.logprobs(reference.load_quantized(floats, 4, None), IDS)
     actual = reference.in_process(coded, IDS, "--num-shard", shards)
     assert median_kl(expected, actual) < median_kl(expected, int4) / 100
+
+
+@pytest.mark.needs_cuda
+@pytest.mark.parametrize(
+    ("capability", "shards"), [(90, 3), pytest.param(75, 2, marks=pytest.mark.full)]
+)
+def test_mxfp4_on_the_compiled_ptx_matches_transformers(mxfp4, capability, shards):
+    """Two shards split each expert, and each of three holds only some experts."""
+    coded, floats = mxfp4
+    model = reference.load(floats)
+    prompt = without_near_ties(model, IDS[:80])
+    flags = ("--model-id", coded, "--num-shard", shards, "--kv-cache-dtype", "fp16")
+    flags += ("--max-batch-prefill-tokens", 48, "--max-concurrent-requests", 1)
+    flags += ("--device", "cuda", "--disable-fast-paths", "bf16-all-reduce")
+    env = {"SIMT_CAPABILITY": capability, "SIMT_GPUS": shards}
+    with Server(*flags, env=env, programs=PTX_BIN_DIR) as server:
+        details = server.generate(
+            prompt, max_new_tokens=4, ignore_eos=True, decoder_input_details=True
+        ).details
+        assert "Self-test passed" in server.log and "Self-test: " not in server.log
+    tokens = [*details.prefill, *details.tokens]
+    ids = [token.id for token in tokens]
+    expected = reference.of_the_text(reference.logprobs(model, ids), ids)
+    errors = (torch.tensor([token.logprob for token in tokens[1:]]) - expected).abs()
+    print(f"log-probabilities differ by at most {errors.max():.5f}, on average {errors.mean():.5f}")
+    assert errors.max() <= 0.05 and errors.mean() <= 0.005
 
 
 def test_mxfp4_keeps_its_size_and_lets_the_other_layers_be_quantized(mxfp4):

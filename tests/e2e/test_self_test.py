@@ -89,6 +89,16 @@ def test_refuses_when_nothing_helps(model, fault):
     assert re.search(r"self-test failed on cuda:1 .*Emulated GPU.*driver .*: norm, rms ", error)
 
 
+@pytest.mark.needs_cuda
+def test_a_mixture_checks_its_own_routing(tmp_path):
+    experts = {"model_type": "mixtral", "num_local_experts": 5, "num_experts_per_tok": 2}
+    folder = write_tiny_config(tmp_path, head_dim=64, **experts)
+    flags = ("--model-id", folder, "--load-format", "dummy", "--num-shard", 1)
+    flags += ("--max-batch-prefill-tokens", 12, "--max-concurrent-requests", 2)
+    error = serve_error(*flags, env={"SIMT_FAULT": "Combine"}, programs=EMULATED_BIN_DIR)
+    assert re.search(r"self-test failed .*: routing, softmax, 2 of 5 experts gave", error)
+
+
 def table_of(result):
     """By the name of a check: its formats, and its result."""
     lines = result.stdout.partition("Result\n")[2].partition("\n\n")[0].splitlines()

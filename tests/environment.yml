@@ -25,6 +25,7 @@ dependencies:
   - pip
   - pip:
       - openai==3.76.1
+      - peft==0.22.0
       # The packages that write quantized checkpoints. conda-forge has no CPU builds that fit.
       - autoawq==0.2.9
       - bitsandbytes==0.51.0

@@ -103,6 +103,8 @@ std::vector<launch::Flag> ParameterFlags(Parameters& parameters) {
        "Carry on past the model's end-of-sequence tokens", length},
       {"--truncate", Field(parameters.truncate),
        "Keep only N tokens: BOS and the prompt's end, or a chat's newest turns", length},
+      {"--adapter-id", launch::TextValue(parameters.adapter_id, "NAME"),
+       "Apply this one of the server's LoRA adapters"},
       {"--cache-salt", launch::TextValue(parameters.cache_salt, "TEXT"),
        "Share cached prefixes only with requests that give the same"},
       {"--user", launch::TextValue(parameters.user, "TEXT"),

@@ -19,6 +19,7 @@
 #include "common/base/host_resources.h"
 #include "common/base/json.h"
 #include "common/base/progress.h"
+#include "common/model/other_modalities.h"
 #include "common/model/source/model_resolver.h"
 #include "common/model/source/model_settings.h"
 #include "shard/load/checkpoint/mapped_file.h"
@@ -242,7 +243,7 @@ class Job {
       for (const std::string& name : AllNames(layer->plan().weights)) names.erase(name);
     }
     for (const auto& [name, record] : checkpoint_->records()) {
-      if (!load::IsOfOtherModality(name)) continue;
+      if (!IsOfOtherModality(name)) continue;
       names.insert(name);
       if (record.strides.empty()) continue;
       // Finding a tensor checks that its strides stay within its file.

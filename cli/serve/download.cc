@@ -2,8 +2,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "cli/commands.h"
+#include "common/launch/adapter_flags.h"
 #include "common/launch/flag_values.h"
 #include "common/launch/serve_flags.h"
+#include "common/model/source/adapter_files.h"
 #include "common/model/source/model_resolver.h"
 
 namespace nybble::cli {
@@ -19,13 +21,19 @@ absl::Status RunDownload(const std::vector<std::string>& arguments) {
       .footer =
           "HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE apply as for "
           "huggingface_hub."};
+  std::vector<source::AdapterOption> adapters;
+  command.flags.push_back(launch::AdaptersFlag(adapters));
   command.flags.push_back(
       {"MODEL", launch::TextValue(options.model_id, "TEXT"), "The same as --model-id"});
   ABSL_ASSIGN_OR_RETURN(const launch::Parsed parsed, launch::ParseCommandLine(command, arguments));
   if (parsed == launch::Parsed::kAnswered) return absl::OkStatus();
 
+  ABSL_RETURN_IF_ERROR(launch::FindAdapters(options, /*update=*/true, adapters));
   const source::ModelRequest request{
-      .model_id = options.model_id, .revision = options.revision, .update = true};
+      .model_id = options.model_id,
+      .revision = options.revision,
+      .update = true,
+      .check = [&](const ModelConfig& config) { return source::CheckAdapters(adapters, config); }};
   ABSL_ASSIGN_OR_RETURN(const source::ResolvedModel model,
                         source::ResolveModel(request, source::HubSettingsFor(options)));
   absl::PrintF("%s\n", model.source->path().string());

@@ -21,6 +21,7 @@
 #include "cli/serve/serve_arguments.h"
 #include "cli/serve/supervisor.h"
 #include "common/base/logging.h"
+#include "common/launch/adapter_flags.h"
 #include "common/launch/flag_values.h"
 #include "common/launch/launcher_link.h"
 #include "common/launch/secrets.h"
@@ -109,6 +110,9 @@ GroupSpec DescribeGroup(const launch::ServeOptions& options, const source::Resol
       absl::StrCat(launch::kModelFolderFlag, "=", model.source->path().string())};
   if (!model.commit.empty())
     arguments.push_back(absl::StrCat(launch::kModelCommitFlag, "=", model.commit));
+  for (const source::AdapterOption& adapter : options.adapters) {
+    arguments.push_back(absl::StrCat(launch::kAdapterFolderFlag, "=", adapter.folder));
+  }
   if (!socket_folder.empty()) {
     arguments.push_back(absl::StrCat(launch::kSocketFolderFlag, "=", socket_folder.string()));
   }
@@ -145,6 +149,7 @@ absl::Status Serve(launch::ServeOptions options, const std::vector<std::string>&
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
   launch::ExitOnStopSignals();    // A download resumes where it was cut.
   ABSL_ASSIGN_OR_RETURN(const std::optional<int> gpus, GpusToUse(options));
+  ABSL_RETURN_IF_ERROR(launch::FindAdapters(options.model, /*update=*/false, options.adapters));
   source::ModelRequest request = launch::ModelRequestFor(options);
   // The router reads these files too. Reading them here refuses a bad one before the weights come.
   request.check_files = [&options](const source::ModelSource& files) -> absl::Status {

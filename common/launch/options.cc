@@ -25,6 +25,12 @@ ShardPlaces ShardPlacesOf(const ServeOptions& options) {
           .silence_seconds = options.timeouts.shard};
 }
 
+std::vector<std::string> AdapterIdsOf(const ServeOptions& options) {
+  std::vector<std::string> ids;
+  for (const source::AdapterOption& adapter : options.adapters) ids.push_back(adapter.id);
+  return ids;
+}
+
 DeviceOptions DeviceOptionsOf(const ServeOptions& options, int rank) {
   return {.device = options.device,
           .rank = rank,

@@ -41,6 +41,7 @@ struct Timeouts {
 
 struct ServeOptions {
   source::ModelOptions model;
+  std::vector<source::AdapterOption> adapters;
   std::string chat_template;          // A file, or the template itself. Default: the model's.
   std::string tokenizer_config_path;  // Read for chat in place of the model's own.
   std::string served_model_name;      // What clients are told. Default: the model's id.
@@ -92,6 +93,8 @@ struct ServeOptions {
 // These two copy secrets, and have them only after ReadSecret.
 PortOptions PortOptionsOf(const ServeOptions& options);
 ShardPlaces ShardPlacesOf(const ServeOptions& options);
+
+std::vector<std::string> AdapterIdsOf(const ServeOptions& options);
 
 DeviceOptions DeviceOptionsOf(const ServeOptions& options, int rank);
 

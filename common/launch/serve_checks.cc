@@ -3,9 +3,12 @@
 
 #include <algorithm>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/launch/adapter_flags.h"
 #include "common/launch/serve_flags.h"
+#include "common/model/source/adapter_files.h"
 
 namespace nybble::launch {
 namespace {
@@ -35,6 +38,7 @@ absl::Status CheckAgainstModel(const ServeOptions& options, const ModelConfig& c
         "--max-input-tokens is %d, which leaves no room in the model's context; use at most %d",
         *options.max_input_tokens, config.context_length - 1));
   }
+  ABSL_RETURN_IF_ERROR(source::CheckAdapters(options.adapters, config));
   // A checkpoint that TGI quantized shows it only in its tensors.
   if (config.quantization.method == Quantization::Method::kNone) return absl::OkStatus();
   return PrecisionAtLoad(options.quantize, config.quantization).status();
@@ -85,7 +89,7 @@ absl::Status CheckServeOptions(const ServeOptions& options) {
                         "the rank, a socket's path can have %d bytes",
                         kMaxSocketPathBytes));
   }
-  return absl::OkStatus();
+  return CheckAdapterOptions(options);
 }
 
 source::ModelRequest ModelRequestFor(const ServeOptions& options) {

@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/byte_size.h"
+#include "common/launch/adapter_flags.h"
 #include "common/launch/flag_values.h"
 #include "common/launch/launcher_link.h"
 #include "common/launch/tgi_flags.h"
@@ -432,6 +433,7 @@ Command ServeCommand(std::string name, std::string summary, ServeOptions& option
                       "--num-shard, and so on. LOG_LEVEL is debug, info, warn, error or off. "
                       "TGI's other flags and vLLM's common ones are taken too; the log names those "
                       "that are ignored."};
+  command.flags.push_back(AdaptersFlag(options.adapters));
   Append(command.flags, "Model", ChatFlags(options));
   Append(command.flags, "Limits", LimitFlags(options));
   Append(command.flags, "Network", NetworkFlags(options));

@@ -33,7 +33,8 @@ absl::Status CheckServeOptions(const ServeOptions& options);
 // Whether the sockets of all shards have paths that the kernel and gRPC accept.
 bool SocketPathsWork(const ServeOptions& options);
 
-// The files that a whole server needs. Its check refuses a model that the options do not suit.
+// The files that a whole server needs. Its check refuses a model that the options do not suit,
+// among them the adapters that FindAdapters has found.
 source::ModelRequest ModelRequestFor(const ServeOptions& options);
 
 }  // namespace nybble::launch

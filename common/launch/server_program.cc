@@ -13,8 +13,10 @@
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "common/base/logging.h"
 #include "common/base/openssl_at_exit.h"
+#include "common/launch/adapter_flags.h"
 #include "common/launch/flag_values.h"
 #include "common/launch/launcher_link.h"
 #include "common/launch/secrets.h"
@@ -28,6 +30,7 @@ namespace {
 struct Invocation {
   ServerContext context;
   std::string model_folder;
+  std::vector<std::string> adapter_folders;
   std::string socket_folder;
   std::optional<int> error_pipe;
   std::optional<Heartbeat> heartbeat;
@@ -53,6 +56,11 @@ Command Describe(ServerRole role, Invocation& invocation) {
   command.flags.push_back({kModelFolderFlag, TextValue(invocation.model_folder, "PATH")});
   command.flags.push_back({kSocketFolderFlag, TextValue(invocation.socket_folder, "PATH")});
   command.flags.push_back({kModelCommitFlag, TextValue(context.model_commit, "HASH")});
+  const auto add_folder = [&invocation](std::string_view folder) {
+    invocation.adapter_folders.emplace_back(folder);
+    return true;
+  };
+  command.flags.push_back({kAdapterFolderFlag, {"PATH", "a folder", add_folder}});
   return command;
 }
 
@@ -97,6 +105,12 @@ absl::Status SetUp(ServerRole role, Invocation& invocation) {
 
 absl::Status FindModel(ServerRole role, Invocation& invocation) {
   ServerContext& context = invocation.context;
+  std::vector<source::AdapterOption>& adapters = context.options.adapters;
+  if (invocation.adapter_folders.size() == adapters.size()) {
+    for (size_t i = 0; i < adapters.size(); ++i) adapters[i].folder = invocation.adapter_folders[i];
+  } else if (role == ServerRole::kShard) {  // The router needs only their names.
+    ABSL_RETURN_IF_ERROR(FindAdapters(context.options.model, /*update=*/false, adapters));
+  }
   if (!invocation.model_folder.empty()) {
     context.model = source::OpenModelSource(invocation.model_folder);
     return absl::OkStatus();
@@ -116,10 +130,12 @@ absl::Status FindModel(ServerRole role, Invocation& invocation) {
 
 std::string ModelIdentity(const ServerContext& context, const ModelConfig& config) {
   const bool random = context.options.model.load_format == source::LoadFormat::kDummy;
+  const std::string adapters = absl::StrJoin(AdapterIdsOf(context.options), ",");
   return absl::StrCat(config.model_type, " with config checksum ", absl::Hex(config.checksum),
                       context.model_commit.empty() ? "" : " at commit ", context.model_commit,
                       random ? " and random weights" : "",
-                      config.rope_choice.empty() ? "" : ", with ", config.rope_choice);
+                      config.rope_choice.empty() ? "" : ", with ", config.rope_choice,
+                      adapters.empty() ? "" : ", with the adapters ", adapters);
 }
 
 int RunServerProgram(ServerRole role, int argc, char** argv, const ServerStage& prepare,

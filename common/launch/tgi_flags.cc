@@ -67,8 +67,6 @@ std::vector<Flag> TgiFlags(ServeOptions& options) {
       {"--max-input-length", OlderInputLimit(options.max_input_tokens)},
       {"--sharded", Sharded(options)},
       Refused(
-          {"--lora-adapters", true, "Nybble has no LoRA adapters; merge them into the weights"}),
-      Refused(
           {"--weights-cache-override", true, "give --model-id the folder that has the weights"}),
   };
   for (const ForeignFlag& ignored : kIgnoredFlags) {

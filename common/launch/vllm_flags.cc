@@ -36,7 +36,7 @@ constexpr auto kAliases = std::to_array<Synonym>({
 constexpr std::string_view kLogs = "LOG_LEVEL sets what is logged, which is never a prompt";
 constexpr std::string_view kChunks = "prompts are always read in chunks";
 constexpr std::string_view kOwnFiles = "Nybble reads the model's own files";
-constexpr std::string_view kNoLora = "Nybble has no LoRA adapters; merge them into the weights";
+constexpr std::string_view kAdapters = "every adapter of --lora-adapters is loaded at start-up";
 constexpr std::string_view kNoTools = "Nybble makes no tool calls";
 constexpr std::string_view kNoGrammar = "requests with a grammar are always refused";
 
@@ -65,6 +65,10 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlag>({
     {"--disable-uvicorn-access-log", false, kLogs},
     {"--uvicorn-log-level", true, kLogs},
     {"--max-log-len", true, kLogs},
+    {"--enable-lora", false, kAdapters},
+    {"--max-loras", true, kAdapters},
+    {"--max-cpu-loras", true, kAdapters},
+    {"--max-lora-rank", true, kAdapters},
 });
 
 constexpr auto kRefusedFlags = std::to_array<ForeignFlag>({
@@ -80,10 +84,7 @@ constexpr auto kRefusedFlags = std::to_array<ForeignFlag>({
     {"--hf-overrides", true, "edit a copy of config.json, or use --rope-scaling"},
     {"--hf-token", true, "set the variable HF_TOKEN, which other users cannot see"},
     {"--config", true, "give the settings as flags or variables"},
-    {"--enable-lora", false, kNoLora},
-    {"--lora-modules", true, kNoLora},
-    {"--max-loras", true, kNoLora},
-    {"--max-lora-rank", true, kNoLora},
+    {"--lora-modules", true, "use --lora-adapters NAME=MODEL, with commas between adapters"},
     {"--enable-auto-tool-choice", false, kNoTools},
     {"--tool-call-parser", true, kNoTools},
     {"--reasoning-parser", true, "a model's reasoning stays in `content`"},

@@ -17,4 +17,8 @@ nybble_library(nybble_model
     parse_model.cc quantization.cc ${family_files} ${CMAKE_CURRENT_BINARY_DIR}/all_families.cc
   DEPS nybble_base)
 
+nybble_library(nybble_adapters
+  SOURCES adapters/adapter_config.cc adapters/adapter_modules.cc
+  DEPS nybble_model PkgConfig::PCRE2)
+
 add_subdirectory(source)

@@ -12,12 +12,16 @@
 
 namespace nybble::inline protocol {
 
+// An adapter's number is its place in --lora-adapters. This one stands for the model as it is.
+inline constexpr int32_t kNoAdapter = -1;
+
 // Puts a sequence into a slot, replacing whatever was there. Slots need no release.
 struct Admission {
   int32_t slot = 0;
   std::vector<TokenId> tokens;  // The prompt, then any output from before a preemption.
   int32_t prompt_length = 0;
   SamplingParams sampling;
+  int32_t adapter = kNoAdapter;
 };
 
 // Says where one state group of a sequence keeps the kPageTokens positions of page `index`. It is

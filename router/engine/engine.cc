@@ -161,7 +161,8 @@ absl::Status Engine::Submit(std::vector<RawRequest> requests, Generation& genera
                            .score_prompt = valid.score_prompt,
                            .sampling = valid.sampling,
                            .listener = generation.AddChoice(tokenizer_, valid),
-                           .cache_salt = valid.cache_salt});
+                           .cache_salt = valid.cache_salt,
+                           .adapter = valid.adapter});
     }
   }
   generation.Accept(batch.prompt_bytes);

@@ -21,9 +21,11 @@ std::string_view FieldOf(const absl::Status& error);
 enum class Cause : char {
   kOther,
   kContextLength,
-  // The messages of these two may quote the request, so they stay out of the log.
+  // The messages of these may quote the request, so they stay out of the log.
   kChatTemplate,
   kUnreadable,
+  kUnknownAdapter,
+  kUnknownModel,
 };
 
 absl::Status WithCause(Cause cause, absl::Status error);

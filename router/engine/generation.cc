@@ -131,6 +131,7 @@ std::shared_ptr<scheduler::SequenceListener> Generation::AddChoice(const text::T
                                                                    const ValidRequest& request) {
   OutputDecoder decoder(tokenizer, request);
   const std::scoped_lock lock(mutex_);
+  record_.adapter_id = request.adapter_id;
   record_.prompt_tokens += std::ssize(request.prompt);
   record_.max_new_tokens += request.max_new_tokens;
   const size_t bytes = BytesOfSequence(request);

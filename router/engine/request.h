@@ -11,6 +11,7 @@
 
 #include "common/base/token_id.h"
 #include "common/protocol/sampling.h"
+#include "common/protocol/step.h"
 #include "router/engine/knobs.h"
 #include "router/text/chat/chat.h"
 
@@ -41,6 +42,7 @@ struct RawParameters {
   bool decoder_input_details = false;
   std::string cache_salt;
   std::string user;
+  std::string adapter_id;
 
   // Only HTTP has these.
   bool samples_by_default = false;  // As `do_sample`, but the model's defaults outrank it.
@@ -91,6 +93,8 @@ struct ValidRequest {
   bool echo = false;
   // Only requests in which this is equal share pages. Unset without prefix caching.
   std::optional<std::string> cache_salt;
+  int32_t adapter = kNoAdapter;
+  std::string adapter_id;  // Its name, for the log.
 };
 
 }  // namespace nybble::engine

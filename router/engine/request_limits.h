@@ -4,6 +4,7 @@
 #define NYBBLE_ROUTER_ENGINE_REQUEST_LIMITS_H_
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "common/base/token_id.h"
@@ -21,7 +22,8 @@ struct RequestLimits {
   bool bounded_by_cache = false;  // Its size sets `max_total_tokens`.
   bool prefix_caching = true;
   ModelDefaults defaults;
-  std::optional<TokenId> bos_token_id;  // What an empty prompt becomes.
+  std::optional<TokenId> bos_token_id;   // What an empty prompt becomes.
+  std::vector<std::string> adapter_ids;  // By the adapters' numbers.
 };
 
 }  // namespace nybble::engine

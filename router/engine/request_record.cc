@@ -18,6 +18,8 @@ using Milliseconds = std::chrono::duration<double, std::milli>;
 // Some errors quote the request, which must stay out of the log.
 std::string_view MessageForLog(const absl::Status& error) {
   if (CauseOf(error) == Cause::kChatTemplate) return "chat template error";
+  if (CauseOf(error) == Cause::kUnknownAdapter) return "no such adapter";
+  if (CauseOf(error) == Cause::kUnknownModel) return "no such model";
   return CauseOf(error) == Cause::kUnreadable ? "a field is not valid" : error.message();
 }
 
@@ -53,6 +55,10 @@ void LogRequest(const RequestRecord& record) {
     absl::StrAppendFormat(&line, " %s=%.2fms", name, time.count());
     fields[name + "_ms"] = std::round(time.count() * 100) / 100;
   };
+  if (!record.adapter_id.empty()) {
+    absl::StrAppendFormat(&line, " adapter_id=%s", record.adapter_id);
+    fields["adapter_id"] = record.adapter_id;
+  }
   add_count("prompt_tokens", record.prompt_tokens);
   add_count("generated_tokens", record.generated_tokens);
   add_time("queue_time", record.started.value_or(record.ended) - record.arrived);

@@ -32,6 +32,7 @@ struct RequestRecord {
   std::optional<FinishReason> finish_reason;  // Of the last choice to finish.
   absl::Status error;                         // Counts only without a `finish_reason`.
 
+  std::string adapter_id;  // One of the server's, or empty.
   int choices = 0;
   int64_t prompt_tokens = 0;  // These four are over all choices.
   int64_t cached_tokens = 0;

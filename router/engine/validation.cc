@@ -1,10 +1,12 @@
 #include "router/engine/validation.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/json_cursor.h"
 #include "router/engine/field_checks.h"
 
 namespace nybble::engine {
@@ -21,6 +23,17 @@ absl::Status CheckStopping(const RawParameters& raw, const FieldNames& names,
                         " bytes, but one has ", stop.size());
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<int32_t> FindAdapter(const std::string& id, const RequestLimits& limits) {
+  if (id.empty()) return kNoAdapter;
+  const std::vector<std::string>& known = limits.adapter_ids;
+  const auto found = std::ranges::find(known, id);
+  if (found != known.end()) return static_cast<int32_t>(found - known.begin());
+  return WithCause(Cause::kUnknownAdapter,
+                   InvalidField("adapter_id", "is ", Quoted(id), ", but the server has no ",
+                                known.empty() ? "adapters; --lora-adapters loads them"
+                                              : "such adapter; its info lists `adapter_ids`"));
 }
 
 // Each part but the last has its length before it, so that no two callers can spell the same.
@@ -43,6 +56,7 @@ size_t ValidationWork(const RawRequest& request) {
 
 absl::Status CheckParameters(const RawParameters& raw, const FieldNames& names,
                              const RequestLimits& limits) {
+  ABSL_RETURN_IF_ERROR(FindAdapter(raw.adapter_id, limits).status());
   ABSL_RETURN_IF_ERROR(CheckSampling(raw, limits.vocab_size));
   for (const auto& [field, text] :
        {std::pair{"cache_salt", &raw.cache_salt}, {"user", &raw.user}}) {
@@ -72,7 +86,9 @@ absl::StatusOr<ValidRequest> ValidateRequest(RawRequest request, const RequestLi
                      .include_stop_sequence = raw.include_stop_sequence,
                      .skip_special_tokens = raw.skip_special_tokens,
                      .score_prompt = raw.decoder_input_details,
-                     .echo = raw.echo};
+                     .echo = raw.echo,
+                     .adapter_id = raw.adapter_id};
+  ABSL_ASSIGN_OR_RETURN(valid.adapter, FindAdapter(raw.adapter_id, limits));
   if (!raw.ignore_eos)
     valid.stop.insert(valid.stop.end(), limits.defaults.stop.begin(), limits.defaults.stop.end());
   if (limits.prefix_caching) valid.cache_salt = CacheScope(request, limits.options);

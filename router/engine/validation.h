@@ -18,7 +18,7 @@ namespace nybble::engine {
 inline constexpr size_t kMaxStopSequenceBytes = 1024;
 inline constexpr size_t kMaxCacheSaltBytes = 1024;  // And of `user`.
 
-// Errors are logged, so none of them quotes a request's text.
+// Errors are logged, so only those with a Cause that says so quote a request's text.
 
 // About how many bytes of text would take as long to tokenize as validating this takes.
 size_t ValidationWork(const RawRequest& request);

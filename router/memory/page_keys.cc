@@ -19,8 +19,13 @@ PageKey Hash(const void* data, size_t size) {
 
 // The salt is hashed twice. With one hash, a salt made of another client's key and tokens would
 // give the key of that client's page.
-PageKeys::PageKeys(const std::string& salt)
-    : root_(Hash(Hash(salt.data(), salt.size()).data(), sizeof(PageKey))) {}
+PageKeys::PageKeys(const std::string& salt, int32_t adapter) {
+  const struct {
+    PageKey salt;
+    int32_t adapter;
+  } scope = {Hash(salt.data(), salt.size()), adapter};
+  root_ = Hash(&scope, sizeof(scope));
+}
 
 // The new root hashes the old one and an extra byte. No other input to the hash has that size, so
 // the new root differs from every other root and key.

@@ -13,15 +13,15 @@
 
 namespace nybble::memory {
 
-// A hash of a salt, the choice of RoPE frequencies, and every token up to the end of a page. It is
-// SHA-256, so that no client can craft a prompt that is taken for another's.
+// A hash of a salt, the adapter, the choice of RoPE frequencies, and every token up to the end of a
+// page. It is SHA-256, so that no client can craft a prompt that is taken for another's.
 using PageKey = std::array<uint8_t, 32>;
 
 // The keys of one sequence's full pages.
 class PageKeys {
  public:
   PageKeys() = default;  // For a sequence that shares no pages: it never gets a key.
-  explicit PageKeys(const std::string& salt);
+  PageKeys(const std::string& salt, int32_t adapter);
 
   // Adds a key for each further page that `tokens` fill. They begin with those of the last call.
   void Extend(std::span<const TokenId> tokens);

@@ -30,6 +30,7 @@ void Batcher::Add(SequenceRequest request) {
       .arrival = arrivals_++,
       .tokens = std::move(request.prompt),
       .sampling = std::move(request.sampling),
+      .adapter = request.adapter,
       .listener = std::move(request.listener),
       .ticket = std::move(request.ticket),
       .rows = RowCursors(/*first_scored_row=*/request.score_prompt ? 0 : prompt_length - 1),
@@ -38,7 +39,7 @@ void Batcher::Add(SequenceRequest request) {
                 .max_length = prompt_length + request.max_new_tokens - 1},
   });
   memory::PageKeys& keys = added->table.keys;
-  if (request.cache_salt) keys = memory::PageKeys(*request.cache_salt);
+  if (request.cache_salt) keys = memory::PageKeys(*request.cache_salt, request.adapter);
   if (prompt_length > memory_.capacity().rope_switch_length) keys.SwitchRope();
   keys.Extend(added->tokens);
   admission_.Add(added);

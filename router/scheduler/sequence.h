@@ -64,6 +64,7 @@ struct Sequence {
   uint64_t arrival = 0;         // Lower is older.
   std::vector<TokenId> tokens;  // The prompt, then the output received so far.
   SamplingParams sampling;
+  int32_t adapter = kNoAdapter;
   std::shared_ptr<SequenceListener> listener;  // Null once the sequence has ended.
   Ticket ticket;
   RowCursors rows;

@@ -12,6 +12,7 @@
 #include "common/base/token_id.h"
 #include "common/protocol/sampling.h"
 #include "common/protocol/scored_token.h"
+#include "common/protocol/step.h"
 #include "router/scheduler/admission_gate.h"
 
 namespace nybble::scheduler {
@@ -52,8 +53,9 @@ struct SequenceRequest {
   SamplingParams sampling;
   std::shared_ptr<SequenceListener> listener;
   Ticket ticket;
-  // Sequences with the same salt share pages. A sequence without a salt shares none.
+  // Sequences with the same salt and adapter share pages. A sequence without a salt shares none.
   std::optional<std::string> cache_salt;
+  int32_t adapter = kNoAdapter;
 };
 
 struct SchedulerLoad {

@@ -40,7 +40,8 @@ Step StepsInFlight::Launch(const StepPlan& plan) {
       step.admissions.push_back({.slot = sequence->table.slot,
                                  .tokens = sequence->tokens,
                                  .prompt_length = sequence->table.prompt_length,
-                                 .sampling = sequence->sampling});
+                                 .sampling = sequence->sampling,
+                                 .adapter = sequence->adapter});
     }
     const int scored_rows = std::max(0, end - rows.next_to_score_);
     step.sequences.push_back({.slot = sequence->table.slot,

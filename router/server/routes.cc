@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/json.h"
@@ -12,6 +13,7 @@
 #include "common/base/json_writer.h"
 #include "router/api/http/errors.h"
 #include "router/api/http/generate_call.h"
+#include "router/api/http/model_choice.h"
 #include "router/api/openai/answers.h"
 #include "router/api/openai/requests.h"
 #include "router/api/tgi/answers.h"
@@ -21,6 +23,7 @@ namespace nybble::router {
 namespace {
 
 constexpr size_t kMaxPathBytesShown = 100;
+constexpr std::string_view kModelPath = "/v1/models/";
 
 // A request whose body has been parsed, with all that its route needs to serve it.
 struct RoutedRequest {
@@ -31,6 +34,7 @@ struct RoutedRequest {
   JsonCursor body;
   engine::RequestContext context;
   std::string_view authorization;
+  std::string_view path;
 };
 
 engine::RequestContext Describe(const net::HttpRequest& request) {
@@ -131,16 +135,44 @@ void Info(const RoutedRequest& routed) {
       JsonResponse([&](JsonWriter& json) { tgi::WriteTgiInfo(routed.model.info, json); }));
 }
 
+std::string PercentDecoded(std::string_view text) {
+  std::string decoded;
+  for (std::string byte; !text.empty(); decoded += byte) {
+    const bool is_escape =
+        text.size() >= 3 && text.front() == '%' && absl::HexStringToBytes(text.substr(1, 2), &byte);
+    if (!is_escape) byte = text.front();
+    text.remove_prefix(is_escape ? 3 : 1);
+  }
+  return decoded;
+}
+
 void Model(const RoutedRequest& routed) {
-  routed.exchange->Respond(
-      JsonResponse([&](JsonWriter& json) { openai::WriteOpenAiModel(routed.model, json); }));
+  const std::string name = PercentDecoded(routed.path.substr(kModelPath.size()));
+  absl::StatusOr<std::string> adapter = http_api::AdapterOfModel(name, routed.model.info);
+  // A path has lost its doubled slashes, and so the first one of a folder's name.
+  if (const auto folder = http_api::AdapterOfModel("/" + name, routed.model.info);
+      !adapter.ok() && folder.ok()) {
+    adapter = folder;
+  }
+  net::HttpResponse response =
+      adapter.ok() ? JsonResponse([&](JsonWriter& json) {
+        openai::WriteOpenAiModel(routed.model, *adapter, json);
+      })
+                   : http_api::ErrorResponse(http_api::Dialect::kOpenAi, adapter.status());
+  if (!adapter.ok()) routed.engine.accounting().ReportRefusal(routed.context, response.status);
+  routed.exchange->Respond(std::move(response));
 }
 
 void Models(const RoutedRequest& routed) {
   routed.exchange->Respond(JsonResponse([&](JsonWriter& json) {
     json.Object([&] {
       json.Member("object", "list");
-      json.Key("data").List([&] { openai::WriteOpenAiModel(routed.model, json); });
+      json.Key("data").List([&] {
+        openai::WriteOpenAiModel(routed.model, "", json);
+        for (const std::string& id : routed.model.info.limits.adapter_ids) {
+          openai::WriteOpenAiModel(routed.model, id, json);
+        }
+      });
     });
   }));
 }
@@ -180,7 +212,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/metrics", Scrape},
     {"GET", "/info", Info},
     {"GET", "/v1/models", Models},
-    {"GET", "/v1/models/", Model},
+    {"GET", kModelPath, Model},
 });
 
 const Route* FindRoute(const net::HttpRequest& request) {
@@ -276,7 +308,7 @@ void Routes::Serve(const net::HttpRequest& request,
   route.serve({engine_, metrics_, model_, exchange, JsonCursor::InRequest(*body, field_error),
                engine::MakeRequestContext(request.id, absl::StrCat(route.method, " ", route.path),
                                           request.traceparent, request.tracestate),
-               request.authorization});
+               request.authorization, request.path});
 }
 
 net::HttpResponse Routes::Refuse(const net::HttpRequest& head, int status,

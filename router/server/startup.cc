@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "common/base/byte_size.h"
 #include "router/memory/sequence_memory.h"
 
@@ -54,7 +55,8 @@ absl::StatusOr<engine::RequestLimits> SettleLimits(const launch::ServeOptions& o
                                .max_total_tokens = total,
                                .options = options.requests,
                                .bounded_by_cache = total == capacity.LongestSequence(),
-                               .prefix_caching = options.prefix_caching};
+                               .prefix_caching = options.prefix_caching,
+                               .adapter_ids = launch::AdapterIdsOf(options)};
 }
 
 std::vector<std::string> StartupReport(const engine::ServerInfo& info) {
@@ -66,6 +68,9 @@ std::vector<std::string> StartupReport(const engine::ServerInfo& info) {
       absl::StrFormat("Formats: weights %s, embedding and head %s, KV cache %s",
                       first.weight_format, first.head_format, first.cache_format),
   };
+  if (!info.limits.adapter_ids.empty()) {
+    lines.push_back("Adapters: " + absl::StrJoin(info.limits.adapter_ids, ", "));
+  }
   for (size_t rank = 0; rank < info.shards.size(); ++rank) {
     const ShardDescription& shard = info.shards[rank];
     lines.push_back(absl::StrFormat(

@@ -65,6 +65,7 @@ void WriteAdmission(const Admission& admission, wire::Admission& message) {
   message.set_slot(admission.slot);
   message.mutable_tokens()->Add(admission.tokens.begin(), admission.tokens.end());
   message.set_prompt_length(admission.prompt_length);
+  message.set_adapter(admission.adapter);
   WriteSampling(admission.sampling, *message.mutable_sampling());
 }
 
@@ -100,7 +101,8 @@ absl::Status CheckHello(const wire::Hello& hello, int rank, int shard_count,
   }
   if (hello.model_identity() != model_identity) {
     return absl::FailedPreconditionError(absl::StrFormat(
-        "has %s, and the router %s; give both the same --model-id, --revision and --load-format",
+        "has %s, and the router %s; give both the same --model-id, --revision, --load-format and "
+        "--lora-adapters",
         hello.model_identity(), model_identity));
   }
   if (hello.rank() != rank) {

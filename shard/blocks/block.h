@@ -28,8 +28,10 @@ struct Batch {
 struct Pass {
   // These enqueue work, and return its result.
   Tensor Project(const Projection& projection, const Tensor& in) const {
-    return plan.linears.Run(*projection.weights, in, plan.workspace.Get(projection.out, in.rows),
-                            backend);
+    const Tensor out = plan.workspace.Get(projection.out, in.rows);
+    plan.linears.Run(*projection.weights, in, out, backend);
+    plan.adapters.Add(projection.weights->adapters, in, out, backend);
+    return out;
   }
   Tensor ScoredRowsOf(const Tensor& in, Workspace::Buffer buffer) const {
     const Tensor out = plan.workspace.Get(buffer, batch.scored_count());

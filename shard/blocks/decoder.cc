@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
+#include "shard/load/adapter_locator.h"
 
 namespace nybble::blocks {
 
@@ -22,10 +23,12 @@ bool HaveSameShapes(const load::LinearWeights& a, const load::LinearWeights& b) 
 absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Plan(const ModelConfig& config,
                                                        const load::Checkpoint& checkpoint,
                                                        load::ShardSlice slice,
-                                                       const load::WeightChoices& choices) {
+                                                       const load::WeightChoices& choices,
+                                                       std::span<const load::Adapter> adapters) {
   std::unique_ptr<Decoder> decoder(new Decoder(config, slice));
   ShardPlan& plan = decoder->plan_;
-  load::WeightLocator locator(checkpoint, config, choices, plan.weights);
+  load::AdapterLocator adapter_locator(adapters, config, plan.weights);
+  load::WeightLocator locator(checkpoint, config, choices, plan.weights, &adapter_locator);
   const auto [embedding, head] = locator.Tokens(slice.Of(config.vocab_size));
   decoder->token_embedding_ = &embedding;
   decoder->head_ = &head;
@@ -41,6 +44,8 @@ absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Plan(const ModelConfig& config
   }
   ABSL_RETURN_IF_ERROR(locator.status());
   ABSL_RETURN_IF_ERROR(locator.CheckUnused(/*logs=*/slice.rank == 0));
+  decoder->head_adapters_ = adapter_locator.Head(head);
+  ABSL_RETURN_IF_ERROR(adapter_locator.Finish());
   return decoder;
 }
 
@@ -54,27 +59,31 @@ void Decoder::Allocate(int max_rows, Backend& backend, Allocations& memory) {
   }
 }
 
-void Decoder::Prepare(std::span<const TokenRef> rows, std::span<const ScoredRow> scored) {
+void Decoder::Prepare(std::span<const TokenRef> rows, std::span<const ScoredRow> scored,
+                      bool with_adapters) {
   planned_scored_rows_.clear();
   if (scored_rows_.size > 0 && !scored.empty()) {
     for (const ScoredRow& row : scored) planned_scored_rows_.push_back(row.token);
     backend_->Upload(std::as_bytes(std::span(planned_scored_rows_)), scored_rows_.data);
   }
+  plan_.adapters.Plan(rows, scored, with_adapters, *backend_);
   plan_.rotations.Plan(rows, *backend_);
   plan_.attention_kinds.Plan(rows, planned_scored_rows_, *backend_);
 }
 
 Tensor Decoder::Forward(const Batch& batch, const state::KvCache& cache,
                         comm::Communicator& shards) {
+  plan_.adapters.Group(*backend_);
   Pass pass{*backend_, plan_, cache, shards, batch, Embed(batch, shards)};
   if (layer_inputs_) pass.layer_inputs = layer_inputs_->Enqueue(pass);
   return layers_->Enqueue(pass, scored_rows_.First(batch.scored.size), final_norm_);
 }
 
-Tensor Decoder::Logits(const Tensor& hidden) {
+Tensor Decoder::Logits(const Tensor& hidden, int first) {
   const ModelConfig& config = plan_.config;
   const Tensor logits =
       plan_.linears.Run(*head_, hidden, logits_.FirstRows(hidden.rows), *backend_);
+  plan_.adapters.AddFrom(first, head_adapters_, hidden, logits, *backend_);
   if (config.logit_scale != 1 || config.logit_cap != 0) {
     backend_->Run(CapOp{logits, config.logit_scale, config.logit_cap});
   }

@@ -13,6 +13,7 @@
 #include "shard/blocks/layer_inputs.h"
 #include "shard/blocks/layer_stack.h"
 #include "shard/comm/communicator.h"
+#include "shard/load/adapter.h"
 
 namespace nybble::blocks {
 
@@ -21,11 +22,10 @@ class Decoder {
   // Builds the blocks and locates their weights, but takes no memory of a back end. Fails if a
   // tensor is missing or has the wrong shape, if a layer has one that the model would not use, or
   // if the choices contradict how the checkpoint is quantized. `config` must outlive the decoder,
-  // and `checkpoint` the loading of its weights.
-  static absl::StatusOr<std::unique_ptr<Decoder>> Plan(const ModelConfig& config,
-                                                       const load::Checkpoint& checkpoint,
-                                                       load::ShardSlice slice,
-                                                       const load::WeightChoices& choices);
+  // and `checkpoint` and `adapters` the loading of its weights.
+  static absl::StatusOr<std::unique_ptr<Decoder>> Plan(
+      const ModelConfig& config, const load::Checkpoint& checkpoint, load::ShardSlice slice,
+      const load::WeightChoices& choices, std::span<const load::Adapter> adapters = {});
 
   const ShardPlan& plan() const { return plan_; }
   load::ModelWeights& weights() { return plan_.weights; }
@@ -37,16 +37,22 @@ class Decoder {
   void Allocate(int max_rows, Backend& backend, Allocations& memory);
 
   // Precedes the first step of a slot, whose sequence has `length` tokens.
-  void Admit(int slot, int length) { plan_.rotations.Admit(slot, length); }
+  void Admit(int slot, int length, int32_t adapter) {
+    plan_.rotations.Admit(slot, length);
+    plan_.adapters.Admit(slot, adapter);
+  }
 
-  // Precedes each step, with its rows in host memory.
-  void Prepare(std::span<const TokenRef> rows, std::span<const ScoredRow> scored);
+  // Precedes each step, with its rows in host memory. A step needs `with_adapters` if any row has
+  // one, and a recorded step must be replayed with the value that it was recorded with.
+  void Prepare(std::span<const TokenRef> rows, std::span<const ScoredRow> scored,
+               bool with_adapters = false);
 
   // Writes every row to the cache, and returns the final hidden states of the scored rows.
   Tensor Forward(const Batch& batch, const state::KvCache& cache, comm::Communicator& shards);
 
-  // Returns this shard's slice of the logits, for at most logit_rows() hidden states.
-  Tensor Logits(const Tensor& hidden);
+  // Returns this shard's slice of the logits, for at most logit_rows() hidden states: those of the
+  // step's scored rows from `first` on.
+  Tensor Logits(const Tensor& hidden, int first);
   int logit_rows() const { return logits_.rows; }
 
   // Lets the back end time each shape of linear, on whatever the last step left in the buffers.
@@ -64,6 +70,7 @@ class Decoder {
   std::optional<LayerStack> layers_;
   const load::NormWeights* final_norm_ = nullptr;
   const load::LinearWeights* head_ = nullptr;
+  const load::AdapterWeights* head_adapters_ = nullptr;  // Optional.
 
   Backend* backend_ = nullptr;
   Tensor residual_;

@@ -7,13 +7,19 @@ namespace nybble::blocks {
 
 namespace {
 
+std::vector<load::LinearSource> FusedSources(const MlpSpec& spec, const BlockSite& site,
+                                             const load::Selection& channels) {
+  if (spec.fused_gate_up.empty()) return {};
+  const std::string module = site.Module(spec.fused_gate_up);
+  return {{module, 2 * spec.size, channels},
+          {module, 2 * spec.size, {channels.range, channels.order, spec.size}}};
+}
+
 std::vector<load::LinearSource> UpSources(const MlpSpec& spec, const BlockSite& site,
                                           const load::Selection& channels) {
   // GPTQModel saves the two halves of a fused projection apart.
   if (!spec.fused_gate_up.empty() && !site.locator.Has(site.Module(spec.gate) + ".qweight")) {
-    const std::string module = site.Module(spec.fused_gate_up);
-    return {{module, 2 * spec.size, channels},
-            {module, 2 * spec.size, {channels.range, channels.order, spec.size}}};
+    return FusedSources(spec, site, channels);
   }
   const load::LinearSource up{site.Module(spec.up), spec.size, channels};
   if (spec.gate.empty()) return {up};
@@ -31,7 +37,11 @@ Mlp::Mlp(const MlpSpec& spec, const BlockSite& site) : activation_(spec.activati
   const load::Selection channels{plan.slice.Of(spec.size),
                                  site.locator.InputOrder(down_source, spec.size)};
   const load::LinearWeights& up =
-      site.locator.Linear({UpSources(spec, site, channels), hidden, site.AllHidden(), spec.bias});
+      site.locator.Linear({.sources = UpSources(spec, site, channels),
+                           .inputs = hidden,
+                           .cols = site.AllHidden(),
+                           .has_bias = spec.bias,
+                           .adapted_sources = FusedSources(spec, site, channels)});
   const load::LinearWeights& down = site.locator.Linear(
       {{down_source}, spec.size, channels, spec.bias, site.Module(spec.activation_divisors)});
   up_ = plan.DeclareProjection(up, site.in,

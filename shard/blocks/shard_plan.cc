@@ -28,6 +28,11 @@ WorkLimits ShardPlan::Limits(int max_rows) const {
       limits.bank_inputs = std::max(limits.bank_inputs, matrix.spec.inputs);
     }
   }
+  for (const load::AdapterWeights& banks : weights.adapters) {
+    limits.choices = std::max(limits.choices, max_rows);
+    limits.members = std::max(limits.members, banks.a.spec.members);
+    limits.bank_inputs = std::max({limits.bank_inputs, banks.a.spec.inputs, banks.rank()});
+  }
   limits.attention_kinds = static_cast<int>(attention_kinds.all().size());
   for (const AttentionKind& kind : attention_kinds.all()) {
     limits.query_heads = std::max(limits.query_heads, kind.heads.query_heads.size());
@@ -40,6 +45,7 @@ void ShardPlan::Allocate(int max_rows, Allocations& memory) {
   workspace.Allocate(max_rows, memory);
   linears.Allocate(weights, Limits(max_rows), memory);
   expert_choices.Allocate(max_rows, memory);
+  adapters.Allocate(weights, max_rows, memory);
   attention_kinds.Allocate(memory);
   rotations.Allocate(config, max_rows, memory);
 }

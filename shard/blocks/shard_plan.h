@@ -9,6 +9,7 @@
 #include "common/model/model_config.h"
 #include "kernels/backend/allocations.h"
 #include "kernels/backend/backend.h"
+#include "shard/blocks/adapter_runner.h"
 #include "shard/blocks/attention_kinds.h"
 #include "shard/blocks/choice_buffers.h"
 #include "shard/blocks/linear_runner.h"
@@ -47,6 +48,7 @@ struct ShardPlan {
   Workspace workspace;
   std::vector<Projection> projections;
   LinearRunner linears;
+  AdapterRunner adapters;
   ChoiceBuffers expert_choices;
   int widest_sum = config.hidden_size;  // The most columns of an all-reduce.
   AttentionKinds attention_kinds;

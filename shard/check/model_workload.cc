@@ -98,6 +98,11 @@ kernel_checks::Workload WorkloadOf(const blocks::Decoder& decoder, CacheUse cach
       AddOnce({matrix.spec, limits.choices / limits.rows}, workload.banks);
     }
   }
+  for (const load::AdapterWeights& banks : plan.weights.adapters) {
+    AddOnce({banks.a.spec}, workload.banks);
+    AddOnce({banks.b.spec}, workload.banks);
+    AddOnce(NormKind::kNone, workload.norms);
+  }
   AddLinear(decoder.head(), decoder.logit_rows(), workload.linears);
   for (const load::LinearWeights& table : plan.weights.tables) {
     if (&table == &decoder.head() && &table != &decoder.token_embedding()) continue;

@@ -7,6 +7,6 @@ nybble_library(nybble_checkpoint
   DEPS nybble_kernels nybble_model_source absl::cleanup PkgConfig::MINIZIP)
 
 nybble_library(nybble_load
-  SOURCES expert_weights.cc load_weights.cc matrix_layout.cc module_names.cc partition.cc
-    row_converter.cc weight_locator.cc weights.cc
+  SOURCES adapter.cc adapter_locator.cc expert_weights.cc load_weights.cc matrix_layout.cc
+    module_names.cc partition.cc row_converter.cc weight_locator.cc weights.cc
   DEPS nybble_checkpoint)

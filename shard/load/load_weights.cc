@@ -1,5 +1,6 @@
 #include "shard/load/load_weights.h"
 
+#include <algorithm>
 #include <limits>
 #include <optional>
 #include <vector>
@@ -12,19 +13,42 @@
 namespace nybble::load {
 namespace {
 
+absl::Status LoadComputedRows(const MatrixWeights& weights, int member, int first_output) {
+  const MatrixSpec& spec = weights.spec;
+  std::vector<MatrixRow> rows(std::min(Matrix::kRowBlock, spec.outputs - first_output));
+  std::vector<float> floats;
+  std::vector<Half> halves(rows.size() * spec.inputs);
+  for (int row = 0; row < std::ssize(rows); ++row) {
+    floats.assign(spec.inputs, 0);
+    ABSL_RETURN_IF_ERROR(weights.members[member].compute_row(first_output + row, floats));
+    const std::span own = std::span(halves).subspan(row * floats.size(), floats.size());
+    ToHalves(HalfType(spec.format), floats, own.data());
+    rows[row].halves = own;
+  }
+  weights.matrix->WriteRows(member, first_output, rows);
+  return absl::OkStatus();
+}
+
 absl::Status LoadMatrix(MatrixWeights& weights, Backend& backend, ThreadPool& pool) {
   ABSL_ASSIGN_OR_RETURN(weights.matrix, backend.CreateMatrix(weights.spec));
   std::vector<std::optional<RowConverter>> converters(pool.thread_count());
   std::vector<absl::Status> statuses(pool.thread_count());
   const int blocks = DivideUp(weights.spec.outputs, Matrix::kRowBlock);
   pool.ParallelFor(weights.spec.members * blocks, [&](int task, int thread) {
+    const int member = task / blocks;
+    const int first_output = task % blocks * Matrix::kRowBlock;
+    if (weights.members[member].compute_row) {
+      return statuses[thread].Update(LoadComputedRows(weights, member, first_output));
+    }
     std::optional<RowConverter>& converter = converters[thread];
-    if (!converter || converter->member() != task / blocks)
-      converter.emplace(weights, task / blocks);
-    statuses[thread].Update(converter->Load(task % blocks * Matrix::kRowBlock));
+    if (!converter || converter->member() != member) converter.emplace(weights, member);
+    statuses[thread].Update(converter->Load(first_output));
   });
   for (const absl::Status& status : statuses) ABSL_RETURN_IF_ERROR(status);
-  for (MatrixSource& member : weights.members) member.parts.clear();
+  for (MatrixSource& member : weights.members) {
+    member.parts.clear();
+    member.compute_row = nullptr;
+  }
   return absl::OkStatus();
 }
 

@@ -6,17 +6,13 @@
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
+#include "common/model/other_modalities.h"
 
 namespace nybble::load {
 
 namespace {
 
 constexpr std::string_view kWrapped = "language_model.";
-
-constexpr std::string_view kOtherModalities[] = {"vision_tower.", "vision_embedder.",
-                                                 "embed_vision.", "multi_modal_projector.",
-                                                 "audio_tower.",  "embed_audio."};
 
 // Buffers that older checkpoints carry and that follow from the config: RoPE's tables, and masks.
 constexpr std::string_view kDerivedBuffers[] = {
@@ -34,12 +30,6 @@ bool EndsWithAny(std::string_view name, std::span<const std::string_view> ending
 }
 
 }  // namespace
-
-bool IsOfOtherModality(std::string_view tensor) {
-  const std::string_view name = absl::StripPrefix(tensor, "model.");
-  return std::ranges::any_of(kOtherModalities,
-                             [=](std::string_view part) { return name.starts_with(part); });
-}
 
 std::string UsualName(const TensorNames& names, std::string_view stored) {
   const bool keeps = stored.starts_with(names.body) || stored.starts_with(names.head) ||

@@ -14,9 +14,6 @@
 
 namespace nybble::load {
 
-// Whether a tensor belongs to a wrapped checkpoint's vision or audio model.
-bool IsOfOtherModality(std::string_view tensor);
-
 // The name under which other engines expect a stored tensor. A model that was saved without its
 // head lacks the body's prefix.
 std::string UsualName(const TensorNames& names, std::string_view stored);

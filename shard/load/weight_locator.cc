@@ -3,16 +3,19 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "shard/load/adapter_locator.h"
 #include "shard/load/formats/readers.h"
 
 namespace nybble::load {
 
 WeightLocator::WeightLocator(const Checkpoint& checkpoint, const ModelConfig& config,
-                             const WeightChoices& choices, ModelWeights& weights)
+                             const WeightChoices& choices, ModelWeights& weights,
+                             AdapterLocator* adapters)
     : finder_(checkpoint),
       config_(config),
       choices_(choices),
       weights_(weights),
+      adapters_(adapters),
       names_(config.names, finder_),
       quantization_(WithStoredSettings(config.quantization, finder_)) {
   quantization_.confirmed = finder_.is_random() || HoldsCodes(checkpoint);
@@ -60,6 +63,7 @@ const LinearWeights& WeightLocator::Linear(const LinearRequest& request) {
                     .input_divisors = divisors,
                     .is_router = request.role == LinearRequest::Role::kRouter});
   linear.bias = Bias(linear.matrices, request.has_bias);
+  if (adapters_ != nullptr) linear.adapters = adapters_->Linear(request, divisors);
   return linear;
 }
 

@@ -21,6 +21,8 @@
 
 namespace nybble::load {
 
+class AdapterLocator;
+
 struct WeightChoices {
   std::optional<Quantize> quantize;
   std::optional<WeightPrecision> quantize_head;  // And the embeddings of tokens.
@@ -46,6 +48,8 @@ struct LinearRequest {
   bool has_bias = false;
   std::string input_divisors;  // A tensor that the checkpoint may have.
   Role role = Role::kOrdinary;
+  // The same outputs as adapters name them, if the checkpoint has other modules than transformers.
+  std::vector<LinearSource> adapted_sources;
 };
 
 // Each method adds an entry to a ModelWeights, and returns it. The first failure, such as a tensor
@@ -57,8 +61,10 @@ class WeightLocator {
     const LinearWeights& head;  // The same, if the two are tied.
   };
 
+  // With `adapters`, each Linear gets what those add to it.
   WeightLocator(const Checkpoint& checkpoint, const ModelConfig& config,
-                const WeightChoices& choices, ModelWeights& weights);
+                const WeightChoices& choices, ModelWeights& weights,
+                AdapterLocator* adapters = nullptr);
 
   const ModuleNames& names() const { return names_; }
   bool Has(const std::string& tensor) const { return finder_.Has(tensor); }
@@ -113,6 +119,7 @@ class WeightLocator {
   const ModelConfig& config_;
   WeightChoices choices_;
   ModelWeights& weights_;
+  AdapterLocator* adapters_;
   ModuleNames names_;
   Quantization quantization_;
   WeightPrecision precision_ = WeightPrecision::kFloat16;  // For layers that are stored as floats.

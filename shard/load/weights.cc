@@ -13,6 +13,8 @@ int LinearWeights::outputs() const {
 
 std::vector<MatrixWeights*> ModelWeights::Matrices() {
   std::vector<MatrixWeights*> matrices;
+  // Adapters come first, so that a damaged one is refused at once.
+  for (AdapterWeights& banks : adapters) matrices.insert(matrices.end(), {&banks.a, &banks.b});
   for (auto* list : {&linears, &banks, &tables}) {
     for (LinearWeights& linear : *list) {
       for (MatrixWeights& matrix : linear.matrices) matrices.push_back(&matrix);

@@ -4,10 +4,13 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "common/model/layer_kinds.h"
 #include "kernels/formats/device_memory.h"
 #include "kernels/formats/matrix.h"
@@ -73,6 +76,8 @@ struct MatrixSource {
       parts;                    // Stacked, so that Q, K and V are one product. Loading clears them.
   Selection inputs;             // This shard's, in the order of its activations.
   std::vector<int32_t> gather;  // As GatherOp::columns, if the matrix needs another order.
+  // In place of all those, for a 16-bit matrix that no file holds as it is. `row` starts as zeros.
+  std::function<absl::Status(int output, std::span<float> row)> compute_row;
 };
 
 // One matrix of a back end.
@@ -86,6 +91,14 @@ struct MatrixWeights {
   DeviceSpan<const int32_t> loaded_gather;  // [members][spec.inputs]
 };
 
+// What LoRA adapters add to a linear: two banks, with a member for each (see adapter_locator.h).
+struct AdapterWeights {
+  int rank() const { return a.spec.outputs; }
+
+  MatrixWeights a;  // [rank][inputs]
+  MatrixWeights b;  // [outputs][rank]
+};
+
 // A linear, or a bank of them.
 struct LinearWeights {
   int inputs() const { return matrices.front().members.front().inputs.size(); }
@@ -95,6 +108,7 @@ struct LinearWeights {
   std::vector<MatrixWeights> matrices;
   VectorWeights bias;  // [matrices][members][the matrix's outputs]
   VectorWeights input_divisors;
+  const AdapterWeights* adapters = nullptr;  // Optional.
   bool is_router = false;
 };
 
@@ -114,6 +128,7 @@ struct ModelWeights {
   std::deque<LinearWeights> linears;  // Those of the blocks, in the order that a step runs them.
   std::deque<LinearWeights> banks;
   std::deque<LinearWeights> tables;  // The embeddings, and the head if it is not one of them.
+  std::deque<AdapterWeights> adapters;
   std::deque<NormWeights> norms;
   std::deque<VectorWeights> vectors;
 };

@@ -88,7 +88,8 @@ Step FromWire(const wire::Step& message) {
     step.admissions.push_back({admission.slot(),
                                {admission.tokens().begin(), admission.tokens().end()},
                                admission.prompt_length(),
-                               FromWire(admission.sampling())});
+                               FromWire(admission.sampling()),
+                               admission.adapter()});
   }
   for (const wire::SequenceStep& sequence : message.sequences()) {
     step.sequences.push_back(

@@ -37,12 +37,17 @@ absl::StatusOr<std::unique_ptr<load::Checkpoint>> CheckpointFor(const source::Mo
 }
 
 // Tells a model from its fine-tunes, which have the same config, at one page of reading a tensor.
-uint32_t SampleChecksum(const load::Checkpoint& checkpoint) {
+// Adapters are small, and count in full.
+uint32_t SampleChecksum(const load::Checkpoint& checkpoint,
+                        std::span<const load::Adapter> adapters) {
   constexpr size_t kSampleBytes = 256;
   absl::crc32c_t checksum{};
   for (const auto& [name, record] : checkpoint.records()) {
     checksum =
         absl::ExtendCrc32c(checksum, record.bytes.substr(record.bytes.size() / 2, kSampleBytes));
+  }
+  for (const load::Adapter& adapter : adapters) {
+    checksum = absl::ExtendCrc32c(checksum, absl::StrCat(adapter.checksum, ","));
   }
   return static_cast<uint32_t>(checksum);
 }
@@ -88,6 +93,7 @@ absl::Status ModelDoesNotFit(const launch::ServeOptions& options, const ShardRep
     absl::StrAppend(&fix, ", or split it over more GPUs than ", options.num_shard);
   if (!on_accelerator && options.kv_host_memory > 0)
     absl::StrAppend(&fix, ", or lower --kv-host-memory");
+  if (!options.adapters.empty()) absl::StrAppend(&fix, ", or give --lora-adapters fewer");
   if (report.weight_bytes < free_bytes) {
     fix = "lower --max-batch-prefill-tokens or --max-total-tokens";
   }
@@ -121,14 +127,15 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(
   ABSL_RETURN_IF_ERROR(load::CheckShardCount(config, options.num_shard));
   shard->slice_ = {rank, options.num_shard};
   ABSL_ASSIGN_OR_RETURN(const auto checkpoint, CheckpointFor(options.model, config, model_source));
+  ABSL_ASSIGN_OR_RETURN(const auto adapters, load::OpenAdapters(options.adapters, config));
   const bool holds_bf16 = shard->backend_->traits().holds_bf16;
   LOG_IF(WARNING, rank == 0 && options.dtype == Dtype::kBfloat16 && !holds_bf16)
       << "--dtype bfloat16 gives float16 on a GPU, whose kernels accumulate in 32 bits";
   const load::WeightChoices choices{.quantize = options.quantize,
                                     .quantize_head = options.quantize_head,
                                     .dtype = holds_bf16 ? options.dtype : Dtype::kFloat16};
-  ABSL_ASSIGN_OR_RETURN(shard->decoder_,
-                        blocks::Decoder::Plan(config, *checkpoint, shard->slice_, choices));
+  ABSL_ASSIGN_OR_RETURN(shard->decoder_, blocks::Decoder::Plan(config, *checkpoint, shard->slice_,
+                                                               choices, adapters));
   load::ModelWeights& weights = shard->decoder_->weights();
   const load::HeadShare& heads = shard->decoder_->plan().attention_kinds.all().front().heads;
 
@@ -146,7 +153,7 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(
             .query_heads = heads.query_heads.size(),
             .kv_heads = heads.kv_heads.size(),
             .weight_bytes = load::WeightBytes(weights, *shard->backend_),
-            .weights_checksum = SampleChecksum(*checkpoint)};
+            .weights_checksum = SampleChecksum(*checkpoint, adapters)};
   report.page_bytes = state::LayOutCache(shard->cache_shape()).page.history();
   ABSL_RETURN_IF_ERROR(shard->ReserveWorkspace());
   const int64_t left = free_bytes - report.weight_bytes - report.workspace_bytes;

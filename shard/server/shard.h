@@ -37,7 +37,7 @@ struct ShardReport {
   int query_heads = 0;
   int kv_heads = 0;  // Of the first layer.
   int64_t weight_bytes = 0;
-  uint32_t weights_checksum = 0;  // Of samples of the whole checkpoint.
+  uint32_t weights_checksum = 0;  // Of samples of the whole checkpoint, and of the adapters.
   int64_t workspace_bytes = 0;
   int64_t page_bytes = 0;  // Of one state group's page in the cache's format.
 

@@ -52,11 +52,12 @@ absl::StatusOr<StepResult> StepRunner::Collect() {
 }
 
 absl::Status StepRunner::WarmUp() {
+  with_adapters_ = adapters().count() > 0;
   const auto run_padding = [&](size_t rows) {
     UploadPaddingAlone(rows);
     // Further scored rows would only run the head again.
     scored_.resize(std::min<size_t>(rows, parts_.decoder.logit_rows()));
-    parts_.decoder.Prepare(rows_, scored_);
+    parts_.decoder.Prepare(rows_, scored_, with_adapters_);
     EnqueueModel();
     return Drain();
   };
@@ -74,9 +75,13 @@ absl::Status StepRunner::WarmUp() {
 
 absl::Status StepRunner::RecordGraphs() {
   for (const int bucket : Buckets()) {
-    UploadPaddingAlone(bucket);
-    ABSL_ASSIGN_OR_RETURN(graphs_[bucket],
-                          parts_.backend.graphs()->Record([&] { EnqueueModel(); }));
+    for (const bool with_adapters : {false, true}) {
+      if (with_adapters && adapters().count() == 0) break;
+      with_adapters_ = with_adapters;
+      UploadPaddingAlone(bucket);
+      ABSL_ASSIGN_OR_RETURN(graphs_[bucket][with_adapters ? 1 : 0],
+                            parts_.backend.graphs()->Record([&] { EnqueueModel(); }));
+    }
   }
   return Drain();
 }
@@ -93,12 +98,16 @@ absl::Status StepRunner::Enqueue(const Step& step, PendingStep& pending) {
   reads_host_pages_ = step.reads_host_pages;
   for (const Admission& admission : step.admissions) {
     ABSL_RETURN_IF_ERROR(parts_.slots.Admit(admission));
-    parts_.decoder.Admit(admission.slot, parts_.slots.length(admission.slot));
+    if (admission.adapter < kNoAdapter || admission.adapter >= adapters().count()) {
+      return absl::InternalError(absl::StrCat("this shard has no adapter ", admission.adapter));
+    }
+    parts_.decoder.Admit(admission.slot, parts_.slots.length(admission.slot), admission.adapter);
   }
   rows_.clear();
   scored_.clear();
   for (const SequenceStep& sequence : step.sequences) ABSL_RETURN_IF_ERROR(AddRows(sequence));
   if (rows_.empty()) return absl::OkStatus();
+  with_adapters_ = adapters().AnyRowHasOne(rows_);
 
   const size_t result_count = parts_.rank == 0 ? scored_.size() : 0;
   for (const ScoredRow& row : std::span(scored_).first(result_count)) {
@@ -167,7 +176,7 @@ void StepRunner::LaunchRows(bool as_graph) {
   if (as_graph) {
     const auto graph = graphs_.lower_bound(static_cast<int>(rows_.size()));
     UploadRows(graph->first);
-    graph->second();
+    graph->second[with_adapters_ ? 1 : 0]();
   } else {
     UploadRows(rows_.size());
     EnqueueModel();
@@ -188,7 +197,7 @@ void StepRunner::UploadRows(size_t padded_count) {
   }
   parts_.backend.Upload(std::as_bytes(std::span(rows_)), parts_.buffers.rows.data);
   parts_.backend.Upload(std::as_bytes(std::span(scored_)), parts_.buffers.scored.data);
-  parts_.decoder.Prepare(rows_, scored_);
+  parts_.decoder.Prepare(rows_, scored_, with_adapters_);
 }
 
 absl::Status StepRunner::Drain() {
@@ -208,7 +217,7 @@ void StepRunner::EnqueueModel() {
   const int logit_rows = parts_.decoder.logit_rows();
   for (int first = 0; first < hidden.rows; first += logit_rows) {
     const int count = std::min(logit_rows, hidden.rows - first);
-    const Tensor logits = shards_.Gather(parts_.decoder.Logits(hidden.Rows(first, count)),
+    const Tensor logits = shards_.Gather(parts_.decoder.Logits(hidden.Rows(first, count), first),
                                          parts_.vocabulary_boundaries, buffers.gathered_logits);
     if (parts_.rank != 0) continue;
     if (observer_) ShowLogits(logits);

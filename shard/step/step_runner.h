@@ -77,8 +77,8 @@ class StepRunner final : public Executor {
   // this together, before any step.
   absl::Status WarmUp();
 
-  // Records a decode step for each batch size that the back end replays from a graph. All ranks
-  // must call this together too.
+  // Records a decode step for each batch size that the back end replays from a graph, and on a
+  // shard with adapters, a second one that applies them. All ranks must call this together too.
   absl::Status RecordGraphs();
 
   absl::Status ObserveLogits(LogitsObserver observer);
@@ -93,6 +93,7 @@ class StepRunner final : public Executor {
 
   absl::Status Enqueue(const Step& step, PendingStep& pending);
   absl::Status AddRows(const SequenceStep& sequence);
+  const blocks::AdapterRunner& adapters() const { return parts_.decoder.plan().adapters; }
   std::vector<int> Buckets() const;
   void LaunchRows(bool as_graph);
   void UploadPaddingAlone(size_t row_count);
@@ -106,10 +107,11 @@ class StepRunner final : public Executor {
   absl::Status status_;
   uint64_t submitted_ = 0;
   std::deque<PendingStep> pending_;
-  bool reads_host_pages_ = false;  // This and the next two describe the step being enqueued.
+  bool reads_host_pages_ = false;  // This and the next three describe the step being enqueued.
+  bool with_adapters_ = false;
   std::vector<TokenRef> rows_;
   std::vector<ScoredRow> scored_;
-  std::map<int, GraphRecorder::Graph> graphs_;  // By bucket.
+  std::map<int, std::array<GraphRecorder::Graph, 2>> graphs_;  // By bucket, then `with_adapters_`.
   LogitsObserver observer_;
   Buffer observed_row_;
 };

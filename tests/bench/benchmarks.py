@@ -20,6 +20,7 @@ from long_context import (
     random_prompt,
     seconds_to_first_token,
 )
+from lora import adapters
 from mixtures import mixture_cliffs, mixture_memory, mixture_peers
 from rounding import bf16_sums
 from setting import INT4, Setting, Table, bandwidth, ratios, spread, test_data
@@ -228,6 +229,7 @@ SECTIONS = {
             cliffs,
             throughput.checkpoints,
             throughput.scaling,
+            adapters,
         ),
         *(throughput.speculation, memory, startup, streams, prefixes, depth, host_tier, longest),
         *(mixture_peers, mixture_cliffs, mixture_memory),

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 
@@ -31,9 +32,10 @@ ATTENTIONS = ("-fa 0", "-fa 1")
 CACHES = (*ATTENTIONS, "-fa 0 -ctk q8_0", "-fa 1 -ctk q8_0 -ctv q8_0", "-fa 1 -ctk q4_0 -ctv q4_0")
 
 
-def time_nybble(server: Server, work: Work) -> float:
+def time_nybble(server: Server, work: Work, adapters: Sequence[str] = ()) -> float:
     """Times streamed requests at the client, the round trip and sampling included.
 
+    The streams take turns to choose one of the `adapters`.
     The client shares the cores, and over HTTP takes less of them than Python's gRPC does.
     """
     # A prompt that is not timed is the same each time, so that the prefix cache spares the wait.
@@ -52,8 +54,9 @@ def time_nybble(server: Server, work: Work) -> float:
     with ExitStack() as stack:
         connections = [stack.enter_context(closing(web.connect(server))) for _ in prompts]
         start = time.perf_counter()
-        for connection, prompt in zip(connections, prompts, strict=True):
-            connection.request("POST", "/v1/completions", json.dumps(fields | {"prompt": prompt}))
+        for connection, prompt, adapter in zip(connections, prompts, cycle(adapters or [None])):
+            body = fields | {"prompt": prompt, "model": adapter}
+            connection.request("POST", "/v1/completions", json.dumps(body))
         streams = [connection.getresponse() for connection in connections]
         if untimed:
             assert all(any(line.startswith(b"data:") for line in stream) for stream in streams)

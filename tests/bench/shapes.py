@@ -69,6 +69,21 @@ class Shape:
         (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
         return folder
 
+    def write_adapter(self, folder: Path, rank: int) -> Path:
+        """Writes a LoRA adapter of every linear in the layers, as PEFT would."""
+        folder.mkdir(exist_ok=True)
+        config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank}
+        (folder / "adapter_config.json").write_text(json.dumps(config))
+        random = numpy.random.default_rng(0)
+        tensors = {}
+        for name, _, size in self.weights():
+            if name.endswith("_proj"):
+                for half, shape in (("A", (rank, size[1])), ("B", (size[0], rank))):
+                    values = random.normal(0, 0.02, shape).astype(numpy.float16)
+                    tensors[f"base_model.model.model.{name}.lora_{half}.weight"] = values
+        safetensors.numpy.save_file(tensors, folder / "adapter_model.safetensors")
+        return folder
+
     def write_gguf(self, path: Path, kind: str) -> Path:
         """Every matrix is F16, Q8_0 or Q4_0, as `llama-quantize --pure` gives."""
         config = self.config

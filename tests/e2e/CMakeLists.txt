@@ -30,7 +30,7 @@ list(REMOVE_ITEM ungrouped test_text_generation)
 # Importing PyTorch and transformers takes seven seconds, so the files that need them share processes.
 # The first group has the quantizing packages, which patch both.
 foreach(group
-    "test_formats;test_quantize;test_eval"
+    "test_formats;test_quantize;test_eval;test_adapters"
     "test_accuracy;test_ptx_server;test_sampling_fields"
     "test_architectures;test_checkpoints;test_long_rope;test_mixtures;test_torch_files"
     "test_chat_templates;test_message_text;test_sentencepiece;test_tokenizer_files")

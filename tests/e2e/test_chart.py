@@ -198,6 +198,17 @@ def test_flags_keep_their_text(render):
     } <= set(container(render({"flags": flags})["Deployment", ""])["args"])
 
 
+def test_every_process_of_a_group_gets_the_adapters_in_one_order(render):
+    adapters = {"tone": "/data/tone", "sql": "acme/sql@v2"}
+    objects = render(GROUP | {"model": {"adapters": adapters}})
+    workloads = [
+        each for (kind, _), each in objects.items() if kind in ("Deployment", "StatefulSet")
+    ]
+    assert len(workloads) == 2
+    for workload in workloads:
+        assert "--lora-adapters=sql=acme/sql@v2,tone=/data/tone" in container(workload)["args"]
+
+
 def test_the_chart_knows_the_flags_of_the_server():
     known = {f"--{name}" for name in (CHART / "flags.txt").read_text().split()}
     lines = run_nybble("serve", "--help").stdout

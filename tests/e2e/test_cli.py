@@ -83,6 +83,7 @@ def test_every_parameter_has_a_flag(scripted):
         "top_n_tokens": 4,
         "cache_salt": "tenant",
         "user": "ada",
+        "adapter_id": "sql",
         "min_p": 0.125,
         "epsilon_cutoff": 0.0625,
         "eta_cutoff": 0.03125,

@@ -104,7 +104,6 @@ def test_fields_work_under_each_name_on_each_route(server, route):
 LACKING = {
     # TGI
     "grammar": ({"type": "regex", "value": "a"}, ""),
-    "adapter_id": ("a", None),
     "watermark": (True, False),
     # OpenAI
     "tools": ([{"type": "function"}], []),

@@ -191,7 +191,7 @@ def test_values_that_mean_off(tiny, parameters):
         ("a", {"response_format": {"type": "json_object"}}, "`parameters.response_format` is not"),
         ("a", {"tools": [{}]}, "`parameters.tools` is not supported"),
         ("![](data:image/png;base64,AA)", {}, "`inputs` has an image"),
-        ("a", {"adapter_id": "x"}, "`parameters.adapter_id` is not supported"),
+        ("a", {"adapter_id": "x"}, '`adapter_id` is "x", but the server has no adapters'),
         ("a", {"watermark": True}, "`parameters.watermark` is not supported"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",

@@ -61,6 +61,12 @@ class ScriptedService final : public v1::Generation::Service {
     return grpc::Status::OK;
   }
 
+  grpc::Status Info(grpc::ServerContext* /*context*/, const v1::InfoRequest* /*request*/,
+                    v1::InfoResponse* response) override {
+    response->add_adapter_ids("sql");
+    return grpc::Status::OK;
+  }
+
  private:
   void Hang(const grpc::ServerContext& context) {
     hanging.Notify();
@@ -180,6 +186,10 @@ TEST_F(ClientTest, AStopTokenEndsACallAndTheWaitForARetry) {
 
 TEST_F(ClientTest, SendsTheKey) {
   EXPECT_EQ(Connect({.api_key = "sesame\n"}).Generate("x")->text, "Bearer sesame");
+}
+
+TEST_F(ClientTest, ListsTheAdapters) {
+  EXPECT_THAT(Connect().GetInfo().value().adapter_ids, ElementsAre("sql"));
 }
 
 TEST_F(ClientTest, NamesWhatItCannotSend) {

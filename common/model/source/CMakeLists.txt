@@ -1,6 +1,7 @@
 nybble_library(nybble_model_source
-  SOURCES folder_source.cc model_settings.cc model_source.cc template_text.cc weight_files.cc
-  DEPS nybble_model absl::flat_hash_set)
+  SOURCES adapter_files.cc folder_source.cc model_settings.cc model_source.cc template_text.cc
+    weight_files.cc
+  DEPS nybble_adapters nybble_model absl::flat_hash_set)
 
 # Apart, so that only the programs that download link libcurl.
 nybble_library(nybble_model_resolver

@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
+#include "common/model/source/adapter_files.h"
 #include "common/model/source/folder_source.h"
 #include "common/model/source/model_settings.h"
 #include "common/model/source/weight_files.h"
@@ -155,6 +156,19 @@ absl::StatusOr<std::string> GatherModelFiles(const ModelRequest& request,
     ABSL_RETURN_IF_ERROR(request.check_files(model));
   }
   return WeightsObtainer(request, config, source).Run();
+}
+
+absl::StatusOr<std::string> GatherAdapterFiles(const SnapshotFiles& source) {
+  ABSL_ASSIGN_OR_RETURN(bool present, source.obtain(kAdapterConfigFile));
+  if (!present) return kAdapterConfigFile;
+  ABSL_RETURN_IF_ERROR(ReadAdapterConfig(source.snapshot).status());
+  // Weights that the cache has in one form are not fetched in another.
+  if (FindAdapterWeights(source.snapshot).ok()) return "";
+  for (const char* name : kAdapterWeightFiles) {
+    ABSL_ASSIGN_OR_RETURN(present, source.obtain(name));
+    if (present) return "";
+  }
+  return kAdapterWeightFiles[0];
 }
 
 }  // namespace nybble::source

@@ -30,6 +30,9 @@ struct SnapshotFiles {
 absl::StatusOr<std::string> GatherModelFiles(const ModelRequest& request,
                                              const SnapshotFiles& source);
 
+// The same for an adapter, whose config is checked before its weights are obtained.
+absl::StatusOr<std::string> GatherAdapterFiles(const SnapshotFiles& source);
+
 }  // namespace nybble::source
 
 #endif  // NYBBLE_COMMON_MODEL_SOURCE_MODEL_FILES_H_

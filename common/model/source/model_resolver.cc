@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/model/source/adapter_files.h"
 #include "common/model/source/file_download.h"
 #include "common/model/source/folder_source.h"
 #include "common/model/source/hub_client.h"
@@ -42,12 +43,34 @@ bool IsHubId(std::string_view id) {
          !absl::StrContains(id, "--") && !absl::StrContains(id, "..");
 }
 
-struct CacheState {
-  std::string missing = kConfigFile;  // The first needed file that is not there, if any.
-  std::vector<std::string> unknown;   // Files that are not there, and that the Hub may have.
+// What tells the repository of a model from that of an adapter.
+struct RepositoryKind {
+  const char* config_file;          // Every repository of the kind has it.
+  std::string_view without_config;  // These two end an error with advice.
+  std::string_view if_incomplete;
 };
 
-absl::StatusOr<CacheState> Inspect(const ModelRequest& request, const ModelCache& cache,
+constexpr RepositoryKind kModelRepository = {
+    kConfigFile, "--model-id must name a model in the transformers format",
+    "choose a model with safetensors or PyTorch weights and a tokenizer"};
+constexpr RepositoryKind kAdapterRepository = {kAdapterConfigFile,
+                                               "--lora-adapters takes adapters in PEFT's format",
+                                               "choose an adapter that PEFT saved"};
+
+struct RepositoryRequest {
+  RepositoryKind kind;
+  std::string model_id;
+  std::string revision;
+  bool update = false;
+  std::function<absl::StatusOr<std::string>(const SnapshotFiles&)> gather;  // As GatherModelFiles.
+};
+
+struct CacheState {
+  std::string missing;               // The first needed file that is not there, if any.
+  std::vector<std::string> unknown;  // Files that are not there, and that the Hub may have.
+};
+
+absl::StatusOr<CacheState> Inspect(const RepositoryRequest& request, const ModelCache& cache,
                                    const std::string& commit) {
   CacheState state;
   const auto look = [&](const std::string& name) {
@@ -63,12 +86,11 @@ absl::StatusOr<CacheState> Inspect(const ModelRequest& request, const ModelCache
     }
     return names;
   };
-  ABSL_ASSIGN_OR_RETURN(state.missing,
-                        GatherModelFiles(request, {cache.Snapshot(commit), look, list}));
+  ABSL_ASSIGN_OR_RETURN(state.missing, request.gather({cache.Snapshot(commit), look, list}));
   return state;
 }
 
-absl::Status FetchError(const ModelRequest& request, const HubSettings& settings,
+absl::Status FetchError(const RepositoryRequest& request, const HubSettings& settings,
                         const absl::Status& status) {
   return {status.code(),
           absl::StrCat("cannot get ", request.model_id, " from ", settings.endpoint, ": ",
@@ -77,7 +99,7 @@ absl::Status FetchError(const ModelRequest& request, const HubSettings& settings
 }
 
 absl::Status WithAdviceOnSize(const absl::Status& status, const RemoteFile& file,
-                              const ModelRequest& request) {
+                              const RepositoryRequest& request) {
   if (file.size <= kMaxHubFileBytes) return status;
   return absl::FailedPreconditionError(absl::StrCat(
       status.message(), "; the Hub serves a file of over 50 GB only to its own client, so run `hf ",
@@ -86,7 +108,7 @@ absl::Status WithAdviceOnSize(const absl::Status& status, const RemoteFile& file
 
 // Downloads the files that the cache lacks of `commit` or, without one, of the revision's newest
 // commit. Returns the commit.
-absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings& settings,
+absl::StatusOr<std::string> Fetch(const RepositoryRequest& request, const HubSettings& settings,
                                   const ModelCache& cache, std::optional<std::string> commit,
                                   Retries retries) {
   HubClient hub(settings, request.model_id, retries);
@@ -94,12 +116,13 @@ absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings
     return FetchError(request, settings, status);
   };
   if (!commit) {
-    const absl::StatusOr<FileLookup> config = hub.Find(request.revision, kConfigFile);
+    const absl::StatusOr<FileLookup> config = hub.Find(request.revision, request.kind.config_file);
     if (!config.ok()) return failed(config.status());
     if (!config->file) {
-      return failed(absl::NotFoundError(absl::StrCat(
-          "there is no such folder here, and no config.json there at revision \"", request.revision,
-          "\" (", config->answer, "); --model-id must name a model in the transformers format")));
+      return failed(absl::NotFoundError(
+          absl::StrCat("there is no such folder here, and no ", request.kind.config_file,
+                       " there at revision \"", request.revision, "\" (", config->answer, "); ",
+                       request.kind.without_config)));
     }
     commit = config->file->commit;
   }
@@ -140,11 +163,11 @@ absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings
     return head;
   };
   ABSL_ASSIGN_OR_RETURN(const std::string missing,
-                        GatherModelFiles(request, {cache.Snapshot(*commit), download, list, peek}));
+                        request.gather({cache.Snapshot(*commit), download, list, peek}));
   if (!missing.empty()) {
-    return absl::NotFoundError(
-        absl::StrCat(request.model_id, " has no ", missing, " at revision \"", request.revision,
-                     "\"; choose a model with safetensors or PyTorch weights and a tokenizer"));
+    return absl::NotFoundError(absl::StrCat(request.model_id, " has no ", missing,
+                                            " at revision \"", request.revision, "\"; ",
+                                            request.kind.if_incomplete));
   }
   LOG_IF(INFO, !in_doubt.empty()) << "A mirror or a proxy answers 404 for "
                                   << absl::StrJoin(in_doubt, ", ")
@@ -153,13 +176,13 @@ absl::StatusOr<std::string> Fetch(const ModelRequest& request, const HubSettings
   return *commit;
 }
 
-absl::StatusOr<std::string> ResolveCommit(const ModelRequest& request, const HubSettings& settings,
-                                          const ModelCache& cache) {
+absl::StatusOr<std::string> ResolveCommit(const RepositoryRequest& request,
+                                          const HubSettings& settings, const ModelCache& cache) {
   if (request.update && !settings.offline) {
     return Fetch(request, settings, cache, std::nullopt, Retries::kOn);
   }
   const std::optional<std::string> commit = cache.CommitOf(request.revision);
-  CacheState state;
+  CacheState state{.missing = request.kind.config_file};
   if (commit) {
     ABSL_ASSIGN_OR_RETURN(state, Inspect(request, cache, *commit));
   }
@@ -185,7 +208,7 @@ absl::StatusOr<std::string> ResolveCommit(const ModelRequest& request, const Hub
 }
 
 // A download goes to the user's own cache, since the others may be read-only.
-ModelCache ChooseCache(const ModelRequest& request, const HubSettings& settings) {
+ModelCache ChooseCache(const RepositoryRequest& request, const HubSettings& settings) {
   const auto is_complete = [&](const ModelCache& cache) {
     const std::optional<std::string> commit = cache.CommitOf(request.revision);
     if (!commit) return false;
@@ -202,6 +225,11 @@ ModelCache ChooseCache(const ModelRequest& request, const HubSettings& settings)
 
 absl::StatusOr<ResolvedModel> ResolveFolder(const ModelRequest& request, const fs::path& folder) {
   if (std::error_code error; !fs::exists(folder / kConfigFile, error) && !error) {
+    if (fs::exists(folder / kAdapterConfigFile, error)) {
+      return absl::NotFoundError(absl::StrCat("the folder ", folder.string(),
+                                              " holds an adapter; give it to "
+                                              "--lora-adapters, and its base model to --model-id"));
+    }
     return absl::NotFoundError(
         absl::StrCat("the folder ", folder.string(),
                      " has no config.json; give --model-id the folder that holds the model"));
@@ -211,7 +239,43 @@ absl::StatusOr<ResolvedModel> ResolveFolder(const ModelRequest& request, const f
   return ResolvedModel{.source = OpenModelSource(fs::absolute(folder))};
 }
 
+absl::StatusOr<std::string> FindOrFetchAdapter(const AdapterOption& adapter, bool update,
+                                               const HubSettings& settings) {
+  const fs::path path = ExpandHome(adapter.location);
+  std::error_code error;
+  if (fs::exists(path, error)) {
+    if (!fs::exists(path / kAdapterConfigFile, error) && !error) {
+      return absl::NotFoundError(absl::StrCat(path.string(), " is no folder with an ",
+                                              kAdapterConfigFile,
+                                              "; give the one that PEFT saved"));
+    }
+    ABSL_RETURN_IF_ERROR(ReadAdapterConfig(path).status());
+    ABSL_RETURN_IF_ERROR(FindAdapterWeights(path).status());
+    return fs::absolute(path).string();
+  }
+  if (!IsHubId(adapter.location)) {
+    return absl::NotFoundError(absl::StrCat("there is no folder ", path.string(),
+                                            "; give a folder, or a Hub id of the form owner/name"));
+  }
+  if (!IsSafeRelativePath(adapter.revision)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"", adapter.revision, "\" is not the name of a branch, a tag or a commit"));
+  }
+  const RepositoryRequest request{kAdapterRepository, adapter.location, adapter.revision, update,
+                                  GatherAdapterFiles};
+  const ModelCache cache = ChooseCache(request, settings);
+  ABSL_ASSIGN_OR_RETURN(const std::string commit, ResolveCommit(request, settings, cache));
+  return cache.Snapshot(commit).string();
+}
+
 }  // namespace
+
+absl::StatusOr<std::string> ResolveAdapter(const AdapterOption& adapter, bool update,
+                                           const HubSettings& settings) {
+  absl::StatusOr<std::string> folder = FindOrFetchAdapter(adapter, update, settings);
+  if (!folder.ok()) return OfAdapter(adapter, folder.status());
+  return folder;
+}
 
 absl::StatusOr<ResolvedModel> ResolveModel(const ModelRequest& request,
                                            const HubSettings& settings) {
@@ -231,8 +295,11 @@ absl::StatusOr<ResolvedModel> ResolveModel(const ModelRequest& request,
     return absl::InvalidArgumentError(absl::StrCat(
         "--revision \"", request.revision, "\" is not the name of a branch, a tag or a commit"));
   }
-  const ModelCache cache = ChooseCache(request, settings);
-  ABSL_ASSIGN_OR_RETURN(const std::string commit, ResolveCommit(request, settings, cache));
+  const RepositoryRequest repository{
+      kModelRepository, request.model_id, request.revision, request.update,
+      [&request](const SnapshotFiles& files) { return GatherModelFiles(request, files); }};
+  const ModelCache cache = ChooseCache(repository, settings);
+  ABSL_ASSIGN_OR_RETURN(const std::string commit, ResolveCommit(repository, settings, cache));
   return ResolvedModel{.source = OpenModelSource(cache.Snapshot(commit)), .commit = commit};
 }
 

@@ -1,4 +1,5 @@
-// Turns --model-id into a ModelSource, downloading the files that the cache lacks.
+// Turns --model-id into a ModelSource, and an adapter into a folder, downloading the files that the
+// cache lacks.
 #ifndef NYBBLE_COMMON_MODEL_SOURCE_MODEL_RESOLVER_H_
 #define NYBBLE_COMMON_MODEL_SOURCE_MODEL_RESOLVER_H_
 
@@ -37,6 +38,11 @@ struct ResolvedModel {
 // A model that is completely cached costs no request and no write. A revision moves to a new commit
 // only once all of that commit's files are there.
 absl::StatusOr<ResolvedModel> ResolveModel(const ModelRequest& request,
+                                           const HubSettings& settings);
+
+// Finds or downloads an adapter in the same way, and returns the absolute path of its folder. It
+// refuses a config that no model could take. `update` is as in ModelRequest.
+absl::StatusOr<std::string> ResolveAdapter(const AdapterOption& adapter, bool update,
                                            const HubSettings& settings);
 
 }  // namespace nybble::source

@@ -99,8 +99,9 @@ absl::Status ExplainRefusal(const HttpResponse& response, const HubSettings& set
                      model_id, ", and ", HowToSendToken(settings), " to that account's token"));
   }
   if (code == "RevisionNotFound") {
-    return absl::NotFoundError(absl::StrCat("it has no revision \"", revision, "\"", answer,
-                                            "; give --revision a branch, a tag or a commit"));
+    return absl::NotFoundError(
+        absl::StrCat("it has no revision \"", revision, "\"", answer,
+                     "; give a branch, a tag or a commit as --revision, or after an adapter's @"));
   }
   if (status == 403 && code != "RepoNotFound") {
     return absl::PermissionDeniedError(absl::StrCat(
@@ -112,7 +113,7 @@ absl::Status ExplainRefusal(const HttpResponse& response, const HubSettings& set
   if (status == 401 || status == 403 || status == 404) {
     return absl::NotFoundError(absl::StrCat(
         "there is no such folder here, and no such model there", answer,
-        "; check --model-id or, for a private model, ",
+        "; check --model-id or --lora-adapters or, for a private model, ",
         has_token
             ? "that the token in " + settings.token_source + " has not expired and may read it"
             : HowToSendToken(settings)));

@@ -16,6 +16,8 @@ model:
   id: HuggingFaceTB/SmolLM2-135M-Instruct
   # Name a commit, so that pods that start on different days serve the same weights.
   revision: main
+  # LoRA adapters by name, such as {sql: acme/sql-lora@9f86d08, tone: /data/adapters/tone}.
+  adapters: {}
 
 # Other flags of `nybble serve`, without their dashes, such as {quantize: int4, max-batch-size: 64}.
 flags: {}

@@ -42,6 +42,7 @@ engine::RawParameters ReadParameters(const v1::Parameters& message) {
       .decoder_input_details = message.decoder_input_details(),
       .cache_salt = message.cache_salt(),
       .user = message.user(),
+      .adapter_id = message.adapter_id(),
   };
   if (message.has_max_new_tokens()) raw.max_new_tokens = message.max_new_tokens();
   if (message.has_seed()) raw.seed = message.seed();
@@ -175,6 +176,7 @@ void WriteInfo(const engine::ServerInfo& info, const scheduler::SchedulerLoad& l
   for (const TokenId id : info.limits.eos_token_ids) message.add_eos_token_ids(id);
   message.set_version(info.version);
   message.set_has_chat_template(info.has_chat_template);
+  for (const std::string& id : info.limits.adapter_ids) message.add_adapter_ids(id);
 
   message.set_max_input_tokens(info.limits.max_input_tokens);
   message.set_max_total_tokens(info.limits.max_total_tokens);

@@ -25,6 +25,9 @@ Description Describe(Dialect dialect, const absl::Status& error) {
   constexpr std::string_view kInvalid = "Input validation error: ";
   constexpr std::string_view kFailed = "Request failed during generation: ";
   const bool tgi = dialect == Dialect::kTgi;
+  if (engine::CauseOf(error) == engine::Cause::kUnknownModel) {
+    return {.status = 404, .tgi_type = "not_found", .openai_code = "model_not_found"};
+  }
   switch (error.code()) {
     case absl::StatusCode::kInvalidArgument: {
       Description invalid{tgi ? 422 : 400, "validation", kInvalid};

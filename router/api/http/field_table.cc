@@ -112,7 +112,7 @@ constexpr FieldRule Tuning(std::string_view names) { return NoEffect(names); }
 
 constexpr std::string_view kNoGrammar = "Nybble does not constrain its output";
 constexpr std::string_view kNoTools = "Nybble does not call tools";
-constexpr std::string_view kNoAdapters = "Nybble has no adapters; merge them into the weights";
+constexpr std::string_view kAdapterByName = "choose one adapter by its name, in `adapter_id`";
 constexpr std::string_view kNoSampler = "Nybble does not have this sampler";
 constexpr std::string_view kNoReasoning = "Nybble leaves a model's reasoning in the text";
 constexpr std::string_view kNoSuchEnd = "only a length, a stop string or a token ends an answer";
@@ -258,9 +258,10 @@ constexpr auto kRules = std::to_array<FieldRule>({
            "reasoning_budget_message"),
 
     // Adapters.
-    Refused("adapter_id lora_path lora_id", kNoAdapters),
-    Refused("lora", kNoAdapters, HasNoAdapterScale),
-    NoEffect("model"),
+    Works("adapter_id lora_path"),
+    Works("model", Always),  // See ChooseModel.
+    Refused("lora_id", kAdapterByName),
+    Refused("lora", kAdapterByName, HasNoAdapterScale),
 
     // Other media.
     Refused("modalities", kOnlyText, IsTextModality),

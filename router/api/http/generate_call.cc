@@ -45,6 +45,8 @@ class Call : public std::enable_shared_from_this<Call> {
     if (read_error.ok()) {
       repeated_bytes_ = RepeatedBytes(call_);
       engine_.GenerateAll(std::move(call_.requests), generation_);
+    } else if (engine::CauseOf(read_error) == engine::Cause::kUnknownModel) {
+      generation_->Refuse(read_error);
     } else {
       generation_->Refuse(engine::WithCause(engine::Cause::kUnreadable, read_error));
     }

@@ -130,6 +130,7 @@ void ReadSharedFields(RequestFields& fields, const engine::RequestLimits& limits
   fields["skip_special_tokens"].Read(raw.skip_special_tokens);
   fields.Get("top_n_tokens", request.names.top_n_tokens).Read(raw.top_n_tokens);
 
+  fields["adapter_id"].Read(raw.adapter_id);
   raw.cache_salt = ReadCacheKey(fields["cache_salt"], fields["extra_key"]);
   raw.user = ReadCacheKey(fields["user"], fields["safety_identifier"]);
 }

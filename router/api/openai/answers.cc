@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "router/api/http/model_choice.h"
 #include "router/api/http/ranking.h"
 #include "router/api/openai/logprobs.h"
 #include "router/text/tokenizer/unicode.h"
@@ -104,7 +105,7 @@ class OpenAiFormat final : public http_api::AnswerFormat {
     json.Member("id", id_);
     json.Member("object", object);
     json.Member("created", created_);
-    json.Member("model", model_.info.model_id);
+    json.Member("model", http_api::ModelName(options_.adapter_id, model_.info));
     json.Member("system_fingerprint", fingerprint_);
   }
 
@@ -213,13 +214,15 @@ std::unique_ptr<http_api::AnswerFormat> MakeOpenAiFormat(OpenAiAnswerOptions opt
   return std::make_unique<OpenAiFormat>(std::move(options), model);
 }
 
-void WriteOpenAiModel(const http_api::ServedModel& model, JsonWriter& json) {
+void WriteOpenAiModel(const http_api::ServedModel& model, const std::string& adapter_id,
+                      JsonWriter& json) {
   json.Object([&] {
-    json.Member("id", model.info.model_id);
+    json.Member("id", http_api::ModelName(adapter_id, model.info));
     json.Member("object", "model");
     json.Member("created", model.start_time);
     json.Member("owned_by", "nybble");
     json.Member("max_model_len", model.info.limits.max_total_tokens);
+    if (!adapter_id.empty()) json.Member("parent", model.info.model_id);
   });
 }
 

@@ -3,6 +3,7 @@
 #define NYBBLE_ROUTER_API_OPENAI_ANSWERS_H_
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "common/base/json_writer.h"
@@ -24,12 +25,15 @@ struct OpenAiAnswerOptions {
   bool echo = false;
   bool prompt_only = false;  // `max_tokens` is 0, so the one token that was generated is dropped.
   std::vector<SentPrompt> prompts;  // Of a completion.
+  std::string adapter_id;
 };
 
 std::unique_ptr<http_api::AnswerFormat> MakeOpenAiFormat(OpenAiAnswerOptions options,
                                                          const http_api::ServedModel& model);
 
-void WriteOpenAiModel(const http_api::ServedModel& model, JsonWriter& json);
+// An entry of /v1/models: an adapter or, with an empty id, the model itself.
+void WriteOpenAiModel(const http_api::ServedModel& model, const std::string& adapter_id,
+                      JsonWriter& json);
 
 }  // namespace nybble::openai
 

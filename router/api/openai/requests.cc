@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "router/api/http/model_choice.h"
 #include "router/api/http/request_fields.h"
 #include "router/api/http/shared_fields.h"
 #include "router/api/openai/answers.h"
@@ -206,6 +207,8 @@ http_api::GenerateCall ReadChatCall(const JsonCursor& body, const http_api::Serv
   http_api::RequestFields fields(body);
   engine::RawRequest request = NewRequest();
   OpenAiAnswerOptions answer = ReadChatRequest(fields, model.info.limits, request);
+  http_api::ChooseModel(fields["model"], model.info, request.parameters);
+  answer.adapter_id = request.parameters.adapter_id;
   http_api::GenerateCall call{.dialect = http_api::Dialect::kOpenAi, .stream = answer.stream};
   call.format = MakeOpenAiFormat(std::move(answer), model);
   call.requests.push_back(std::move(request));
@@ -221,6 +224,8 @@ http_api::GenerateCall ReadCompletionCall(const JsonCursor& body,
   raw.usual_new_tokens = kUsualCompletionTokens;
   raw.allows_empty_prompt = true;
   OpenAiAnswerOptions answer = ReadParameters(fields, limits, common);
+  http_api::ChooseModel(fields["model"], model.info, raw);
+  answer.adapter_id = raw.adapter_id;
   answer.prompt_only = raw.max_new_tokens == 0;
   if (answer.prompt_only) raw.max_new_tokens = 1;
   fields["echo"].Read(answer.echo);

@@ -187,6 +187,9 @@ void WriteTgiInfo(const engine::ServerInfo& info, JsonWriter& json) {
     json.Member("version", info.version);
     json.Member("sha", nullptr);
     json.Member("docker_label", nullptr);
+    json.Key("adapter_ids").List(info.limits.adapter_ids, [&](const std::string& id) {
+      json.Value(id);
+    });
   });
 }
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "router/api/http/model_choice.h"
 #include "router/api/http/request_fields.h"
 #include "router/api/http/shared_fields.h"
 #include "router/api/tgi/answers.h"
@@ -51,6 +52,7 @@ http_api::GenerateCall ReadTgiCall(const JsonCursor& body, TgiRoute route,
   raw.do_sample = !body["parameters"].is_set();
   raw.include_stop_sequence = true;
   http_api::ReadSharedFields(fields, model.info.limits, request);
+  http_api::ChooseModel(fields["model"], model.info, raw);
   const JsonCursor scores_prompt = fields["decoder_input_details"];
   scores_prompt.Read(raw.decoder_input_details);
   if (call.stream && raw.decoder_input_details)

@@ -63,6 +63,7 @@ void WriteParameters(const Parameters& given, TextCheck& check, v1::Parameters& 
   message.set_decoder_input_details(given.decoder_input_details);
   message.set_cache_salt(check("cache_salt", given.cache_salt));
   message.set_user(check("user", given.user));
+  message.set_adapter_id(check("adapter_id", given.adapter_id));
   if (given.min_p) message.set_min_p(*given.min_p);
   if (given.no_repeat_ngram_size) message.set_no_repeat_ngram_size(*given.no_repeat_ngram_size);
   for (const int32_t id : given.allowed_token_ids) message.add_allowed_token_ids(id);
@@ -192,7 +193,8 @@ Info FromMessage(const v1::InfoResponse& message) {
                      .kv_pages_cached = load.kv_pages_cached(),
                      .kv_host_pages_used = load.kv_host_pages_used(),
                      .kv_host_pages_total = load.kv_host_pages_total(),
-                     .cached_tokens = load.cached_tokens()}};
+                     .cached_tokens = load.cached_tokens()},
+            .adapter_ids = {message.adapter_ids().begin(), message.adapter_ids().end()}};
   for (const v1::ShardInfo& shard : message.shards()) {
     info.shards.push_back({.device = shard.device(),
                            .weight_bytes = shard.weight_bytes(),

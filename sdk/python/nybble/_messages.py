@@ -166,6 +166,7 @@ def _info(message: Any) -> Info:
         Info,
         message,
         eos_token_ids=list(message.eos_token_ids),
+        adapter_ids=list(message.adapter_ids),
         shards=[_copy(Shard, shard) for shard in message.shards],
         load=_copy(Load, message.load),
     )

@@ -1,7 +1,7 @@
 """What a client sends and receives. generation.proto gives each field's meaning and range."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias, TypedDict
 
 Message: TypeAlias = Mapping[str, str]
@@ -54,6 +54,7 @@ class Parameters(TypedDict, total=False):
     model_defaults: bool | None
     model_defaults_except: str | Sequence[str] | None
     skip_special_tokens: bool | None
+    adapter_id: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,3 +143,4 @@ class Info:
     kv_cache_tokens: int
     shards: list[Shard]
     load: Load
+    adapter_ids: list[str] = field(default_factory=list)

@@ -167,10 +167,29 @@ TEST_F(ServeFlagsTest, TakesTheVariablesOfTgiAndSageMaker) {
 }
 
 TEST_F(ServeFlagsTest, RefusesTgiFlagsThatWouldChangeResultsOrContradictOthers) {
-  EXPECT_THAT(Error({"--lora-adapters=a/b"}), HasSubstr("no LoRA"));
+  EXPECT_THAT(Error({"--weights-cache-override=/a"}), HasSubstr("give --model-id"));
   EXPECT_THAT(Error({"--max-input-length=8", "--max-input-tokens=9"}), HasSubstr("the same as"));
   EXPECT_THAT(Error({"--sharded=false", "--num-shard=2"}), HasSubstr("--sharded"));
   EXPECT_THAT(Error({"--port=50051"}), HasSubstr("are both 50051"));
+}
+
+TEST_F(ServeFlagsTest, TakesAdaptersInTgisForms) {
+  ABSL_ASSERT_OK(Parse({"--lora-adapters", "a/b, c/d@v2,e = f/g@refs/pr/1,\r\n",
+                        "--lora-adapters=h=/runs/lr=1e-4@2,./x=y@z"}));
+  std::vector<std::string> entries;
+  for (const source::AdapterOption& adapter : options_.adapters) {
+    entries.push_back(adapter.id + " " + adapter.location + " " + adapter.revision);
+  }
+  EXPECT_THAT(entries, ElementsAre("a/b a/b main", "c/d c/d v2", "e f/g refs/pr/1",
+                                   "h /runs/lr=1e-4@2 main", "./x=y@z ./x=y@z main"));
+}
+
+TEST_F(ServeFlagsTest, RefusesAdaptersWithoutOneClearName) {
+  for (const char* entry : {"=a/b", "a=", "a/b@", "@v2", "a\x1b=b/c"}) {
+    EXPECT_THAT(Error({"--lora-adapters", entry}), HasSubstr("name=owner/repo@revision")) << entry;
+  }
+  EXPECT_THAT(Error({"--lora-adapters=a/b@v1,a/b@v2"}), HasSubstr("a/b to two adapters"));
+  EXPECT_THAT(Error({"--served-model-name=m", "--lora-adapters=m=a/b"}), HasSubstr("the model's"));
 }
 
 TEST_F(ServeFlagsTest, TakesAVllmCommandLine) {
@@ -202,7 +221,7 @@ TEST_F(ServeFlagsTest, TakesAVllmCommandLine) {
 
 TEST_F(ServeFlagsTest, RefusesVllmFlagsWithAdviceAndWithoutTheirValues) {
   EXPECT_THAT(Error({"--pipeline-parallel-size", "2"}), HasSubstr("use --tensor-parallel-size"));
-  EXPECT_THAT(Error({"--enable-lora"}), HasSubstr("no LoRA"));
+  EXPECT_THAT(Error({"--lora-modules", "a=b"}), HasSubstr("use --lora-adapters"));
   EXPECT_THAT(Error({"--hf-token", "hf_1"}), AllOf(HasSubstr("HF_TOKEN"), Not(HasSubstr("hf_1"))));
 }
 

@@ -197,9 +197,9 @@ class Server:
         assert reply in (b"\x08\x01", b"\x08\x02")
         return bool(reply == b"\x08\x01")
 
-    def prompt_logprobs(self, ids: Sequence[int]) -> list[float]:
+    def prompt_logprobs(self, ids: Sequence[int], **fields: Any) -> list[float]:
         """Of each token but the first."""
-        details = self.generate(ids, max_new_tokens=1, decoder_input_details=True).details
+        details = self.generate(ids, max_new_tokens=1, decoder_input_details=True, **fields).details
         return [token.logprob for token in details.prefill[1:]]
 
     def wait_for_requests(self, count: int) -> None:

@@ -11,6 +11,13 @@ The parts that all pods share. Each takes root, and the pod's role: "server" (`n
 {{- end -}}
 {{- $own := dict "model-id" $v.model.id "revision" $v.model.revision "device" $v.device
     "hostname" $v.listenAddress "graceful-termination-timeout" $v.lifecycle.drain -}}
+{{- $adapters := list -}}
+{{- range $name, $location := $v.model.adapters -}}
+{{- $adapters = append $adapters (printf "%s=%s" $name $location) -}}
+{{- end -}}
+{{- if $adapters -}}
+{{- $_ := set $own "lora-adapters" (join "," $adapters) -}}
+{{- end -}}
 {{- if eq .role "server" -}}
 {{- $_ := set $own "num-shard" $v.shardsPerPod -}}
 {{- else -}}

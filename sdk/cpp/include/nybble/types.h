@@ -68,6 +68,8 @@ struct Parameters {
   // Under `model_defaults`, a `top_k`, `frequency_penalty` or `presence_penalty` of 0 is unset.
   // Name it here to switch it off.
   std::vector<std::string> model_defaults_except{};
+
+  std::string adapter_id{};  // One of Info::adapter_ids.
 };
 
 struct TokenizeParameters {
@@ -152,6 +154,7 @@ struct Info {
   int64_t kv_cache_tokens = 0;
   std::vector<Shard> shards;
   Load load;
+  std::vector<std::string> adapter_ids{};
 };
 
 }  // namespace sdk

@@ -1,0 +1,33 @@
+// Chooses an adapter, or the model as it is, by the name that a client gives as its model.
+
+#ifndef NYBBLE_ROUTER_API_HTTP_MODEL_CHOICE_H_
+#define NYBBLE_ROUTER_API_HTTP_MODEL_CHOICE_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/base/json_cursor.h"
+#include "router/engine/request.h"
+#include "router/engine/server_info.h"
+
+namespace nybble::http_api {
+
+// The id of the adapter that `model` names, or an empty one for the model itself. A server without
+// adapters answers to any name. With them, an unknown name is an error, which ErrorResponse makes a
+// 404.
+absl::StatusOr<std::string> AdapterOfModel(std::string_view model, const engine::ServerInfo& info);
+
+// Sets `raw.adapter_id` if a request's `model` names an adapter. Call it after ReadSharedFields.
+// Errors are recorded in the document.
+void ChooseModel(const JsonCursor& model, const engine::ServerInfo& info,
+                 engine::RawParameters& raw);
+
+// What an answer gives as its model.
+inline const std::string& ModelName(const std::string& adapter_id, const engine::ServerInfo& info) {
+  return adapter_id.empty() ? info.model_id : adapter_id;
+}
+
+}  // namespace nybble::http_api
+
+#endif  // NYBBLE_ROUTER_API_HTTP_MODEL_CHOICE_H_

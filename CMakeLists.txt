@@ -8,6 +8,7 @@ set(NYBBLE_SANITIZER "" CACHE STRING "Value for -fsanitize, such as address,unde
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/XGrammar.cmake)
 include(cmake/Precompiled.cmake)
 include(cmake/Targets.cmake)
 include(cmake/Names.cmake)

@@ -2,9 +2,9 @@ nybble_library(nybble_cli
   SOURCES bench/command.cc bench/event_stream.cc bench/figures.cc bench/grpc_target.cc bench/load.cc
     bench/openai_target.cc bench/plot.cc bench/report.cc bench/workload.cc chat/command.cc
     chat/conversation.cc chat/line_editor.cc chat/own_server.cc client/generate.cc
-    client/generate_flags.cc client/interrupts.cc client/prompt.cc client/remote.cc
-    client/tgi_json.cc serve/child_process.cc serve/download.cc serve/host.cc serve/own_programs.cc
-    serve/serve.cc serve/serve_arguments.cc serve/supervisor.cc
+    client/generate_flags.cc client/interrupts.cc client/printing.cc client/prompt.cc
+    client/remote.cc client/tgi_json.cc serve/child_process.cc serve/download.cc serve/host.cc
+    serve/own_programs.cc serve/serve.cc serve/serve_arguments.cc serve/supervisor.cc
   DEPS nybble::client nybble_engine nybble_launch nybble_ports nybble_text CURL::libcurl
     PkgConfig::EDITLINE)
 

@@ -77,6 +77,7 @@ build_targets() {
 # build TARGET...: says nothing if they are up to date.
 build() {
   need_environment build
+  need_xgrammar
   mkdir -p "$build_dir"
   choose_nvcc
   locked "$build_dir/.lock" build_targets "$@"

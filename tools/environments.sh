@@ -11,7 +11,9 @@ if [[ $env_dir == *[[:space:]]* ]]; then
 fi
 
 declare -A environment_files=(
+  [applications]=tests/applications-environment.yml
   [arm]=tools/arm-environment.yml
+  [browser]=tests/browser-environment.yml
   [build]=environment.yml
   [cuda12]=kernels/cuda/environment-12.yml
   [cuda13]=kernels/cuda/environment-13.yml
@@ -20,6 +22,7 @@ declare -A environment_files=(
   [lint]=tools/environment.yml
   [old-clients]=tests/old-clients-environment.yml
   [package]=deploy/environment.yml
+  [sources]=tools/sources-environment.yml
   [test]=tests/environment.yml
 )
 

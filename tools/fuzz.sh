@@ -1,7 +1,7 @@
 # Builds the fuzzers with clang, in build-fuzz, and runs them. Part of ./run.
 # shellcheck shell=bash disable=SC2154 # ./run sets root and env_dir.
 
-fuzzers=(pickle requests safetensors templates tokenizer)
+fuzzers=(pickle replies requests safetensors schemas templates tokenizer)
 
 # Against the C++ library of .env/build, for which the other libraries were built.
 build_fuzzers() {
@@ -26,6 +26,7 @@ run_fuzzers() {
     [[ " ${fuzzers[*]} " == *" $name "* ]] || fail "the fuzzers are: ${fuzzers[*]}"
   done
   need_environment build test fuzz
+  need_xgrammar
   (build_fuzzers "${names[@]}")
   NYBBLE_BUILD_DIR=$root/build-fuzz PYTHONPATH=$root/tests/e2e \
     "$env_dir/test/bin/python" "$root/tests/fuzz/seeds.py" "$runs"

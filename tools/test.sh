@@ -29,6 +29,7 @@ run_tests() {
   if [[ -n $full ]]; then
     needs_cuda=all-targets
     targets+=(full_test_programs)
+    need_environment browser
     export PYTEST_ADDOPTS="--full ${PYTEST_ADDOPTS:-}"
   else
     needs_cuda=1
@@ -38,7 +39,7 @@ run_tests() {
     ctest_args=(--label-exclude "${excluded_labels#|}" "${ctest_args[@]}")
   fi
 
-  need_environment test old-clients package deploy-test
+  need_environment test old-clients applications package deploy-test
   build "${targets[@]}"
   [[ -n ${NYBBLE_TEST_DATA:-} ]] ||
     say "NYBBLE_TEST_DATA is not set, so the comparisons on WikiText are skipped"

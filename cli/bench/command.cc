@@ -12,6 +12,7 @@
 #include "cli/bench/report.h"
 #include "cli/bench/workload.h"
 #include "cli/client/interrupts.h"
+#include "cli/client/printing.h"
 #include "cli/commands.h"
 #include "common/base/host_resources.h"
 #include "common/launch/flag_values.h"

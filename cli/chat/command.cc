@@ -17,6 +17,7 @@
 #include "cli/chat/own_server.h"
 #include "cli/client/generate_flags.h"
 #include "cli/client/interrupts.h"
+#include "cli/client/printing.h"
 #include "cli/client/remote.h"
 #include "cli/commands.h"
 #include "common/base/logging.h"
@@ -35,6 +36,7 @@ constexpr const char* kKeys =
 struct ChatOptions {
   Remote remote;
   std::string system;
+  Chat settings;  // Without messages.
   Parameters parameters{.model_defaults = true};
   launch::ServeOptions checked_here;  // The server gets the same flags as text.
   std::vector<std::string> server_flags;
@@ -72,6 +74,7 @@ launch::Command Describe(ChatOptions& options) {
                              "`nybble serve` for limits and operation work too.")};
   command.Add(options.remote.Flags());
   command.Add(ParameterFlags(options.parameters));
+  command.Add(ReasoningFlags(options.settings));
   command.Add(ServerFlags(options));
   return command;
 }
@@ -137,8 +140,9 @@ absl::Status Run(ChatOptions options) {
     absl::FPrintF(stderr, "%s\n%s\n\n", Printable(info->model_id), kKeys);
     editor.emplace();
   }
-  Conversation conversation(client, *info, std::move(options.system),
-                            std::move(options.parameters));
+  Chat opening = std::move(options.settings);
+  if (!options.system.empty()) opening.messages.push_back({"system", std::move(options.system)});
+  Conversation conversation(client, *info, std::move(opening), std::move(options.parameters));
   return Converse(conversation, options.remote, editor ? &*editor : nullptr, interrupts);
 }
 

@@ -5,16 +5,15 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
-#include "cli/client/remote.h"
+#include "cli/client/printing.h"
 
 namespace nybble::cli {
 
 Chat Conversation::MakeChat(size_t first_turn, const std::string& question) const {
-  Chat chat;
-  if (!system_.empty()) chat.messages.push_back({"system", system_});
+  Chat chat = opening_;
   for (size_t i = first_turn; i < turns_.size(); ++i) {
     chat.messages.push_back({"user", turns_[i].question});
-    chat.messages.push_back({"assistant", turns_[i].answer});
+    chat.messages.push_back(turns_[i].answer);
   }
   chat.messages.push_back({"user", question});
   return chat;
@@ -37,11 +36,11 @@ absl::Status Conversation::Ask(const std::string& question, const std::stop_toke
   Parameters parameters = parameters_;
   if (length < total && parameters.max_new_tokens > total - length)
     parameters.max_new_tokens.reset();
-  std::string answer;
+  Message answer{.role = "assistant"};
   const absl::StatusOr<Response> response = PrintStream(
       client_.GenerateStream(MakeChat(forgotten, question), parameters, {.stop_token = stop}),
       answer);
-  if (!response.ok() && answer.empty()) return response.status();
+  if (!response.ok() && answer.content.empty()) return response.status();
 
   turns_.erase(turns_.begin(), turns_.begin() + static_cast<std::ptrdiff_t>(forgotten));
   turns_.push_back({question, std::move(answer)});

@@ -15,10 +15,11 @@ namespace nybble::cli {
 
 class Conversation {
  public:
-  Conversation(Client client, Info server, std::string system, Parameters parameters)
+  // `opening` has the settings of every request, and any messages that precede the turns.
+  Conversation(Client client, Info server, Chat opening, Parameters parameters)
       : client_(std::move(client)),
         server_(std::move(server)),
-        system_(std::move(system)),
+        opening_(std::move(opening)),
         parameters_(std::move(parameters)) {}
 
   // Prints the answer. What there is of it stays in the history, also after `stop`.
@@ -29,15 +30,15 @@ class Conversation {
  private:
   struct Turn {
     std::string question;
-    std::string answer;
+    Message answer;  // With its reasoning apart, which the chat template shows or leaves out.
   };
 
-  // The system message, the turns from `first_turn` on, and `question`.
+  // The opening, the turns from `first_turn` on, and `question`.
   Chat MakeChat(size_t first_turn, const std::string& question) const;
 
   Client client_;
   Info server_;
-  std::string system_;
+  Chat opening_;
   Parameters parameters_;
   std::vector<Turn> turns_;
 };

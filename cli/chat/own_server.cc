@@ -39,6 +39,7 @@ absl::StatusOr<std::unique_ptr<OwnServer>> OwnServer::Start(std::vector<std::str
   setenv("LOG_LEVEL", "warn", /*overwrite=*/0);
   // These are meant for other servers. This one's only client is the chat.
   unsetenv("VLLM_API_KEY");
+  unsetenv("API_KEYS_FILE");
   for (const char* guard : {"API_KEY", "API_KEY_FILE", "TLS_CERT_FILE", "TLS_KEY_FILE"}) {
     if (const char* value = std::getenv(guard); value != nullptr && *value == '\0') unsetenv(guard);
   }

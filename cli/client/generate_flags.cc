@@ -2,13 +2,16 @@
 
 #include <cmath>
 #include <cstdint>
+#include <fstream>
 #include <functional>
 #include <optional>
 #include <type_traits>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "cli/client/prompt.h"
 #include "common/base/printable.h"
 #include "common/launch/flag_values.h"
 
@@ -57,6 +60,28 @@ launch::FlagValue Texts(std::vector<std::string>& texts) {
           }};
 }
 
+launch::FlagValue Field(std::optional<std::string>& field) {
+  return {"TEXT", "some text in UTF-8", [&field](std::string_view text) {
+            field = text;
+            return !text.empty() && IsUtf8(text);
+          }};
+}
+
+// A value in which `sign` occurs is the text itself, and any other names a file that holds it.
+launch::FlagValue TextOrFile(std::optional<std::string>& field, std::string_view placeholder,
+                             std::string_view what, std::string_view sign) {
+  return {absl::StrCat(placeholder, "|FILE"),
+          absl::StrCat(what, ", or a readable file with one in UTF-8"),
+          [&field, sign](std::string_view text) {
+            field = text;
+            if (!absl::StrContains(text, sign)) {
+              std::ifstream file(*field, std::ios::binary);
+              field = ReadPrompt(file).value_or("");
+            }
+            return !field->empty() && IsUtf8(*field) && !absl::StrContains(*field, '\0');
+          }};
+}
+
 launch::FlagValue Ids(TokenIds& ids) {
   return {"ID,...", "token ids with commas between them", [&ids](std::string_view text) {
             for (const std::string_view part : absl::StrSplit(text, ',')) {
@@ -90,6 +115,7 @@ launch::FlagValue LogitBias(Parameters& parameters) {
 std::vector<launch::Flag> ParameterFlags(Parameters& parameters) {
   const std::string length = "Length";
   const std::string sampling = "Sampling (any of the first eight switches it on)";
+  const std::string constraints = "Constraints on the answer (at most one)";
   return {
       {"--max-new-tokens", Field(parameters.max_new_tokens),
        "The most tokens to generate (default: all that fit)", length},
@@ -148,12 +174,35 @@ std::vector<launch::Flag> ParameterFlags(Parameters& parameters) {
        launch::WithDefault("The rest follow the model's generation_config.json",
                            parameters.model_defaults ? "true" : "false"),
        sampling},
+      {"--json-schema", TextOrFile(parameters.json_schema, "JSON", "a JSON schema", "{"),
+       "It is JSON that is valid under this schema", constraints},
+      {"--json-object", launch::Switch(parameters.json_object), "It is any JSON object",
+       constraints},
+      {"--regex", Field(parameters.regex), "All of it matches this regular expression",
+       constraints},
+      {"--allowed-texts", Texts(parameters.allowed_texts),
+       "It is one of these texts; may be repeated", constraints},
+      {"--ebnf", TextOrFile(parameters.ebnf, "GBNF", "a grammar", "::="),
+       "It follows this grammar, in llama.cpp's notation", constraints},
   };
 }
 
-std::vector<launch::Flag> DetailFlags(Parameters& parameters) {
+std::vector<launch::Flag> ReasoningFlags(Chat& chat) {
+  const std::string reasoning = "Reasoning, in a chat with a model that does it";
+  return {
+      {"--reasoning-effort", launch::TextValue(chat.reasoning_effort, "WORD"),
+       "none turns it off, and a word such as low or high turns it on", reasoning},
+      {"--reasoning-budget", Field(chat.reasoning_budget), "Make the model answer after N tokens",
+       reasoning},
+      {"--separate-reasoning", Field(chat.separate_reasoning),
+       launch::WithDefault("Show it on standard error, apart from the answer", "true"), reasoning},
+  };
+}
+
+std::vector<launch::Flag> GenerateOnlyFlags(Parameters& parameters) {
   const std::string details = "Details, shown by --json";
   return {
+      {"--n", Field(parameters.n), "Print N answers, one after another, once all have ended"},
       {"--top-n-tokens", Field(parameters.top_n_tokens), "The N likeliest tokens at each position",
        details},
       {"--decoder-input-details", launch::Switch(parameters.decoder_input_details),

@@ -12,7 +12,9 @@ namespace nybble::cli {
 // Between them, one flag for each field. They check only the type: the ranges are the server's to
 // enforce.
 std::vector<launch::Flag> ParameterFlags(Parameters& parameters);
-std::vector<launch::Flag> DetailFlags(Parameters& parameters);
+std::vector<launch::Flag> GenerateOnlyFlags(Parameters& parameters);
+
+std::vector<launch::Flag> ReasoningFlags(Chat& chat);
 
 }  // namespace nybble::cli
 

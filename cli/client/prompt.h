@@ -1,4 +1,4 @@
-// Reads the prompt that a user pipes in.
+// Reads the prompt that a user pipes in, or the schema or grammar that they have saved.
 #ifndef NYBBLE_CLI_CLIENT_PROMPT_H_
 #define NYBBLE_CLI_CLIENT_PROMPT_H_
 

@@ -1,18 +1,12 @@
 #include "cli/client/remote.h"
 
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "common/base/byte_size.h"
-#include "common/base/printable.h"
 #include "common/base/text_file.h"
 #include "common/launch/flag_values.h"
 
@@ -76,31 +70,6 @@ absl::Status Remote::Explain(const absl::Status& error) const {
                 absl::IsUnavailable(error) ? " failed: " : " is not Nybble: ", error.message())};
   }
   return error;
-}
-
-absl::Status Print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
-    return absl::OkStatus();
-  }
-  return absl::ErrnoToStatus(errno, "cannot write the output");
-}
-
-absl::StatusOr<Response> PrintStream(Stream stream, std::string& answer) {
-  const bool terminal = isatty(STDOUT_FILENO) == 1;
-  absl::StatusOr<Response> outcome;
-  bool started = false;
-  for (const absl::StatusOr<Chunk>& chunk : stream) {
-    if (!chunk.ok()) {
-      outcome = chunk.status();
-      break;
-    }
-    started = true;
-    answer += chunk->text;
-    if (chunk->response) outcome = *chunk->response;
-    ABSL_RETURN_IF_ERROR(Print(terminal ? Printable(chunk->text, "\n\t") : chunk->text));
-  }
-  ABSL_RETURN_IF_ERROR(Print(started ? "\n" : ""));
-  return outcome;
 }
 
 }  // namespace nybble::cli

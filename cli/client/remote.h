@@ -1,13 +1,11 @@
-// What `generate`, `chat` and `bench` share: the way to a server, and printing its answers.
+// What `generate`, `chat` and `bench` share: the way to a server.
 #ifndef NYBBLE_CLI_CLIENT_REMOTE_H_
 #define NYBBLE_CLI_CLIENT_REMOTE_H_
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "common/launch/command_line.h"
 #include "nybble/client.h"
 
@@ -29,12 +27,6 @@ struct Remote {
   // Adds what to do about a call's error.
   absl::Status Explain(const absl::Status& error) const;
 };
-
-absl::Status Print(std::string_view text);
-
-// Prints the chunks as they come, and then a line end. Appends their text to `answer`, also if the
-// stream fails.
-absl::StatusOr<Response> PrintStream(Stream stream, std::string& answer);
 
 }  // namespace nybble::cli
 

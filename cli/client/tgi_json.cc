@@ -34,6 +34,7 @@ std::string ToTgiJson(const Response& response) {
   JsonWriter json(text);
   json.Object([&] {
     json.Member("generated_text", response.text);
+    if (!response.reasoning.empty()) json.Member("reasoning", response.reasoning);
     json.Key("details").Object([&] {
       json.Member("finish_reason", NameOf(response.finish_reason));
       json.Member("generated_tokens", response.generated_tokens);

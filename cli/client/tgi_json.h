@@ -8,7 +8,7 @@
 
 namespace nybble::cli {
 
-// One line, without any control character.
+// One line, without any control character. Any reasoning is in a further member, `reasoning`.
 std::string ToTgiJson(const Response& response);
 
 }  // namespace nybble::cli

@@ -22,6 +22,7 @@
 #include "common/model/other_modalities.h"
 #include "common/model/source/model_resolver.h"
 #include "common/model/source/model_settings.h"
+#include "common/model/source/sentence_modules.h"
 #include "shard/load/checkpoint/mapped_file.h"
 #include "shard/load/checkpoint/safetensors_writer.h"
 #include "shard/load/formats/readers.h"
@@ -271,7 +272,9 @@ class Job {
 
   // config.json comes last: without it, nothing takes the folder for a model.
   absl::Status WriteConfiguration() const {
-    for (const std::string_view name : kCompanionFiles) {
+    ABSL_ASSIGN_OR_RETURN(std::vector<std::string> names, source::SentenceFiles(original_));
+    names.insert(names.end(), std::begin(kCompanionFiles), std::end(kCompanionFiles));
+    for (const std::string& name : names) {
       const absl::StatusOr<load::MappedFile> file = load::MappedFile::Open(original_.path() / name);
       if (absl::IsNotFound(file.status())) continue;
       ABSL_RETURN_IF_ERROR(file.status());

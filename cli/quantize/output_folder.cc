@@ -87,6 +87,8 @@ absl::Status OutputFolder::Begin(const std::string& job) {
 bool OutputFolder::Has(const std::string& name) const { return fs::exists(partial_ / name); }
 
 absl::Status OutputFolder::Write(std::string_view name, std::string_view contents) const {
+  std::error_code ignored;  // Writing reports it.
+  fs::create_directories((partial_ / name).parent_path(), ignored);
   return load::WriteWholeFile(partial_ / name, {&contents, 1});
 }
 

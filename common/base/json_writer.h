@@ -37,6 +37,9 @@ class JsonWriter {
     value ? Value(*value) : Value(nullptr);
   }
 
+  // A value that is JSON text already. The guarantees above then rest with its writer.
+  void Raw(std::string_view json) { Next() += json; }
+
   // Must be followed by one value.
   JsonWriter& Key(std::string_view key);
 

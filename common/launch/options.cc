@@ -12,7 +12,7 @@ PortOptions PortOptionsOf(const ServeOptions& options) {
           .http = options.http,
           .monitoring_port = options.telemetry.prometheus_port,
           .tls = options.tls,
-          .api_key = options.api_key.value,
+          .api_keys = options.api_keys,
           .max_connections = options.max_connections,
           .shard_count = options.num_shard};
 }

@@ -44,6 +44,8 @@ struct ServeOptions {
   std::vector<source::AdapterOption> adapters;
   std::string chat_template;          // A file, or the template itself. Default: the model's.
   std::string tokenizer_config_path;  // Read for chat in place of the model's own.
+  std::string chat_format;            // Of calls. Default: by the template, as is the next.
+  std::string reasoning_format;
   std::string served_model_name;      // What clients are told. Default: the model's id.
   GenerationConfigOptions generation_config;
 
@@ -75,10 +77,12 @@ struct ServeOptions {
   std::string hostname = "127.0.0.1";
   HttpOptions http;
   TlsOptions tls;
-  SecretOption api_key;         // Without one, everyone is let in.
-  int max_connections = 16384;  // On each port.
-  int grpc_port = 50051;        // 0 takes any free port.
-  std::string shard_uds_path;   // Shard r listens on the Unix socket "<shard_uds_path>-<r>",
+  SecretOption api_key;
+  std::string api_keys_file;
+  std::vector<NamedKey> api_keys;  // What ReadApiKeys makes of those two.
+  int max_connections = 16384;     // On each port.
+  int grpc_port = 50051;           // 0 takes any free port.
+  std::string shard_uds_path;      // Shard r listens on the Unix socket "<shard_uds_path>-<r>",
   std::vector<std::string> shard_addresses;  // or if these are given, on the r-th HOST:PORT.
   SecretOption shard_secret;
   std::optional<int> shard_health_port;
@@ -90,7 +94,7 @@ struct ServeOptions {
   std::vector<std::string> notices;  // For the log: settings that were ignored or replaced.
 };
 
-// These two copy secrets, and have them only after ReadSecret.
+// These two copy secrets, and have them only after ReadApiKeys and ReadShardSecret.
 PortOptions PortOptionsOf(const ServeOptions& options);
 ShardPlaces ShardPlacesOf(const ServeOptions& options);
 

@@ -98,7 +98,7 @@ absl::Status SetUp(ServerRole role, Invocation& invocation) {
   for (const std::string& notice : context.options.notices) LOG_IF(WARNING, router) << notice;
   if (router) {
     ABSL_RETURN_IF_ERROR(RefuseEmptyGuards(context.options));
-    ABSL_RETURN_IF_ERROR(ReadSecret("--api-key", context.options.api_key));
+    ABSL_RETURN_IF_ERROR(ReadApiKeys(context.options));
   }
   return ReadShardSecret(context.options);
 }

@@ -11,6 +11,7 @@
 
 #include "common/base/token_id.h"
 #include "common/model/layer_spec.h"
+#include "common/model/pooling.h"
 #include "common/model/quantization.h"
 
 namespace nybble::inline model {
@@ -73,6 +74,7 @@ struct ModelConfig {
   bool tied_embeddings = false;
   float logit_scale = 1;
   float logit_cap = 0;  // Unless it is 0, a scaled logit becomes cap * tanh(logit / cap).
+  std::optional<Pooling> pooling;  // A model with this makes embeddings, and never runs its head.
 
   PositionEncoding position_encoding = PositionEncoding::kRotary;
   std::vector<Rope> ropes;

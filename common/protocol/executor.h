@@ -25,6 +25,9 @@ class Executor {
   // shows in Collect.
   virtual void Submit(const Step& step) = 0;
 
+  // Follows a masked step, before any other Submit and before the step's own Collect.
+  virtual void SubmitMasks(const StepMasks& masks) = 0;
+
   // Waits for the oldest uncollected step. After an error, only Recover may follow.
   virtual absl::StatusOr<StepResult> Collect() = 0;
 

@@ -24,6 +24,8 @@ struct ScoredToken {
   TokenId id = 0;
   float logprob = 0;
   std::vector<TokenLogprob> top;  // The `top_n` likeliest, best first.
+  // In a step that embeds: the row's final hidden state, in place of the rest.
+  std::vector<float> hidden;
 
   bool operator==(const ScoredToken&) const = default;
 };

@@ -9,6 +9,7 @@
 #include "common/protocol/pages.h"
 #include "common/protocol/sampling.h"
 #include "common/protocol/scored_token.h"
+#include "common/protocol/token_mask.h"
 
 namespace nybble::inline protocol {
 
@@ -76,6 +77,17 @@ struct Step {
   std::vector<SequenceStep> sequences;
   std::vector<PageMove> moves;    // They run in order, before anything else.
   bool reads_host_pages = false;  // Whether any of the sequences has a page on the host.
+  // Each scored row yields its final hidden state. The head does not run, and nothing is sampled.
+  bool embeds = false;
+  bool masked = false;  // Its sampling waits for StepMasks.
+};
+
+// The tokens that a masked step may sample. They depend on the tokens of the step before, so they
+// follow in a message of their own, to rank 0 only, while the step's layers run. No later step is
+// sent before them.
+struct StepMasks {
+  uint64_t id = 0;
+  std::vector<TokenMask> rows;  // One for each token of the step's result.
 };
 
 struct StepResult {

@@ -83,7 +83,7 @@ def stage(folder: Path, programs: list[Path], prefix: Path, cuda_prefix: Path | 
     libraries = needed_libraries(programs)
     nvidia = cuda_libraries(cuda_prefix) if cuda_prefix else {}
     packages = installed_packages(prefix) + (installed_packages(cuda_prefix) if cuda_prefix else [])
-    write_notices(folder / "licenses", libraries | nvidia, packages)
+    write_notices(folder / "licenses", libraries | nvidia, packages, prefix.parent / "xgrammar")
 
     for program in programs:
         install(program, folder / "bin" / program.name, prefix, "$ORIGIN/../lib")

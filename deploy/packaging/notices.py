@@ -1,6 +1,7 @@
 """Collects the licences of what an archive holds, from the records of conda environments."""
 
 import dataclasses
+import email
 import json
 import os
 import shutil
@@ -71,8 +72,26 @@ def owner(library: Path, packages: Iterable[Package]) -> Package:
     raise PackagingError(f"{library} is from none of our packages, so its licence is unknown")
 
 
-def write_notices(folder: Path, libraries: Mapping[str, Path], packages: list[Package]) -> None:
-    """Fills `folder` with a table of packages and their texts. `libraries` is by bundled name."""
+def copy_xgrammar_notices(source: Path, target: Path) -> str:
+    """Copies the texts of XGrammar and of the two libraries inside it. Returns its table row."""
+    target.mkdir()
+    for name in ("LICENSE", "NOTICE"):
+        shutil.copyfile(source / name, target / name)
+    shutil.copyfile(source / "3rdparty/dlpack/LICENSE", target / "LICENSE.dlpack")
+    picojson = (source / "3rdparty/picojson/picojson.h").read_text()
+    (target / "LICENSE.picojson").write_text(picojson[: picojson.index("*/")] + "*/\n")
+    version = email.message_from_bytes((source / "PKG-INFO").read_bytes())["Version"]
+    cells = ["xgrammar", version, "Apache-2.0 AND BSD-2-Clause", "https://xgrammar.mlc.ai"]
+    return f"| {' | '.join(cells)} | compiled into nybble-grammar |\n"
+
+
+def write_notices(
+    folder: Path, libraries: Mapping[str, Path], packages: list[Package], xgrammar: Path
+) -> None:
+    """Fills `folder` with a table of packages and their texts.
+
+    `libraries` is by bundled name, and `xgrammar` is the folder of that library's source.
+    """
     contents: dict[Package, list[str]] = {p: [] for p in packages if p.may_be_compiled_in}
     for name, library in sorted(libraries.items()):
         contents.setdefault(owner(library, packages), []).append(name)
@@ -87,6 +106,7 @@ def write_notices(folder: Path, libraries: Mapping[str, Path], packages: list[Pa
         files = ", ".join(contents[package]) or "may be compiled into the programs"
         cells = [package.name, f"{package.version} {package.build}", package.license, home, files]
         rows.append(f"| {' | '.join(map(str, cells))} |\n")
+    rows.append(copy_xgrammar_notices(xgrammar, folder / "xgrammar"))
     # GCC's libraries come with their exception alone. The linker's package has the licence itself.
     for package in packages:
         if gpl := package.license_files().get(Path("COPYING3")):
@@ -97,7 +117,8 @@ def write_notices(folder: Path, libraries: Mapping[str, Path], packages: list[Pa
 HEADING = """\
 # Bundled libraries
 
-Each is conda-forge's build of that version, whose recipe gives the source and any patches. The
+XGrammar is built from its makers' source release, with one line changed (cmake/XGrammar.cmake).
+The others are conda-forge's builds, whose recipes give the source and any patches. For each, the
 folder of its name has its licence, and GPL-3.0 is the one that GCC's exception amends. Apart from
 NVIDIA's, which are unchanged, the files have lost their debugging symbols and the paths of the
 build machine. Those in lib/ are linked dynamically, so you can replace them.

@@ -24,6 +24,9 @@ Values Sample(Workbench& device, int vocab_size) {
   const int position = static_cast<int>(history.size()) - 2;
   std::vector<SlotSampling> slots = {
       {},  // This first row only scores the next token of the history.
+      {},  // This and the next two have masks.
+      {.knobs = {.temperature = 1, .top_k = 5}},
+      {.knobs = {.no_repeat_ngram_size = 1}},
       {},
       {.knobs = {.temperature = 1}},
       {.knobs = {.temperature = 0.7, .top_k = 5}},
@@ -61,6 +64,11 @@ Values Sample(Workbench& device, int vocab_size) {
   // One logit bias, and then two sequence biases that win only together.
   const std::vector<TokenBias> biases = {{id_of(1), 2.5}, {id_of(2)}, {kNoToken, 1.5},
                                          {id_of(27)},     {id_of(2)}, {kNoToken, 1.5}};
+  // The first allows every third likely token, and the second only a banned one.
+  const size_t words = MaskWords(vocab_size);
+  std::vector<uint32_t> masks(2 * words);
+  for (int index = 1; index < likely + 1; index += 3) SetAllowed(masks, id_of(index), true);
+  SetAllowed(std::span(masks).subspan(words), id_of(18), true);
   Allocations& memory = device.memory();
   const SampleOp op{.scored = memory.NewCopy(scored),
                     .logits = logits,
@@ -69,7 +77,9 @@ Values Sample(Workbench& device, int vocab_size) {
                     .banned = {memory.NewCopy<TokenId>({id_of(27), id_of(22), kNoToken}).data, 0},
                     .history = {memory.NewCopy(history).data, 0},
                     .ids = memory.NewCopy(std::vector<TokenId>(rows, -1)),
-                    .scores = memory.NewSpan<RowScore>(rows)};
+                    .scores = memory.NewSpan<RowScore>(rows),
+                    .mask_of_row = memory.NewCopy<int32_t>({kNoMask, 0, 0, 1}),
+                    .masks = {memory.NewCopy(masks).data, words}};
   device.Run(op);
 
   const std::vector<TokenId> ids = device.Read(op.ids);

@@ -1,6 +1,7 @@
 // Scores rows of logits and chooses the next token.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -148,11 +149,27 @@ void Ban(const TokenBans& bans, float* logits) {
   }
 }
 
-TokenId Choose(std::span<const float> logits, float largest, const SampleOp& op, int slot_index,
+// The last word's spare bits fall on the workspace's padding.
+void ApplyMask(const uint32_t* mask, size_t count, float* logits) {
+  static_assert(kTensorAlignment % kMaskWordBits == 0);
+  for (size_t first = 0; first < count; first += kMaskWordBits) {
+    const uint32_t word = mask[first / kMaskWordBits];
+    if (word == 0) {
+      std::fill_n(logits + first, kMaskWordBits, kMasked);
+      continue;
+    }
+    for (uint32_t barred = ~word; barred != 0; barred &= barred - 1)
+      logits[first + std::countr_zero(barred)] = kMasked;
+  }
+}
+
+TokenId Choose(std::span<const float> logits, float largest, const SampleOp& op, int row,
                std::span<const TokenId> history, const Workspace& workspace) {
+  const int slot_index = op.scored.data[row].token.slot;
+  const uint32_t* mask = op.MaskOf(row);
   const SlotSampling& slot = op.slots.data[slot_index];
   const auto position = static_cast<int32_t>(history.size());
-  if (slot.AdjustsLogits(position)) {
+  if (slot.AdjustsLogits(position) || mask != nullptr) {
     std::copy_n(logits.data(), RoundUp(logits.size(), kLanes), workspace.logits);
     const TokenHistory tokens{history.data(), position, slot.prompt_length};
     BiasSequences({slot, op.biases.Row(slot_index), tokens}, workspace.logits);
@@ -160,6 +177,7 @@ TokenId Choose(std::span<const float> logits, float largest, const SampleOp& op,
     AddBiases(std::span(op.biases.Row(slot_index), slot.bias_count), slot.only_biased != 0,
               {workspace.logits, logits.size()});
     Ban({slot, op.banned.Row(slot_index), tokens}, workspace.logits);
+    if (mask != nullptr) ApplyMask(mask, logits.size(), workspace.logits);
     logits = {workspace.logits, logits.size()};
     largest = Largest(logits);
   }
@@ -195,9 +213,8 @@ void SampleRow(const SampleOp& op, int row, const Workspace& workspace) {
     return;
   }
 
-  id = scored.samples != 0
-           ? Choose(logits, largest, op, scored.token.slot, {history, length}, workspace)
-           : history[length];
+  id = scored.samples != 0 ? Choose(logits, largest, op, row, {history, length}, workspace)
+                           : history[length];
   score.logprob = logits[id] - largest - log_sum;
   const std::span<TokenLogprob> top(score.top.data(), slot.top_n);
   FindTop(logits, top);

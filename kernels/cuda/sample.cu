@@ -290,8 +290,22 @@ NYBBLE_DEVICE void Ban(const TokenBans& bans, float* logits) {
   __syncthreads();
 }
 
-NYBBLE_DEVICE int Choose(const Logits& raw, int raw_best, const SampleOp& op, int slot_index,
-                         int length, float* scratch) {
+// `scratch` may be the logits' own memory.
+NYBBLE_DEVICE void ApplyMask(const Logits& logits, const uint32_t* mask, float* scratch) {
+  ForEachInBlock<4>(
+      logits.count,
+      [&](int id) {
+        return Wide<uint32_t, 2>{mask[id / kMaskWordBits], __float_as_uint(logits.values[id])};
+      },
+      [&](int id, const Wide<uint32_t, 2>& fetched) {
+        const bool allowed = (fetched.at[0] >> (id % kMaskWordBits) & 1) != 0;
+        scratch[id] = allowed ? __uint_as_float(fetched.at[1]) : -INFINITY;
+      });
+  __syncthreads();
+}
+
+NYBBLE_DEVICE int Choose(const Logits& raw, int raw_best, const SampleOp& op, int row,
+                         int slot_index, int length, float* scratch) {
   const SlotSampling& slot = op.slots.data[slot_index];
   Logits logits = raw;
   if (slot.AdjustsLogits(length)) {
@@ -299,6 +313,10 @@ NYBBLE_DEVICE int Choose(const Logits& raw, int raw_best, const SampleOp& op, in
     Penalize(raw, slot, history, {slot, op.biases.Row(slot_index), history}, scratch);
     AddBiases(slot, op.biases.Row(slot_index), scratch, raw.count);
     Ban({slot, op.banned.Row(slot_index), history}, scratch);
+    logits.values = scratch;
+  }
+  if (const uint32_t* mask = op.MaskOf(row); mask != nullptr) {
+    ApplyMask(logits, mask, scratch);
     logits.values = scratch;
   }
   const int best = logits.values == raw.values ? raw_best : IdOf(BestBelow(logits));
@@ -325,8 +343,9 @@ NYBBLE_DEVICE void SampleRow(const SampleOp& op, int row, float* scratch) {
 
   int id = 0;
   if (!isnan(log_total)) {
-    id = scored.samples != 0 ? Choose(logits, IdOf(rank), op, scored.token.slot, length, scratch)
-                             : history[length];
+    id = scored.samples != 0
+             ? Choose(logits, IdOf(rank), op, row, scored.token.slot, length, scratch)
+             : history[length];
     for (int place = 0; place < slot.top_n; ++place) {
       if (place > 0) rank = BestBelow(logits, rank);
       if (Thread() == 0)

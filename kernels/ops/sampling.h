@@ -9,6 +9,7 @@
 #include "common/base/token_id.h"
 #include "common/protocol/sampling.h"
 #include "common/protocol/scored_token.h"
+#include "common/protocol/token_mask.h"
 #include "kernels/formats/device_memory.h"
 #include "kernels/ops/rows.h"
 
@@ -45,17 +46,30 @@ struct RowScore {
   std::array<TokenLogprob, kMaxTopTokens> top = {};
 };
 
+inline constexpr int32_t kNoMask = -1;
+
 // Chooses or looks up the token after each row, and scores it. Of equal logits, the lower id ranks
 // first. A row whose logits are not finite gives id 0 and a NaN log-probability.
+//
+// A token outside the row's mask is never chosen, even if all within it are banned. Masks do not
+// change the scores.
 struct SampleOp {
+  // Null if the row has no mask.
+  constexpr const uint32_t* MaskOf(size_t row) const {
+    const bool has_mask = row < mask_of_row.size && mask_of_row.data[row] != kNoMask;
+    return has_mask ? masks.Row(mask_of_row.data[row]) : nullptr;
+  }
+
   DeviceSpan<const ScoredRow> scored;
   Tensor logits;  // fp32 [scored][vocabulary]
   DeviceSpan<const SlotSampling> slots;
   DeviceTable<const TokenBias> biases;
   DeviceTable<const TokenId> banned;
   DeviceTable<const TokenId> history;
-  DeviceSpan<TokenId> ids;      // [scored]
-  DeviceSpan<RowScore> scores;  // [scored]
+  DeviceSpan<TokenId> ids;                // [scored]
+  DeviceSpan<RowScore> scores;            // [scored]
+  DeviceSpan<const int32_t> mask_of_row;  // A row of `masks`, or kNoMask. It may end early.
+  DeviceTable<const uint32_t> masks;
 };
 
 // history[slot][position + 1] = ids[i], for the rows that sample.

@@ -127,8 +127,8 @@ void Ban(const SlotSampling& slot, std::span<const TokenId> banned,
   ban_ngrams(history.first(slot.prompt_length), slot.knobs.no_prompt_ngram_size);
 }
 
-TokenId Choose(Scores logits, const SampleOp& op, int slot_index,
-               std::span<const TokenId> history) {
+TokenId Choose(Scores logits, const SampleOp& op, int row, std::span<const TokenId> history) {
+  const int slot_index = op.scored.data[row].token.slot;
   const SlotSampling& slot = op.slots.data[slot_index];
   BiasSequences(slot,
                 std::span(op.biases.Row(slot_index) + slot.bias_count, slot.sequence_bias_count),
@@ -139,7 +139,10 @@ TokenId Choose(Scores logits, const SampleOp& op, int slot_index,
     biased[id] = logits[id] + bias;
   logits = biased;
   Ban(slot, std::span(op.banned.Row(slot_index), slot.banned_count), history, logits);
-  if (slot.knobs.temperature == 0) return Ranked(logits)[0];
+  for (TokenId id = 0; op.MaskOf(row) != nullptr && id < std::ssize(logits); ++id) {
+    if (!IsAllowed(op.MaskOf(row), id)) logits[id] = kMasked;
+  }
+  if (slot.knobs.temperature == 0 || std::ranges::max(logits) == kMasked) return Ranked(logits)[0];
 
   for (double& logit : logits) logit /= slot.knobs.temperature;
   if (slot.knobs.top_k > 0 && slot.knobs.top_k < std::ssize(logits)) {
@@ -180,8 +183,7 @@ void Run(const SampleOp& op) {
       score = {.logprob = std::numeric_limits<float>::quiet_NaN()};
       continue;
     }
-    id = scored.samples != 0 ? Choose(logits, op, scored.token.slot, {history, length})
-                             : history[length];
+    id = scored.samples != 0 ? Choose(logits, op, row, {history, length}) : history[length];
     score.logprob = logprobs[id];
     const std::vector<TokenId> ranked = Ranked(logits);
     for (int rank = 0; rank < slot.top_n; ++rank) {

@@ -18,10 +18,13 @@ void Accounting::ReportRefusal(const RequestContext& request, int status) const 
   for (RequestObserver* observer : observers) observer->OnRefusal(status);
   const std::string id = RequestIdFor(request.id);  // A head that cannot be read has none.
   const std::string route = absl::CHexEscape(request.route.substr(0, kMaxRouteBytesLogged));
-  const nlohmann::ordered_json fields = {
+  nlohmann::ordered_json fields = {
       {"request_id", id}, {"route", route}, {"outcome", "refused"}, {"status", status}};
+  if (!request.key_name.empty()) fields["key"] = request.key_name;
   const ScopedLogFields scope(fields);
-  LOG(INFO) << "Request " << id << ": outcome=refused status=" << status << " (" << route << ")";
+  LOG(INFO) << "Request " << id << ": outcome=refused status=" << status
+            << (request.key_name.empty() ? "" : " key=") << request.key_name << " (" << route
+            << ")";
 }
 
 void Accounting::ReportDrop(std::string_view request_id, std::string_view reason) const {

@@ -11,29 +11,31 @@ namespace {
 
 constexpr std::string_view kScheme = "Bearer ";
 
-// Digests have one length, whatever the key's. A key from a file may end in a line end, which no
-// header can carry.
-std::string Digest(std::string_view key) {
-  key = absl::StripAsciiWhitespace(key);
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(key.data()), key.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return digest;
-}
-
 }  // namespace
 
-ApiKey::ApiKey(std::string_view key) : digest_(key.empty() ? "" : Digest(key)) {}
+ApiKeys::ApiKeys(std::span<const launch::NamedKey> keys) {
+  for (const auto& [name, secret] : keys) entries_.push_back({name, DigestOf(secret)});
+}
 
-absl::Status ApiKey::Check(std::string_view authorization) const {
-  if (digest_.empty()) return absl::OkStatus();
+absl::StatusOr<std::string> ApiKeys::Check(std::string_view authorization) const {
+  if (entries_.empty()) return "";
   if (!absl::StartsWithIgnoreCase(authorization, kScheme)) {
     return absl::UnauthenticatedError(
         "The server needs its API key, sent as \"Authorization: Bearer KEY\"");
   }
-  const std::string given = Digest(authorization.substr(kScheme.size()));
-  if (CRYPTO_memcmp(given.data(), digest_.data(), digest_.size()) == 0) return absl::OkStatus();
+  const Digest given = DigestOf(authorization.substr(kScheme.size()));
+  for (const auto& [name, digest] : entries_) {
+    if (CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0) return name;
+  }
   return absl::UnauthenticatedError("The API key is wrong");
+}
+
+ApiKeys::Digest ApiKeys::DigestOf(std::string_view key) {
+  static_assert(sizeof(Digest) == SHA256_DIGEST_LENGTH);
+  key = absl::StripAsciiWhitespace(key);
+  Digest digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(key.data()), key.size(), digest.data());
+  return digest;
 }
 
 }  // namespace nybble::engine

@@ -5,8 +5,12 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "router/engine/embedding_inputs.h"
+#include "router/engine/embedding_job.h"
 #include "router/engine/errors.h"
+#include "router/engine/field_checks.h"
 #include "router/engine/request_size.h"
+#include "router/text/tokenizer/detokenizer.h"
 
 namespace nybble::engine {
 namespace {
@@ -28,6 +32,32 @@ constexpr size_t kBytesOfTokenizedToken = 50;
 // this time limit keeps such answers from piling up.
 constexpr auto kMaxWaitForRoom = 6 * kStallTime;
 
+constexpr size_t kBytesOfWrittenNumber = 13;  // Of an embedding, in JSON.
+constexpr size_t kWorkOfEmbeddingInput = 64;  // Of checking even the shortest.
+
+// Applications send hundreds of texts in each of several requests. So such a request takes a single
+// place, and runs this many of its texts at once.
+constexpr size_t kRunningEmbeddingInputs = 64;
+
+// Tickets that the scheduler takes for separate places, and that together hold `place`.
+std::vector<scheduler::Ticket> SharesOf(const scheduler::Ticket& place, size_t count) {
+  std::vector<scheduler::Ticket> shares(count);
+  for (scheduler::Ticket& share : shares) share = std::make_shared<scheduler::Ticket>(place);
+  return shares;
+}
+
+absl::StatusOr<std::string> TextOfTokens(const std::vector<TokenId>& ids, bool skip_special_tokens,
+                                         const text::Tokenizer& tokenizer, int vocab_size) {
+  ABSL_RETURN_IF_ERROR(CheckCount("tokens", ids.size(), kMaxTokenizeTokens));
+  ABSL_RETURN_IF_ERROR(CheckTokenIds("tokens", ids, std::max(vocab_size, tokenizer.vocab_size())));
+  size_t bytes = 0;
+  for (const TokenId id : ids) bytes += tokenizer.TokenBytes(id).size();
+  if (bytes > kMaxInputBytes) {
+    return InvalidField("tokens", "may stand for at most ", kMaxInputBytes >> 20, " MiB of text");
+  }
+  return text::DecodeText(tokenizer, ids, skip_special_tokens);
+}
+
 }  // namespace
 
 double MemoryScale(int places) {
@@ -42,6 +72,9 @@ struct Engine::Batch {
     bool seed_was_given = false;
   };
 
+  // All prompts of a request have the same.
+  const std::optional<grammar::Grammar>& grammar() const { return members.front().request.grammar; }
+
   std::vector<Member> members;
   size_t prompt_bytes = 0;
   size_t sequence_bytes = 0;
@@ -54,6 +87,10 @@ Engine::Engine(const text::Tokenizer& tokenizer, scheduler::Scheduler& scheduler
       accounting_(accounting),
       limits_(std::move(limits)),
       chat_template_(std::move(chat_template)),
+      guide_vocabulary_(tokenizer, limits_.vocab_size),
+      compiler_(tokenizer, limits_.vocab_size, {}),
+      compiles_(kMaxCompilesAtOnce,
+                static_cast<size_t>(kMaxWaitingBytes * MemoryScale(scheduler.places()))),
       workers_(kEngineWorkerThreads,
                static_cast<size_t>(kMaxWaitingBytes * MemoryScale(scheduler.places()))) {
   accounting.unread.MultiplyLimit(MemoryScale(scheduler.places()));
@@ -81,7 +118,7 @@ void Engine::GenerateAll(std::vector<RawRequest> requests,
   }
   job.run = [this, requests = std::move(requests), generation,
              places = *std::move(places)]() mutable {
-    const absl::Status submitted = Submit(std::move(requests), *generation, std::move(places));
+    const absl::Status submitted = Prepare(std::move(requests), generation, std::move(places));
     if (!submitted.ok()) generation->Refuse(submitted);
   };
   const bool is_short = job.work <= kShortPrompt;
@@ -90,6 +127,10 @@ void Engine::GenerateAll(std::vector<RawRequest> requests,
 
 absl::StatusOr<std::vector<scheduler::Ticket>> Engine::Admit(
     const std::vector<RawRequest>& requests) {
+  if (limits_.pooling) {
+    return absl::InvalidArgumentError(
+        "This model makes embeddings, and no text; use /v1/embeddings");
+  }
   int64_t sequences = 0;
   for (const RawRequest& request : requests) {
     ABSL_RETURN_IF_ERROR(PrecheckRequest(request, limits_, tokenizer_));
@@ -144,9 +185,40 @@ absl::StatusOr<Engine::Batch> Engine::Validate(std::vector<RawRequest> requests,
   return batch;
 }
 
-absl::Status Engine::Submit(std::vector<RawRequest> requests, Generation& generation,
-                            std::vector<scheduler::Ticket> places) {
-  ABSL_ASSIGN_OR_RETURN(Batch batch, Validate(std::move(requests), generation));
+// Validates the requests, and submits them once their grammar has been compiled.
+absl::Status Engine::Prepare(std::vector<RawRequest> requests,
+                             const std::shared_ptr<Generation>& generation,
+                             std::vector<scheduler::Ticket> places) {
+  ABSL_ASSIGN_OR_RETURN(Batch batch, Validate(std::move(requests), *generation));
+  if (!batch.grammar() || batch.grammar()->format.empty())
+    return Submit(std::move(batch), nullptr, *generation, std::move(places));
+  if (const auto cached = compiler_.Find(batch.grammar()->format))
+    return Submit(std::move(batch), *cached, *generation, std::move(places));
+
+  WorkQueue::Job job{.bytes = kCallBytes + batch.sequence_bytes +
+                              batch.members.size() * batch.grammar()->format.size(),
+                     .abandoned = [generation] { return generation->cancelled(); },
+                     .fail = [generation](const absl::Status& why) { generation->Refuse(why); }};
+  job.run = [this, batch = std::move(batch), generation, places = std::move(places)]() mutable {
+    const grammar::Compiler::Result compiled = compiler_.Compile(batch.grammar()->format, [&] {
+      return generation->cancelled() || !scheduler_.status().ok();
+    });
+    absl::Status status = scheduler_.status();
+    if (status.ok()) status = Submit(std::move(batch), compiled, *generation, std::move(places));
+    if (!status.ok()) generation->Refuse(status);
+  };
+  compiles_.Add(std::move(job));
+  return absl::OkStatus();
+}
+
+// `compiled` holds null if there is nothing to compile.
+absl::Status Engine::Submit(Batch batch, const grammar::Compiler::Result& compiled,
+                            Generation& generation, std::vector<scheduler::Ticket> places) {
+  if (absl::IsInvalidArgument(compiled.status())) {
+    return WithCause(Cause::kUnreadable,
+                     InvalidField(batch.grammar()->field, compiled.status().message()));
+  }
+  ABSL_RETURN_IF_ERROR(compiled.status());
   const size_t bytes = batch.prompt_bytes + batch.sequence_bytes;
   const size_t for_output = accounting_.unread.max_bytes() / 8;  // MakeRoom doubles it.
   if (bytes > kSmallSequencesBytes && !accounting_.unread.MakeRoom(bytes + for_output)) {
@@ -162,7 +234,10 @@ absl::Status Engine::Submit(std::vector<RawRequest> requests, Generation& genera
                            .sampling = valid.sampling,
                            .listener = generation.AddChoice(tokenizer_, valid),
                            .cache_salt = valid.cache_salt,
-                           .adapter = valid.adapter});
+ .adapter = valid.adapter});
+      if (!valid.grammar) continue;
+      sequences.back().guide = std::make_shared<OutputGuide>(
+          *valid.grammar, compiled->get(), valid.sampling.stop_token_ids, guide_vocabulary_);
     }
   }
   generation.Accept(batch.prompt_bytes);
@@ -182,6 +257,80 @@ void Engine::Tokenize(TokenizeRequest request, std::function<bool()> abandoned,
               done]() mutable { done(TokenizeNow(std::move(request), abandoned)); },
       .fail = std::move(done)};
   size <= kShortPrompt ? WorkQueue::RunNow(std::move(job)) : workers_.Add(std::move(job));
+}
+
+void Engine::Detokenize(std::vector<TokenId> ids, bool skip_special_tokens,
+                        std::function<bool()> abandoned, DetokenizeCallback done) {
+  const size_t count = ids.size();
+  WorkQueue::Job job{
+      .lane = WorkQueue::Lane::kTokenize,
+      .work = count,
+      .bytes = kCallBytes + count * sizeof(TokenId),
+      .abandoned = std::move(abandoned),
+      .ready = RoomForResponse(std::min(count * tokenizer_.max_token_bytes(), kMaxInputBytes)),
+      .run =
+          [this, ids = std::move(ids), skip_special_tokens, done] {
+            done(TextOfTokens(ids, skip_special_tokens, tokenizer_, limits_.vocab_size));
+          },
+      .fail = std::move(done)};
+  count <= kShortPrompt ? WorkQueue::RunNow(std::move(job)) : workers_.Add(std::move(job));
+}
+
+void Engine::Embed(EmbedRequest request, RequestContext context, std::function<bool()> abandoned,
+                   EmbedCallback done) {
+  auto on_end = [this, abandoned, done = std::move(done)](absl::StatusOr<Embeddings> result) {
+    if (!result.ok()) {
+      done(result.status());
+      return;
+    }
+    const size_t numbers = result->vectors.size() * result->vectors.front().size();
+    WriteAnswer(
+        numbers * kBytesOfWrittenNumber, abandoned,
+        [done, result = std::move(result)]() mutable { done(std::move(result)); }, done);
+  };
+  const auto embedding =
+      std::make_shared<EmbeddingJob>(accounting_, std::move(context), abandoned, std::move(on_end));
+  const absl::Status checked = PrecheckEmbedding(request, limits_);
+  absl::StatusOr<std::vector<scheduler::Ticket>> places =
+      checked.ok() ? scheduler_.Reserve() : checked;
+  if (!places.ok()) {
+    embedding->Refuse(places.status());
+    return;
+  }
+  const size_t work = InputBytes(request) + request.inputs.size() * kWorkOfEmbeddingInput;
+  WorkQueue::Job job{.work = work,
+                     .bytes = kCallBytes + work,
+                     .abandoned = abandoned,
+                     .fail = [embedding](const absl::Status& why) { embedding->Refuse(why); }};
+  job.run = [this, request = std::move(request), embedding, place = std::move(places->front()),
+             abandoned = std::move(abandoned)]() mutable {
+    const absl::Status submitted =
+        SubmitEmbedding(std::move(request), *embedding, std::move(place), abandoned);
+    if (!submitted.ok()) embedding->Refuse(submitted);
+  };
+  work <= kShortPrompt ? WorkQueue::RunNow(std::move(job)) : workers_.Add(std::move(job));
+}
+
+absl::Status Engine::SubmitEmbedding(EmbedRequest request, EmbeddingJob& job,
+                                     scheduler::Ticket place,
+                                     const std::function<bool()>& abandoned) {
+  ABSL_RETURN_IF_ERROR(scheduler_.status());
+  const Pooling pooling = limits_.pooling.value_or(Pooling());
+  const int dimensions = request.dimensions.value_or(pooling.dimensions);
+  ABSL_ASSIGN_OR_RETURN(std::vector<scheduler::SequenceRequest> sequences,
+                        MakeEmbeddingSequences(std::move(request), limits_, tokenizer_, abandoned));
+  size_t bytes = kCallBytes;
+  for (const scheduler::SequenceRequest& sequence : sequences) {
+    bytes += sizeof(sequence) + sequence.cache_salt.value_or("").size() +
+             sequence.prompt.size() * sizeof(TokenId) + dimensions * sizeof(float);
+  }
+  if (bytes > kSmallSequencesBytes && !accounting_.unread.MakeRoom(bytes)) {
+    return absl::ResourceExhaustedError("Model is overloaded: too many large requests are open");
+  }
+  job.Accept(sequences, Pooler(pooling, dimensions), bytes);
+  std::vector<scheduler::Ticket> shares =
+      SharesOf(std::exchange(place, nullptr), std::min(sequences.size(), kRunningEmbeddingInputs));
+  return scheduler_.Submit(std::move(sequences), std::move(shares));
 }
 
 void Engine::WriteAnswer(size_t bytes, std::function<bool()> abandoned,

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,6 +13,7 @@
 #include "common/base/token_id.h"
 #include "common/protocol/scored_token.h"
 #include "router/engine/events.h"
+#include "router/engine/reply_splitter.h"
 #include "router/engine/request.h"
 #include "router/engine/stop_matcher.h"
 #include "router/text/tokenizer/detokenizer.h"
@@ -33,6 +35,11 @@ class OutputDecoder {
   TokenEvent Push(ScoredToken token);
 
  private:
+  // Takes a chat's reasoning and calls out of what a token adds, which leaves the answer's text.
+  std::string Split(std::string decoded, std::string_view name, bool is_stop_token, bool is_last,
+                    TokenEvent& event);
+  FinishReason ReasonAtStopToken() const;
+
   // Appends to `released` what of `text` is safe to send. Returns whether a stop string matched.
   bool MatchStop(std::string_view text, std::string& released);
   bool Settle(const StopMatcher::Result& result, std::string& released);
@@ -42,7 +49,8 @@ class OutputDecoder {
 
   const text::Tokenizer* tokenizer_;
   text::Detokenizer detokenizer_;
-  StopMatcher stop_matcher_;
+  std::optional<ReplySplitter> splitter_;
+  StopMatcher stop_matcher_;  // It sees only the answer's text.
   std::vector<TokenId> stop_token_ids_;
   int min_new_tokens_;
   int max_new_tokens_;
@@ -58,7 +66,6 @@ class OutputDecoder {
   GenerationSummary summary_;  // So far.
   std::unique_ptr<PromptEcho> echo_;
   int scored_prompt_tokens_ = 0;
-  size_t decoded_bytes_ = 0;
 };
 
 // Consecutive tokens, each with the characters that it completes.

@@ -14,7 +14,8 @@
 
 namespace nybble::engine {
 
-// The events of one choice, in 20 bytes each besides their texts and alternatives.
+// The events of one choice, in 20 bytes each besides their texts and alternatives. Reasoning and
+// calls are kept only in the summary.
 class PackedEvents {
  public:
   // Returns about how many bytes the event adds.

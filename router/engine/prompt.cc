@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "router/engine/field_checks.h"
 #include "router/engine/output_decoder.h"
+#include "router/engine/reply_plan.h"
 #include "router/engine/truncation.h"
 
 namespace nybble::engine {
@@ -27,9 +28,9 @@ absl::Status CheckTextSize(std::string_view field, std::string_view text) {
                                                        " bytes, but has ", text.size(), kTooLong));
 }
 
-absl::Status CheckChat(const chat::Chat& chat) {
-  if (chat.messages.empty()) return InvalidField("messages", "must not be empty");
-  ABSL_RETURN_IF_ERROR(CheckCount("messages", chat.messages.size(), chat::kMaxChatMessages));
+absl::Status CheckChat(const chat::Chat& chat, std::string_view field) {
+  if (chat.messages.empty()) return InvalidField(field, "must not be empty");
+  ABSL_RETURN_IF_ERROR(CheckCount(field, chat.messages.size(), chat::kMaxChatMessages));
   for (size_t i = 0; i < chat.messages.size(); ++i) {
     if (!chat.messages[i].role.empty()) continue;
     return InvalidField(absl::StrCat("messages[", i, "].role"), "is required");
@@ -37,7 +38,7 @@ absl::Status CheckChat(const chat::Chat& chat) {
   if (chat.continue_final_message && chat.add_generation_prompt == true) {
     return InvalidField("continue_final_message", "and `add_generation_prompt` exclude each other");
   }
-  return absl::OkStatus();
+  return CheckToolsAndReasoning(chat);
 }
 
 std::string_view HowToRaise(const RequestLimits& limits) {
@@ -161,11 +162,21 @@ size_t PromptSize(const Prompt& prompt) {
   if (const auto* ids = std::get_if<std::vector<TokenId>>(&prompt)) return ids->size();
   constexpr size_t kMarkupBytes = 64;  // About what a template puts around a message.
   const chat::Chat& chat = std::get<chat::Chat>(prompt);
-  size_t size = chat.chat_template_kwargs.size();
+  size_t size = chat.chat_template_kwargs.size() + chat.reasoning_effort.size() +
+                chat.tool_choice.name.size();
   for (const chat::ChatMessage& message : chat.messages) {
     size += kMarkupBytes + message.role.size() + message.content.size();
-    for (const auto& [key, value] : message.extras) size += value.size();
+    for (const auto* extra : {&message.name, &message.reasoning, &message.tool_call_id}) {
+      if (*extra) size += (*extra)->size();
+    }
+    for (const chat::ToolCall& call : message.tool_calls) {
+      size += kMarkupBytes + call.id.size() + call.name.size() + call.arguments.size();
+    }
   }
+  for (const chat::Tool& tool : chat.tools) {
+    size += kMarkupBytes + tool.name.size() + tool.description.size() + tool.parameters.size();
+  }
+  for (const std::string& name : chat.tool_choice.allowed) size += sizeof(name) + name.size();
   return size;
 }
 
@@ -173,7 +184,8 @@ absl::Status PrecheckPrompt(const RawRequest& request, const RequestLimits& limi
                             const text::Tokenizer& tokenizer) {
   const RawParameters& raw = request.parameters;
   const FieldNames& names = request.names;
-  if (const auto* chat = std::get_if<chat::Chat>(&request.prompt)) return CheckChat(*chat);
+  if (const auto* chat = std::get_if<chat::Chat>(&request.prompt))
+    return CheckChat(*chat, names.messages);
   const auto* text = std::get_if<std::string>(&request.prompt);
   if (text == nullptr) return absl::OkStatus();
   if (text->empty() && !raw.allows_empty_prompt) {
@@ -193,7 +205,7 @@ absl::StatusOr<std::vector<TokenId>> MakePrompt(RawRequest& request, const Reque
                                                 const chat::ChatTemplate& chat_template,
                                                 const std::function<bool()>& abandoned) {
   const bool is_chat = std::holds_alternative<chat::Chat>(request.prompt);
-  std::string_view field = is_chat ? "messages" : request.names.inputs;
+  std::string_view field = is_chat ? request.names.messages : request.names.inputs;
   if (std::holds_alternative<std::vector<TokenId>>(request.prompt)) field = request.names.input_ids;
   const PromptEncoder encoder{.limits = limits,
                               .tokenizer = tokenizer,
@@ -237,7 +249,7 @@ absl::StatusOr<Tokenized> TokenizePrompt(TokenizeRequest request, const RequestL
   const bool is_chat = std::holds_alternative<chat::Chat>(request.prompt);
   const std::string_view field = is_chat ? "messages" : "inputs";
   if (is_chat) {
-    ABSL_RETURN_IF_ERROR(CheckChat(std::get<chat::Chat>(request.prompt)));
+    ABSL_RETURN_IF_ERROR(CheckChat(std::get<chat::Chat>(request.prompt), field));
   }
   const PromptEncoder encoder{.limits = limits,
                               .tokenizer = tokenizer,

@@ -3,6 +3,7 @@
 #define NYBBLE_ROUTER_ENGINE_REQUEST_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +15,11 @@
 #include "common/protocol/step.h"
 #include "router/engine/knobs.h"
 #include "router/text/chat/chat.h"
+#include "router/text/grammar/constraint.h"
+
+namespace nybble::parsers {
+struct ReplySpec;
+}  // namespace nybble::parsers
 
 namespace nybble::engine {
 
@@ -30,6 +36,7 @@ struct RawParameters {
   std::vector<TokenId> allowed_token_ids;
   std::vector<std::string> bad_words;
   std::optional<uint64_t> seed;
+  std::optional<grammar::Constraint> constraint;
 
   std::vector<std::string> stop;
   bool include_stop_sequence = false;
@@ -58,6 +65,7 @@ struct RawParameters {
 struct FieldNames {
   std::string_view inputs = "inputs";
   std::string_view input_ids = "input_ids";
+  std::string_view messages = "messages";
   std::string_view max_new_tokens = "max_new_tokens";
   std::string_view min_new_tokens = "min_new_tokens";
   std::string_view truncate = "truncate";
@@ -95,6 +103,11 @@ struct ValidRequest {
   std::optional<std::string> cache_salt;
   int32_t adapter = kNoAdapter;
   std::string adapter_id;  // Its name, for the log.
+  // How to take a chat's answer apart into reasoning, text and calls. Null if it is all text.
+  std::shared_ptr<const parsers::ReplySpec> reply;
+  // A chat's format sets this, around any RawParameters::constraint. Where it does not,
+  // ValidateRequest makes it of that constraint alone.
+  std::optional<grammar::Grammar> grammar;
 };
 
 }  // namespace nybble::engine

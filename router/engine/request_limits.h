@@ -9,6 +9,7 @@
 
 #include "common/base/token_id.h"
 #include "common/launch/settings/request_options.h"
+#include "common/model/pooling.h"
 #include "router/engine/model_defaults.h"
 
 namespace nybble::engine {
@@ -22,8 +23,9 @@ struct RequestLimits {
   bool bounded_by_cache = false;  // Its size sets `max_total_tokens`.
   bool prefix_caching = true;
   ModelDefaults defaults;
-  std::optional<TokenId> bos_token_id;   // What an empty prompt becomes.
+  std::optional<TokenId> bos_token_id;  // What an empty prompt becomes.
   std::vector<std::string> adapter_ids;  // By the adapters' numbers.
+  std::optional<Pooling> pooling;       // A model with this makes embeddings, and no text.
 };
 
 }  // namespace nybble::engine

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/log/log.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/base/log_fields.h"
 #include "router/engine/errors.h"
@@ -38,6 +39,7 @@ RequestContext MakeRequestContext(std::string id, std::string route, std::string
 }
 
 std::string RequestRecord::Outcome() const {
+  if (embeds && error.ok()) return "embedded";
   return finish_reason ? std::string(FinishReasonName(*finish_reason))
                        : absl::StatusCodeToString(error.code());
 }
@@ -47,6 +49,10 @@ void LogRequest(const RequestRecord& record) {
                                    {"route", record.context.route},
                                    {"outcome", record.Outcome()}};
   std::string line = absl::StrFormat("Request %s: outcome=%s", record.context.id, record.Outcome());
+  if (const std::string& key = record.context.key_name; !key.empty()) {
+    absl::StrAppend(&line, " key=", key);
+    fields["key"] = key;
+  }
   const auto add_count = [&](const char* name, int64_t count) {
     absl::StrAppendFormat(&line, " %s=%d", name, count);
     fields[name] = count;
@@ -66,13 +72,13 @@ void LogRequest(const RequestRecord& record) {
     add_time("time_to_first_token", record.first_token - record.arrived);
   }
   if (record.choices > 1) {
-    add_count("choices", record.choices);
+    add_count(record.embeds ? "inputs" : "choices", record.choices);
   } else if (record.generated_tokens > 1) {
     add_time("time_per_token",
              (record.last_token - record.first_token) / (record.generated_tokens - 1));
   }
   add_time("total_time", record.ended - record.arrived);
-  if (!record.finish_reason) {
+  if (!record.succeeded()) {
     absl::StrAppendFormat(&line, " (%s)", MessageForLog(record.error));
   }
   const ScopedLogFields scope(fields);

@@ -19,6 +19,7 @@ struct RequestContext {
   std::string route;
   std::string traceparent;  // W3C's headers, unchecked.
   std::string tracestate;
+  std::string key_name;  // Of the caller's API key. Empty if the server has no keys.
 };
 
 // Cuts the headers to the sizes that W3C asks a server to keep, because spans hold on to them.
@@ -33,6 +34,7 @@ struct RequestRecord {
   absl::Status error;                         // Counts only without a `finish_reason`.
 
   std::string adapter_id;  // One of the server's, or empty.
+  bool embeds = false;  // It asks for embeddings, and has no `finish_reason`.
   int choices = 0;
   int64_t prompt_tokens = 0;  // These four are over all choices.
   int64_t cached_tokens = 0;
@@ -46,7 +48,9 @@ struct RequestRecord {
   Clock::time_point last_token;
   Clock::time_point ended;
 
-  // The finish reason, or the error's code.
+  bool succeeded() const { return finish_reason.has_value() || (embeds && error.ok()); }
+
+  // The finish reason, "embedded", or the error's code.
   std::string Outcome() const;
 };
 

@@ -33,15 +33,22 @@ size_t BytesOf(const RawRequest& request) {
   const RawParameters& raw = request.parameters;
   return sizeof(request) + BytesOf(request.prompt) + request.authorization.size() +
          NestedBytes(raw.stop) + NestedBytes(raw.bad_words) + NestedBytes(raw.bad_words_ids) +
-         FlatBytes(raw.logit_bias) + FlatBytes(raw.allowed_token_ids);
+         FlatBytes(raw.logit_bias) + FlatBytes(raw.allowed_token_ids) +
+         (raw.constraint ? raw.constraint->text.size() + NestedBytes(raw.constraint->choices) : 0);
 }
 
 size_t BytesOf(const TokenEvent& event) {
   // The text is also in the token, and in the summary that is being gathered.
-  size_t bytes = sizeof(event) + 3 * event.text.size() + FlatBytes(event.top);
+  size_t bytes =
+      sizeof(event) + 3 * (event.text.size() + event.reasoning.size()) + FlatBytes(event.top);
+  for (const ToolCallPiece& piece : event.calls) {
+    bytes += sizeof(piece) + 3 * (piece.name.size() + piece.arguments.size());
+  }
   if (event.echo) bytes += FlatBytes(event.echo->tokens) + NestedBytes(event.echo->top);
   if (event.summary) {
-    bytes += event.summary->generated_text.size() + FlatBytes(event.summary->prefill);
+    const GenerationSummary& summary = *event.summary;
+    bytes += summary.generated_text.size() + summary.reasoning.size() + FlatBytes(summary.prefill);
+    for (const chat::ToolCall& call : summary.tool_calls) bytes += call.arguments.size();
   }
   return bytes;
 }

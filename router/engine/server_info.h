@@ -17,6 +17,11 @@ struct ServerInfo {
   std::string model_commit;
   std::string model_type;
   bool has_chat_template = false;
+  std::string tool_format;  // As its flag spells it. Empty if the model cannot call tools.
+
+  // For /tokenizer_info.
+  std::string chat_template;  // Its source. Empty if there is none.
+  std::string pad_token;      // Empty if there is none.
 
   RequestLimits limits;
   int max_concurrent_requests = 0;

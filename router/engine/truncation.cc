@@ -28,14 +28,9 @@ absl::StatusOr<IdsIfFitting> FirstThatFits(
 }
 
 // `chat` without its messages [start, stop).
-chat::Chat WithoutMessages(const chat::Chat& chat, size_t start, size_t stop) {
-  chat::Chat rest{.add_generation_prompt = chat.add_generation_prompt,
-                  .continue_final_message = chat.continue_final_message,
-                  .chat_template_kwargs = chat.chat_template_kwargs};
-  for (size_t i = 0; i < chat.messages.size(); ++i) {
-    if (i < start || i >= stop) rest.messages.push_back(chat.messages[i]);
-  }
-  return rest;
+chat::Chat WithoutMessages(chat::Chat chat, size_t start, size_t stop) {
+  chat.messages.erase(chat.messages.begin() + start, chat.messages.begin() + stop);
+  return chat;
 }
 
 // Keeps the last `bytes`, or up to a character more, of each content from message `first` on.

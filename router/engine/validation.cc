@@ -6,8 +6,10 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/json.h"
 #include "common/base/json_cursor.h"
 #include "router/engine/field_checks.h"
+#include "router/engine/reply_plan.h"
 
 namespace nybble::engine {
 namespace {
@@ -22,6 +24,32 @@ absl::Status CheckStopping(const RawParameters& raw, const FieldNames& names,
     return InvalidField("stop", "strings must have from 1 to ", kMaxStopSequenceBytes,
                         " bytes, but one has ", stop.size());
   }
+  return absl::OkStatus();
+}
+
+// Only the grammar says where its text may end, and so outranks whatever else would end it or go
+// on.
+absl::Status BindToGrammar(RawParameters& raw, const RequestLimits& limits, ValidRequest& valid) {
+  if (raw.constraint) valid.stop.clear();
+  if (raw.constraint && !valid.grammar) {
+    ABSL_ASSIGN_OR_RETURN(const Json format, grammar::FormatOf(*raw.constraint));
+    valid.grammar = {.format = format.dump(), .field = raw.constraint->field};
+  }
+  if (!valid.grammar) return absl::OkStatus();
+  const std::string& field = valid.grammar->field;
+  if (!raw.allowed_token_ids.empty())
+    return InvalidField("allowed_token_ids", "cannot be given with `", field, "`");
+  if (valid.grammar->format.empty()) return absl::OkStatus();
+  if (valid.grammar->format.size() > grammar::kMaxGrammarBytes) {
+    return InvalidField(field, "comes to a grammar of more than ", grammar::kMaxGrammarBytes >> 20,
+                        " MiB");
+  }
+  if (limits.eos_token_ids.empty() && raw.stop_token_ids.empty()) {
+    return InvalidField(field,
+                        "needs a token that ends the answer. The model names none, so give "
+                        "`stop_token_ids`");
+  }
+  raw.ignore_eos = false;
   return absl::OkStatus();
 }
 
@@ -50,7 +78,10 @@ size_t ValidationWork(const RawRequest& request) {
   constexpr size_t kWorkOfBadWordByte = 8;  // Words are short, and each is tokenized several times.
   size_t of_sequence = PromptSize(request.prompt);
   for (const std::string& stop : request.parameters.stop) of_sequence += stop.size();
-  return of_sequence * request.parameters.choices +
+  // Even a short schema can take milliseconds to rewrite.
+  const std::optional<grammar::Constraint>& constraint = request.parameters.constraint;
+  const size_t of_constraint = constraint ? (16 << 10) + 8 * constraint->bytes() : 0;
+  return of_sequence * request.parameters.choices + of_constraint +
          kWorkOfBadWordByte * BadWordBytes(request.parameters);
 }
 
@@ -92,11 +123,14 @@ absl::StatusOr<ValidRequest> ValidateRequest(RawRequest request, const RequestLi
   if (!raw.ignore_eos)
     valid.stop.insert(valid.stop.end(), limits.defaults.stop.begin(), limits.defaults.stop.end());
   if (limits.prefix_caching) valid.cache_salt = CacheScope(request, limits.options);
+  ABSL_ASSIGN_OR_RETURN(ReplyPlan reply, ReplyPlan::Begin(request, chat_template));
   ABSL_ASSIGN_OR_RETURN(valid.prompt,
                         MakePrompt(request, limits, tokenizer, chat_template, abandoned));
   ABSL_ASSIGN_OR_RETURN(
       valid.max_new_tokens,
       MakeMaxNewTokens(raw, request.names, static_cast<int>(valid.prompt.size()), limits));
+  ABSL_RETURN_IF_ERROR(std::move(reply).Finish(raw.constraint, tokenizer, valid));
+  ABSL_RETURN_IF_ERROR(BindToGrammar(raw, limits, valid));
   ABSL_ASSIGN_OR_RETURN(valid.sampling, MakeSampling(raw, limits, valid.prompt.size(), tokenizer));
   return valid;
 }

@@ -20,7 +20,7 @@ namespace nybble::net {
 struct HttpRequest {
   std::string method;
   std::string path;  // Without the query, doubled slashes or a final one.
-  std::string authorization;
+  std::string authorization;  // Without that header, "Bearer " and any x-api-key.
   std::string host;
   std::string origin;
   std::string fetch_site;         // Sec-Fetch-Site.

@@ -105,6 +105,11 @@ RequestReader::Progress RequestReader::ReadHead() {
               .preflight_headers = head[http::field::access_control_request_headers],
               .id = RequestIdFor(head["x-request-id"]),
               .traceparent = head["traceparent"]};
+  // Anthropic's clients send their key in a header of its own.
+  if (const std::string_view key = head["x-api-key"];
+      request_.authorization.empty() && !key.empty()) {
+    request_.authorization = absl::StrCat("Bearer ", key);
+  }
   for (auto [field, end] = head.equal_range("tracestate"); field != end; ++field) {
     absl::StrAppend(&request_.tracestate, request_.tracestate.empty() ? "" : ",",
                     std::string_view(field->value()));

@@ -33,6 +33,7 @@ void Batcher::Add(SequenceRequest request) {
       .adapter = request.adapter,
       .listener = std::move(request.listener),
       .ticket = std::move(request.ticket),
+      .guide = std::move(request.guide),
       .rows = RowCursors(/*first_scored_row=*/request.score_prompt ? 0 : prompt_length - 1),
       // The last token of the output is never run.
       .table = {.prompt_length = prompt_length,
@@ -68,6 +69,12 @@ std::optional<Step> Batcher::PlanStep() {
     if (entry.end == entry.sequence->table.max_length) admission_.Remove(entry.sequence);
   }
   return step;
+}
+
+std::optional<StepMasks> Batcher::MakeMasks() {
+  return in_flight_.MakeMasks([this](const SequencePtr& sequence, absl::Status error) {
+    Fail(sequence, std::move(error));
+  });
 }
 
 absl::Status Batcher::Apply(StepResult result, double seconds) {
@@ -173,6 +180,7 @@ void Batcher::End(const SequencePtr& sequence) {
 void Batcher::Close(Sequence& sequence) {
   sequence.listener = nullptr;
   sequence.ticket = nullptr;
+  sequence.guide = nullptr;
   --open_sequences_;
 }
 
@@ -190,6 +198,8 @@ SchedulerLoad Batcher::load() const {
                      .total_host_pages = store.size(Pool::kHost),
                      .cache_tokens = memory_.capacity().CacheTokens(),
                      .preemptions = admission_.preemptions()};
+  const auto history_pages = static_cast<double>(memory_.capacity().HistoryPages());
+  load.cache_usage = std::clamp(1 - memory_.SparePages() / std::max(history_pages, 1.0), 0.0, 1.0);
   for (const Pool pool : {Pool::kOpen, Pool::kSealed, Pool::kHost}) {
     load.used_pages += store.used(pool);
     load.cached_pages += store.cached(pool);

@@ -35,6 +35,11 @@ class Batcher {
   // run before a result has been applied, or if nothing is left to run.
   std::optional<Step> PlanStep();
 
+  // Makes the masks of the oldest step in flight, if it awaits any. Call it before each PlanStep
+  // and Apply, since a step's masks must reach the shards before the next step does. It waits for
+  // the sequences' guides.
+  std::optional<StepMasks> MakeMasks();
+
   // Hands the result of the oldest step in flight, which took the shards `seconds`, to the
   // listeners. Fails if the result does not match the step.
   absl::Status Apply(StepResult result, double seconds = 1);

@@ -145,8 +145,10 @@ void Scheduler::SetHeartbeat(std::optional<Clock::time_point> time) {
 
 void Scheduler::SubmitSteps() {
   while (batcher_.steps_in_flight() < Executor::kMaxStepsInFlight) {
-    const std::optional<Step> step = batcher_.PlanStep();
+    if (const std::optional<StepMasks> masks = batcher_.MakeMasks()) executor_.SubmitMasks(*masks);
+    std::optional<Step> step = batcher_.PlanStep();
     if (!step) return;
+    step->embeds = options_.embeds;
     if (batcher_.steps_in_flight() == 1) step_started_ = Clock::now();
     executor_.Submit(*step);
   }

@@ -67,6 +67,7 @@ struct Sequence {
   int32_t adapter = kNoAdapter;
   std::shared_ptr<SequenceListener> listener;  // Null once the sequence has ended.
   Ticket ticket;
+  std::shared_ptr<TokenGuide> guide;  // Optional, and null once the sequence has ended.
   RowCursors rows;
   memory::PageTable table;
   bool started = false;    // The listener has had OnStart.

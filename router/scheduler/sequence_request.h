@@ -14,6 +14,7 @@
 #include "common/protocol/scored_token.h"
 #include "common/protocol/step.h"
 #include "router/scheduler/admission_gate.h"
+#include "router/scheduler/token_guide.h"
 
 namespace nybble::scheduler {
 
@@ -56,6 +57,7 @@ struct SequenceRequest {
   // Sequences with the same salt and adapter share pages. A sequence without a salt shares none.
   std::optional<std::string> cache_salt;
   int32_t adapter = kNoAdapter;
+  std::shared_ptr<TokenGuide> guide;  // Optional.
 };
 
 struct SchedulerLoad {
@@ -67,6 +69,8 @@ struct SchedulerLoad {
   int used_host_pages = 0;
   int cached_host_pages = 0;
   int total_host_pages = 0;
+  // The share of the history pages that running sequences hold or have been promised.
+  double cache_usage = 0;
   int64_t cache_tokens = 0;        // See Capacity::CacheTokens.
   int64_t running_max_tokens = 0;  // What the running sequences may grow to.
   int64_t cached_tokens = 0;

@@ -8,6 +8,15 @@
 #include "absl/strings/str_format.h"
 
 namespace nybble::scheduler {
+namespace {
+
+// Whether the entry's last row samples under a guide. Before that row, a prompt is only scored.
+bool IsGuided(const StepPlan::Entry& entry, int scored_rows) {
+  return entry.sequence->guide != nullptr && scored_rows > 0 &&
+         entry.end >= entry.sequence->table.prompt_length;
+}
+
+}  // namespace
 
 void StepsInFlight::BeginPrefill(Sequence& sequence) {
   sequence.rows.next_to_run_ = 0;
@@ -56,9 +65,39 @@ Step StepsInFlight::Launch(const StepPlan& plan) {
     drafted_tokens_ += std::ssize(drafts);
     RunTo(rows, end);
   }
+  for (size_t i = 0; i < plan.entries.size(); ++i)
+    record.awaits_masks |= IsGuided(plan.entries[i], record.scored_rows[i]);
+  step.masked = record.awaits_masks;
   step.reads_host_pages = record.on_host;
   record.report.admissions = static_cast<int>(step.admissions.size());
   return step;
+}
+
+std::optional<StepMasks> StepsInFlight::MakeMasks(
+    absl::FunctionRef<void(const SequencePtr&, absl::Status)> on_failure) {
+  if (steps_.empty() || !std::exchange(steps_.front().awaits_masks, false)) return std::nullopt;
+  const Record& step = steps_.front();
+  const std::vector<StepPlan::Entry>& entries = step.plan.entries;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (!IsGuided(entries[i], step.scored_rows[i])) continue;
+    const Sequence& sequence = *entries[i].sequence;
+    sequence.guide->Ask(std::span(sequence.tokens).subspan(sequence.table.prompt_length),
+                        entries[i].drafts);
+  }
+  StepMasks masks{.id = step.id};
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const StepPlan::Entry& entry = entries[i];
+    masks.rows.resize(masks.rows.size() + step.scored_rows[i] + entry.drafts.size());
+    if (!IsGuided(entry, step.scored_rows[i])) continue;
+    absl::StatusOr<std::vector<TokenMask>> rows = entry.sequence->guide->Await();
+    if (!rows.ok()) {
+      on_failure(entry.sequence, rows.status());
+      continue;
+    }
+    rows->resize(1 + entry.drafts.size());
+    std::ranges::move(*rows, masks.rows.end() - std::ssize(*rows));
+  }
+  return masks;
 }
 
 absl::Status StepsInFlight::Receive(StepResult result, Receiver receiver) {

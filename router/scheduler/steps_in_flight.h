@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -39,6 +40,7 @@ class StepsInFlight {
     std::vector<int> scored_rows;  // For each entry of the plan.
     bool has_drafts = false;
     bool on_host = false;
+    bool awaits_masks = false;
     StepReport report;
   };
 
@@ -56,6 +58,12 @@ class StepsInFlight {
 
   // Counts the plan among the steps in flight, and returns its step, without pages or moves yet.
   Step Launch(const StepPlan& plan);
+
+  // The masks that the oldest step awaits, if any. All earlier results have arrived, so its
+  // sequences' tokens are known. A sequence whose guide fails goes to `on_failure`, which must end
+  // it.
+  std::optional<StepMasks> MakeMasks(
+      absl::FunctionRef<void(const SequencePtr&, absl::Status)> on_failure);
 
   // Takes the result of the oldest step. Fails, and changes nothing, if it does not match.
   absl::Status Receive(StepResult result, Receiver receiver);

@@ -91,7 +91,9 @@ absl::Status RunRouter(const launch::ServerContext& context) {
   ABSL_ASSIGN_OR_RETURN(
       const chat::ChatTemplate chat_template,
       chat::LoadChatTemplate({.chat_template = context.options.chat_template,
-                              .tokenizer_config_path = context.options.tokenizer_config_path},
+                              .tokenizer_config_path = context.options.tokenizer_config_path,
+                              .chat_format = context.options.chat_format,
+                              .reasoning_format = context.options.reasoning_format},
                              *context.model, *tokenizer));
   const absl::Status& chat = chat_template.status();
   LOG_IF(WARNING, !chat.ok() && !absl::IsNotFound(chat)) << "Chat is off: " << chat.message();
@@ -120,6 +122,9 @@ absl::Status RunRouter(const launch::ServerContext& context) {
                /*expects_some=*/context.options.model.load_format != source::LoadFormat::kDummy ||
                    !tokenizer->added_ids().empty());
   info.has_chat_template = chat.ok();
+  if (const auto* calls = chat_template.model_format().format.calls) info.tool_format = calls->name;
+  info.chat_template = chat_template.source();
+  info.pad_token = PadToken(*context.model);
   LOG_IF(INFO, !config.rope_choice.empty()) << "Positions: " << config.rope_choice;
   LOG_IF(WARNING, info.limits.max_total_tokens > config.context_length)
       << "--max-total-tokens " << info.limits.max_total_tokens

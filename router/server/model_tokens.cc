@@ -36,4 +36,15 @@ std::optional<TokenId> BosTokenId(const ModelConfig& config, const text::Tokeniz
   return std::nullopt;
 }
 
+std::string PadToken(const source::ModelSource& model) {
+  for (const auto settings : {source::Settings::kTokenizer, source::Settings::kSpecialTokens}) {
+    const source::SourceJson file = model.Read(settings).value_or(source::SourceJson());
+    absl::Status ignored;
+    const JsonCursor given = file.Root(ignored)["pad_token"];
+    const JsonCursor token = given.is_object() ? given["content"] : given;
+    if (token.is_string()) return std::string(token.String());
+  }
+  return "";
+}
+
 }  // namespace nybble::router

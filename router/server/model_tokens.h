@@ -3,6 +3,7 @@
 #define NYBBLE_ROUTER_SERVER_MODEL_TOKENS_H_
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "common/base/token_id.h"
@@ -21,6 +22,9 @@ std::vector<TokenId> EndTokenIds(const ModelConfig& config, const text::Tokenize
 // The tokenizer's `bos_token`, or else the `bos_token_id` of the model's configs.
 std::optional<TokenId> BosTokenId(const ModelConfig& config, const text::Tokenizer& tokenizer,
                                   const source::ModelSource& model);
+
+// The text of the tokenizer's `pad_token`. Empty if its files name none.
+std::string PadToken(const source::ModelSource& model);
 
 }  // namespace nybble::router
 

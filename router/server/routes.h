@@ -1,4 +1,4 @@
-// Maps TGI's, SageMaker's and OpenAI's HTTP routes onto the Engine.
+// Checks each HTTP request's route and key, parses its body, and hands it to that route.
 #ifndef NYBBLE_ROUTER_SERVER_ROUTES_H_
 #define NYBBLE_ROUTER_SERVER_ROUTES_H_
 
@@ -21,7 +21,7 @@ class Routes final : public net::HttpHandler {
 
   // `engine` and `metrics` must outlive this object.
   Routes(engine::Engine& engine, telemetry::Metrics& metrics, engine::ServerInfo info,
-         engine::ApiKey api_key, Scope scope);
+         engine::ApiKeys api_keys, Scope scope);
 
   // Its server must have gone. Waits for the jobs that are still running.
   ~Routes() override;
@@ -40,7 +40,7 @@ class Routes final : public net::HttpHandler {
   engine::Engine& engine_;
   telemetry::Metrics& metrics_;
   const http_api::ServedModel model_;
-  const engine::ApiKey api_key_;
+  const engine::ApiKeys api_keys_;
   const Scope scope_;
 };
 

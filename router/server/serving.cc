@@ -58,7 +58,7 @@ absl::Status Serve(const launch::ServerContext& context, const engine::ServerInf
                    shards::ShardGroup& shards) {
   const launch::ServeOptions& options = context.options;
   const std::unique_ptr<telemetry::Metrics> metrics =
-      telemetry::Metrics::Create(info.limits.max_total_tokens);
+      telemetry::Metrics::Create(info.limits.max_total_tokens, options.api_keys);
   std::vector<engine::RequestObserver*> observers = {metrics.get()};
   std::unique_ptr<engine::RequestObserver> tracer;
   if (!options.telemetry.otlp_endpoint.empty()) {
@@ -70,12 +70,13 @@ absl::Status Serve(const launch::ServerContext& context, const engine::ServerInf
       shards, {.max_concurrent_requests = info.max_concurrent_requests,
                .max_batch_prefill_tokens = info.max_batch_prefill_tokens,
                .speculate = options.speculate,
+               .embeds = info.limits.pooling.has_value(),
                .step_timeout = std::chrono::seconds(options.timeouts.step),
                .on_step = [&](const scheduler::StepReport& step) { metrics->OnStep(step); }});
   engine::Engine engine(tokenizer, scheduler, accounting, info.limits, chat_template);
-  const engine::ApiKey api_key(options.api_key.value);
-  Routes routes(engine, *metrics, info, api_key, Routes::Scope::kAll);
-  Routes monitoring_routes(engine, *metrics, info, api_key, Routes::Scope::kMonitoring);
+  const engine::ApiKeys api_keys(options.api_keys);
+  Routes routes(engine, *metrics, info, api_keys, Routes::Scope::kAll);
+  Routes monitoring_routes(engine, *metrics, info, api_keys, Routes::Scope::kMonitoring);
 
   const launch::PortOptions ports = launch::PortOptionsOf(options);
   net::ListenAddress grpc_address = net::GrpcAddress(ports);
@@ -101,6 +102,9 @@ absl::Status Serve(const launch::ServerContext& context, const engine::ServerInf
     LOG(INFO) << "Metrics and health are also on " << address.ToString();
   }
   LOG_IF(INFO, options.tls.is_set()) << "Both ports use TLS";
+  LOG_IF(INFO, info.has_chat_template && !info.limits.pooling)
+      << "Chat in a browser at " << (options.tls.is_set() ? "https://" : "http://")
+      << http_address.ToString() << "/chat";
   context.report_ready();
   LOG(INFO) << "Ready: gRPC on " << grpc_address.ToString() << " and HTTP on "
             << http_address.ToString();

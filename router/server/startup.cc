@@ -56,7 +56,8 @@ absl::StatusOr<engine::RequestLimits> SettleLimits(const launch::ServeOptions& o
                                .options = options.requests,
                                .bounded_by_cache = total == capacity.LongestSequence(),
                                .prefix_caching = options.prefix_caching,
-                               .adapter_ids = launch::AdapterIdsOf(options)};
+  .adapter_ids = launch::AdapterIdsOf(options),
+ .pooling = config.pooling};
 }
 
 std::vector<std::string> StartupReport(const engine::ServerInfo& info) {
@@ -70,6 +71,11 @@ std::vector<std::string> StartupReport(const engine::ServerInfo& info) {
   };
   if (!info.limits.adapter_ids.empty()) {
     lines.push_back("Adapters: " + absl::StrJoin(info.limits.adapter_ids, ", "));
+  }
+  if (const std::optional<Pooling>& pooling = info.limits.pooling) {
+    lines.push_back(absl::StrCat("Embeddings: ", pooling->dimensions, " dimensions, pooled by ",
+                                 pooling->ModeName(), pooling->normalizes ? " and normalized" : "",
+                                 "; the model generates no text"));
   }
   for (size_t rank = 0; rank < info.shards.size(); ++rank) {
     const ShardDescription& shard = info.shards[rank];

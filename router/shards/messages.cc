@@ -159,6 +159,16 @@ void WriteStepMessage(const Step& step, wire::Step& message) {
     entry.set_to_host(move.to_host);
   }
   message.set_reads_host_pages(step.reads_host_pages);
+  message.set_masked(step.masked);
+  message.set_embeds(step.embeds);
+}
+
+void WriteMasksMessage(const StepMasks& masks, wire::StepMasks& message) {
+  message.set_id(masks.id);
+  for (const TokenMask& mask : masks.rows) {
+    message.add_rows()->assign(reinterpret_cast<const char*>(mask.data()),
+                               std::span(mask).size_bytes());
+  }
 }
 
 StepResult ReadResultMessage(const wire::StepResult& message) {
@@ -167,6 +177,7 @@ StepResult ReadResultMessage(const wire::StepResult& message) {
   for (const wire::ScoredToken& entry : message.tokens()) {
     ScoredToken& token =
         result.tokens.emplace_back(ScoredToken{.id = entry.id(), .logprob = entry.logprob()});
+    token.hidden.assign(entry.hidden().begin(), entry.hidden().end());
     for (int i = 0; i < std::min(entry.top_ids_size(), entry.top_logprobs_size()); ++i) {
       token.top.push_back({.id = entry.top_ids(i), .logprob = entry.top_logprobs(i)});
     }

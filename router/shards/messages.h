@@ -27,6 +27,7 @@ Capacity CommonCapacity(std::span<const shard::v1::Ready> shards);
 ShardDescription ReadDescription(const shard::v1::Hello& hello, const shard::v1::Ready& ready);
 
 void WriteStepMessage(const Step& step, shard::v1::Step& message);
+void WriteMasksMessage(const StepMasks& masks, shard::v1::StepMasks& message);
 StepResult ReadResultMessage(const shard::v1::StepResult& message);
 
 }  // namespace nybble::shards

@@ -201,6 +201,12 @@ class GrpcShardClient final : public ShardClient {
     Broadcast(std::move(message));
   }
 
+  void SubmitMasks(const StepMasks& masks) override {
+    wire::RunRequest message;
+    WriteMasksMessage(masks, *message.mutable_masks());
+    streams_.front().Write(std::move(message));
+  }
+
   absl::StatusOr<StepResult> Collect() override {
     Stream& first = streams_.front();
     const Clock::time_point deadline = DeadlineAfter(step_timeout_);

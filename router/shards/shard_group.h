@@ -23,6 +23,7 @@ class ShardGroup final : public Executor {
 
   const Capacity& capacity() const override { return client_->capacity(); }
   void Submit(const Step& step) override { client_->Submit(step); }
+  void SubmitMasks(const StepMasks& masks) override { client_->SubmitMasks(masks); }
   absl::StatusOr<StepResult> Collect() override;
   absl::Status Poll() override { return client_->Poll(); }
   absl::Status Recover(const absl::Status& cause, absl::FunctionRef<bool()> give_up) override;

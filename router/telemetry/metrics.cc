@@ -9,6 +9,7 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <map>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -57,9 +58,11 @@ const char* FailureKind(const absl::Status& error) {
 
 class Prometheus final : public Metrics {
  public:
-  explicit Prometheus(int max_total_tokens) : token_buckets_(CountBuckets(max_total_tokens)) {
+  Prometheus(int max_total_tokens, std::span<const launch::NamedKey> api_keys)
+      : token_buckets_(CountBuckets(max_total_tokens)) {
     for (const char* kind : kFailureKinds) Failures(kind);  // So that a rate sees the first.
     for (const int status : kRefusalStatuses) Refusals(status);
+    for (const launch::NamedKey& key : api_keys) keys_.emplace(key.name, UsageOf(key.name));
   }
 
   void OnRefusal(int status) override { Refusals(status).Increment(); }
@@ -73,19 +76,22 @@ class Prometheus final : public Metrics {
   void OnEnd(const engine::RequestRecord& record) override {
     requests_.Increment();
     if (record.started) prompt_total_.Increment(static_cast<double>(record.prompt_tokens));
-    if (!record.finish_reason || !record.queued || !record.started) {
+    CountForKey(record);
+    if (!record.succeeded() || !record.queued || !record.started) {
       Failures(FailureKind(record.error)).Increment();
       return;
     }
     successes_.Increment();
-    const auto generated = static_cast<double>(record.generated_tokens);
-    const double inference = Seconds(record.last_token - *record.started);
+    const double inference =
+        Seconds((record.embeds ? record.ended : record.last_token) - *record.started);
     duration_.Observe(Seconds(record.ended - record.arrived));
     validation_.Observe(Seconds(*record.queued - record.arrived));
     queueing_.Observe(Seconds(*record.started - *record.queued));
     inference_.Observe(inference);
-    per_token_.Observe(inference / generated);
     input_length_.Observe(static_cast<double>(record.prompt_tokens));
+    if (record.embeds) return;
+    const auto generated = static_cast<double>(record.generated_tokens);
+    per_token_.Observe(inference / generated);
     max_new_tokens_.Observe(static_cast<double>(record.max_new_tokens));
     generated_tokens_.Observe(generated);
   }
@@ -108,6 +114,8 @@ class Prometheus final : public Metrics {
     Set("tgi_batch_current_max_tokens", "Tokens that the running sequences may grow to",
         load.running_max_tokens);
     Set("tgi_batch_max_total_tokens", "Tokens that the KV cache holds", load.cache_tokens);
+    GaugeOf("nybble_kv_cache_usage_ratio", "Of the KV cache, the share that running sequences take")
+        .Set(load.cache_usage);
     SetPages("host", load.used_host_pages, load.cached_host_pages, load.total_host_pages);
     SetPages("device", load.used_pages - load.used_host_pages,
              load.cached_pages - load.cached_host_pages, load.total_pages - load.total_host_pages);
@@ -132,6 +140,13 @@ class Prometheus final : public Metrics {
     Histogram& forward;
   };
 
+  struct KeyUsage {
+    Counter& successes;
+    Counter& failures;
+    Counter& prompt_tokens;
+    Counter& generated_tokens;
+  };
+
   // The registry returns a metric that it has already.
   Counter& CounterOf(const char* name, const char* help, const Labels& labels = {}) {
     return prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(labels);
@@ -143,9 +158,12 @@ class Prometheus final : public Metrics {
     return family.Add(labels, buckets);
   }
 
+  Gauge& GaugeOf(const char* name, const char* help, const Labels& labels = {}) {
+    return prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(labels);
+  }
+
   void Set(const char* name, const char* help, int64_t value, const Labels& labels = {}) {
-    Gauge& gauge = prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(labels);
-    gauge.Set(static_cast<double>(value));
+    GaugeOf(name, help, labels).Set(static_cast<double>(value));
   }
 
   void Raise(const char* name, const char* help, int64_t total) {
@@ -179,7 +197,29 @@ class Prometheus final : public Metrics {
             HistogramOf("tgi_batch_forward_duration", "Seconds of a step", buckets, labels)};
   }
 
+  KeyUsage UsageOf(const std::string& key) {
+    const auto requests = [&](const char* outcome) -> Counter& {
+      return CounterOf("nybble_key_requests_total", "Requests that have ended, by API key",
+                       {{"key", key}, {"outcome", outcome}});
+    };
+    return {
+        requests("success"), requests("failure"),
+        CounterOf("nybble_key_prompt_tokens_total", "Prompt tokens, by API key", {{"key", key}}),
+        CounterOf("nybble_key_generated_tokens_total", "Tokens generated, by API key",
+                  {{"key", key}})};
+  }
+
+  void CountForKey(const engine::RequestRecord& record) {
+    const auto found = keys_.find(record.context.key_name);
+    if (found == keys_.end()) return;
+    const KeyUsage& usage = found->second;
+    (record.succeeded() ? usage.successes : usage.failures).Increment();
+    if (record.started) usage.prompt_tokens.Increment(static_cast<double>(record.prompt_tokens));
+    usage.generated_tokens.Increment(static_cast<double>(record.generated_tokens));
+  }
+
   prometheus::Registry registry_;
+  std::map<std::string, KeyUsage> keys_;  // By name. Only the constructor changes it.
   std::mutex scraping_;
   const Buckets token_buckets_;
 
@@ -213,8 +253,9 @@ class Prometheus final : public Metrics {
 
 }  // namespace
 
-std::unique_ptr<Metrics> Metrics::Create(int max_total_tokens) {
-  return std::make_unique<Prometheus>(max_total_tokens);
+std::unique_ptr<Metrics> Metrics::Create(int max_total_tokens,
+                                         std::span<const launch::NamedKey> api_keys) {
+  return std::make_unique<Prometheus>(max_total_tokens, api_keys);
 }
 
 }  // namespace nybble::telemetry

@@ -3,8 +3,10 @@
 #define NYBBLE_ROUTER_TELEMETRY_METRICS_H_
 
 #include <memory>
+#include <span>
 #include <string>
 
+#include "common/launch/settings/named_key.h"
 #include "router/engine/request_record.h"
 #include "router/scheduler/sequence_request.h"
 
@@ -13,7 +15,9 @@ namespace nybble::telemetry {
 // Thread-safe. No label comes from a request.
 class Metrics : public engine::RequestObserver {
  public:
-  static std::unique_ptr<Metrics> Create(int max_total_tokens);
+  // Each of the API keys' names gets counters of its own.
+  static std::unique_ptr<Metrics> Create(int max_total_tokens,
+                                         std::span<const launch::NamedKey> api_keys = {});
 
   virtual void OnStep(const scheduler::StepReport& step) = 0;
 

@@ -144,7 +144,8 @@ class Tracer final : public engine::RequestObserver {
     span.SetAttribute("nybble.cached_tokens", record.cached_tokens);
     span.SetAttribute("nybble.request_id", record.context.id);
     span.SetAttribute("nybble.outcome", outcome);
-    if (!record.finish_reason && IsServerError(record.error)) {
+    if (!record.context.key_name.empty()) span.SetAttribute("nybble.key", record.context.key_name);
+    if (!record.succeeded() && IsServerError(record.error)) {
       span.SetStatus(otel::trace::StatusCode::kError, outcome);
     }
   }

@@ -1,3 +1,5 @@
 add_subdirectory(tokenizer)
+add_subdirectory(grammar)
 add_subdirectory(jinja)
+add_subdirectory(parsers)
 add_subdirectory(chat)

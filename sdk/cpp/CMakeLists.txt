@@ -13,7 +13,7 @@ if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
   add_subdirectory(../../proto proto EXCLUDE_FROM_ALL)
 endif()
 
-add_library(nybble_client STATIC src/client.cc src/messages.cc)
+add_library(nybble_client STATIC src/client.cc src/requests.cc src/responses.cc)
 add_library(nybble::client ALIAS nybble_client)
 target_compile_features(nybble_client PUBLIC cxx_std_20)
 target_include_directories(nybble_client

@@ -52,8 +52,10 @@ absl::StatusOr<StepResult> InProcessShards::Collect() {
   std::vector<absl::StatusOr<StepResult>> results(count());
   OnEachRank(count(), [&](int rank) {
     runner(rank).Submit(steps_.front());
+    if (runner(rank).awaits_masks()) runner(rank).SubmitMasks(masks_.front());
     results[rank] = runner(rank).Collect();
   });
+  if (steps_.front().masked) masks_.pop_front();
   steps_.pop_front();
   for (const auto& result : results) ABSL_RETURN_IF_ERROR(result.status());
   return std::move(results.front());

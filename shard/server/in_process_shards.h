@@ -35,6 +35,7 @@ class InProcessShards : public Executor {
 
   const Capacity& capacity() const override { return capacity_; }
   void Submit(const Step& step) override { steps_.push_back(step); }
+  void SubmitMasks(const StepMasks& masks) override { masks_.push_back(masks); }
   absl::StatusOr<StepResult> Collect() override;
 
  protected:
@@ -45,6 +46,7 @@ class InProcessShards : public Executor {
  private:
   Capacity capacity_;
   std::deque<Step> steps_;
+  std::deque<StepMasks> masks_;
 };
 
 }  // namespace nybble::shard

@@ -72,6 +72,7 @@ void ToWire(const StepResult& result, wire::StepResult& message) {
     wire::ScoredToken& scored = *message.add_tokens();
     scored.set_id(token.id);
     scored.set_logprob(token.logprob);
+    scored.mutable_hidden()->Assign(token.hidden.begin(), token.hidden.end());
     for (const TokenLogprob& alternative : token.top) {
       scored.add_top_ids(alternative.id);
       scored.add_top_logprobs(alternative.logprob);
@@ -81,6 +82,8 @@ void ToWire(const StepResult& result, wire::StepResult& message) {
 
 Step FromWire(const wire::Step& message) {
   Step step{.id = message.id(), .reads_host_pages = message.reads_host_pages()};
+  step.embeds = message.embeds();
+  step.masked = message.masked();
   for (const wire::PageMove& move : message.moves()) {
     step.moves.push_back({move.device_page(), move.host_page(), move.to_host()});
   }
@@ -101,6 +104,15 @@ Step FromWire(const wire::Step& message) {
     }
   }
   return step;
+}
+
+StepMasks FromWire(const wire::StepMasks& message) {
+  StepMasks masks{.id = message.id()};
+  for (const std::string& row : message.rows()) {
+    TokenMask& mask = masks.rows.emplace_back(row.size() / sizeof(uint32_t));
+    row.copy(reinterpret_cast<char*>(mask.data()), mask.size() * sizeof(uint32_t));
+  }
+  return masks;
 }
 
 }  // namespace nybble::shard

@@ -13,6 +13,7 @@ void ToWire(const ShardReport& report, shard::v1::Ready& ready);
 void ToWire(const StepResult& result, shard::v1::StepResult& message);
 
 Step FromWire(const shard::v1::Step& message);
+StepMasks FromWire(const shard::v1::StepMasks& message);
 
 }  // namespace nybble::shard
 

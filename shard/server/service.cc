@@ -127,10 +127,11 @@ class Service final : public ShardService, public wire::Shard::Service {
 
   absl::Status RunSteps(Stream& stream, step::StepRunner& runner, uint64_t epoch) const {
     absl::Status status;
-    const auto receive = [&]() -> std::optional<Step> {
+    const auto receive = [&]() -> std::optional<step::StepMessage> {
       wire::RunRequest request;
       parts_.watchdog.WatchReceiver();
       if (!stream.Read(&request)) return std::nullopt;
+      if (request.has_masks()) return FromWire(request.masks());
       if (!request.has_step() || request.step().epoch() != epoch) {
         status = absl::InternalError("the router sent a message of another epoch");
         return std::nullopt;

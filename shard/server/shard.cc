@@ -243,6 +243,13 @@ absl::Status Shard::ReserveWorkspace() {
                  *backend_, memory_);
   const bool gathers = slice_.rank == 0 && options_.num_shard > 1;
   buffers_.emplace(rows, decoder_->logit_rows(), gathers ? config_.vocab_size : 0, memory_);
+  if (slice_.rank == 0)
+    buffers_->masks = step::MaskBuffer(decoder_->logit_rows(), config_.vocab_size, memory_);
+  if (config_.pooling && slice_.rank == 0) {
+    for (auto& results : buffers_->results) {
+      results.hidden = step::HostTensor(rows, config_.hidden_size, memory_);
+    }
+  }
   report_.workspace_bytes = scratch_bytes + memory_.bytes() + CacheOverheadBytes();
   ABSL_RETURN_IF_ERROR(memory_.status());
   // Planning one row makes the back end refuse any kind of attention for which it has no kernel.

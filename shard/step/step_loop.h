@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <optional>
+#include <variant>
 
 #include "absl/status/status.h"
 #include "common/protocol/step.h"
@@ -11,8 +12,10 @@
 
 namespace nybble::step {
 
+using StepMessage = std::variant<Step, StepMasks>;
+
 struct StepChannel {
-  std::function<std::optional<Step>()> receive;  // Blocks. Nothing means the end.
+  std::function<std::optional<StepMessage>()> receive;  // Blocks. Nothing means the end.
   std::function<void(const StepResult&)> answer;
   // Reports an error, after which `receive` comes to its end.
   std::function<void(const absl::Status&)> fail;

@@ -27,10 +27,27 @@ void StepRunner::Submit(const Step& step) {
   PendingStep& pending = pending_.emplace_back(PendingStep{
       .id = step.id, .results = parts_.buffers.results[submitted_++ % kMaxStepsInFlight]});
   if (status_.ok()) status_ = Enqueue(step, pending);
+  if (!awaits_masks()) EndSubmission();
+}
+
+void StepRunner::SubmitMasks(const StepMasks& masks) {
+  CHECK(awaits_masks());
+  const Unsampled step = *std::exchange(unsampled_, std::nullopt);
+  const auto fits = [this](const TokenMask& mask) { return parts_.buffers.masks.Fits(mask); };
+  if (masks.id != pending_.back().id || masks.rows.size() != pending_.back().top_counts.size() ||
+      !std::ranges::all_of(masks.rows, fits)) {
+    status_.Update(absl::InternalError("the router's masks do not match its step"));
+  }
+  if (status_.ok()) FinishMasked(step, masks.rows);
+  EndSubmission();
+}
+
+void StepRunner::EndSubmission() {
+  PendingStep& pending = pending_.back();
   pending.fence = parts_.backend.RecordFence();
   // The host tier's tables change as soon as the next step is submitted, and not in stream order.
   // So a step that reads them must end first.
-  if (step.reads_host_pages) status_.Update(parts_.backend.Wait(pending.fence));
+  if (reads_host_pages_) status_.Update(parts_.backend.Wait(pending.fence));
 }
 
 absl::StatusOr<StepResult> StepRunner::Collect() {
@@ -42,6 +59,9 @@ absl::StatusOr<StepResult> StepRunner::Collect() {
   if (!status_.ok()) return status_;
 
   StepResult result{.id = pending.id};
+  for (int row = 0; row < pending.results.hidden.rows(); ++row) {
+    result.tokens.push_back({.hidden = pending.results.hidden.Row(row)});
+  }
   for (size_t row = 0; row < pending.top_counts.size(); ++row) {
     const RowScore& score = pending.results.scores[row];
     result.tokens.push_back({pending.results.ids[row],
@@ -79,8 +99,9 @@ absl::Status StepRunner::RecordGraphs() {
       if (with_adapters && adapters().count() == 0) break;
       with_adapters_ = with_adapters;
       UploadPaddingAlone(bucket);
-      ABSL_ASSIGN_OR_RETURN(graphs_[bucket][with_adapters ? 1 : 0],
-                            parts_.backend.graphs()->Record([&] { EnqueueModel(); }));
+      RecordedStep& step = graphs_[bucket][with_adapters ? 1 : 0];
+      ABSL_ASSIGN_OR_RETURN(step.launch,
+                            parts_.backend.graphs()->Record([&] { step.logits = EnqueueModel(); }));
     }
   }
   return Drain();
@@ -108,17 +129,62 @@ absl::Status StepRunner::Enqueue(const Step& step, PendingStep& pending) {
   for (const SequenceStep& sequence : step.sequences) ABSL_RETURN_IF_ERROR(AddRows(sequence));
   if (rows_.empty()) return absl::OkStatus();
   with_adapters_ = adapters().AnyRowHasOne(rows_);
+  if (step.embeds) return EnqueueEmbedding(pending.results.hidden);
 
   const size_t result_count = parts_.rank == 0 ? scored_.size() : 0;
   for (const ScoredRow& row : std::span(scored_).first(result_count)) {
     pending.top_counts.push_back(parts_.slots.top_n(row.token.slot));
   }
-  LaunchRows(IsOneLaunch(step));
-  const StepBuffers& buffers = parts_.buffers;
-  parts_.backend.Download(buffers.ids.data,
-                          std::as_writable_bytes(pending.results.ids.first(result_count)));
-  parts_.backend.Download(buffers.scores.data,
-                          std::as_writable_bytes(pending.results.scores.first(result_count)));
+  if (!step.masked) {
+    LaunchRows(IsOneLaunch(step));
+    DownloadResults();
+  } else if (parts_.rank == 0) {
+    unsampled_ = LaunchUnsampled(IsOneLaunch(step));
+  } else {
+    FinishMasked(LaunchUnsampled(IsOneLaunch(step)), {});
+  }
+  return absl::OkStatus();
+}
+
+// A graph runs whole, and its tokens are then sampled again from the logits that it leaves. That
+// wastes one run of the sampler, but needs no second set of graphs, and costs other steps nothing.
+StepRunner::Unsampled StepRunner::LaunchUnsampled(bool as_graph) {
+  if (as_graph) {
+    LaunchRows(as_graph);
+    return {GraphOf(static_cast<int>(rows_.size())).logits, /*are_logits=*/true};
+  }
+  UploadRows(rows_.size());
+  return {EnqueueLayers()};
+}
+
+void StepRunner::FinishMasked(const Unsampled& step, std::span<const TokenMask> masks) {
+  if (step.are_logits) {
+    EnqueueSampling(step.values, 0, masks);
+    EnqueueAppend();
+  } else {
+    EnqueueHead(step.values, masks);
+  }
+  DownloadResults();
+}
+
+void StepRunner::DownloadResults() {
+  const StepBuffers::HostResults& results = pending_.back().results;
+  const size_t count = pending_.back().top_counts.size();
+  parts_.backend.Download(parts_.buffers.ids.data,
+                          std::as_writable_bytes(results.ids.first(count)));
+  parts_.backend.Download(parts_.buffers.scores.data,
+                          std::as_writable_bytes(results.scores.first(count)));
+}
+
+absl::Status StepRunner::EnqueueEmbedding(HostTensor& destination) {
+  UploadRows(rows_.size());
+  const Tensor hidden = EnqueueLayers();  // Every shard has all of it.
+  if (parts_.rank != 0 || scored_.empty()) return absl::OkStatus();
+  if (!destination.HasRoomFor(hidden)) {
+    return absl::InternalError(
+        "the router asks for embeddings, but the shard's model has no pooling");
+  }
+  destination.Download(hidden, parts_.backend);
   return absl::OkStatus();
 }
 
@@ -168,15 +234,17 @@ bool StepRunner::IsOneLaunch(const Step& step) const {
   const auto decodes = [](const SequenceStep& sequence) {
     return sequence.token_count == 1 && sequence.scored_rows == 1 && sequence.drafts.empty();
   };
+  if (step.embeds) return false;
+  const auto graph = graphs_.lower_bound(static_cast<int>(step.sequences.size()));
   return std::ranges::all_of(step.sequences, decodes) && !step.reads_host_pages && !observer_ &&
-         graphs_.lower_bound(static_cast<int>(step.sequences.size())) != graphs_.end();
+         graph != graphs_.end() && (!step.masked || graph->first <= parts_.decoder.logit_rows());
 }
 
 void StepRunner::LaunchRows(bool as_graph) {
   if (as_graph) {
-    const auto graph = graphs_.lower_bound(static_cast<int>(rows_.size()));
-    UploadRows(graph->first);
-    graph->second[with_adapters_ ? 1 : 0]();
+    const int bucket = graphs_.lower_bound(static_cast<int>(rows_.size()))->first;
+    UploadRows(bucket);
+    GraphOf(bucket).launch();
   } else {
     UploadRows(rows_.size());
     EnqueueModel();
@@ -205,33 +273,53 @@ absl::Status StepRunner::Drain() {
   return shards_.status();
 }
 
-void StepRunner::EnqueueModel() {
-  const size_t scored_count = scored_.size();
+// Returns the final hidden states of the scored rows.
+Tensor StepRunner::EnqueueLayers() {
   const StepBuffers& buffers = parts_.buffers;
-  const DeviceSpan<const ScoredRow> scored = buffers.scored.First(scored_count);
-  const Tensor hidden = parts_.decoder.Forward(
-      {buffers.rows.First(rows_.size()), scored, parts_.slots.history(), reads_host_pages_},
+  return parts_.decoder.Forward(
+      {buffers.rows.First(rows_.size()), buffers.scored.First(scored_.size()),
+       parts_.slots.history(), reads_host_pages_},
       parts_.cache, shards_);
-  if (scored_count == 0) return;
+}
 
+Tensor StepRunner::EnqueueModel() { return EnqueueHead(EnqueueLayers(), {}); }
+
+// Chooses and appends the token of each scored row. Returns the last rows' logits.
+Tensor StepRunner::EnqueueHead(const Tensor& hidden, std::span<const TokenMask> masks) {
+  Tensor logits;
+  if (scored_.empty()) return logits;
   const int logit_rows = parts_.decoder.logit_rows();
   for (int first = 0; first < hidden.rows; first += logit_rows) {
     const int count = std::min(logit_rows, hidden.rows - first);
-    const Tensor logits = shards_.Gather(parts_.decoder.Logits(hidden.Rows(first, count), first),
-                                         parts_.vocabulary_boundaries, buffers.gathered_logits);
-    if (parts_.rank != 0) continue;
-    if (observer_) ShowLogits(logits);
-    parts_.backend.Run(SampleOp{.scored = scored.Subspan(first, count),
-                                .logits = logits,
-                                .slots = parts_.slots.sampling(),
-                                .biases = parts_.slots.biases(),
-                                .banned = parts_.slots.banned(),
-                                .history = parts_.slots.history(),
-                                .ids = buffers.ids.Subspan(first, count),
-                                .scores = buffers.scores.Subspan(first, count)});
+    logits = shards_.Gather(parts_.decoder.Logits(hidden.Rows(first, count), first),
+                            parts_.vocabulary_boundaries, parts_.buffers.gathered_logits);
+    EnqueueSampling(logits, first, masks);
   }
-  shards_.Broadcast(buffers.ids.First(scored_count));
-  parts_.backend.Run(AppendOp{scored, buffers.ids.First(scored_count), parts_.slots.history()});
+  EnqueueAppend();
+  return logits;
+}
+
+void StepRunner::EnqueueSampling(const Tensor& logits, int first_row,
+                                 std::span<const TokenMask> masks) {
+  if (parts_.rank != 0) return;
+  if (observer_) ShowLogits(logits);
+  const StepBuffers& buffers = parts_.buffers;
+  SampleOp op{.scored = buffers.scored.Subspan(first_row, logits.rows),
+              .logits = logits,
+              .slots = parts_.slots.sampling(),
+              .biases = parts_.slots.biases(),
+              .banned = parts_.slots.banned(),
+              .history = parts_.slots.history(),
+              .ids = buffers.ids.Subspan(first_row, logits.rows),
+              .scores = buffers.scores.Subspan(first_row, logits.rows)};
+  buffers.masks.Upload(masks, first_row, op, parts_.backend);
+  parts_.backend.Run(op);
+}
+
+void StepRunner::EnqueueAppend() {
+  const DeviceSpan<TokenId> ids = parts_.buffers.ids.First(scored_.size());
+  shards_.Broadcast(ids);
+  parts_.backend.Run(AppendOp{parts_.buffers.scored.First(ids.size), ids, parts_.slots.history()});
 }
 
 void StepRunner::ShowLogits(const Tensor& logits) {

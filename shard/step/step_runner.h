@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -21,6 +22,8 @@
 #include "shard/comm/communicator.h"
 #include "shard/state/kv_cache.h"
 #include "shard/state/slots.h"
+#include "shard/step/host_tensor.h"
+#include "shard/step/mask_buffer.h"
 
 namespace nybble::step {
 
@@ -29,6 +32,7 @@ struct StepBuffers {
   struct HostResults {
     std::span<TokenId> ids;
     std::span<RowScore> scores;
+    HostTensor hidden;  // It has room only on rank 0 of an embedding model.
   };
 
   // `gathered_cols` is 0 on a shard that never receives the others' logits.
@@ -39,6 +43,7 @@ struct StepBuffers {
   Tensor gathered_logits;
   DeviceSpan<TokenId> ids;
   DeviceSpan<RowScore> scores;
+  MaskBuffer masks;  // It has room only on rank 0.
   std::array<HostResults, Executor::kMaxStepsInFlight> results;
 };
 
@@ -64,8 +69,11 @@ class StepRunner final : public Executor {
 
   const Capacity& capacity() const override { return parts_.capacity; }
   void Submit(const Step& step) override;
+  void SubmitMasks(const StepMasks& masks) override;
   absl::StatusOr<StepResult> Collect() override;
 
+  // Whether SubmitMasks is due. Only rank 0 samples, so no other ever takes masks.
+  bool awaits_masks() const { return unsampled_.has_value(); }
   int steps_in_flight() const { return static_cast<int>(pending_.size()); }
   // Whether a recorded graph will run the step.
   bool IsOneLaunch(const Step& step) const;
@@ -91,14 +99,37 @@ class StepRunner final : public Executor {
     std::vector<int> top_counts;  // One per row of the result.
   };
 
+  struct RecordedStep {
+    GraphRecorder::Graph launch;
+    Tensor logits;  // Those of its last run of the head.
+  };
+
+  // What the first part of a masked step has left for the second.
+  struct Unsampled {
+    Tensor values;
+    bool are_logits = false;  // And not hidden states.
+  };
+
   absl::Status Enqueue(const Step& step, PendingStep& pending);
+  absl::Status EnqueueEmbedding(HostTensor& destination);
   absl::Status AddRows(const SequenceStep& sequence);
   const blocks::AdapterRunner& adapters() const { return parts_.decoder.plan().adapters; }
   std::vector<int> Buckets() const;
+  const RecordedStep& GraphOf(int bucket) const {
+    return graphs_.at(bucket)[with_adapters_ ? 1 : 0];
+  }
   void LaunchRows(bool as_graph);
+  Unsampled LaunchUnsampled(bool as_graph);
+  void FinishMasked(const Unsampled& step, std::span<const TokenMask> masks);
+  void DownloadResults();
+  void EndSubmission();
   void UploadPaddingAlone(size_t row_count);
   void UploadRows(size_t padded_count);
-  void EnqueueModel();
+  Tensor EnqueueLayers();
+  Tensor EnqueueModel();
+  Tensor EnqueueHead(const Tensor& hidden, std::span<const TokenMask> masks);
+  void EnqueueSampling(const Tensor& logits, int first_row, std::span<const TokenMask> masks);
+  void EnqueueAppend();
   absl::Status Drain();
   void ShowLogits(const Tensor& logits);
 
@@ -111,7 +142,8 @@ class StepRunner final : public Executor {
   bool with_adapters_ = false;
   std::vector<TokenRef> rows_;
   std::vector<ScoredRow> scored_;
-  std::map<int, std::array<GraphRecorder::Graph, 2>> graphs_;  // By bucket, then `with_adapters_`.
+  std::optional<Unsampled> unsampled_;
+  std::map<int, std::array<RecordedStep, 2>> graphs_;  // By bucket, then `with_adapters_`.
   LogitsObserver observer_;
   Buffer observed_row_;
 };

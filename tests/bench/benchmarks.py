@@ -26,6 +26,7 @@ from rounding import bf16_sums
 from setting import INT4, Setting, Table, bandwidth, ratios, spread, test_data
 from shapes import SHAPE_NAMES, Shape
 from streams import STREAMS, bare_grpc_cost, router_cost
+from structured import structured_output
 from tokenizing import texts_to_time, time_our_tokenizer, time_reference, tokenizer_folders
 
 
@@ -233,7 +234,7 @@ SECTIONS = {
         ),
         *(throughput.speculation, memory, startup, streams, prefixes, depth, host_tier, longest),
         *(mixture_peers, mixture_cliffs, mixture_memory),
-        *(cache_quality, bf16_sums, tokenizing, quantizing),
+        *(structured_output, cache_quality, bf16_sums, tokenizing, quantizing),
     )
 }
 

@@ -3,6 +3,10 @@ set(NYBBLE_TEST_PYTHON ${PROJECT_SOURCE_DIR}/.env/test/bin/python
   CACHE FILEPATH "A Python with the packages of tests/environment.yml")
 set(NYBBLE_OLD_CLIENTS_PYTHON ${PROJECT_SOURCE_DIR}/.env/old-clients/bin/python
   CACHE FILEPATH "A Python with the packages of tests/old-clients-environment.yml")
+set(NYBBLE_APPLICATIONS_PYTHON ${PROJECT_SOURCE_DIR}/.env/applications/bin/python
+  CACHE FILEPATH "A Python with the packages of tests/applications-environment.yml")
+set(NYBBLE_BROWSER_PYTHON ${PROJECT_SOURCE_DIR}/.env/browser/bin/python
+  CACHE FILEPATH "A Python with the packages of tests/browser-environment.yml")
 
 # A new file changes the folder's time. Unlike CONFIGURE_DEPENDS, that leaves an up-to-date build
 # with nothing to run.
@@ -27,13 +31,20 @@ file(GLOB ungrouped RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 list(TRANSFORM ungrouped REPLACE "\\.py$" "")
 list(REMOVE_ITEM ungrouped test_text_generation)
 
+set(of_applications test_agent_routes test_applications test_openapi)
+nybble_e2e_test(e2e ${NYBBLE_APPLICATIONS_PYTHON} 200 ${of_applications})
+nybble_e2e_test(e2e ${NYBBLE_APPLICATIONS_PYTHON} 100 test_structured_output)
+list(REMOVE_ITEM ungrouped ${of_applications} test_structured_output)
+list(REMOVE_ITEM ungrouped test_chat_page)
+nybble_e2e_test(e2e ${NYBBLE_BROWSER_PYTHON} 100 test_chat_page)
+
 # Importing PyTorch and transformers takes seven seconds, so the files that need them share processes.
 # The first group has the quantizing packages, which patch both.
 foreach(group
     "test_formats;test_quantize;test_eval;test_adapters"
-    "test_accuracy;test_ptx_server;test_sampling_fields"
+    "test_accuracy;test_embeddings;test_ptx_server;test_sampling_fields"
     "test_architectures;test_checkpoints;test_long_rope;test_mixtures;test_torch_files"
-    "test_chat_templates;test_message_text;test_sentencepiece;test_tokenizer_files")
+    "test_chat_templates;test_message_text;test_remote_tokenizer;test_sentencepiece;test_tokenizer_files;test_tool_prompts")
   nybble_e2e_test(e2e ${NYBBLE_TEST_PYTHON} 200 ${group})
   list(REMOVE_ITEM ungrouped ${group})
 endforeach()
@@ -44,4 +55,4 @@ foreach(name test_inference_client test_python_sdk test_text_generation)
   nybble_e2e_test(e2e.old_clients ${NYBBLE_OLD_CLIENTS_PYTHON} 100 ${name})
 endforeach()
 
-set_tests_properties(e2e.test_package e2e.test_pods PROPERTIES LABELS "e2e;full")
+set_tests_properties(e2e.test_chat_page e2e.test_package e2e.test_pods PROPERTIES LABELS "e2e;full")

@@ -14,6 +14,7 @@ from harness.cluster import CHART, control_plane, helm
 GROUP = {"multiHost": {"enabled": True}}
 KEDA = {"enabled": True, "prometheusAddress": "http://prometheus.monitoring:9090"}
 SECRETS = {"hubToken": "hub", "apiKey": "api", "tls": "tls", "shardSecret": "shards"}
+SECRETS |= {"apiKeys": "teams"}
 OURS = {"labelSelector": {"matchLabels": {"app.kubernetes.io/name": "nybble"}}}
 PLACEMENT = {
     "nodeSelector": {"pool": "a100"},

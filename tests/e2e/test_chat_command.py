@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 import nybble
-from harness import BIN_DIR, Server, error_line, run_nybble, wait_until
+from harness import BIN_DIR, Server, error_line, pb, pb_grpc, run_nybble, wait_until
+from harness.api import serving
 from harness.programs import environment
 
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
@@ -100,6 +101,31 @@ def test_keeps_history_until_it_is_cleared(server, piped):
     assert result.returncode == 0
     assert result.stdout.split() == answers(server, ["one", "two"], system) + answers(
         server, ["three"], system
+    )
+
+
+class Thinker(pb_grpc.GenerationServicer):
+    """Reasons before each answer, and keeps the last chat."""
+
+    def Info(self, request, context):
+        return pb.InfoResponse(has_chat_template=True, max_input_tokens=99, max_total_tokens=100)
+
+    def Tokenize(self, request, context):
+        return pb.TokenizeResponse()
+
+    def GenerateStream(self, request, context):
+        self.chat = request.chat
+        yield pb.GenerateStreamResponse(reasoning="Let me")
+        yield pb.GenerateStreamResponse(reasoning=" see.", text="Yes", details={})
+
+
+def test_reasoning_is_shown_apart_and_is_no_part_of_the_answer_in_the_history():
+    with serving(Thinker()) as thinker:
+        result = run_nybble("chat", "--address", thinker.address, stdin=b"one\ntwo")
+    assert (result.stdout, result.stderr) == ("Yes\n" * 2, "Let me see.\n\n" * 2)
+    assert thinker.chat.separate_reasoning
+    assert thinker.chat.messages[1] == pb.Message(
+        role="assistant", content="Yes", reasoning="Let me see."
     )
 
 

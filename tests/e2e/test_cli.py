@@ -19,6 +19,7 @@ from harness.programs import environment
 class ScriptedServer(pb_grpc.GenerationServicer):
     def __init__(self):
         self.requests = []
+        self.reasoning = []
         self.chunks = ["ok"]
         self.response = pb.GenerateResponse()
         self.error = None
@@ -29,6 +30,8 @@ class ScriptedServer(pb_grpc.GenerationServicer):
 
     def GenerateStream(self, request, context):
         self.requests.append(request)
+        for reasoning in self.reasoning:
+            yield pb.GenerateStreamResponse(reasoning=reasoning)
         for text in self.chunks:
             yield pb.GenerateStreamResponse(text=text)
         if self.error:
@@ -90,16 +93,22 @@ def test_every_parameter_has_a_flag(scripted):
         "no_repeat_ngram_size": 3,
         "skip_special_tokens": False,
         "model_defaults": True,
+        "n": 2,
+        "json_schema": '{"type": "null"}',
+        "regex": "[a,b]",
+        "ebnf": 'root ::= "a"',
     }
     switches = ["do_sample", "include_stop_sequence", "ignore_eos", "decoder_input_details"]
+    switches += ["json_object"]
     lists = {"stop": ["[INST]", "a,b"], "stop_token_ids": [1, 2, 3], "logit_bias": {4: -1.5, 5: 2}}
-    lists |= {"bad_words": ["no way"], "allowed_token_ids": [6, 7]}
+    lists |= {"bad_words": ["no way"], "allowed_token_ids": [6, 7], "allowed_texts": ["a,b", "c"]}
     implied = ["model_defaults_except"]
     assert {*scalars, *switches, *lists, *implied} == set(pb.Parameters.DESCRIPTOR.fields_by_name)
 
     flags = ["--stop", "[INST]", "--stop=a,b", "--stop-token-ids", "1,2", "--stop-token-ids", 3]
     flags += ["--logit-bias", "4=-1.5", "--logit-bias=5=2"]
     flags += ["--bad-words", "no way", "--allowed-token-ids", "6,7"]
+    flags += ["--allowed-texts", "a,b", "--allowed-texts", "c"]
     flags += ["--" + name.replace("_", "-") for name in switches]
     for name, value in scalars.items():
         flags += ["--" + name.replace("_", "-"), value]
@@ -119,11 +128,35 @@ def test_a_prompt_arrives_as_typed(scripted, prompt):
 def test_a_question_goes_as_a_chat(scripted):
     assert scripted.generate("--chat", "Why?").returncode == 0
     assert scripted.generate("--system", "Be brief.", "Why?").returncode == 0
+    reasoning = ["--reasoning-effort=low", "--reasoning-budget=0", "--separate-reasoning=false"]
+    assert scripted.generate(*reasoning, "Why?").returncode == 0
     question = {"role": "user", "content": "Why?"}
+    system = {"role": "system", "content": "Be brief."}
     assert [request.chat for request in scripted.requests] == [
-        pb.Chat(messages=[question]),
-        pb.Chat(messages=[{"role": "system", "content": "Be brief."}, question]),
+        pb.Chat(messages=[question], separate_reasoning=True),
+        pb.Chat(messages=[system, question], separate_reasoning=True),
+        pb.Chat(
+            messages=[question],
+            reasoning_effort="low",
+            reasoning_budget=0,
+            separate_reasoning=False,
+        ),
     ]
+
+
+@pytest.mark.parametrize("saved", [b'{\n"a": 1}', b'\xef\xbb\xbf{\r\n"a": 1}\r\n'])
+def test_a_schema_or_a_grammar_from_a_file(scripted, tmp_path, saved):
+    path = tmp_path / "file"
+    path.write_bytes(saved)
+    assert scripted.generate("--json-schema", path, "--ebnf", path, "x").returncode == 0
+    parameters = scripted.requests[0].parameters
+    assert parameters.json_schema == parameters.ebnf == '{\n"a": 1}'
+
+    for encoding in ("utf-16", "utf-16-le"):
+        path.write_text("{}", encoding)
+        assert "UTF-8" in error_line(scripted.generate("--json-schema", path, "x"))
+    for unreadable in (tmp_path, tmp_path / "missing"):
+        assert "readable file" in error_line(scripted.generate("--json-schema", unreadable, "x"))
 
 
 @pytest.mark.parametrize("piped", [b"a\nb", b"a\nb\n", b"\xef\xbb\xbfa\r\nb\r\n"])
@@ -185,6 +218,28 @@ def test_control_characters_reach_a_pipe_but_not_a_terminal(scripted):
     subprocess.run(command, stdout=terminal, env=environment(), check=True)
     with os.fdopen(screen, "rb") as shown, os.fdopen(terminal):
         assert shown.readline().decode() == "a\\x1b[2J\\r\\xc2\\x9b\té\n"
+
+
+def test_reasoning_goes_to_standard_error_and_is_dim_on_a_terminal(scripted):
+    scripted.reasoning = ["a\x1b[2J", "b"]
+    result = scripted.generate("--chat", "x")
+    assert (result.stdout, result.stderr) == ("ok\n", "a\x1b[2Jb\n\n")
+
+    screen, terminal = pty.openpty()
+    tty.setraw(terminal)
+    command = [BIN_DIR / "nybble", "generate", "--address", scripted.address, "--chat", "x"]
+    assert subprocess.check_output(command, stderr=terminal, env=environment()) == b"ok\n"
+    with os.fdopen(screen, "rb") as shown, os.fdopen(terminal):
+        assert shown.readline() == b"\x1b[2ma\\x1b[2J\x1b[0m\x1b[2mb\x1b[0m\n"
+
+
+def test_several_answers(scripted):
+    other = {"generated_text": "b", "details": {"reasoning": "r"}}
+    scripted.response = pb.GenerateResponse(generated_text="a", other_choices=[other])
+    result = scripted.generate("--n", 2, "x")
+    assert (result.stdout, result.stderr) == ("a\nb\n", "r\n\n")
+    objects = map(json.loads, scripted.generate("--n", 2, "--json", "x").stdout.splitlines())
+    assert [(o["generated_text"], o.get("reasoning")) for o in objects] == [("a", None), ("b", "r")]
 
 
 def test_a_failure_keeps_the_text_so_far(scripted):

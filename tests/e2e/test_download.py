@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import BIN_DIR, ROOT, Server
+from harness.embedding_files import list_modules
 from harness.mock_hub import etag_of
 from harness.programs import TIMEOUT_SECONDS, environment
 from mock_downloads import FILES, MODEL, NEEDED, WEIGHTS, download, download_error, sharded, without
@@ -51,6 +52,23 @@ def test_fetches_other_forms_of_the_tokenizer(hub, env, names, unused):
     files = without(NEEDED, "tokenizer.json") | extras
     hub.publish(files)
     assert download(env) == download(env | {"HF_HUB_OFFLINE": 1}) == without(files, *unused)
+
+
+def test_fetches_an_embedding_model_s_modules_and_checks_them_before_the_weights(hub, env):
+    files = NEEDED | {
+        "modules.json": list_modules(["Transformer", "Pooling"]).encode(),
+        "1_Pooling/config.json": b'{"pooling_mode": "lasttoken"}',
+        "config_sentence_transformers.json": b'{"prompts": {}}',
+    }
+    hub.publish(
+        files | {"modules.json": list_modules(["Transformer", "Pooling", "Dense"]).encode()}
+    )
+    assert "sentence_transformers.models.Dense" in download_error(env)
+    assert "model.safetensors" not in hub.downloads()
+    hub.publish(without(files, "1_Pooling/config.json"))
+    assert "has no 1_Pooling/config.json" in download_error(env)
+    hub.publish(files)
+    assert download(env) == download(env | {"HF_HUB_OFFLINE": 1}) == files
 
 
 def test_fetches_a_lone_file_of_weights_with_a_name_of_its_own(hub, env):
@@ -207,7 +225,7 @@ def test_serve_finds_a_model_where_either_of_tgis_images_keeps_it(
 
 
 def test_a_cache_of_the_first_release_serves_without_the_hub(hub, env, repo):
-    """That release did not ask for four of the optional files, so its caches have no record."""
+    """That release did not ask for five of the optional files, so its caches have no record."""
     commit = hub.publish({"config.json": FILES["config.json"]})
     flags = ("--model-id", MODEL, "--load-format", "dummy")
     with Server(*flags, env=env):
@@ -217,6 +235,7 @@ def test_a_cache_of_the_first_release_serves_without_the_hub(hub, env, repo):
         "hf_quant_config.json",
         "chat_template.json",
         "processor_config.json",
+        "modules.json",
     ):
         (repo / ".no_exist" / commit / name).unlink()
     with Server(*flags, env=env):

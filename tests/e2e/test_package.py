@@ -28,7 +28,7 @@ pytestmark = pytest.mark.full
 
 HOME = "/some where/else"
 NYBBLE = f"{HOME}/bin/nybble"
-PROGRAMS = ["nybble", "nybble-eval", "nybble-quantize", "nybble-router", "nybble-shard"]
+PROGRAMS = ["nybble", "nybble-eval", "nybble-grammar", "nybble-quantize", "nybble-router", "nybble-shard"]
 
 # Asks on both ports, at an address that only a server on all addresses has, and then stops it.
 CLIENT = r"""
@@ -82,7 +82,7 @@ def test_every_library_has_its_licence(unpacked):
     rows = {cells[0]: cells for line in table.splitlines() if (cells := line[2:-2].split(" | "))}
     listed = {name for cells in rows.values() for name in cells[4].split(", ")}
     assert {file.name for file in unpacked.glob("lib/*")} <= listed
-    assert {"libgrpc", "nlohmann_json", "cli11", "libboost-headers"} <= rows.keys()
+    assert {"libgrpc", "nlohmann_json", "cli11", "libboost-headers", "xgrammar"} <= rows.keys()
     assert rows["libcurl"][2] == "curl"
     rows.pop("libsanitizer", None)  # Its package has no text, and such a build is not for release.
     assert [name for name in rows if not list(unpacked.glob(f"licenses/{name}/*"))] == []

@@ -93,13 +93,15 @@ def test_secrets_guard_the_api_and_not_the_probes(node, tmp_path):
     node.add_secret("tls", {"tls.crt": certificate.read_text(), "tls.key": key.read_text()})
     node.add_secret("api", {"api-key": "open sesame\n"})
     node.add_secret("hub", {"token": "hf_not_real"})
-    secrets = {"tls": "tls", "apiKey": "api", "hubToken": "hub"}
+    node.add_secret("teams", {"api-keys": "search=s3cret\n"})
+    secrets = {"tls": "tls", "apiKey": "api", "apiKeys": "teams", "hubToken": "hub"}
     [spec] = install(node, TINY | {"secrets": secrets, "shardsPerPod": 2}, 1)
     with node.run(spec) as pod:
         pod.wait_until_ready()
         body = {"inputs": "Hello", "parameters": {"max_new_tokens": 2}}
         assert post(pod, body, certificate)[0] == 401
         assert post(pod, body, certificate, Authorization="Bearer open sesame")[0] == 200
+        assert post(pod, body, certificate, Authorization="Bearer s3cret")[0] == 200
         assert post(pod, body, Authorization="Bearer open sesame")[0] != 200
         credentials = grpc.ssl_channel_credentials(certificate.read_bytes())
         target = f"{pod.address}:{pod.port('grpc')}"

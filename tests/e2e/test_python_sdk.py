@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import json
 import shutil
 import socket
 import subprocess
@@ -14,35 +15,12 @@ import pytest
 import nybble
 from harness import ROOT, Server, pb, pb_grpc
 from harness.api import serving
+from harness.clients import Blocking
 from harness.programs import environment
 
 PROMPT = "The capital of France is"
 QUESTION = [{"role": "user", "content": "Name three rivers."}]
 QUICK = {"max_retries": 3, "initial_backoff": 0.001}
-
-
-class Blocking:
-    """Runs an AsyncClient behind the interface of a Client, so that one test serves both."""
-
-    def __init__(self, *arguments, **options):
-        self.client = nybble.AsyncClient(*arguments, **options)
-        self.run = asyncio.Runner().run
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.run(self.client.close())
-
-    def __getattr__(self, name):
-        return lambda *a, **k: self.run(getattr(self.client, name)(*a, **k))
-
-    def generate_stream(self, *arguments, **options):
-        async def step(stream):
-            return await anext(stream, None)
-
-        stream = self.client.generate_stream(*arguments, **options)
-        return iter(lambda: self.run(step(stream)), None)
 
 
 @pytest.fixture(params=[nybble.Client, Blocking], ids=["sync", "asyncio"])
@@ -86,9 +64,109 @@ def test_the_types_have_every_field_of_the_proto():
         (nybble.Load, pb.Load),
         (nybble.Token, pb.Token),
         (nybble.Chat, pb.Chat),
+        (nybble.Tool, pb.Tool),
+        (nybble.ToolChoice, pb.ToolChoice),
+        (nybble.ToolCall, pb.ToolCall),
+        (nybble.ToolCallPiece, pb.ToolCallPiece),
+        (nybble.Score, pb.Score),
+        (nybble.Pooling, pb.Pooling),
     ]
     for ours, message in pairs:
         assert {*ours.__annotations__} == {*message.DESCRIPTOR.fields_by_name}
+
+
+class Recorder(pb_grpc.GenerationServicer):
+    """Keeps the last request."""
+
+    def Generate(self, request, context):
+        self.request = request
+        call = {"id": "i", "name": "f", "arguments": '{"x": 1}'}
+        details = {"finish_reason": 4, "reasoning": "r", "tool_calls": [call]}
+        return pb.GenerateResponse(generated_text="t", details=details)
+
+    def Embed(self, request, context):
+        self.request = request
+        return pb.EmbedResponse(embeddings=[{"values": [0.5, 2]}], input_length=3, cached_tokens=1)
+
+
+@pytest.fixture
+def recorded(connect):
+    with serving(Recorder()) as recorder, connect(recorder.address) as client:
+        yield client, recorder
+
+
+def test_tools_and_histories_in_every_form(recorded):
+    client, recorder = recorded
+    response = client.generate("a")
+    [call] = response.tool_calls
+    assert (response.finish_reason, call.parse()) == ("tool_calls", {"x": 1})
+    with pytest.raises(nybble.IncompleteAnswerError, match="tool_calls"):
+        response.parse()
+
+    fields = {"name": "f", "description": "d", "parameters": {"title": "é"}, "strict": True}
+    function = {"name": "f", "arguments": call.arguments}
+    turn = {"role": "assistant", "content": "t", "name": None}
+    sent = {
+        "messages": [
+            turn | {"reasoning": "r", "tool_calls": [{"id": "i", **function}]},
+            {"role": "tool", "content": '["é"]', "tool_call_id": "i"},
+        ],
+        "tools": [fields | {"parameters": '{"title":"é"}'}],
+        "parallel_tool_calls": True,
+        "reasoning_budget": 0,
+        "separate_reasoning": True,
+    }
+    in_openai_form = {"id": "i", "type": "function", "function": function}
+    for said, tool in [
+        (json.loads(json.dumps(response.message)), nybble.Tool(**fields)),
+        (turn | {"reasoning": "r", "tool_calls": [call]}, fields),
+        (
+            turn | {"reasoning_content": "r", "tool_calls": [in_openai_form]},
+            {"type": "function", "function": fields},
+        ),
+    ]:
+        client.generate(nybble.Chat([said, call.result(["é"])], tools=[tool], reasoning_budget=0))
+        assert recorder.request.chat == pb.Chat(**sent)
+
+    for choice, expected in [
+        ("none", {"mode": "MODE_NONE"}),
+        ("f", {"name": "f"}),
+        ({"type": "function", "function": {"name": "f"}}, {"mode": "MODE_NAMED", "name": "f"}),
+        (nybble.ToolChoice("required", allowed=("f",)), {"mode": 3, "allowed": ["f"]}),
+    ]:
+        client.generate(nybble.Chat(QUESTION, tool_choice=choice))
+        assert recorder.request.chat.tool_choice == pb.ToolChoice(**expected)
+
+
+def test_one_input_to_embed_or_several(recorded):
+    client, recorder = recorded
+    text, ids = {"text": "ab"}, {"ids": {"ids": [1, 2]}}
+    for inputs, expected in [("ab", [text]), ((1, 2), [ids]), (["ab", [1, 2]], [text, ids])]:
+        result = client.embed(inputs, dimensions=2, add_special_tokens=False)
+        assert result == nybble.Embeddings([[0.5, 2]], input_length=3, cached_tokens=1)
+        assert recorder.request == pb.EmbedRequest(
+            inputs=expected, dimensions=2, add_special_tokens=False
+        )
+    for inputs in (b"ab", [b"ab"], None):
+        with pytest.raises(TypeError, match="texts or lists"):
+            client.embed(inputs)
+
+
+def test_names_what_it_cannot_send(recorded):
+    client, _ = recorded
+    for field, prompt, parameters in [
+        ("json_schema", "a", {"json_schema": int}),
+        ("json_schema", "a", {"json_schema": {"const": float("nan")}}),
+        (r"tools\[0\]`", nybble.Chat(QUESTION, tools=[{"type": "web_search"}]), {}),
+        (r"tools\[0\].parameters", nybble.Chat(QUESTION, tools=[nybble.Tool("f", "", 1)]), {}),
+        ("tool_choice", nybble.Chat(QUESTION, tool_choice=nybble.ToolChoice("any")), {}),
+        (r"messages\[1\]`", [*QUESTION, {"role": "user", "content": ["a"]}], {}),
+        (r"messages\[0\].tool_calls\[0\]", [{"role": "assistant", "tool_calls": ["f"]}], {}),
+    ]:
+        with pytest.raises(nybble.InvalidRequestError, match=field):
+            client.generate(prompt, **parameters)
+    with pytest.raises(TypeError, match=r"nybble\.Chat\(messages, tools="):
+        client.generate(QUESTION, tools=[])
 
 
 def test_generate_and_stream(smollm2, connect):
@@ -164,8 +242,12 @@ def test_the_api_key(tiny_model, connect):
     with Server(*tiny_model, "--api-key", "k") as server:
         with connect(server.address, api_key="k\n") as client:
             assert len(list(client.generate_stream("a", max_new_tokens=2))) == 2
-        with connect(server.address) as client, pytest.raises(nybble.AuthenticationError):
-            client.info()
+        with connect(server.address) as client:
+            with pytest.raises(nybble.AuthenticationError):
+                client.info()
+            for call in (client.score, client.embed, client.detokenize):
+                with pytest.raises(nybble.AuthenticationError):
+                    call([1])
 
 
 @pytest.mark.parametrize(

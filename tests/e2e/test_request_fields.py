@@ -103,14 +103,10 @@ def test_fields_work_under_each_name_on_each_route(server, route):
 # For each field, a value that asks for it, and one with which its server leaves it off.
 LACKING = {
     # TGI
-    "grammar": ({"type": "regex", "value": "a"}, ""),
     "watermark": (True, False),
     # OpenAI
-    "tools": ([{"type": "function"}], []),
     "functions": ([{"name": "f"}], []),
-    "tool_choice": ("required", "auto"),
     "function_call": ({"name": "f"}, "none"),
-    "response_format": ({"type": "json_object"}, {"type": "text"}),
     "modalities": (["text", "audio"], ["text"]),
     "audio": ({"voice": "alloy"}, None),
     "web_search_options": ({}, None),
@@ -120,8 +116,7 @@ LACKING = {
     "extra_body": ({"top_k": 1}, {}),
     # vLLM
     "use_beam_search": (True, False),
-    "structured_outputs": ({"regex": "a"}, None),
-    "guided_choice": (["a"], []),
+    "guided_whitespace_pattern": (" ?", None),
     "prompt_logprobs": (0, None),
     "logprob_token_ids": ([1], None),
     "truncation_side": ("right", "left"),
@@ -133,12 +128,8 @@ LACKING = {
     "logits_processors": (["a.b"], []),
     "vllm_xargs": ({"a": 1}, {}),
     "repetition_detection": ({"min_count": 2}, None),
-    "thinking_token_budget": (0, -1),
-    "include_reasoning": (False, True),
     # SGLang
-    "json_schema": ({}, None),
-    "regex": ("a", None),
-    "ebnf": ('root ::= "a"', None),
+    "structural_tag": ("{}", None),
     "stop_regex": ("a", []),
     "lora_path": ("a", None),
     "custom_logit_processor": ("a", None),
@@ -148,6 +139,7 @@ LACKING = {
     "image_data": ("a", None),
     "return_hidden_states": (True, False),
     # llama.cpp
+    "grammar_lazy": (True, False),
     "mirostat": (2, 0),
     "dry_multiplier": (0.8, 0.0),
     "xtc_probability": (0.5, 0),
@@ -161,7 +153,6 @@ LACKING = {
     "t_max_predict_ms": (100, -1),
     "post_sampling_probs": (True, False),
     "response_fields": (["content"], []),
-    "reasoning_format": ("deepseek", "auto"),
     "input_suffix": ("a", ""),
 }
 
@@ -193,6 +184,8 @@ def in_message(**fields):
         (COMPLETIONS, {"parameters": {"top_k": 1}}, "`parameters` is not supported here"),
         (COMPLETIONS, {"details": True}, "`details` is not supported here"),
         (COMPLETIONS, {"reasoning_effort": "low"}, "`reasoning_effort` is not supported here"),
+        (COMPLETIONS, {"tools": [{"type": "function"}]}, "`tools` is not supported here"),
+        (GENERATE, {"thinking_token_budget": 0}, "`parameters.thinking_token_budget` is not"),
         (COMPLETIONS, {"n_predict": 2}, "`n_predict` differs from `max_tokens`"),
         (COMPLETIONS, {"max_tokens": None, "n_predict": 600}, "`n_predict` may be at most"),
         (COMPLETIONS, {"n_probs": 21}, "`n_probs` must be from 0 to 20"),
@@ -222,6 +215,10 @@ def test_blank_values_are_off(server):
         "verbosity": "",
         "truncation_side": "",
         "truncate": False,
+        "tools": [],
+        "tool_choice": "auto",
+        "parallel_tool_calls": False,
+        "reasoning_format": "auto",
     }
     for route in (CHAT, COMPLETIONS):
         expected = text_of(send(server, route, **GREEDY))

@@ -19,9 +19,12 @@ cp "$STAND_INS"/* "$2/bin"
 [ -z "$INTERRUPT" ]
 """
 STAND_INS = {
-    "cmake": 'echo configure >> "$CALLS"; echo "$@" > "$HOME/cmake-arguments"',
+    "cmake": """
+[ "$1" = -E ] && exec mkdir "${4%.tar.gz}"
+echo configure >> "$CALLS"; echo "$@" > "$HOME/cmake-arguments"
+""",
     "ctest": 'echo "ctest $*"',
-    "python": 'echo "python $*"',
+    "python": 'echo "python $*"; [ "$3" != download ] || [ -z "$NO_INDEX" ]',
     "nvcc": "echo 'Cuda tools, release 13.0, V1'",
     "nybble": 'pwd; printf "<%s>" "$@"; cat; exit 7',
     "ninja": """
@@ -89,7 +92,8 @@ def test_sets_up_once_and_forwards_untouched(checkout):
         results = list(pool.map(lambda _: checkout.run("generate", "a b", ""), range(3)))
     forwarded = (7, f"{checkout.home}\n<generate><a b><>piped")
     assert [(result.returncode, result.stdout) for result in results] == [forwarded] * 3
-    assert checkout.take_calls() == ["install build", "configure", "build nybble"]
+    calls = ["install build", "install sources", "configure", "build nybble"]
+    assert checkout.take_calls() == calls
     assert " " not in str((checkout.root / ".env").resolve())
 
     assert checkout.run("generate", "x").stderr == ""
@@ -100,11 +104,20 @@ def test_remakes_an_environment_that_is_unfinished_or_outdated(checkout):
     result = checkout.run("build", INTERRUPT="1")
     assert result.returncode == 1 and "cannot install" in result.stderr
     assert checkout.take_calls() == ["install build"]
-    for change in ("", "  - new=1\n"):
+    for change, sources in (("", ["install sources"]), ("  - new=1\n", [])):
         with (checkout.root / "environment.yml").open("a") as file:
             file.write(change)
         assert checkout.run("build").returncode == 0
-        assert checkout.take_calls() == ["install build", "configure", "build nybble"]
+        assert checkout.take_calls() == ["install build", *sources, "configure", "build nybble"]
+
+
+def test_fetches_xgrammar_by_its_hash_until_that_has_worked(checkout):
+    result = checkout.run("build", NO_INDEX="1")
+    assert result.returncode == 1 and "cannot fetch XGrammar" in result.stderr
+    requirement = (checkout.root / ".env/xgrammar.part/requirements.txt").read_text()
+    assert re.fullmatch(r"xgrammar==[\d.]+ --hash=sha256:[0-9a-f]{64}\n", requirement)
+    assert "pip download" in checkout.run("build").stderr
+    assert checkout.run("build", NO_INDEX="1").stderr == ""
 
 
 def test_fetches_micromamba_only_if_there_is_no_installer(checkout):
@@ -139,7 +152,15 @@ def test_fetches_micromamba_only_if_there_is_no_installer(checkout):
 def test_sanitizers_get_their_own_build_folder(checkout):
     output = checkout.run("test", "--sanitize", "address,undefined", "-R", "Cache").stdout
     assert "/build-address-undefined " in output and output.endswith(" -R Cache\n")
-    environments = ("test", "old-clients", "package", "deploy-test", "build")
+    environments = (
+        "test",
+        "old-clients",
+        "applications",
+        "package",
+        "deploy-test",
+        "build",
+        "sources",
+    )
     installs = [f"install {name}" for name in environments]
     assert checkout.take_calls() == [*installs, "configure", "build all"]
     assert "--sanitize takes" in checkout.run("test", "--sanitize").stderr
@@ -157,7 +178,7 @@ def test_install_takes_the_names_of_environments(checkout):
     assert checkout.run("install", "lint", "test").returncode == 0
     assert checkout.take_calls() == ["install lint", "install test"]
     for wrong in ([], ["tests"]):
-        assert "install takes any of: arm build " in checkout.run("install", *wrong).stderr
+        assert "install takes any of: applications arm " in checkout.run("install", *wrong).stderr
 
 
 CI_STAGES = """

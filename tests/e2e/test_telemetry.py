@@ -10,7 +10,7 @@ import grpc
 import pytest
 from google.protobuf import empty_pb2, unknown_fields
 
-from harness import ROOT, Server, pb, run_nybble, web
+from harness import ROOT, Server, pb, run_nybble, wait_until, web
 from harness.server import free_ports
 
 # As TGI's reference lists them, less those of steps that Nybble does not have.
@@ -65,6 +65,20 @@ def test_metrics_count_what_happened(tiny_model):
     parts = ("validation", "queue", "inference")
     assert sum(found[f"tgi_request_{part}_duration_sum"] for part in parts) > 0
     assert found["tgi_request_duration_sum"] >= found["nybble_time_to_first_token_seconds_sum"]
+
+
+def test_the_cache_s_usage_counts_running_sequences_and_not_cached_prefixes(tiny_model):
+    with Server(*tiny_model, "--kv-cache-dtype", "fp16", "--kv-cache-memory", "1MiB") as server:
+        tokens = web.metrics(server)["tgi_batch_max_total_tokens"]
+        server.generate([1] * 1000, max_new_tokens=1)
+        assert web.metrics(server)["nybble_kv_cache_usage_ratio"] == 0
+        server.shards[0].suspend()
+        stream = server.stream([2] * 1000, max_new_tokens=5)
+        wait_until(lambda: web.metrics(server)["tgi_batch_current_size"] == 1, "it runs")
+        usage = web.metrics(server)["nybble_kv_cache_usage_ratio"]
+        server.shards[0].resume()
+        assert len(list(stream)) == 5
+    assert usage == pytest.approx(1000 / tokens, abs=64 / tokens)
 
 
 def test_json_logs_have_request_ids_and_no_text(tiny_model):

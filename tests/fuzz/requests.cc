@@ -11,6 +11,8 @@
 
 #include "absl/log/check.h"
 #include "absl/log/globals.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/base/openssl_at_exit.h"
 #include "router/net/request_reader.h"
 #include "router/server/routes.h"
@@ -21,7 +23,8 @@ namespace {
 
 constexpr auto kPaths =
     std::to_array({"/generate", "/generate_stream", "/invocations", "/tokenize", "/chat_tokenize",
-                   "/v1/chat/completions", "/v1/completions"});
+                   "/v1/chat/completions", "/v1/completions", "/v1/responses",
+                   "/v1/responses/input_tokens", "/v1/messages", "/v1/messages/count_tokens"});
 constexpr int kContext = 48;
 
 // Checks that a request gets exactly one answer, in JSON.
@@ -41,7 +44,14 @@ class Answer final : public net::Exchange {
 
   void Await() {
     net::EventSource source = answered_.get();
-    for (std::string events; source && source(events); events.clear()) std::this_thread::yield();
+    for (bool more = source != nullptr; more; std::this_thread::yield()) {
+      std::string events;
+      more = source(events);
+      for (std::string_view line : absl::StrSplit(events, '\n')) {
+        CHECK(!absl::ConsumePrefix(&line, "data: ") || line == "[DONE]" ||
+              nlohmann::json::accept(line));
+      }
+    }
     on_leave_ = nullptr;
   }
 
@@ -75,7 +85,7 @@ struct Server {
   router::Routes routes{engine,
                         *metrics,
                         {.limits = limits, .shards = {{}}},
-                        engine::ApiKey(""),
+                        engine::ApiKeys(),
                         router::Routes::Scope::kAll};
 };
 

@@ -13,6 +13,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from tokenizers import pre_tokenizers as pre
 
 from harness.jinja_cases import FAILING, RENDERING
+from harness.schemas import random_schema
 
 TEXT = "ab  é́ 12<s>世\n"
 
@@ -33,6 +34,43 @@ def pickle_seeds() -> Iterator[bytes]:
             file = io.BytesIO()
             torch.save(value, file, _use_new_zipfile_serialization=zipped)
             yield file.getvalue()
+
+
+def replies_seeds() -> Iterator[bytes]:
+    """Calls and reasoning, each in the order of the formats in chat_format.cc."""
+    value = r'{"s": "a\n\ud83d\ude42", "l": [1.5e3, {"é": null}]}'
+    item = f'{{"name": "f", "arguments": {value}}}'
+    calls = [
+        "<tool_call>\n<function=f>\n<parameter=u>\nNone\n</parameter>\n<parameter=l>\n[1]\n"
+        "</parameter>\n</function>\n</tool_call>\n<tool_call><function=f.g></function>",
+        "<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>a</arg_value><arg_key>e</arg_key>"
+        "<arg_value>1</arg_value></tool_call>",
+        f"<tool_call>\n{item}\n</tool_call>\n" * 2,
+        f"<|tool_call|>[{item}, {item}]",
+        f'{{"name": "f", "parameters": {value}}}',
+        f"[TOOL_CALLS]f[ARGS]{value}[TOOL_CALLS]f.g[CALL_ID]abcdefghi[ARGS]{{}}",
+        f'[TOOL_CALLS][{item[:-1]}, "id": "abcdefghi"}}, {item}]',
+        '<|tool_call>call:f{a:b:<|"|>c<|"|>,l:[{d:None},-1]}<tool_call|>',
+        f"<|channel|>commentary to=functions.f <|constrain|>json<|message|>{value}",
+        f"<|tool_call_start|>[f(a=True, b={value}), f.g()]<|tool_call_end|>",
+    ]
+    end = "<|end|><|start|>assistant"
+    thoughts = [
+        f"<|channel|>analysis<|message|>a{end}<|channel|>commentary<|message|>b{end}",
+        "<|channel>thought\na\n<channel|>",
+        "[THINK]a[/THINK]b",
+        "<think>\na\n</think>\n\nb\n",
+        "",
+    ]
+    for i, call in enumerate(calls):
+        for j, thought in enumerate(thoughts):
+            yield bytes([16 * j + i, 0, 0]) + (thought + call).encode()
+
+
+def schemas_seeds() -> Iterator[bytes]:
+    yield from (json.dumps(random_schema(seed)).encode() for seed in range(60))
+    yield b'{"not": {"if": true}, "multipleOf": 0.5, "items": [{"$ref": "#/a~1b/0"}], "a/b": [false]}'
+    yield rb"^(?P<a>\d{2,3}|[^\W\x01-\u00e9]+?)\.\u{1F600}(?:b|)$"
 
 
 def templates_seeds() -> Iterator[bytes]:
@@ -92,6 +130,55 @@ def tokenizer_seeds() -> Iterator[bytes]:
         yield f"{file}\0{TEXT}".encode()
 
 
+def agent_bodies() -> Iterator[dict[str, object]]:
+    """For /v1/responses and /v1/messages. Those with tools reach only the readers."""
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}}
+    custom = {"type": "custom", "name": "c", "format": {"type": "grammar", "definition": "a"}}
+    tools = [{"type": "function", "name": "f", "parameters": schema}, custom]
+    items = [
+        {"role": "developer", "content": [{"type": "input_text", "text": "a"}]},
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "b"}]},
+        {"type": "function_call", "call_id": "1", "namespace": "n", "name": "f", "arguments": "{}"},
+        {"type": "custom_tool_call", "call_id": "2", "name": "c", "input": "x"},
+        {"type": "function_call_output", "call_id": "1", "output": [{"type": "input_image"}]},
+        {"type": "additional_tools", "tools": [{"type": "namespace", "name": "n", "tools": tools}]},
+    ]
+    yield {"input": TEXT, "instructions": "a", "stream": True, "truncation": "auto", "metadata": {}}
+    yield {
+        "input": items,
+        "tools": [*tools, {"type": "web_search"}],
+        "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": tools},
+        "reasoning": {"effort": "low", "context": "current_turn"},
+        "text": {"verbosity": "low", "format": {"type": "json_schema", "schema": schema}},
+    }
+
+    reference = {"type": "tool_reference", "name": "f", "tool_name": "f"}
+    blocks = {
+        "assistant": [
+            {"type": "thinking", "thinking": "a"},
+            {"type": "tool_use", "id": "1", "name": "f", "input": {"a": "b"}},
+        ],
+        "user": [
+            {"type": "tool_result", "tool_use_id": "1", "is_error": True, "content": [reference]},
+            {"type": "document", "source": {"type": "text", "data": "c"}},
+        ],
+        "system": [{"type": "tool_removal", "tool": reference}],
+    }
+    yield {
+        "system": "x-anthropic-billing-header: a\nb",
+        "messages": [{"role": role, "content": "c"} for role in ("user", "system", "assistant")],
+        "metadata": {"user_id": '{"device_id": 1, "session_id": 2}'},
+        "stream": True,
+    }
+    yield {
+        "messages": [{"role": role, "content": content} for role, content in blocks.items()],
+        "tools": [{"name": "f", "input_schema": schema, "defer_loading": True}],
+        "tool_choice": {"type": "any", "disable_parallel_tool_use": True},
+        "thinking": {"type": "enabled", "budget_tokens": 2},
+        "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
+    }
+
+
 def requests_seeds() -> Iterator[bytes]:
     shared = {"stop": ["b"], "seed": 1, "top_p": 0.5, "logit_bias": {"3": 1}, "cache_salt": "s"}
     tgi = shared | {"max_new_tokens": 3, "details": True, "top_n_tokens": 2, "truncate": 4}
@@ -114,9 +201,10 @@ def requests_seeds() -> Iterator[bytes]:
         },
         {"messages": messages * 3, "truncate_prompt_tokens": -1, "n_predict": 2, "unknown": 1},
         {"prompt": TEXT, "logit_bias": [[1, False]], "samplers": ["top_k"], "repeat_last_n": 0},
+        *agent_bodies(),
     ):
         text = json.dumps(body).encode()
-        yield from (bytes([route]) + text for route in range(7))
+        yield from (bytes([route]) + text for route in range(11))
         yield b"\x20POST / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n%b" % (
             len(text),
             text,
@@ -127,7 +215,15 @@ def requests_seeds() -> Iterator[bytes]:
 
 
 def main() -> None:
-    for make in (pickle_seeds, requests_seeds, safetensors_seeds, templates_seeds, tokenizer_seeds):
+    for make in (
+        pickle_seeds,
+        replies_seeds,
+        requests_seeds,
+        safetensors_seeds,
+        schemas_seeds,
+        templates_seeds,
+        tokenizer_seeds,
+    ):
         corpus = Path(sys.argv[1], make.__name__.removesuffix("_seeds"), "corpus")
         corpus.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(make()):

@@ -18,7 +18,7 @@ struct Samples {
 Samples Sample(TestDevice& device, kernel_checks::Values logits, int vocab_size,
                SlotSampling sampling, int seeds, const std::vector<TokenId>& history = {0},
                const std::vector<TokenBias>& biases = {{}},
-               const std::vector<TokenId>& banned = {kNoToken}) {
+               const std::vector<TokenId>& banned = {kNoToken}, const TokenMask& mask = {}) {
   if (sampling.prompt_length == 0) sampling.prompt_length = static_cast<int>(history.size());
   std::vector<SlotSampling> slots;
   std::vector<ScoredRow> scored;
@@ -32,14 +32,20 @@ Samples Sample(TestDevice& device, kernel_checks::Values logits, int vocab_size,
     }
   }
   Allocations& memory = device.memory();
-  const SampleOp op{.scored = memory.NewCopy(scored),
-                    .logits = device.NewTensor(logits, vocab_size),
-                    .slots = memory.NewCopy(slots),
-                    .biases = {memory.NewCopy(biases).data, 0},
-                    .banned = {memory.NewCopy(banned).data, 0},
-                    .history = {memory.NewCopy(history).data, 0},
-                    .ids = memory.NewSpan<TokenId>(seeds),
-                    .scores = memory.NewSpan<RowScore>(seeds)};
+  SampleOp op{.scored = memory.NewCopy(scored),
+              .logits = device.NewTensor(logits, vocab_size),
+              .slots = memory.NewCopy(slots),
+              .biases = {memory.NewCopy(biases).data, 0},
+              .banned = {memory.NewCopy(banned).data, 0},
+              .history = {memory.NewCopy(history).data, 0},
+              .ids = memory.NewSpan<TokenId>(seeds),
+              .scores = memory.NewSpan<RowScore>(seeds)};
+  if (!mask.empty()) {  // The first row and the last have none.
+    std::vector<int32_t> mask_of_row(seeds - 1, 0);
+    mask_of_row.front() = kNoMask;
+    op.mask_of_row = memory.NewCopy(mask_of_row);
+    op.masks = {memory.NewCopy(mask).data, mask.size()};
+  }
   device.backend().Run(op);
   return {device.Read(op.ids), device.Read(op.scores)};
 }
@@ -279,6 +285,41 @@ TEST_P(SampleTest, OnlyAllowedTokensAreChosenEvenIfAllOfThemAreBanned) {
   EXPECT_EQ(reachable(0, {0}), Ids({2, 4}));
   EXPECT_EQ(reachable(1, {4}), Ids({2}));
   EXPECT_EQ(reachable(1, {2, 4}), Ids({2, 4}));
+}
+
+TEST_P(SampleTest, AMaskComesBeforeTheFiltersAndOutranksBans) {
+  TestDevice tuned = Tuned();
+  const TokenMask mask = {0xFFFFFFE0 | 0b10101};  // The bits past the vocabulary mean nothing.
+  const auto reachable = [&](const SamplingKnobs& knobs, const std::vector<TokenId>& history) {
+    const auto ids =
+        Sample(tuned, kLogits, 5, {.knobs = knobs}, 100, history, {{}}, {kNoToken}, mask).ids;
+    return Ids(ids.begin() + 1, ids.end() - 1);
+  };
+  EXPECT_EQ(reachable({.temperature = 1}, {0}), Ids({0, 2, 4}));
+  EXPECT_EQ(reachable({.temperature = 1, .top_k = 2}, {0}), Ids({0, 4}));
+  EXPECT_EQ(reachable({.temperature = 1, .no_repeat_ngram_size = 1}, {4}), Ids({0, 2}));
+  EXPECT_EQ(reachable({.temperature = 1, .no_repeat_ngram_size = 1}, {0, 2, 4}), Ids({0, 2, 4}));
+
+  const Samples greedy = Sample(tuned, kLogits, 5, {.top_n = 1}, 3, {0}, {{}}, {kNoToken}, mask);
+  EXPECT_EQ(greedy.ids, std::vector<TokenId>({1, 4, 1}));
+  EXPECT_NEAR(greedy.scores[1].logprob, std::log(0.15), 1e-6);
+  EXPECT_EQ(greedy.scores[1].top[0].id, 1);
+}
+
+TEST_P(SampleTest, MasksMatchTheReference) {
+  constexpr int kVocabSize = 1031;
+  const kernel_checks::Values logits = kernel_checks::RandomValues(20 * kVocabSize, 2, 3);
+  TokenMask mask(MaskWords(kVocabSize));
+  for (uint32_t word = 0; word < mask.size(); ++word)
+    mask[word] = word % 4 == 1 ? 0 : word % 4 == 2 ? ~0U : (word + 1) * 0x9E3779B9;
+  for (const SamplingKnobs& knobs :
+       {SamplingKnobs(), SamplingKnobs{.temperature = 1.5, .top_p = 0.9},
+        SamplingKnobs{.temperature = 2, .typical_p = 0.8, .repetition_penalty = 0.5}}) {
+    const auto ids_on = [&](TestDevice device) {
+      return Sample(device, logits, kVocabSize, {knobs}, 20, {5, 40}, {{}}, {kNoToken}, mask).ids;
+    };
+    EXPECT_EQ(ids_on(Tuned()), ids_on(Reference()));
+  }
 }
 
 TEST_P(SampleTest, ExtremeSettingsStillGiveAToken) {

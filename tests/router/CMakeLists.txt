@@ -23,8 +23,21 @@ nybble_test(sampling_test SOURCES engine/sampling_test.cc DEPS nybble_engine)
 
 nybble_test(limits_test SOURCES engine/backlog_test.cc engine/work_queue_test.cc DEPS nybble_engine)
 
+nybble_test(agent_requests_test
+  SOURCES api/agent_requests_test.cc
+  DEPS nybble_anthropic_api nybble_responses_api)
+
 nybble_test(transports_test
   SOURCES server/failing_allocation.cc server/transports_test.cc
   DEPS nybble_fake_executor nybble_grpc_server nybble_http_routes)
 
 nybble_test(shard_client_test SOURCES shards/shard_client_test.cc DEPS nybble_shard_client)
+
+# A grammar::Compiler starts the program that lies beside its own.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+file(CREATE_LINK ../../bin/nybble-grammar ${PROJECT_BINARY_DIR}/tests/bin/nybble-grammar SYMBOLIC)
+nybble_test(grammar_test
+  SOURCES engine/output_guide_test.cc text/compiler_test.cc text/constraint_test.cc
+    text/small_tokenizer.cc
+  DEPS nybble_engine)
+add_dependencies(grammar_test nybble-grammar)

@@ -208,6 +208,39 @@ TEST_F(GpuShardTest, AStepIsAnsweredBeforeTheManyLaunchesOfAPrompt) {
                       {receive, answer, [](const absl::Status& error) { FAIL() << error; }});
 }
 
+// As the router does, the channel makes a step's masks only once it has the answer before.
+TEST_F(GpuShardTest, AMaskedStepIsOneGraphThatStartsBeforeItsMasksExist) {
+  ShardGroup group = Load().value();
+  Prefill(group);
+  const int64_t graphs = counts_.graph_launches;
+  const auto masks = [&](uint64_t id, TokenId only) {
+    TokenMask mask(MaskWords(301));
+    SetAllowed(mask, only, true);
+    return StepMasks{id, {mask}};
+  };
+  std::array<Step, 2> steps = {Decode(group, 5), Decode(group, 6)};
+  for (Step& step : steps) step.masked = true;
+  const std::vector<step::StepMessage> messages = {steps[0], masks(5, 300), steps[1], masks(6, 7)};
+  size_t received = 0;
+  std::array<std::promise<void>, 2> answered;
+  const auto receive = [&]() -> std::optional<step::StepMessage> {
+    if (received >= 3) answered[received - 3].get_future().wait();
+    if (received == messages.size()) return std::nullopt;
+    while (received % 2 == 1 && std::cmp_less_equal(counts_.graph_launches - graphs, received / 2))
+      std::this_thread::yield();
+    return messages[received++];
+  };
+  std::vector<TokenId> ids;
+  const auto answer = [&](const StepResult& result) {
+    ids.push_back(result.tokens.at(0).id);
+    answered[result.id - 5].set_value();
+  };
+  step::RunStepsAhead(group.leader(),
+                      {receive, answer, [](const absl::Status& error) { FAIL() << error; }});
+  EXPECT_EQ(ids, std::vector<TokenId>({300, 7}));
+  EXPECT_EQ(counts_.graph_launches - graphs, 2);
+}
+
 TEST_F(GpuShardTest, AFaultEndsTheStepWithAnError) {
   ShardGroup group = Load().value();
   Prefill(group);

@@ -34,9 +34,10 @@ function(emulated_server name kernels)
     DEPS nybble_shard_service nybble_devices ${kernels})
   set_target_properties(${name}_shard PROPERTIES
     OUTPUT_NAME nybble-shard RUNTIME_OUTPUT_DIRECTORY ${bin})
-  add_custom_command(OUTPUT ${bin}/nybble ${bin}/nybble-router
-    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:nybble> $<TARGET_FILE:nybble-router> ${bin}
-    DEPENDS nybble nybble-router)
+  add_custom_command(OUTPUT ${bin}/nybble ${bin}/nybble-router ${bin}/nybble-grammar
+    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:nybble> $<TARGET_FILE:nybble-router>
+      $<TARGET_FILE:nybble-grammar> ${bin}
+    DEPENDS nybble nybble-router nybble-grammar)
   add_custom_target(${name}_server ALL DEPENDS ${bin}/nybble ${name}_shard)
 endfunction()
 

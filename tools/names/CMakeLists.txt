@@ -6,6 +6,7 @@ set_target_properties(check_names PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_
 
 # The headers in tests/simt/include replace the product's of the same name.
 set(rules sdk=- sdk/cpp/examples=* sdk/cpp/include=nybble sdk/cpp/src=nybble
+  router/text/grammar/worker/xgrammar=xgrammar
   tests=* tests/simt/include=- tools/names=nybble::names)
 foreach(folder ${NYBBLE_FOLDERS})
   list(APPEND rules "${folder}=nybble::${NYBBLE_NAMESPACE_${folder}}")

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "common/launch/settings/named_key.h"
+
 namespace nybble::launch {
 
 struct HttpOptions {
@@ -31,9 +33,9 @@ struct PortOptions {
   HttpOptions http;
   std::optional<int> monitoring_port;
   TlsOptions tls;
-  std::string api_key;      // Without one, everyone is let in.
-  int max_connections = 1;  // On each port.
-  int shard_count = 1;      // The links to the shards need file descriptors too.
+  std::vector<NamedKey> api_keys;  // Without any, everyone is let in.
+  int max_connections = 1;         // On each port.
+  int shard_count = 1;             // The links to the shards need file descriptors too.
 };
 
 }  // namespace nybble::launch

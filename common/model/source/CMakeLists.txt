@@ -1,6 +1,6 @@
 nybble_library(nybble_model_source
-  SOURCES adapter_files.cc folder_source.cc model_settings.cc model_source.cc template_text.cc
-    weight_files.cc
+  SOURCES adapter_files.cc folder_source.cc model_settings.cc model_source.cc sentence_modules.cc
+    template_text.cc weight_files.cc
   DEPS nybble_adapters nybble_model absl::flat_hash_set)
 
 # Apart, so that only the programs that download link libcurl.

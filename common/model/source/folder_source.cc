@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/text_file.h"
+#include "common/model/source/sentence_modules.h"
 #include "common/model/source/template_text.h"
 #include "common/model/source/weight_files.h"
 
@@ -91,6 +92,16 @@ absl::StatusOr<SourceJson> FolderSource::ReadQuantizationFile() const {
   return SourceJson();
 }
 
+// The file is a list, and every SourceJson is an object.
+absl::StatusOr<SourceJson> FolderSource::ReadModules() const {
+  if (!Has(kModulesFile)) return SourceJson();
+  ABSL_ASSIGN_OR_RETURN(const SourceText file, ReadText(kModulesFile));
+  const std::string object =
+      absl::StrCat("{\"modules\": ", absl::StripPrefix(file.text, "\xEF\xBB\xBF"), "\n}");
+  ABSL_ASSIGN_OR_RETURN(Json json, ParseJsonObject(object, file.origin));
+  return SourceJson{.origin = file.origin, .json = std::move(json)};
+}
+
 absl::StatusOr<SourceJson> FolderSource::Read(Settings settings) const {
   switch (settings) {
     case Settings::kGeneration:
@@ -103,6 +114,17 @@ absl::StatusOr<SourceJson> FolderSource::Read(Settings settings) const {
       return ReadOptional(kAddedTokensFile);
     case Settings::kSpecialTokens:
       return ReadOptional(kSpecialTokensFile);
+    case Settings::kModules:
+      return ReadModules();
+    case Settings::kPooling: {
+      ABSL_ASSIGN_OR_RETURN(const SourceJson modules, ReadModules());
+      ABSL_ASSIGN_OR_RETURN(const std::string name, PoolingFile(modules));
+      return name.empty() ? SourceJson() : ReadOptional(name);
+    }
+    case Settings::kSentenceEncoder:
+      return ReadOptional(kSentenceEncoderFile);
+    case Settings::kSentenceModel:
+      return ReadOptional(kSentenceModelFile);
     case Settings::kModel:
       break;
   }

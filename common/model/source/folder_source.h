@@ -18,6 +18,9 @@ inline constexpr char kGenerationFile[] = "generation_config.json";
 inline constexpr char kTokenizerConfigFile[] = "tokenizer_config.json";
 inline constexpr char kAddedTokensFile[] = "added_tokens.json";
 inline constexpr char kSpecialTokensFile[] = "special_tokens_map.json";
+inline constexpr char kModulesFile[] = "modules.json";
+inline constexpr char kSentenceEncoderFile[] = "sentence_bert_config.json";
+inline constexpr char kSentenceModelFile[] = "config_sentence_transformers.json";
 
 // Where checkpoints from before `quantization_config` keep their settings, and the method that each
 // file implies.
@@ -59,6 +62,7 @@ class FolderSource final : public ModelSource {
   bool Has(const std::string& name) const;
   absl::StatusOr<SourceJson> ReadOptional(const std::string& name) const;
   absl::StatusOr<SourceJson> ReadQuantizationFile() const;
+  absl::StatusOr<SourceJson> ReadModules() const;
   absl::StatusOr<SourceText> ReadText(const std::string& name) const;
 
   std::filesystem::path folder_;

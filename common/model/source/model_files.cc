@@ -9,6 +9,7 @@
 #include "common/model/source/adapter_files.h"
 #include "common/model/source/folder_source.h"
 #include "common/model/source/model_settings.h"
+#include "common/model/source/sentence_modules.h"
 #include "common/model/source/weight_files.h"
 
 namespace nybble::source {
@@ -37,6 +38,19 @@ absl::Status ObtainChatTemplate(const FolderSource& model, const SnapshotFiles& 
     if (!absl::IsNotFound(model.ReadChatTemplate().status())) break;
   }
   return absl::OkStatus();
+}
+
+// Obtains an embedding model's own files. Returns the name of one that is lacking, if any is.
+absl::StatusOr<std::string> ObtainSentenceFiles(const FolderSource& model,
+                                                const SnapshotFiles& source) {
+  ABSL_RETURN_IF_ERROR(source.obtain(kModulesFile).status());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> names, SentenceFiles(model));
+  for (const std::string& name : names) {
+    if (name == kModulesFile) continue;
+    ABSL_ASSIGN_OR_RETURN(const bool present, source.obtain(name));
+    if (!present && name == names.back()) return name;
+  }
+  return "";
 }
 
 // TGI takes any top-level safetensors file but those that training leaves beside the weights.
@@ -142,6 +156,8 @@ absl::StatusOr<std::string> GatherModelFiles(const ModelRequest& request,
   for (const QuantizationFile& file : kQuantizationFiles) {
     ABSL_RETURN_IF_ERROR(source.obtain(file.name).status());
   }
+  ABSL_ASSIGN_OR_RETURN(std::string lacking, ObtainSentenceFiles(model, source));
+  if (!lacking.empty()) return lacking;
   ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model));
   ABSL_RETURN_IF_ERROR(request.check(config));
 

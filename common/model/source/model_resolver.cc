@@ -195,7 +195,7 @@ absl::StatusOr<std::string> ResolveCommit(const RepositoryRequest& request,
   }
   // Few models need these files, and a complete cache of 0.1.0 has no record of them.
   for (const char* name : {kAddedTokensFile, "hf_quant_config.json", "chat_template.json",
-                           "processor_config.json", "tekken.json"}) {
+                           "processor_config.json", "tekken.json", kModulesFile}) {
     std::erase(state.unknown, name);
   }
   // Another program filled the cache, and may have skipped an optional file that matters here.

@@ -11,6 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/model/parse_model.h"
+#include "common/model/source/sentence_modules.h"
 #include "common/model/source/weight_files.h"
 #include "common/protocol/sampling.h"
 
@@ -80,6 +81,9 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const ModelSource& model,
   ABSL_RETURN_IF_ERROR(status);
 
   ABSL_ASSIGN_OR_RETURN(config.quantization, ReadQuantization(model, file));
+  ABSL_ASSIGN_OR_RETURN(config.pooling, ReadPooling(model, config.hidden_size));
+  // An embedding model is usually saved without its head, whatever its config says.
+  if (config.pooling) config.tied_embeddings = true;
   ABSL_ASSIGN_OR_RETURN(const SourceJson generation, model.Read(Settings::kGeneration));
   AddEosTokens(generation.Root(status)["eos_token_id"], config);
   ABSL_RETURN_IF_ERROR(status);

@@ -24,6 +24,11 @@ enum class Settings {
   kTokenizer,      // tokenizer_config.json
   kAddedTokens,    // added_tokens.json
   kSpecialTokens,  // special_tokens_map.json
+  // An embedding model has these, from sentence-transformers.
+  kModules,          // modules.json, whose list is under the key "modules".
+  kPooling,          // The config.json in the folder of the pooling module.
+  kSentenceEncoder,  // sentence_bert_config.json
+  kSentenceModel,    // config_sentence_transformers.json
 };
 
 struct SourceJson {

@@ -83,6 +83,8 @@ secrets:
   hubToken: ""
   # api-key: the bearer token that clients must send.
   apiKey: ""
+  # api-keys: further tokens, a line NAME=KEY for each. Logs and metrics show the name.
+  apiKeys: ""
   # tls.crt and tls.key: for the HTTP and gRPC ports.
   tls: ""
   # shard-secret: 16 characters or more, for multiHost. If empty, the chart makes one and keeps it

@@ -9,7 +9,8 @@ target_link_libraries(nybble_health_descriptor PRIVATE protobuf::libprotobuf)
 target_compile_options(nybble_health_descriptor PRIVATE -O1 -w)
 
 nybble_library(nybble_grpc_server
-  SOURCES messages.cc security.cc server.cc service.cc wire.cc
+  SOURCES generate_calls.cc requests.cc responses.cc scoring.cc security.cc server.cc service.cc
+    wire.cc
   DEPS nybble_engine nybble_api_proto nybble_ports gRPC::grpc++_reflection)
 
 # The descriptor registers itself. Nothing refers to it, so from an archive it would not be linked.

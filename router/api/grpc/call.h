@@ -39,7 +39,7 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor, R
       : context_(&context), engine_(engine) {}
 
   Reactor* Start(std::string_view method, const grpc::ByteBuffer& request,
-                 const engine::ApiKey& api_key) {
+                 const engine::ApiKeys& api_keys) {
     self_ = this->shared_from_this();
     identity_ = engine::MakeRequestContext(RequestIdFor(MetadataOf(*context_, "x-request-id")),
                                            absl::StrCat("nybble.v1.Generation/", method),
@@ -47,13 +47,14 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor, R
                                            MetadataOf(*context_, "tracestate"));
     context_->AddTrailingMetadata("x-request-id", identity_.id);
     authorization_ = MetadataOf(*context_, "authorization");
-    absl::Status status = api_key.Check(authorization_);
-    if (!status.ok()) {
-      Refuse(status);
+    absl::StatusOr<std::string> key_name = api_keys.Check(authorization_);
+    if (!key_name.ok()) {
+      Refuse(key_name.status());
       return this;
     }
+    identity_.key_name = *std::move(key_name);
     Open();
-    status = engine::CatchFailedAllocation([&] { Read(TakeBytes(request)); });
+    const absl::Status status = engine::CatchFailedAllocation([&] { Read(TakeBytes(request)); });
     if (!status.ok()) Fail(status);
     return this;
   }
@@ -110,6 +111,12 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor, R
                       engine::Backlog::Clock::now() + static_cast<int64_t>(bytes) * kTimeOfByte);
     }
     responses.Shed();
+  }
+
+  // That message has been sent, and the call goes on.
+  void ForgetUnsent() {
+    const std::scoped_lock lock(context_mutex_);
+    unsent_ = nullptr;
   }
 
   std::function<bool()> HasLeft() {

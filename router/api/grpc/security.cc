@@ -18,15 +18,15 @@ namespace experimental = grpc::experimental;
 
 class KeyCheck final : public experimental::Interceptor {
  public:
-  KeyCheck(grpc::ServerContextBase& context, const engine::ApiKey& api_key,
+  KeyCheck(grpc::ServerContextBase& context, const engine::ApiKeys& api_keys,
            const engine::Accounting& accounting)
-      : context_(context), api_key_(api_key), accounting_(accounting) {}
+      : context_(context), api_keys_(api_keys), accounting_(accounting) {}
 
   void Intercept(experimental::InterceptorBatchMethods* batch) override {
     if (batch->QueryInterceptionHookPoint(
             experimental::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
-      if (const absl::Status key = api_key_.Check(MetadataOf(context_, "authorization"));
-          !key.ok()) {
+      const std::string_view authorization = MetadataOf(context_, "authorization");
+      if (const absl::Status key = api_keys_.Check(authorization).status(); !key.ok()) {
         accounting_.ReportRefusal({.route = "grpc.reflection"}, 401);
         grpc_call_cancel_with_status(context_.c_call(), GRPC_STATUS_UNAUTHENTICATED,
                                      std::string(key.message()).c_str(), nullptr);
@@ -37,22 +37,22 @@ class KeyCheck final : public experimental::Interceptor {
 
  private:
   grpc::ServerContextBase& context_;
-  const engine::ApiKey& api_key_;
+  const engine::ApiKeys& api_keys_;
   const engine::Accounting& accounting_;
 };
 
 class ReflectionGuard final : public experimental::ServerInterceptorFactoryInterface {
  public:
-  ReflectionGuard(engine::ApiKey api_key, const engine::Accounting& accounting)
-      : api_key_(std::move(api_key)), accounting_(accounting) {}
+  ReflectionGuard(engine::ApiKeys api_keys, const engine::Accounting& accounting)
+      : api_keys_(std::move(api_keys)), accounting_(accounting) {}
 
   experimental::Interceptor* CreateServerInterceptor(experimental::ServerRpcInfo* info) override {
     const bool reflects = absl::NullSafeStringView(info->method()).starts_with("/grpc.reflection.");
-    return reflects ? new KeyCheck(*info->server_context(), api_key_, accounting_) : nullptr;
+    return reflects ? new KeyCheck(*info->server_context(), api_keys_, accounting_) : nullptr;
   }
 
  private:
-  const engine::ApiKey api_key_;
+  const engine::ApiKeys api_keys_;
   const engine::Accounting& accounting_;
 };
 
@@ -85,10 +85,10 @@ void GrpcCertificate::Provide() {
   LOG_IF(ERROR, !taken.ok()) << "gRPC cannot use the certificate: " << taken.message();
 }
 
-void GuardReflection(grpc::ServerBuilder& builder, engine::ApiKey api_key,
+void GuardReflection(grpc::ServerBuilder& builder, engine::ApiKeys api_keys,
                      const engine::Accounting& accounting) {
   std::vector<std::unique_ptr<experimental::ServerInterceptorFactoryInterface>> guards;
-  guards.push_back(std::make_unique<ReflectionGuard>(std::move(api_key), accounting));
+  guards.push_back(std::make_unique<ReflectionGuard>(std::move(api_keys), accounting));
   builder.experimental().SetInterceptorCreators(std::move(guards));
 }
 

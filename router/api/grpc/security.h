@@ -36,7 +36,7 @@ class GrpcCertificate {
 };
 
 // Reflection is gRPC's own service, which checks nothing.
-void GuardReflection(grpc::ServerBuilder& builder, engine::ApiKey api_key,
+void GuardReflection(grpc::ServerBuilder& builder, engine::ApiKeys api_keys,
                      const engine::Accounting& accounting);
 
 }  // namespace nybble::grpc_api

@@ -45,11 +45,11 @@ constexpr auto kShutdownGrace = std::chrono::milliseconds(500);
 
 class Server final : public GrpcServer {
  public:
-  Server(engine::Engine& engine, engine::ServerInfo info, engine::ApiKey api_key,
+  Server(engine::Engine& engine, engine::ServerInfo info, engine::ApiKeys api_keys,
          std::optional<GrpcCertificate> certificate)
       : accounting_(engine.accounting()),
         max_concurrent_requests_(info.max_concurrent_requests),
-        service_(MakeGenerationService(engine, std::move(info), std::move(api_key))),
+        service_(MakeGenerationService(engine, std::move(info), std::move(api_keys))),
         fallback_(MakeUnknownMethodService(accounting_)),
         certificate_(std::move(certificate)) {}
 
@@ -70,8 +70,8 @@ class Server final : public GrpcServer {
     builder.RegisterService(service_.get());
     builder.RegisterCallbackGenericService(fallback_.get());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    if (!options.api_key.empty())
-      GuardReflection(builder, engine::ApiKey(options.api_key), accounting_);
+    if (!options.api_keys.empty())
+      GuardReflection(builder, engine::ApiKeys(options.api_keys), accounting_);
     const auto buffered_bytes =
         static_cast<size_t>(kMaxBufferedBytes * engine::MemoryScale(max_concurrent_requests_));
     builder.SetResourceQuota(
@@ -133,7 +133,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const net::ListenA
     ABSL_ASSIGN_OR_RETURN(net::TlsContext tls, net::TlsContext::Load(options.tls));
     certificate.emplace(std::move(tls));
   }
-  auto server = std::make_unique<Server>(engine, std::move(info), engine::ApiKey(options.api_key),
+  auto server = std::make_unique<Server>(engine, std::move(info), engine::ApiKeys(options.api_keys),
                                          std::move(certificate));
   if (server->Listen(address.ToString(), options)) return server;
   return absl::UnavailableError(absl::StrCat("Cannot listen on ", address.ToString(),

@@ -16,7 +16,7 @@ namespace nybble::grpc_api {
 // `engine` must outlive the service.
 std::unique_ptr<grpc::Service> MakeGenerationService(engine::Engine& engine,
                                                      engine::ServerInfo info,
-                                                     engine::ApiKey api_key);
+                                                     engine::ApiKeys api_keys);
 
 // Answers any other method with UNIMPLEMENTED, as gRPC would, but logs and counts it.
 std::unique_ptr<grpc::CallbackGenericService> MakeUnknownMethodService(

@@ -48,6 +48,25 @@ Description Describe(Dialect dialect, const absl::Status& error) {
   }
 }
 
+std::string_view AnthropicType(int status) {
+  switch (status) {
+    case 401:
+      return "authentication_error";
+    case 403:
+      return "permission_error";
+    case 404:
+      return "not_found_error";
+    case 413:
+      return "request_too_large";
+    case 429:
+      return "rate_limit_error";
+    case 503:
+      return "overloaded_error";
+    default:
+      return status < 500 ? "invalid_request_error" : "api_error";
+  }
+}
+
 net::HttpResponse Write(Dialect dialect, const Description& description, std::string_view message,
                         std::string_view field) {
   net::HttpResponse response{.status = description.status};
@@ -55,6 +74,14 @@ net::HttpResponse Write(Dialect dialect, const Description& description, std::st
   if (response.status == 429) response.headers.emplace_back("retry-after", kRetryAfterSeconds);
   JsonWriter json(response.body);
   json.Object([&] {
+    if (dialect == Dialect::kAnthropic) {
+      json.Member("type", "error");
+      json.Key("error").Object([&] {
+        json.Member("type", AnthropicType(description.status));
+        json.Member("message", message);
+      });
+      return;
+    }
     if (dialect == Dialect::kTgi) {
       json.Member("error", absl::StrCat(description.tgi_prefix, message));
     } else {

@@ -9,7 +9,7 @@
 
 namespace nybble::http_api {
 
-enum class Dialect { kTgi, kOpenAi };
+enum class Dialect { kTgi, kOpenAi, kAnthropic };
 
 // For an error of the Engine or in a request's fields. Its body also serves as an event.
 net::HttpResponse ErrorResponse(Dialect dialect, const absl::Status& error);

@@ -90,6 +90,7 @@ constexpr std::string_view kInBody = "it belongs in the request's body";
 constexpr std::string_view kOnTgi = "it belongs to TGI's routes, such as /generate";
 constexpr std::string_view kOnOpenAi = "it belongs in the body of OpenAI's routes";
 constexpr std::string_view kOnChat = "it belongs in the body of /v1/chat/completions";
+constexpr std::string_view kOnEmbeddings = "it belongs in the body of /v1/embeddings";
 constexpr std::string_view kInMessage = "it belongs in a message";
 constexpr std::string_view kInStreamOptions = "it belongs in `stream_options`";
 
@@ -110,11 +111,9 @@ constexpr FieldRule NoEffect(std::string_view names) {
 // These only tune the refused fields above them, and must work or be refused once those work.
 constexpr FieldRule Tuning(std::string_view names) { return NoEffect(names); }
 
-constexpr std::string_view kNoGrammar = "Nybble does not constrain its output";
-constexpr std::string_view kNoTools = "Nybble does not call tools";
+constexpr std::string_view kOlderTools = "`tools`, `tool_choice` and `tool_calls` have replaced it";
 constexpr std::string_view kAdapterByName = "choose one adapter by its name, in `adapter_id`";
 constexpr std::string_view kNoSampler = "Nybble does not have this sampler";
-constexpr std::string_view kNoReasoning = "Nybble leaves a model's reasoning in the text";
 constexpr std::string_view kNoSuchEnd = "only a length, a stop string or a token ends an answer";
 constexpr std::string_view kNoSuchData = "Nybble's answers do not have this";
 
@@ -131,7 +130,7 @@ constexpr auto kRules = std::to_array<FieldRule>({
     Works("reasoning_effort", IsBlank, kOnChat),
     Works("add_special_tokens add_special", OnlyNull),
     Works("truncate truncate_prompt_tokens"),
-    Refused("truncation_side", "Nybble keeps the end of a prompt", IsLeft),
+    Works("truncation_side", IsLeft, "Nybble keeps the end of a prompt"),
     Refused("parse_special", "special tokens in a prompt always count", IsTrue),
     Refused("input_ids", "send token ids as the `prompt` of /v1/completions"),
     Refused("suffix input_prefix input_suffix input_extra",
@@ -227,6 +226,14 @@ constexpr auto kRules = std::to_array<FieldRule>({
     Refused("moderation", "Nybble moderates nothing"),
     NoEffect("spaces_between_special_tokens"),  // No tokenizer that Nybble reads adds any.
 
+    // Embeddings.
+    Works("input", IsBlank, "it belongs in the body of /v1/embeddings or /v1/responses"),
+    Works("dimensions", IsBlank, kOnEmbeddings),
+    Works("encoding_format", IsBlank, kOnEmbeddings),
+    Refused("normalize use_activation", "the model's own files decide it", OnlyNull),
+    Refused("embed_dtype endianness", "an embedding is little-endian float32"),
+    Refused("prompt_name", "put the model's instruction before each text"),
+
     // Who shares cached prefixes.
     Works("cache_salt"),
     Works("extra_key"),
@@ -234,28 +241,38 @@ constexpr auto kRules = std::to_array<FieldRule>({
     Works("safety_identifier"),
 
     // Grammars.
-    Refused("response_format", kNoGrammar, IsTextFormat),
-    Refused("json_schema", kNoGrammar, IsBlankButNoObject),
-    Refused("grammar regex ebnf structural_tag structured_outputs guided_json guided_regex "
-            "guided_choice guided_grammar",
-            kNoGrammar),
-    Tuning("grammar_lazy grammar_triggers grammar_type preserved_tokens guided_decoding_backend "
-           "guided_whitespace_pattern"),
+    Works("response_format", IsTextFormat),
+    Works("json_schema guided_json", IsBlankButNoObject),
+    Works("regex guided_regex"),
+    Works("grammar ebnf guided_grammar"),
+    Works("guided_choice"),
+    Works("structured_outputs"),
+    Refused("structural_tag grammar_lazy grammar_triggers preserved_tokens",
+            "a grammar binds the whole answer; for calls within text, use `tools`"),
+    Refused("guided_whitespace_pattern", "JSON's white space is one character at most"),
+    NoEffect("grammar_type guided_decoding_backend"),
 
     // Tools.
-    Refused("tools functions tool_calls", kNoTools),
-    Refused("tool_choice function_call", kNoTools, IsNoneOrAuto),
-    Refused("web_search_options", kNoTools, IsBlankButNoObject),
-    Tuning("parallel_tool_calls tool_prompt parse_tool_calls chat_format chat_parser"),
+    Works("tools", IsBlank, kOnChat),
+    Works("tool_choice", IsNoneOrAuto, kOnChat),
+    Works("tool_calls", IsBlank, kInMessage),
+    Works("parallel_tool_calls", Always),  // Like the next, it does nothing without tools.
+    Works("tool_prompt", Always),
+    Refused("functions", kOlderTools),
+    Refused("function_call", kOlderTools, IsNoneOrAuto),
+    Refused("web_search_options", "Nybble runs no tools itself", IsBlankButNoObject),
+    NoEffect("parse_tool_calls chat_format chat_parser"),  // The server knows its model's format.
 
     // Reasoning apart from the text.
-    Refused("reasoning_format", kNoReasoning, IsNoneOrAuto),
-    Refused("include_reasoning", kNoReasoning, IsTrue),
-    Refused("thinking_token_budget thinking_budget_tokens reasoning_budget_tokens",
-            "Nybble does not limit a model's reasoning", IsNegative),
-    Tuning("separate_reasoning stream_reasoning thinking_forced_open reasoning_control "
-           "reasoning_budget_start_tag reasoning_budget_end_tag reasoning_budget_end_tags "
-           "reasoning_budget_message"),
+    Works("reasoning_format", IsNoneOrAuto, kOnChat),
+    Works("include_reasoning", IsTrue, kOnChat),
+    Works("separate_reasoning", Always),
+    Works("thinking_token_budget thinking_budget_tokens reasoning_budget_tokens", IsNegative,
+          kOnChat),
+    Works("reasoning_budget_message", Always),
+    // These pace a stream, or give markers that the server knows.
+    NoEffect("stream_reasoning thinking_forced_open reasoning_control reasoning_budget_start_tag "
+             "reasoning_budget_end_tag reasoning_budget_end_tags"),
 
     // Adapters.
     Works("adapter_id lora_path"),

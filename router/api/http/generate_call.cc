@@ -1,10 +1,13 @@
 #include "router/api/http/generate_call.h"
 
 #include <atomic>
+#include <cstdint>
 #include <optional>
+#include <random>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "router/engine/errors.h"
 #include "router/engine/request_size.h"
 
@@ -165,7 +168,7 @@ class Call : public std::enable_shared_from_this<Call> {
   Progress AppendNext(std::string& events) {
     absl::StatusOr<std::optional<engine::TokenEvent>> next = generation_->Next();
     if (!next.ok()) {
-      absl::StrAppend(&events, "data: ", ErrorResponse(call_.dialect, next.status()).body, "\n\n");
+      call_.format->AppendError(call_.dialect, next.status(), events);
       return Progress::kEnded;
     }
     if (!next->has_value()) return Progress::kNoneReady;
@@ -189,6 +192,16 @@ class Call : public std::enable_shared_from_this<Call> {
 };
 
 }  // namespace
+
+void AnswerFormat::AppendError(Dialect dialect, const absl::Status& error, std::string& events) {
+  absl::StrAppend(&events, "data: ", ErrorResponse(dialect, error).body, "\n\n");
+}
+
+std::string RandomId(std::string_view prefix) {
+  thread_local std::mt19937_64 random{uint64_t{std::random_device()()} << 32 |
+                                      std::random_device()()};
+  return absl::StrFormat("%s%016x%016x", prefix, random(), random());
+}
 
 void StartCall(GenerateCall call, const absl::Status& read_error, engine::RequestContext context,
                engine::Engine& engine, const std::shared_ptr<net::Exchange>& exchange) {

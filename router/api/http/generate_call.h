@@ -4,8 +4,10 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "common/base/json_writer.h"
 #include "router/api/http/errors.h"
 #include "router/engine/engine.h"
@@ -26,7 +28,13 @@ class AnswerFormat {
 
   virtual net::HttpHeaders StreamHeaders() const { return {}; }
   virtual void AppendEvents(engine::TokenEvent event, std::string& events) = 0;
+
+  // Ends a stream that has failed, by default with the body of ErrorResponse as an event.
+  virtual void AppendError(Dialect dialect, const absl::Status& error, std::string& events);
 };
+
+// `prefix` and 32 hexadecimal digits.
+std::string RandomId(std::string_view prefix);
 
 // Appends one server-sent event, a JSON object whose members `write(json)` writes.
 void AppendJsonEvent(std::string& events, auto write) {
@@ -34,6 +42,15 @@ void AppendJsonEvent(std::string& events, auto write) {
   JsonWriter json(events);
   json.Object([&] { write(json); });
   events += "\n\n";
+}
+
+// The same for an event that is named by its type, which is also its first member.
+void AppendTypedEvent(std::string& events, std::string_view type, auto write) {
+  absl::StrAppend(&events, "event: ", type, "\n");
+  AppendJsonEvent(events, [&](JsonWriter& json) {
+    json.Member("type", type);
+    write(json);
+  });
 }
 
 struct GenerateCall {

@@ -25,15 +25,15 @@ absl::StatusOr<std::string> AdapterOfModel(std::string_view model, const engine:
 }
 
 void ChooseModel(const JsonCursor& model, const engine::ServerInfo& info,
-                 engine::RawParameters& raw) {
+                 std::string& adapter_id) {
   if (info.limits.adapter_ids.empty()) return;
   const absl::StatusOr<std::string> adapter = AdapterOfModel(model.Or(std::string()), info);
   model.Record(adapter.status());
   if (!adapter.ok() || adapter->empty()) return;
-  if (!raw.adapter_id.empty() && raw.adapter_id != *adapter) {
+  if (!adapter_id.empty() && adapter_id != *adapter) {
     model.Fail("names another adapter than `adapter_id`");
   }
-  raw.adapter_id = *adapter;
+  adapter_id = *adapter;
 }
 
 }  // namespace nybble::http_api

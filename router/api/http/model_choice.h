@@ -8,7 +8,6 @@
 
 #include "absl/status/statusor.h"
 #include "common/base/json_cursor.h"
-#include "router/engine/request.h"
 #include "router/engine/server_info.h"
 
 namespace nybble::http_api {
@@ -18,10 +17,10 @@ namespace nybble::http_api {
 // 404.
 absl::StatusOr<std::string> AdapterOfModel(std::string_view model, const engine::ServerInfo& info);
 
-// Sets `raw.adapter_id` if a request's `model` names an adapter. Call it after ReadSharedFields.
+// Sets `adapter_id`, which has that field of a request, if its `model` names an adapter.
 // Errors are recorded in the document.
 void ChooseModel(const JsonCursor& model, const engine::ServerInfo& info,
-                 engine::RawParameters& raw);
+                 std::string& adapter_id);
 
 // What an answer gives as its model.
 inline const std::string& ModelName(const std::string& adapter_id, const engine::ServerInfo& info) {

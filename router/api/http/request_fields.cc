@@ -10,6 +10,7 @@
 #include "absl/log/log.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 namespace nybble::http_api {
 namespace {
@@ -33,11 +34,17 @@ void LogUnknownOnce(std::string_view name) {
 
 }  // namespace
 
-RequestFields::RequestFields(const JsonCursor& object) : object_(object) { Add(object); }
+RequestFields::RequestFields(const JsonCursor& object, std::string_view own)
+    : object_(object), own_(own) {
+  Add(object);
+}
 
 void RequestFields::Add(const JsonCursor& object) {
   object.ForEachMember([this](std::string_view name, const JsonCursor& field) {
     if (!field.is_set()) return;
+    for (const std::string_view own : absl::StrSplit(own_, ' ', absl::SkipEmpty())) {
+      if (name == own) return;
+    }
     if (const KnownField* known = FindField(name)) {
       members_.push_back({known, field});
     } else {

@@ -14,7 +14,9 @@ namespace nybble::http_api {
 // document. The name of a member that the table lacks is logged, once for the whole process.
 class RequestFields {
  public:
-  explicit RequestFields(const JsonCursor& object);
+  // `own` has, between spaces, the names of members that the table is not to judge, since they mean
+  // something else on this route. It must outlive this object.
+  explicit RequestFields(const JsonCursor& object, std::string_view own = "");
 
   // Treats the members of `object` as further members of the first.
   void Add(const JsonCursor& object);
@@ -42,6 +44,7 @@ class RequestFields {
   };
 
   JsonCursor object_;
+  std::string_view own_;
   std::vector<Member> members_;
 };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
+#include "router/api/http/constraint_fields.h"
 #include "router/engine/knob_fields.h"
 
 namespace nybble::http_api {
@@ -91,7 +92,8 @@ void ReadLengths(RequestFields& fields, engine::RawParameters& raw, engine::Fiel
   if (!raw.truncates_to_fit && truncate.json() != false) truncate.Read(raw.truncate);
 }
 
-// Either field sets its sender apart from others, so where both are given, both count.
+}  // namespace
+
 std::string ReadCacheKey(const JsonCursor& first, const JsonCursor& second) {
   const auto text = [](const JsonCursor& field) {
     const Json& json = field.json();  // Some clients name a user by a number or an object.
@@ -103,8 +105,6 @@ std::string ReadCacheKey(const JsonCursor& first, const JsonCursor& second) {
   if (!key.empty()) key += '\0';
   return key + other;
 }
-
-}  // namespace
 
 void ReadSharedFields(RequestFields& fields, const engine::RequestLimits& limits,
                       engine::RawRequest& request) {
@@ -122,6 +122,7 @@ void ReadSharedFields(RequestFields& fields, const engine::RequestLimits& limits
   ReadStrings(fields["bad_words"], raw.bad_words);
   fields["bad_words_ids"].Read(raw.bad_words_ids);
   ReadBiases(fields["logit_bias"], raw);
+  raw.constraint = ReadConstraint(fields);
 
   ReadStrings(fields["stop"], raw.stop);
   fields["stop_token_ids"].Read(raw.stop_token_ids);

@@ -1,3 +1,4 @@
 nybble_library(nybble_openai_api
-  SOURCES answers.cc logprobs.cc prompt.cc requests.cc
+  SOURCES embeddings.cc tokenizer_routes.cc answers.cc chat_fields.cc chat_message.cc
+    logprobs.cc prompt.cc requests.cc
   DEPS nybble_http_api)

@@ -2,31 +2,24 @@
 
 #include <cstdint>
 #include <optional>
-#include <random>
 #include <span>
 #include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "router/api/http/model_choice.h"
 #include "router/api/http/ranking.h"
+#include "router/api/openai/chat_message.h"
 #include "router/api/openai/logprobs.h"
 #include "router/text/tokenizer/unicode.h"
 
 namespace nybble::openai {
 namespace {
 
-std::string RandomId(std::string_view prefix) {
-  thread_local std::mt19937_64 random{uint64_t{std::random_device()()} << 32 |
-                                      std::random_device()()};
-  return absl::StrFormat("%s-%016x%016x", prefix, random(), random());
-}
-
 // What a run of one choice's events adds to it. It views them.
 struct Piece {
-  std::string text;
+  std::string text;  // Of a completion.
   std::vector<ScoredPosition> positions;
   std::optional<std::string_view> finish_reason;
 };
@@ -36,6 +29,11 @@ struct Progress {
   size_t offset = 0;          // In characters of the prompt as it was sent, plus the output.
   int64_t prompt_tokens = 0;  // If its first event had them.
 };
+
+std::string_view NameOf(engine::FinishReason reason) {
+  if (reason == engine::FinishReason::kToolCalls) return "tool_calls";
+  return reason == engine::FinishReason::kLength ? "length" : "stop";
+}
 
 void WriteCounts(int64_t prompt_tokens, int64_t completion_tokens, JsonWriter& json) {
   json.Member("prompt_tokens", prompt_tokens);
@@ -48,7 +46,7 @@ class OpenAiFormat final : public http_api::AnswerFormat {
   OpenAiFormat(OpenAiAnswerOptions options, const http_api::ServedModel& model)
       : options_(std::move(options)),
         model_(model),
-        id_(RandomId(options_.is_chat ? "chatcmpl" : "cmpl")),
+        id_(http_api::RandomId(options_.is_chat ? "chatcmpl-" : "cmpl-")),
         fingerprint_("nybble-" + model.info.version),
         echoed_(options_.prompts.size()) {}
 
@@ -65,7 +63,7 @@ class OpenAiFormat final : public http_api::AnswerFormat {
           const auto of_prompt = std::span(sequences).subspan(first, options_.sequences);
           if (options_.sequences > options_.choices) http_api::SortBestFirst(of_prompt);
           for (const engine::ChoiceEvents& events : of_prompt.first(options_.choices)) {
-            WriteChoice(index++, events, "message", json);
+            WriteChoice(index++, events, json);
           }
         }
       });
@@ -78,7 +76,7 @@ class OpenAiFormat final : public http_api::AnswerFormat {
     const std::string_view object = options_.is_chat ? "chat.completion.chunk" : "text_completion";
     http_api::AppendJsonEvent(events, [&](JsonWriter& json) {
       WriteHead(object, json);
-      json.Key("choices").List([&] { WriteChoice(event.choice, {&event, 1}, "delta", json); });
+      json.Key("choices").List([&] { WriteChoice(event.choice, {&event, 1}, json); });
       if (options_.running_usage) {
         json.Key("usage").Object([&] {
           WriteCounts(progress_[event.choice].prompt_tokens, options_.prompt_only ? 0 : event.index,
@@ -116,6 +114,7 @@ class OpenAiFormat final : public http_api::AnswerFormat {
       cached_tokens_ += last.summary->cached_tokens;
     }
     if (!options_.prompt_only) completion_tokens_ += last.summary->generated_tokens;
+    reasoning_tokens_ += last.summary->reasoning_tokens;
   }
 
   void WriteUsage(JsonWriter& json) const {
@@ -123,6 +122,10 @@ class OpenAiFormat final : public http_api::AnswerFormat {
       WriteCounts(prompt_tokens_, completion_tokens_, json);
       json.Key("prompt_tokens_details").Object([&] {
         json.Member("cached_tokens", cached_tokens_);
+      });
+      if (reasoning_tokens_ == 0) return;
+      json.Key("completion_tokens_details").Object([&] {
+        json.Member("reasoning_tokens", reasoning_tokens_);
       });
     });
   }
@@ -155,13 +158,11 @@ class OpenAiFormat final : public http_api::AnswerFormat {
     if (first.echo) prompt_tokens = std::ssize(first.echo->tokens);
     if (first.index == 1 && !options_.is_chat) offset = WritePrompt(first, piece);
     if (const auto& summary = events.back().summary) {
-      const bool cut =
-          options_.prompt_only || summary->finish_reason == engine::FinishReason::kLength;
-      piece.finish_reason = cut ? "length" : "stop";
+      piece.finish_reason = options_.prompt_only ? "length" : NameOf(summary->finish_reason);
     }
     if (options_.prompt_only) return piece;
     for (const engine::TokenEvent& event : events) {
-      piece.text += event.text;
+      if (!options_.is_chat) piece.text += event.text;
       if (!options_.logprobs) continue;
       piece.positions.push_back({.token = &event.token, .top = event.top, .offset = offset});
       const bool is_hidden = event.token.special && options_.skip_special_tokens;
@@ -170,19 +171,16 @@ class OpenAiFormat final : public http_api::AnswerFormat {
     return piece;
   }
 
-  void WriteChoice(int index, std::span<const engine::TokenEvent> events,
-                   std::string_view message_key, JsonWriter& json) {
+  void WriteChoice(int index, std::span<const engine::TokenEvent> events, JsonWriter& json) {
     const Piece piece = MakePiece(events);
     json.Object([&] {
       json.Member("index", index);
-      if (options_.is_chat) {
-        json.Key(message_key).Object([&] {
-          if (events.front().index == 1) json.Member("role", "assistant");
-          json.Member("content", piece.text);
-          if (events.front().index == 1) json.Member("refusal", nullptr);
-        });
-      } else {
+      if (!options_.is_chat) {
         json.Member("text", piece.text);
+      } else if (options_.stream) {
+        WriteDelta(events.front(), options_.shows_reasoning, json.Key("delta"));
+      } else {
+        WriteMessage(*events.back().summary, options_.shows_reasoning, json.Key("message"));
       }
       if (options_.logprobs) {
         const auto write = options_.is_chat ? WriteChatLogprobs : WriteCompletionLogprobs;
@@ -205,6 +203,7 @@ class OpenAiFormat final : public http_api::AnswerFormat {
   int64_t prompt_tokens_ = 0;
   int64_t cached_tokens_ = 0;
   int64_t completion_tokens_ = 0;
+  int64_t reasoning_tokens_ = 0;
 };
 
 }  // namespace

@@ -15,6 +15,7 @@ namespace nybble::openai {
 
 struct OpenAiAnswerOptions {
   bool is_chat = false;
+  bool shows_reasoning = true;
   bool stream = false;
   int sequences = 1;  // For each prompt, of which
   int choices = 1;    // this many of the best are returned.

@@ -11,6 +11,7 @@
 #include "router/api/http/request_fields.h"
 #include "router/api/http/shared_fields.h"
 #include "router/api/openai/answers.h"
+#include "router/api/openai/chat_fields.h"
 #include "router/engine/validation.h"
 #include "router/text/tokenizer/unicode.h"
 
@@ -89,70 +90,15 @@ OpenAiAnswerOptions ReadParameters(http_api::RequestFields& fields,
   return answer;
 }
 
-std::string ReadPart(const JsonCursor& part) {
-  if (part.json().is_string()) return part.Or(std::string());
-  http_api::RequestFields fields(part);
-  const std::string type = fields["type"].Or(std::string("text"));
-  if (type != "text" && type != "input_text" && type != "output_text" && type != "refusal") {
-    part.Fail(absl::StrCat("is of type ", type.substr(0, 32),
-                           ", which is not supported: ", http_api::kOnlyText));
-  }
-  const JsonCursor text = fields[type == "refusal" ? "refusal" : "text"];
-  fields.RefuseUnread();
-  return text.Required().Or(std::string());
-}
-
-std::string ReadContent(const JsonCursor& content) {
-  if (!content.json().is_array()) return content.Or(std::string());
-  std::string text;
-  std::string_view separator;
-  content.ForEachItem([&](const JsonCursor& part) {
-    absl::StrAppend(&text, std::exchange(separator, "\n"), ReadPart(part));
-  });
-  return text;
-}
-
-chat::ChatMessage ReadMessage(const JsonCursor& object) {
-  http_api::RequestFields fields(object);
-  chat::ChatMessage message{.role = fields["role"].Required().Or(std::string())};
-  if (message.role == "developer") message.role = "system";  // OpenAI's newer name for it.
-  const JsonCursor content = fields["content"];
-  message.content = ReadContent(content);
-  if (const std::string refusal = fields["refusal"].Or(std::string()); !refusal.empty()) {
-    absl::StrAppend(&message.content, message.content.empty() ? "" : "\n", refusal);
-  }
-  for (const char* name : {"name", "reasoning_content", "tool_call_id"}) {
-    const JsonCursor extra = fields[name];
-    if (extra.is_set()) message.extras.emplace_back(name, extra.Or(std::string()));
-  }
-  fields.RefuseUnread();
-  if (message.role != "assistant") content.Required();
-  return message;
-}
-
-// `reasoning_effort` reaches the template, as in vLLM and SGLang, unless the variables say else.
-std::string ReadTemplateVariables(http_api::RequestFields& fields) {
-  Json variables = fields["chat_template_kwargs"].json();
-  const std::string effort = fields["reasoning_effort"].Or(std::string());
-  if (!effort.empty() && (variables.is_null() || variables.is_object())) {
-    variables.emplace("reasoning_effort", effort);
-    variables.emplace("enable_thinking", effort != "none");
-  }
-  return variables.is_null() ? "" : variables.dump();
-}
-
 OpenAiAnswerOptions ReadChatRequest(http_api::RequestFields& fields,
                                     const engine::RequestLimits& limits,
                                     engine::RawRequest& request) {
-  chat::Chat& chat = request.prompt.emplace<chat::Chat>();
+  ChatFields read = ReadChatFields(fields);
+  request.prompt = std::move(read.chat);
   request.names.inputs = "messages";
-  fields["messages"].Required().ForEachItem(
-      [&](const JsonCursor& message) { chat.messages.push_back(ReadMessage(message)); });
-  fields["add_generation_prompt"].Read(chat.add_generation_prompt);
-  fields["continue_final_message"].Read(chat.continue_final_message);
-  chat.chat_template_kwargs = ReadTemplateVariables(fields);
   OpenAiAnswerOptions answer = ReadParameters(fields, limits, request);
   answer.is_chat = true;
+  answer.shows_reasoning = read.shows_reasoning;
   fields.RefuseUnread();
   return answer;
 }
@@ -207,7 +153,7 @@ http_api::GenerateCall ReadChatCall(const JsonCursor& body, const http_api::Serv
   http_api::RequestFields fields(body);
   engine::RawRequest request = NewRequest();
   OpenAiAnswerOptions answer = ReadChatRequest(fields, model.info.limits, request);
-  http_api::ChooseModel(fields["model"], model.info, request.parameters);
+  http_api::ChooseModel(fields["model"], model.info, request.parameters.adapter_id);
   answer.adapter_id = request.parameters.adapter_id;
   http_api::GenerateCall call{.dialect = http_api::Dialect::kOpenAi, .stream = answer.stream};
   call.format = MakeOpenAiFormat(std::move(answer), model);
@@ -224,7 +170,7 @@ http_api::GenerateCall ReadCompletionCall(const JsonCursor& body,
   raw.usual_new_tokens = kUsualCompletionTokens;
   raw.allows_empty_prompt = true;
   OpenAiAnswerOptions answer = ReadParameters(fields, limits, common);
-  http_api::ChooseModel(fields["model"], model.info, raw);
+  http_api::ChooseModel(fields["model"], model.info, raw.adapter_id);
   answer.adapter_id = raw.adapter_id;
   answer.prompt_only = raw.max_new_tokens == 0;
   if (answer.prompt_only) raw.max_new_tokens = 1;

@@ -170,11 +170,12 @@ void WriteTgiTokenized(const engine::Tokenized& result, size_t keep, JsonWriter&
 
 void WriteTgiInfo(const engine::ServerInfo& info, JsonWriter& json) {
   const launch::RequestOptions& options = info.limits.options;
+  const std::optional<Pooling>& pooling = info.limits.pooling;
   json.Object([&] {
     json.Member("model_id", info.model_id);
     json.Member("model_sha",
                 info.model_commit.empty() ? std::nullopt : std::optional(info.model_commit));
-    json.Member("model_pipeline_tag", "text-generation");
+    json.Member("model_pipeline_tag", pooling ? "feature-extraction" : "text-generation");
     json.Member("max_concurrent_requests", info.max_concurrent_requests);
     json.Member("max_best_of", options.max_best_of);
     json.Member("max_stop_sequences", options.max_stop_sequences);
@@ -187,8 +188,28 @@ void WriteTgiInfo(const engine::ServerInfo& info, JsonWriter& json) {
     json.Member("version", info.version);
     json.Member("sha", nullptr);
     json.Member("docker_label", nullptr);
+
+    // Nybble's own.
+    json.Member("model_type", info.model_type);
+    json.Member("shards", info.shards.size());
+    if (!info.shards.empty()) {
+      const ShardDescription& shard = info.shards.front();
+      json.Member("device", shard.device);
+      json.Member("weight_format", shard.weight_format);
+      json.Member("head_format", shard.head_format);
+      json.Member("cache_format", shard.cache_format);
+    }
     json.Key("adapter_ids").List(info.limits.adapter_ids, [&](const std::string& id) {
       json.Value(id);
+    });
+    json.Member("has_chat_template", info.has_chat_template);
+    json.Member("tool_format",
+                info.tool_format.empty() ? std::nullopt : std::optional(info.tool_format));
+    if (!pooling) return;
+    json.Key("embeddings").Object([&] {
+      json.Member("dimensions", pooling->dimensions);
+      json.Member("pooling", pooling->ModeName());
+      json.Member("normalized", pooling->normalizes);
     });
   });
 }

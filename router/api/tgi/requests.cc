@@ -52,7 +52,7 @@ http_api::GenerateCall ReadTgiCall(const JsonCursor& body, TgiRoute route,
   raw.do_sample = !body["parameters"].is_set();
   raw.include_stop_sequence = true;
   http_api::ReadSharedFields(fields, model.info.limits, request);
-  http_api::ChooseModel(fields["model"], model.info, raw);
+  http_api::ChooseModel(fields["model"], model.info, raw.adapter_id);
   const JsonCursor scores_prompt = fields["decoder_input_details"];
   scores_prompt.Read(raw.decoder_input_details);
   if (call.stream && raw.decoder_input_details)

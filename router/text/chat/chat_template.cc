@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/json.h"
 #include "router/text/tokenizer/unicode.h"
@@ -34,28 +35,19 @@ absl::StatusOr<Json> ReadKwargs(std::string_view text) {
   return kwargs;
 }
 
-Json ToJson(std::vector<ChatMessage> messages) {
-  Json list = Json::array();
-  for (ChatMessage& message : messages) {
-    Json& object = list.emplace_back();
-    object["role"] = std::move(message.role);
-    object["content"] = std::move(message.content);
-    for (auto& [key, value] : message.extras) object[key] = std::move(value);
-  }
-  return list;
-}
-
 // The strings in `variables` that no client wrote. A special token that a client replaces is not
 // one.
 jinja::Template::Authored FindAuthored(const Json& variables, const SpecialTokens& special_tokens) {
   jinja::Template::Authored authored;
+  const auto add = [&authored](const Json& value) {
+    authored.emplace(&value, jinja::Text(value.get<std::string>(), /*is_authored=*/true));
+  };
   for (const auto& [name, token] : special_tokens) {
-    if (const Json& value = variables.at(name); value == token) authored.insert(&value);
+    if (const Json& value = variables.at(name); value == token) add(value);
   }
   for (const Json& message : variables.at("messages")) {
     const Json& role = message.at("role");
-    if (std::ranges::count(kKnownRoles, role.get_ref<const std::string&>()) > 0)
-      authored.insert(&role);
+    if (std::ranges::count(kKnownRoles, role.get_ref<const std::string&>()) > 0) add(role);
   }
   return authored;
 }
@@ -85,19 +77,58 @@ absl::Status NoChatTemplate(std::string_view cause) {
                    "; start the server with --chat-template, or send a plain prompt"));
 }
 
+ChatTemplate::ChatTemplate(jinja::Template parsed, SpecialTokens special_tokens,
+                           std::vector<TokenId> turn_markers, ModelFormat model_format)
+    : template_(std::move(parsed)),
+      special_tokens_(std::move(special_tokens)),
+      turn_markers_(std::move(turn_markers)),
+      model_format_(std::move(model_format)) {
+  if (model_format_.format.calls != nullptr) omissions_ = FindOmissions();
+}
+
+// Tries the template on a small chat. What it refuses is not omitted: clients get its own words.
+Omissions ChatTemplate::FindOmissions() const {
+  constexpr const char* kName = "a_name_that_no_template_has";
+  const auto omits = [this](Chat chat) {
+    const absl::StatusOr<jinja::Text> prompt = Render(std::move(chat));
+    return prompt.ok() && !absl::StrContains(prompt->bytes(), kName);
+  };
+  const ChatMessage question{.role = "user", .content = "Hello"};
+  const ChatMessage call{.role = "assistant", .tool_calls = {{.name = kName}}};
+  return {.tools = omits({.messages = {question}, .tools = {{.name = kName}}}),
+          .calls = omits({.messages = {question, call}, .add_generation_prompt = false})};
+}
+
+absl::Status ChatTemplate::CheckTakesTools(const Chat& chat) const {
+  const bool offers_tools = !chat.tools.empty() && chat.tool_choice.mode != ToolChoice::Mode::kNone;
+  if (!offers_tools || model_format_.format.calls != nullptr) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "`tools` cannot be used: the model's chat template has no form of calls that Nybble knows; "
+      "start the server with --chat-format");
+}
+
 absl::StatusOr<jinja::Text> ChatTemplate::Render(Chat chat) const {
   ABSL_RETURN_IF_ERROR(status());
+  ABSL_RETURN_IF_ERROR(CheckTakesTools(chat));
   ABSL_ASSIGN_OR_RETURN(Json variables, ReadKwargs(chat.chat_template_kwargs));
   for (const auto& [name, token] : special_tokens_) variables.emplace(name, token);
-  variables.emplace("tools", nullptr);
+  if (!chat.reasoning_effort.empty()) {
+    variables.emplace("reasoning_effort", chat.reasoning_effort);
+    variables.emplace("enable_thinking", chat.reasoning_effort != "none");
+  }
   variables.emplace("documents", nullptr);
   variables.emplace("add_generation_prompt",
                     chat.add_generation_prompt.value_or(!chat.continue_final_message));
   if (chat.continue_final_message) chat.messages.back().content += kEndMark;
-  variables["messages"] = ToJson(std::move(chat.messages));
+  ABSL_ASSIGN_OR_RETURN(History history, MakeHistory(chat, model_format_.format, omissions_));
+  variables.emplace("tools", std::move(history.tools));
+  const Json& messages = variables["messages"] = std::move(history.messages);
 
-  absl::StatusOr<jinja::Text> prompt =
-      template_->Render(variables, FindAuthored(variables, special_tokens_));
+  jinja::Template::Authored authored = FindAuthored(variables, special_tokens_);
+  for (auto& [index, content] : history.marked_contents) {
+    authored.emplace(&messages[index].at("content"), std::move(content));
+  }
+  absl::StatusOr<jinja::Text> prompt = template_->Render(variables, authored);
   if (!prompt.ok()) {
     const std::string_view cause = prompt.status().message().substr(0, kMaxErrorBytes);
     return absl::InvalidArgumentError(absl::StrCat("`messages` fail in the chat template at ",

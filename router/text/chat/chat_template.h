@@ -12,6 +12,8 @@
 #include "absl/status/statusor.h"
 #include "common/base/token_id.h"
 #include "router/text/chat/chat.h"
+#include "router/text/chat/history.h"
+#include "router/text/chat/model_format.h"
 #include "router/text/jinja/template.h"
 
 namespace nybble::chat {
@@ -31,15 +33,18 @@ class ChatTemplate {
 
   // `turn_markers` are sorted.
   ChatTemplate(jinja::Template parsed, SpecialTokens special_tokens,
-               std::vector<TokenId> turn_markers = {})
-      : template_(std::move(parsed)),
-        special_tokens_(std::move(special_tokens)),
-        turn_markers_(std::move(turn_markers)) {}
+               std::vector<TokenId> turn_markers = {}, ModelFormat model_format = {});
 
+  const ModelFormat& model_format() const { return model_format_; }
   const SpecialTokens& special_tokens() const { return special_tokens_; }
+
+  std::string source() const { return template_.ok() ? template_->source() : ""; }
 
   // OK, or why every conversation is refused.
   const absl::Status& status() const { return template_.status(); }
+
+  // Refuses a chat that offers tools to a model which cannot call them.
+  absl::Status CheckTakesTools(const Chat& chat) const;
 
   // `chat` has at least one message. Errors may quote the conversation.
   absl::StatusOr<jinja::Text> Render(Chat chat) const;
@@ -50,9 +55,13 @@ class ChatTemplate {
   }
 
  private:
+  Omissions FindOmissions() const;
+
   absl::StatusOr<jinja::Template> template_;
   SpecialTokens special_tokens_;
   std::vector<TokenId> turn_markers_;
+  ModelFormat model_format_;
+  Omissions omissions_;
 };
 
 }  // namespace nybble::chat

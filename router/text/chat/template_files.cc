@@ -57,6 +57,7 @@ absl::StatusOr<SpecialTokens> ReadSpecialTokens(const SourceJson& tokenizer_conf
 
 absl::StatusOr<ChatTemplate> Build(const absl::StatusOr<SourceText>& found,
                                    const absl::StatusOr<SpecialTokens>& tokens,
+                                   const FormatOverrides& formats,
                                    const text::Tokenizer& tokenizer) {
   ABSL_RETURN_IF_ERROR(found.status());
   ABSL_RETURN_IF_ERROR(tokens.status());
@@ -67,7 +68,8 @@ absl::StatusOr<ChatTemplate> Build(const absl::StatusOr<SourceText>& found,
   if (!parsed.ok()) return source::FaultyTemplate(found->origin, parsed.status().message());
   std::string spelled = found->text;  // With what the template can write through variables.
   for (const auto& [name, token] : *tokens) absl::StrAppend(&spelled, "\n", token);
-  return ChatTemplate(*std::move(parsed), *tokens, FindTurnMarkers(spelled, tokenizer));
+  return ChatTemplate(*std::move(parsed), *tokens, FindTurnMarkers(spelled, tokenizer),
+                      FindModelFormat(found->text, formats, tokenizer));
 }
 
 // Makes an error name the flag that caused it.
@@ -82,6 +84,8 @@ absl::StatusOr<Value> OfFlag(std::string_view flag, absl::StatusOr<Value> value)
 absl::StatusOr<ChatTemplate> LoadChatTemplate(const TemplateOptions& options,
                                               const source::ModelSource& model,
                                               const text::Tokenizer& tokenizer) {
+  ABSL_ASSIGN_OR_RETURN(const FormatOverrides formats,
+                        ReadFormatFlags(options.chat_format, options.reasoning_format));
   constexpr std::string_view kConfigFlag = "--tokenizer-config-path";
   const std::filesystem::path given_config = options.tokenizer_config_path;
   absl::StatusOr<SourceJson> config = model.Read(Settings::kTokenizer);
@@ -96,15 +100,15 @@ absl::StatusOr<ChatTemplate> LoadChatTemplate(const TemplateOptions& options,
     const bool is_inline = absl::StrContains(flag, "{{") || absl::StrContains(flag, "{%");
     const absl::StatusOr<SourceText> found =
         is_inline ? SourceText{.origin = "the flag", .text = flag} : source::ReadTemplateFile(flag);
-    return OfFlag("--chat-template", Build(found, tokens, tokenizer));
+    return OfFlag("--chat-template", Build(found, tokens, formats, tokenizer));
   }
   if (!given_config.empty()) {
     const absl::StatusOr<SourceText> found = source::TemplateInSettings(*config);
     if (!absl::IsNotFound(found.status())) {
-      return OfFlag(kConfigFlag, Build(found, tokens, tokenizer));
+      return OfFlag(kConfigFlag, Build(found, tokens, formats, tokenizer));
     }
   }
-  absl::StatusOr<ChatTemplate> own = Build(model.ReadChatTemplate(), tokens, tokenizer);
+  absl::StatusOr<ChatTemplate> own = Build(model.ReadChatTemplate(), tokens, formats, tokenizer);
   if (own.ok()) return own;
   return ChatTemplate(absl::IsNotFound(own.status()) ? NoChatTemplate(own.status().message())
                                                      : own.status());

@@ -16,6 +16,8 @@ namespace nybble::chat {
 struct TemplateOptions {
   std::string chat_template;  // A file, or the template itself.
   std::string tokenizer_config_path;
+  std::string chat_format;
+  std::string reasoning_format;
 };
 
 // Takes the first there is of --chat-template, --tokenizer-config-path and the model's own

@@ -8,7 +8,10 @@ namespace nybble::jinja {
 namespace {
 
 Value FromJson(const Json& json, const Template::Authored& authored) {
-  if (json.is_string()) return Text(json.get<std::string>(), authored.contains(&json));
+  if (json.is_string()) {
+    const auto found = authored.find(&json);
+    return found != authored.end() ? found->second : Text(json.get<std::string>());
+  }
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_integer() && json.get<double>() < 0x1p63) return json.get<int64_t>();
   if (json.is_number()) return json.get<double>();
@@ -41,7 +44,7 @@ absl::StatusOr<Template> Template::Parse(std::string_view source) {
   }
   int line = 1;
   try {
-    return Template(std::make_shared<const Block>(ParseTemplate(source, line)));
+    return Template(source, std::make_shared<const Block>(ParseTemplate(source, line)));
   } catch (const Error& error) {
     return AtLine(line, error.what());
   }

@@ -5,11 +5,12 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "common/base/json.h"
 #include "router/text/jinja/text.h"
@@ -24,17 +25,22 @@ inline constexpr size_t kMaxTemplateBytes = size_t{1} << 20;
 // the line.
 class Template {
  public:
-  // Strings within the variables that count as the template's own, such as `bos_token`.
-  using Authored = absl::flat_hash_set<const Json*>;
+  // Strings within the variables that count as the template's own, wholly as `bos_token` does or
+  // in part. Each text has its string's bytes.
+  using Authored = absl::flat_hash_map<const Json*, Text>;
 
   static absl::StatusOr<Template> Parse(std::string_view source);
 
   // `variables` is an object, whose strings are valid UTF-8. They are only ever data.
   absl::StatusOr<Text> Render(const Json& variables, const Authored& authored = {}) const;
 
- private:
-  explicit Template(std::shared_ptr<const std::vector<Statement>> body) : body_(std::move(body)) {}
+  const std::string& source() const { return source_; }
 
+ private:
+  Template(std::string_view source, std::shared_ptr<const std::vector<Statement>> body)
+      : source_(source), body_(std::move(body)) {}
+
+  std::string source_;
   std::shared_ptr<const std::vector<Statement>> body_;
 };
 

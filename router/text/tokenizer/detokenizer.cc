@@ -81,6 +81,21 @@ std::string Detokenizer::Flush() {
   return text;
 }
 
+std::string DecodeText(const Tokenizer& tokenizer, std::span<const TokenId> ids,
+                       bool skip_special_tokens) {
+  std::string held;
+  std::string text;
+  bool opens_text = true;
+  for (const TokenId id : ids) {
+    if (skip_special_tokens && tokenizer.IsSpecial(id)) continue;
+    std::string_view bytes = tokenizer.TokenBytes(id);
+    if (!bytes.empty() && std::exchange(opens_text, false)) bytes = tokenizer.OpeningBytes(id);
+    for (const char byte : bytes) Decode(tokenizer, byte, held, text);
+  }
+  Abandon(tokenizer, held, text);
+  return text;
+}
+
 std::string TokenText(const Tokenizer& tokenizer, TokenId id) {
   std::string held;
   std::string text;

@@ -32,6 +32,10 @@ class Detokenizer {
   bool only_context_held_ = false;  // Broken, such a character is no part of the output.
 };
 
+// A whole text at once, in which special tokens can be spelled out.
+std::string DecodeText(const Tokenizer& tokenizer, std::span<const TokenId> ids,
+                       bool skip_special_tokens);
+
 // One token alone as valid UTF-8, for display. Special tokens are spelled out.
 std::string TokenText(const Tokenizer& tokenizer, TokenId id);
 

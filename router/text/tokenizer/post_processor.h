@@ -22,6 +22,7 @@ class PostProcessor {
   std::vector<TokenId>& prefix() { return prefix_; }
   std::vector<TokenId>& suffix() { return suffix_; }
   const std::vector<TokenId>& prefix() const { return prefix_; }
+  const std::vector<TokenId>& suffix() const { return suffix_; }
 
   void AddSpecialTokens(Encoding& encoding, bool with_spans) const;
 

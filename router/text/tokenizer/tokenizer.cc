@@ -66,6 +66,7 @@ std::optional<TokenId> Tokenizer::bos() const { return pipeline_->bos; }
 std::optional<TokenId> Tokenizer::eos() const { return pipeline_->eos; }
 
 std::span<const TokenId> Tokenizer::prefix() const { return pipeline_->post_processor.prefix(); }
+std::span<const TokenId> Tokenizer::suffix() const { return pipeline_->post_processor.suffix(); }
 
 std::span<const TokenId> Tokenizer::added_ids() const { return pipeline_->added_ids; }
 

@@ -55,6 +55,8 @@ class Tokenizer {
 
   // What `add_special_tokens` puts before a text: usually BOS, or nothing.
   std::span<const TokenId> prefix() const;
+  // And after it: EOS for many embedding models, and otherwise nothing.
+  std::span<const TokenId> suffix() const;
 
   // The tokens that are matched as whole strings, special or not.
   std::span<const TokenId> added_ids() const;

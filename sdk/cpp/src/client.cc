@@ -12,8 +12,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
-#include "messages.h"
 #include "nybble/v1/generation.grpc.pb.h"
+#include "requests.h"
+#include "responses.h"
 
 namespace nybble {
 inline namespace sdk {
@@ -152,7 +153,8 @@ class Stream::Reader {
   Reader(const std::shared_ptr<const internal::Channel>& channel,
          absl::StatusOr<v1::GenerateRequest> request, const CallOptions& options)
       : call_(channel, options),
-        request_(channel->status.ok() ? std::move(request) : channel->status) {}
+        request_(channel->status.ok() ? std::move(request) : channel->status),
+        unfinished_choices_(request_.ok() ? std::max(request_->parameters().n(), 1) : 0) {}
 
   ~Reader() {
     call_.Cancel();
@@ -164,7 +166,8 @@ class Stream::Reader {
   std::optional<absl::StatusOr<Chunk>> Next() {
     if (ended_) return std::nullopt;
     absl::StatusOr<Chunk> chunk = request_.ok() ? Read() : request_.status();
-    ended_ = !chunk.ok() || chunk->response.has_value();
+    if (chunk.ok() && chunk->response) --unfinished_choices_;
+    ended_ = !chunk.ok() || unfinished_choices_ == 0;
     if (ended_) Finish().IgnoreError();
     return chunk;
   }
@@ -195,6 +198,7 @@ class Stream::Reader {
 
   Call call_;
   absl::StatusOr<v1::GenerateRequest> request_;
+  int unfinished_choices_;
   std::unique_ptr<grpc::ClientReader<v1::GenerateStreamResponse>> reader_;
   v1::GenerateStreamResponse message_;
   bool has_tokens_ = false;
@@ -230,12 +234,34 @@ Stream Client::GenerateStream(const Prompt& prompt, const Parameters& parameters
       std::make_unique<Stream::Reader>(channel_, MakeGenerateRequest(prompt, parameters), options));
 }
 
+absl::StatusOr<std::vector<TextScore>> Client::Score(const Prompt& prompt,
+                                                     const std::vector<std::string>& continuations,
+                                                     const ScoreParameters& parameters,
+                                                     const CallOptions& options) const {
+  return Call(channel_, options)
+      .Unary(&v1::Generation::Stub::Score, MakeScoreRequest(prompt, continuations, parameters));
+}
+
+absl::StatusOr<Embeddings> Client::Embed(const std::vector<EmbedInput>& inputs,
+                                         const EmbedParameters& parameters,
+                                         const CallOptions& options) const {
+  return Call(channel_, options)
+      .Unary(&v1::Generation::Stub::Embed, MakeEmbedRequest(inputs, parameters));
+}
+
 absl::StatusOr<Tokenization> Client::Tokenize(const Prompt& prompt,
                                               const TokenizeParameters& parameters,
                                               const CallOptions& options) const {
   return Call(channel_, options)
       .Unary(&v1::Generation::Stub::Tokenize,
              MakeTokenizeRequest(prompt, parameters.add_special_tokens));
+}
+
+absl::StatusOr<std::string> Client::Detokenize(const TokenIds& tokens,
+                                               const DetokenizeParameters& parameters,
+                                               const CallOptions& options) const {
+  return Call(channel_, options)
+      .Unary(&v1::Generation::Stub::Detokenize, MakeDetokenizeRequest(tokens, parameters));
 }
 
 absl::StatusOr<Info> Client::GetInfo(const CallOptions& options) const {

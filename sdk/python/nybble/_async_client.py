@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc.aio
 
-from nybble import _messages
+from nybble import _requests
 from nybble._attempts import Attempts, BaseClient, pauses
 from nybble._errors import CancelledError, GenerationError
-from nybble._types import Chunk, Info, Parameters, Prompt, Response, Tokenization
+from nybble._types import (
+    Chunk,
+    Embeddings,
+    EmbedInputs,
+    EmbedParameters,
+    Info,
+    Parameters,
+    Prompt,
+    Response,
+    Score,
+    ScoreParameters,
+    Tokenization,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -40,14 +52,35 @@ class AsyncClient(BaseClient):
         self, prompt: Prompt, *, timeout: float | None = None, **parameters: Unpack[Parameters]
     ) -> Response:
         """Continues a text or token ids, or answers a list of messages. Greedy by default."""
-        return await self._call(_messages.generate(prompt, parameters), timeout)
+        return await self._call(_requests.generate(prompt, parameters), timeout)
 
     def generate_stream(
         self, prompt: Prompt, *, timeout: float | None = None, **parameters: Unpack[Parameters]
     ) -> AsyncStream:
         """The same, token by token. The request is sent when the first is asked for."""
-        request = _messages.generate_stream(prompt, parameters)
+        request = _requests.generate_stream(prompt, parameters)
         return AsyncStream(self, request, Attempts(self, timeout))
+
+    async def score(
+        self,
+        prompt: Prompt,
+        continuations: str | Sequence[str] = (),
+        *,
+        timeout: float | None = None,
+        **parameters: Unpack[ScoreParameters],
+    ) -> list[Score]:
+        """One score for each continuation of the prompt or, without any, one for the prompt."""
+        return await self._call(_requests.score(prompt, continuations, parameters), timeout)
+
+    async def embed(
+        self,
+        inputs: EmbedInputs,
+        *,
+        timeout: float | None = None,
+        **parameters: Unpack[EmbedParameters],
+    ) -> Embeddings:
+        """A vector for each text or list of token ids. Needs an embedding model."""
+        return await self._call(_requests.embed(inputs, parameters), timeout)
 
     async def tokenize(
         self,
@@ -57,10 +90,19 @@ class AsyncClient(BaseClient):
         timeout: float | None = None,
     ) -> Tokenization:
         """The tokens that the model would be given for a text or a list of messages."""
-        return await self._call(_messages.tokenize(prompt, add_special_tokens), timeout)
+        return await self._call(_requests.tokenize(prompt, add_special_tokens), timeout)
+
+    async def detokenize(
+        self,
+        tokens: Sequence[int],
+        *,
+        skip_special_tokens: bool = False,
+        timeout: float | None = None,
+    ) -> str:
+        return await self._call(_requests.detokenize(tokens, skip_special_tokens), timeout)
 
     async def info(self, *, timeout: float | None = None) -> Info:
-        return await self._call(_messages.info(), timeout)
+        return await self._call(_requests.info(), timeout)
 
     async def close(self) -> None:
         """Cancels the calls that are under way."""
@@ -81,7 +123,7 @@ class AsyncClient(BaseClient):
             self._channel = self._open_channel(grpc.aio)
         return self._channel
 
-    async def _call(self, request: _messages.Request[T], timeout: float | None) -> T:
+    async def _call(self, request: _requests.Request[T], timeout: float | None) -> T:
         attempts = Attempts(self, timeout)
         while True:
             method = self._connect().unary_unary(request.path)
@@ -101,17 +143,17 @@ class AsyncStream:
     """
 
     def __init__(
-        self, client: AsyncClient, request: _messages.Request[Chunk], attempts: Attempts
+        self, client: AsyncClient, request: _requests.Request[Chunk], attempts: Attempts
     ) -> None:
         self._client = client
         self._request = request
         self._attempts = attempts
         self._call: Any = None
         self._closed = threading.Event()
-        self._complete = False
+        self._unfinished_choices = request.choices
 
     async def __anext__(self) -> Chunk:
-        if self._complete:
+        if self._unfinished_choices == 0:
             raise StopAsyncIteration
         while not self._closed.is_set():
             if self._call is None:
@@ -134,13 +176,14 @@ class AsyncStream:
                 raise GenerationError("The stream ended before its last token")
             self._attempts.retries_left = 0
             chunk = self._request.parse(reply)
-            self._complete = chunk.response is not None
+            if chunk.response is not None:
+                self._unfinished_choices -= 1
             return chunk
         raise CancelledError("The stream is closed")
 
     async def __aiter__(self) -> AsyncIterator[Chunk]:
         async with self:
-            while not self._complete:
+            while self._unfinished_choices > 0:
                 yield await anext(self)
 
     async def aclose(self) -> None:

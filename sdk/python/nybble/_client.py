@@ -4,15 +4,27 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
-from nybble import _messages
+from nybble import _requests
 from nybble._attempts import Attempts, BaseClient, pauses
 from nybble._errors import CancelledError, GenerationError
-from nybble._types import Chunk, Info, Parameters, Prompt, Response, Tokenization
+from nybble._types import (
+    Chunk,
+    Embeddings,
+    EmbedInputs,
+    EmbedParameters,
+    Info,
+    Parameters,
+    Prompt,
+    Response,
+    Score,
+    ScoreParameters,
+    Tokenization,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -28,13 +40,34 @@ class Client(BaseClient):
         self, prompt: Prompt, *, timeout: float | None = None, **parameters: Unpack[Parameters]
     ) -> Response:
         """Continues a text or token ids, or answers a list of messages. Greedy by default."""
-        return self._call(_messages.generate(prompt, parameters), timeout)
+        return self._call(_requests.generate(prompt, parameters), timeout)
 
     def generate_stream(
         self, prompt: Prompt, *, timeout: float | None = None, **parameters: Unpack[Parameters]
     ) -> Stream:
         """The same, token by token. The request is sent when the first is asked for."""
-        return Stream(self, _messages.generate_stream(prompt, parameters), Attempts(self, timeout))
+        return Stream(self, _requests.generate_stream(prompt, parameters), Attempts(self, timeout))
+
+    def score(
+        self,
+        prompt: Prompt,
+        continuations: str | Sequence[str] = (),
+        *,
+        timeout: float | None = None,
+        **parameters: Unpack[ScoreParameters],
+    ) -> list[Score]:
+        """One score for each continuation of the prompt or, without any, one for the prompt."""
+        return self._call(_requests.score(prompt, continuations, parameters), timeout)
+
+    def embed(
+        self,
+        inputs: EmbedInputs,
+        *,
+        timeout: float | None = None,
+        **parameters: Unpack[EmbedParameters],
+    ) -> Embeddings:
+        """A vector for each text or list of token ids. Needs an embedding model."""
+        return self._call(_requests.embed(inputs, parameters), timeout)
 
     def tokenize(
         self,
@@ -44,10 +77,19 @@ class Client(BaseClient):
         timeout: float | None = None,
     ) -> Tokenization:
         """The tokens that the model would be given for a text or a list of messages."""
-        return self._call(_messages.tokenize(prompt, add_special_tokens), timeout)
+        return self._call(_requests.tokenize(prompt, add_special_tokens), timeout)
+
+    def detokenize(
+        self,
+        tokens: Sequence[int],
+        *,
+        skip_special_tokens: bool = False,
+        timeout: float | None = None,
+    ) -> str:
+        return self._call(_requests.detokenize(tokens, skip_special_tokens), timeout)
 
     def info(self, *, timeout: float | None = None) -> Info:
-        return self._call(_messages.info(), timeout)
+        return self._call(_requests.info(), timeout)
 
     def close(self) -> None:
         """Cancels the calls that are under way."""
@@ -70,7 +112,7 @@ class Client(BaseClient):
                 self._channel = self._open_channel(grpc)
         return self._channel
 
-    def _call(self, request: _messages.Request[T], timeout: float | None) -> T:
+    def _call(self, request: _requests.Request[T], timeout: float | None) -> T:
         attempts = Attempts(self, timeout)
         while True:
             method = self._connect().unary_unary(request.path)
@@ -87,17 +129,17 @@ class Stream:
     """
 
     def __init__(
-        self, client: Client, request: _messages.Request[Chunk], attempts: Attempts
+        self, client: Client, request: _requests.Request[Chunk], attempts: Attempts
     ) -> None:
         self._client = client
         self._request = request
         self._attempts = attempts
         self._call: Any = None
         self._closed = threading.Event()
-        self._complete = False
+        self._unfinished_choices = request.choices
 
     def __next__(self) -> Chunk:
-        if self._complete:
+        if self._unfinished_choices == 0:
             raise StopIteration
         while not self._closed.is_set():
             if self._call is None:
@@ -117,14 +159,15 @@ class Stream:
                 raise GenerationError("The stream ended before its last token")
             self._attempts.retries_left = 0
             chunk = self._request.parse(reply)
-            self._complete = chunk.response is not None
+            if chunk.response is not None:
+                self._unfinished_choices -= 1
             return chunk
         self.close()
         raise CancelledError("The stream is closed")
 
     def __iter__(self) -> Iterator[Chunk]:
         with self:
-            while not self._complete:
+            while self._unfinished_choices > 0:
                 yield next(self)
 
     def close(self) -> None:

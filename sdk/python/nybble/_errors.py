@@ -37,6 +37,10 @@ class GenerationError(NybbleError):
     """The server failed at this one request."""
 
 
+class IncompleteAnswerError(NybbleError):
+    """An answer that is to be parsed was cut short, or is calls of tools."""
+
+
 _CLASSES: dict[Any, type[NybbleError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidRequestError,
     grpc.StatusCode.UNAUTHENTICATED: AuthenticationError,

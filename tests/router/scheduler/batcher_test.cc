@@ -131,5 +131,26 @@ TEST(BatcherTest, PagesBehindAWindowAreReused) {
   }
 }
 
+TEST(BatcherTest, MasksKeepTwoStepsInFlightAndAFailedGuideEndsOnlyItsSequence) {
+  Rig rig(Fp16(8), 100);
+  const auto add = [&](int fails_after) {
+    SequenceRequest request = MakeRequest(5, 10);
+    const auto guide = std::make_shared<HashGuide>();
+    guide->fails_after = fails_after;
+    request.guide = guide;
+    return std::pair(rig.Add(std::move(request)), std::weak_ptr(guide));
+  };
+  const auto [doomed, doomed_guide] = add(3);
+  const auto [other, other_guide] = add(10);
+  rig.Turn();
+  EXPECT_EQ(rig.steps.size(), 2U);
+  rig.Drain();
+  EXPECT_EQ(doomed->error, absl::InternalError("No mask"));
+  EXPECT_EQ(doomed->tokens.size(), 3U);
+  EXPECT_EQ(other->tokens, other->expected);
+  EXPECT_TRUE(doomed_guide.expired() && other_guide.expired());
+  EXPECT_EQ(rig.batcher.load().used_pages, 0);
+}
+
 }  // namespace
 }  // namespace nybble::scheduler

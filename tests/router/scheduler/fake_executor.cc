@@ -27,15 +27,18 @@ int FirstPositionSeen(const StateGroup& group, int row) {
 
 // Scores the token after the first `length`: that of `history`, or else a new one, which is
 // appended. `visible` has the tokens that each group sees, one group after the other.
-ScoredToken Score(std::span<const TokenId> visible, size_t length, std::vector<TokenId>& history) {
+ScoredToken Score(std::span<const TokenId> visible, size_t length, std::vector<TokenId>& history,
+                  const TokenMask& mask) {
   uint64_t hash = 1;
   for (const TokenId id : visible) hash = ((hash ^ (hash >> 29)) + id + 1) * 0x9E3779B97F4A7C15;
   hash >>= 40;
   const bool echoes = history.front() == kEchoToken && length > kEchoDistance && hash % 23 != 0;
-  if (history.size() == length) {
-    history.push_back(echoes ? history[length - kEchoDistance]
-                             : static_cast<TokenId>('a' + (hash % 26)));
+  TokenId id = echoes ? history[length - kEchoDistance] : static_cast<TokenId>('a' + (hash % 26));
+  if (std::ranges::any_of(mask, [](uint32_t word) { return word != 0; })) {
+    const int count = static_cast<int>(mask.size()) * kMaskWordBits;
+    for (id %= count; !IsAllowed(mask.data(), id);) id = (id + 1) % count;
   }
+  if (history.size() == length) history.push_back(id);
   const bool poisoned = std::ranges::find(visible, kPoisonToken) != visible.end();
   return {.id = history.at(length),
           .logprob = poisoned ? std::numeric_limits<float>::quiet_NaN() : -1.0F * hash};
@@ -52,6 +55,7 @@ void FakeExecutor::Restart(const Capacity& capacity) {
   sealed_.assign(capacity.sealed_pages, {});
   host_.assign(capacity.host_pages, {});
   results_.clear();
+  masked_step_.reset();
   crashed_ = false;
   Fail(absl::OkStatus());
 }
@@ -68,7 +72,18 @@ absl::Status FakeExecutor::Recover(const absl::Status& cause, absl::FunctionRef<
 
 void FakeExecutor::Submit(const Step& step) {
   CHECK_LT(std::ssize(results_), kMaxStepsInFlight);
-  results_.push_back(Run(step));
+  CHECK(!masked_step_);
+  if (step.masked) {
+    masked_step_ = step;
+  } else {
+    results_.push_back(Run(step, {}));
+  }
+}
+
+void FakeExecutor::SubmitMasks(const StepMasks& masks) {
+  CHECK(masked_step_ && masked_step_->id == masks.id);
+  results_.push_back(Run(*std::exchange(masked_step_, std::nullopt), masks.rows));
+  CHECK_EQ(results_.back().tokens.size(), masks.rows.size());
 }
 
 absl::StatusOr<StepResult> FakeExecutor::Collect() {
@@ -95,7 +110,7 @@ void FakeExecutor::Fail(absl::Status error) {
 }
 
 // As in a real layer, all sequences write before any of them reads.
-StepResult FakeExecutor::Run(const Step& step) {
+StepResult FakeExecutor::Run(const Step& step, std::span<const TokenMask> masks) {
   for (const PageMove& move : step.moves) Move(move);
   for (const Admission& admission : step.admissions) {
     slots_.at(admission.slot) = {.history = admission.tokens,
@@ -123,7 +138,9 @@ StepResult FakeExecutor::Run(const Step& step) {
         const std::vector<TokenId> seen = ReadWindow(slot, group, row, step.reads_host_pages);
         visible.insert(visible.end(), seen.begin(), seen.end());
       }
-      result.tokens.push_back(Score(visible, row + 1, slot.history));
+      const size_t index = result.tokens.size();
+      result.tokens.push_back(
+          Score(visible, row + 1, slot.history, index < masks.size() ? masks[index] : TokenMask()));
     }
     CHECK_LE(std::ssize(slot.history), capacity_.max_total_tokens);
   }
@@ -226,8 +243,9 @@ std::vector<TokenId> FakeExecutor::ReadWindow(const Slot& slot, int group, int r
   return seen;
 }
 
-std::vector<ScoredToken> ExpectedTokens(const scheduler::SequenceRequest& request,
-                                        const Capacity& model) {
+std::vector<ScoredToken> ExpectedTokens(
+    const scheduler::SequenceRequest& request, const Capacity& model,
+    const std::function<TokenMask(std::span<const TokenId>)>& mask_after) {
   std::vector<TokenId> history = request.prompt;
   const int prompt_length = static_cast<int>(history.size());
   std::vector<ScoredToken> tokens;
@@ -240,7 +258,10 @@ std::vector<ScoredToken> ExpectedTokens(const scheduler::SequenceRequest& reques
     }
     const size_t length = std::max(seen, prompt_length);
     for (TokenId& id : visible) id = Rotated(id, length, model.rope_switch_length);
-    tokens.push_back(Score(visible, seen, history));
+    tokens.push_back(Score(visible, seen, history,
+                           mask_after && seen >= prompt_length
+                               ? mask_after(std::span(history).subspan(prompt_length))
+                               : TokenMask()));
   }
   return tokens;
 }

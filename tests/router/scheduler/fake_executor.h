@@ -5,7 +5,10 @@
 #include <array>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <mutex>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "common/base/token_id.h"
@@ -31,13 +34,15 @@ inline constexpr int kEchoDistance = 7;
 // Each scored row is a hash of the tokens that it reads back through the pages, so a page that is
 // lost, shared or reused too soon changes the output. Each state group stores the tokens in a
 // disguise of its own, and reads only its window. A step that breaks the contract of step.h aborts.
-// The tokens it samples are the letters 'a' to 'z'.
+// The tokens it samples are the letters 'a' to 'z'. If a mask forbids its choice, it takes the next
+// allowed token, counting round.
 class FakeExecutor : public Executor {
  public:
   explicit FakeExecutor(const Capacity& capacity);
 
   const Capacity& capacity() const override { return capacity_; }
   void Submit(const Step& step) override;
+  void SubmitMasks(const StepMasks& masks) override;
   absl::StatusOr<StepResult> Collect() override;
   absl::Status Recover(const absl::Status& cause, absl::FunctionRef<bool()> give_up) override;
 
@@ -59,7 +64,7 @@ class FakeExecutor : public Executor {
     bool had_drafts = false;
   };
 
-  StepResult Run(const Step& step);
+  StepResult Run(const Step& step, std::span<const TokenMask> masks);
   void Move(const PageMove& move);
   void Place(const SequenceStep& sequence);
   void Write(const SequenceStep& sequence);
@@ -74,6 +79,7 @@ class FakeExecutor : public Executor {
   std::vector<Page> sealed_;
   std::vector<Page> host_;
   std::deque<StepResult> results_;
+  std::optional<Step> masked_step_;  // It runs when its masks come.
   bool crashed_ = false;
 
   std::mutex mutex_;
@@ -83,9 +89,10 @@ class FakeExecutor : public Executor {
 };
 
 // What the fake gives a request, computed without slots or pages: the scored prompt tokens, if
-// asked for, and then the output.
-std::vector<ScoredToken> ExpectedTokens(const scheduler::SequenceRequest& request,
-                                        const Capacity& model = {});
+// asked for, and then the output. `mask_after` gives the mask that follows an output.
+std::vector<ScoredToken> ExpectedTokens(
+    const scheduler::SequenceRequest& request, const Capacity& model = {},
+    const std::function<TokenMask(std::span<const TokenId>)>& mask_after = nullptr);
 
 }  // namespace nybble
 

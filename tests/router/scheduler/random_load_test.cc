@@ -23,11 +23,13 @@ struct Totals {
   int64_t restores = 0;
   int64_t accepted_drafts = 0;
   int64_t rejected_drafts = 0;
+  int64_t masked_steps = 0;
 };
 
 class RandomLoad {
  public:
-  RandomLoad(int seed, int groups) : random_(seed), groups_(groups) {}
+  RandomLoad(int seed, int groups, bool has_masks)
+      : random_(seed), groups_(groups), has_masks_(has_masks) {}
 
   // Adds to `totals` how often each mechanism came into play.
   void Run(Totals& totals) {
@@ -55,6 +57,7 @@ class RandomLoad {
     totals.preemptions += load.preemptions;
     totals.cached_tokens += load.cached_tokens;
     for (const Step& step : rig.steps) {
+      totals.masked_steps += step.masked ? 1 : 0;
       for (const PageMove& move : step.moves) ++(move.to_host ? totals.spills : totals.restores);
     }
 
@@ -104,6 +107,7 @@ class RandomLoad {
     const int room = max_total - prompt_length;
     SequenceRequest request = MakeRequest(prompt_length, Chance(2) ? room : Between(1, room));
     request.score_prompt = Chance(4);
+    if (has_masks_ && Chance(2)) request.guide = std::make_shared<HashGuide>();
     if (Chance(2)) request.prompt.front() = kEchoToken;
     if (!Chance(5)) request.cache_salt = Chance(5) ? "other" : "";
     if (!histories_.empty() && !Chance(3)) {
@@ -148,14 +152,15 @@ class RandomLoad {
 
   std::mt19937 random_;
   int groups_;
+  bool has_masks_;
   std::vector<std::vector<TokenId>> histories_;  // Each request's prompt and output.
 };
 
-void RunLoads(int seeds, int least_groups, int most_groups) {
+void RunLoads(int seeds, int least_groups, int most_groups, bool has_masks = false) {
   Totals totals;
   for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    RandomLoad(seed, least_groups + seed % (most_groups - least_groups + 1)).Run(totals);
+    RandomLoad(seed, least_groups + seed % (most_groups - least_groups + 1), has_masks).Run(totals);
   }
   // Each mechanism must have come into play, or the loads do not test it.
   const int hundreds = seeds / 100;
@@ -165,6 +170,7 @@ void RunLoads(int seeds, int least_groups, int most_groups) {
   EXPECT_GT(totals.restores, hundreds * 7);
   EXPECT_GT(totals.accepted_drafts, hundreds * 625);
   EXPECT_GT(totals.rejected_drafts, hundreds * 625);
+  EXPECT_EQ(totals.masked_steps > 0, has_masks);
 }
 
 TEST(RandomLoadTest, EachRequestGetsWhatItGetsAloneAndLeavesNoPageInUse) {
@@ -173,6 +179,10 @@ TEST(RandomLoadTest, EachRequestGetsWhatItGetsAloneAndLeavesNoPageInUse) {
 
 TEST(RandomLoadTest, TheSameHoldsWithSeveralStateGroups) {
   RunLoads(/*seeds=*/300, /*least_groups=*/2, /*most_groups=*/4);
+}
+
+TEST(RandomLoadTest, TheSameHoldsWithMasks) {
+  RunLoads(/*seeds=*/300, /*least_groups=*/1, /*most_groups=*/2, /*has_masks=*/true);
 }
 
 }  // namespace

@@ -2,9 +2,12 @@
 #ifndef NYBBLE_TESTS_ROUTER_SCHEDULER_RECORDER_H_
 #define NYBBLE_TESTS_ROUTER_SCHEDULER_RECORDER_H_
 
+#include <algorithm>
 #include <atomic>
+#include <climits>
 #include <latch>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -51,6 +54,38 @@ struct Recorder : scheduler::SequenceListener {
   }
 };
 
+// At half of the places it allows only some of the low ids, by a hash of the whole output.
+struct HashGuide : scheduler::TokenGuide {
+  static TokenMask MaskAfter(std::span<const TokenId> output) {
+    uint32_t hash = 1;
+    for (const TokenId id : output) hash = (hash + id) * 0x9E3779B9;
+    if (hash >> 31 == 0) return {};
+    TokenMask mask(MaskWords(kEchoToken) - 1);  // Short of the tokens that have an effect.
+    std::ranges::fill(std::span(mask).subspan(2), hash | hash >> 7);
+    return mask;
+  }
+
+  void Ask(std::span<const TokenId> output, std::span<const TokenId> drafts) override {
+    CHECK(masks.empty() && std::ranges::mismatch(seen, output).in1 == seen.end());
+    seen.assign(output.begin(), output.end());
+    std::vector<TokenId> tokens = seen;
+    masks = {MaskAfter(tokens)};
+    for (const TokenId draft : drafts) {
+      tokens.push_back(draft);
+      masks.push_back(MaskAfter(tokens));
+    }
+  }
+
+  absl::StatusOr<std::vector<TokenMask>> Await() override {
+    if (std::ssize(seen) >= fails_after) return absl::InternalError("No mask");
+    return std::exchange(masks, {});
+  }
+
+  std::vector<TokenId> seen;
+  std::vector<TokenMask> masks;
+  int fails_after = INT_MAX;
+};
+
 // No two prompts share a token.
 inline scheduler::SequenceRequest MakeRequest(int prompt_length, int max_new_tokens) {
   static std::atomic<TokenId> next_token = 1000;
@@ -62,7 +97,8 @@ inline scheduler::SequenceRequest MakeRequest(int prompt_length, int max_new_tok
 inline std::shared_ptr<Recorder> Record(scheduler::SequenceRequest& request,
                                         const Capacity& model = {}) {
   auto recorder = std::make_shared<Recorder>();
-  recorder->expected = ExpectedTokens(request, model);
+  recorder->expected =
+      ExpectedTokens(request, model, request.guide ? HashGuide::MaskAfter : nullptr);
   recorder->tokens_wanted = request.max_new_tokens;
   request.listener = recorder;
   return recorder;

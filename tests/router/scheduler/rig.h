@@ -46,12 +46,14 @@ struct Rig {
   bool Turn(int max_in_flight = Executor::kMaxStepsInFlight) {
     batcher.DropCancelled();
     while (batcher.steps_in_flight() < max_in_flight) {
+      SubmitMasks();
       std::optional<Step> step = batcher.PlanStep();
       if (!step) break;
       executor.Submit(*step);
       steps.push_back(*std::move(step));
     }
     if (batcher.steps_in_flight() == 0) return false;
+    SubmitMasks();
     const bool on_host = steps[steps.size() - batcher.steps_in_flight()].reads_host_pages;
     if (absl::StatusOr<StepResult> result = executor.Collect(); result.ok()) {
       CHECK_OK(batcher.Apply(*std::move(result), on_host ? host_step_seconds : 1));
@@ -60,6 +62,10 @@ struct Rig {
     }
     batcher.FlushListeners();
     return true;
+  }
+
+  void SubmitMasks() {
+    if (const std::optional<StepMasks> masks = batcher.MakeMasks()) executor.SubmitMasks(*masks);
   }
 
   void Restart(const Capacity& capacity) {

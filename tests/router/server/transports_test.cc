@@ -127,7 +127,7 @@ class TransportsTest : public testing::Test {
   scheduler::Scheduler scheduler_{executor_, {.max_concurrent_requests = 2}};
   engine::Engine engine_{*tokenizer_, scheduler_, accounting_, info_.limits};
   std::unique_ptr<telemetry::Metrics> metrics_ = telemetry::Metrics::Create(512);
-  Routes routes_{engine_, *metrics_, info_, engine::ApiKey(""), Routes::Scope::kAll};
+  Routes routes_{engine_, *metrics_, info_, engine::ApiKeys(), Routes::Scope::kAll};
   std::unique_ptr<grpc_api::GrpcServer> grpc_ =
       grpc_api::GrpcServer::Start(net::GrpcAddress(ports_), ports_, engine_, info_).value();
   std::unique_ptr<net::HttpServer> http_ =

@@ -31,6 +31,9 @@ The parts that all pods share. Each takes root, and the pod's role: "server" (`n
 {{- if $v.secrets.apiKey -}}
 {{- $_ := set $own "api-key-file" "/secrets/api/api-key" -}}
 {{- end -}}
+{{- if $v.secrets.apiKeys -}}
+{{- $_ := set $own "api-keys-file" "/secrets/api-keys/api-keys" -}}
+{{- end -}}
 {{- if $v.secrets.tls -}}
 {{- $_ := merge $own (dict "tls-cert-file" "/secrets/tls/tls.crt" "tls-key-file" "/secrets/tls/tls.key") -}}
 {{- end -}}
@@ -52,6 +55,9 @@ shard: {{ $secrets.shardSecret | default (printf "%s-shards" (include "nybble.na
 {{- end }}
 {{- if and (ne .role "shards") $secrets.apiKey }}
 api: {{ quote $secrets.apiKey }}
+{{- end }}
+{{- if and (ne .role "shards") $secrets.apiKeys }}
+api-keys: {{ quote $secrets.apiKeys }}
 {{- end }}
 {{- if and (ne .role "shards") $secrets.tls }}
 tls: {{ quote $secrets.tls }}

@@ -5,7 +5,7 @@
     "num-shard" "shardsPerPod" "sharded" "shardsPerPod" "rank" "multiHost"
     "shard-addresses" "multiHost" "shard-health-port" "multiHost.healthPort"
     "shard-secret-file" "secrets.shardSecret" "api-key" "secrets.apiKey" "api-key-file" "secrets.apiKey"
-    "tls-cert-file" "secrets.tls" "tls-key-file" "secrets.tls"
+    "api-keys-file" "secrets.apiKeys" "tls-cert-file" "secrets.tls" "tls-key-file" "secrets.tls"
     "port" "ports.http" "grpc-port" "ports.grpc" "prometheus-port" "ports.metrics" }}
 {{- range $flag, $home := $homes }}
 {{- if hasKey $v.flags $flag }}
@@ -19,7 +19,7 @@
 {{- fail (printf "flags.%s is not a flag that the chart takes; `nybble serve --help` lists them" $flag) }}
 {{- end }}
 {{- end }}
-{{- $volumes := list "data" "tmp" "shm" "api-secret" "tls-secret" "shard-secret" }}
+{{- $volumes := list "data" "tmp" "shm" "api-secret" "api-keys-secret" "tls-secret" "shard-secret" }}
 {{- range $v.extraVolumes }}
 {{- if has .name $volumes }}
 {{- fail (printf "extraVolumes: the name %s is taken" .name) }}

@@ -12,6 +12,7 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -113,10 +114,25 @@ class Client {
   [[nodiscard]] Stream GenerateStream(const Prompt& prompt, const Parameters& parameters = {},
                                       const CallOptions& options = {}) const;
 
+  // One score for each continuation of the prompt or, without any, one for the prompt itself.
+  absl::StatusOr<std::vector<TextScore>> Score(const Prompt& prompt,
+                                               const std::vector<std::string>& continuations = {},
+                                               const ScoreParameters& parameters = {},
+                                               const CallOptions& options = {}) const;
+
+  // Needs an embedding model.
+  absl::StatusOr<Embeddings> Embed(const std::vector<EmbedInput>& inputs,
+                                   const EmbedParameters& parameters = {},
+                                   const CallOptions& options = {}) const;
+
   // Takes text or a chat.
   absl::StatusOr<Tokenization> Tokenize(const Prompt& prompt,
                                         const TokenizeParameters& parameters = {},
                                         const CallOptions& options = {}) const;
+
+  absl::StatusOr<std::string> Detokenize(const TokenIds& tokens,
+                                         const DetokenizeParameters& parameters = {},
+                                         const CallOptions& options = {}) const;
 
   absl::StatusOr<Info> GetInfo(const CallOptions& options = {}) const;
 

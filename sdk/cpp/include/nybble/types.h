@@ -13,9 +13,37 @@
 namespace nybble {
 inline namespace sdk {
 
+// A function that the model may call.
+struct Tool {
+  std::string name{};
+  std::string description{};
+  std::string parameters{};  // The JSON schema of the arguments. Empty if it takes none.
+  bool strict = false;
+};
+
+struct ToolChoice {
+  enum class Mode { kAuto, kNone, kRequired };
+
+  Mode mode = Mode::kAuto;
+  std::string name{};                  // If set, the answer is one call of this tool.
+  std::vector<std::string> allowed{};  // If not empty, no other tool is called.
+};
+
+struct ToolCall {
+  std::string id{};
+  std::string name{};
+  std::string arguments{};  // A JSON object.
+
+  bool operator==(const ToolCall&) const = default;
+};
+
 struct Message {
-  std::string role{};  // "system", "user" or "assistant".
+  std::string role{};  // "system", "user", "assistant" or "tool".
   std::string content{};
+  std::optional<std::string> name{};
+  std::optional<std::string> reasoning{};
+  std::vector<ToolCall> tool_calls{};
+  std::optional<std::string> tool_call_id{};  // With the role "tool".
 };
 
 struct Chat {
@@ -23,6 +51,14 @@ struct Chat {
   std::optional<bool> add_generation_prompt{};
   bool continue_final_message = false;
   std::string chat_template_kwargs{};  // A JSON object.
+
+  std::vector<Tool> tools{};
+  ToolChoice tool_choice{};
+  bool parallel_tool_calls = true;
+
+  std::string reasoning_effort{};
+  std::optional<int32_t> reasoning_budget{};
+  bool separate_reasoning = true;  // If false, reasoning stays in the text.
 };
 
 using TokenIds = std::vector<int32_t>;
@@ -70,10 +106,40 @@ struct Parameters {
   std::vector<std::string> model_defaults_except{};
 
   std::string adapter_id{};  // One of Info::adapter_ids.
+  int32_t n = 1;
+
+  // A request may have one of these five constraints.
+  std::optional<std::string> json_schema{};  // As JSON text.
+  bool json_object = false;
+  std::optional<std::string> regex{};
+  std::vector<std::string> allowed_texts{};
+  std::optional<std::string> ebnf{};
+};
+
+struct ScoreParameters {
+  int32_t top_n_tokens = 0;
+  std::string cache_salt{};
+  std::string user{};
+  std::string adapter_id{};
+};
+
+using EmbedInput = std::variant<std::string, TokenIds>;
+
+struct EmbedParameters {
+  std::optional<int32_t> dimensions{};
+  std::optional<int32_t> truncate{};  // -1 keeps as many tokens as the server takes.
+  bool add_special_tokens = true;
+  std::string cache_salt{};
+  std::string user{};
+  std::string adapter_id{};
 };
 
 struct TokenizeParameters {
   std::optional<bool> add_special_tokens{};
+};
+
+struct DetokenizeParameters {
+  bool skip_special_tokens = false;
 };
 
 struct Token {
@@ -83,7 +149,7 @@ struct Token {
   bool special = false;
 };
 
-enum class FinishReason { kUnknown, kLength, kEosToken, kStopSequence };
+enum class FinishReason { kUnknown, kLength, kEosToken, kStopSequence, kToolCalls };
 
 struct Response {
   std::string text;
@@ -95,6 +161,28 @@ struct Response {
   std::vector<Token> tokens;
   std::vector<std::vector<Token>> top_tokens;
   int32_t cached_tokens = 0;
+  std::string reasoning;
+  int32_t reasoning_tokens = 0;
+  std::vector<ToolCall> tool_calls;  // Only the whole ones.
+  std::string stop_sequence;
+  std::vector<Response> other_choices;  // From Generate with an `n` above 1.
+
+  // The assistant's turn, for the history of the next request.
+  Message AsMessage() const {
+    return {.role = "assistant",
+            .content = text,
+            .reasoning = reasoning.empty() ? std::nullopt : std::optional(reasoning),
+            .tool_calls = tool_calls};
+  }
+};
+
+// What one token adds to a call.
+struct ToolCallPiece {
+  int32_t index = 0;
+  std::string id;         // In a call's first piece only.
+  std::string name;       // Likewise.
+  std::string arguments;  // Joined, these are the call's.
+  bool ends_call = false;
 };
 
 // One generated token.
@@ -103,7 +191,24 @@ struct Chunk {
   int32_t index = 0;
   Token token;
   std::vector<Token> top_tokens;
-  std::optional<Response> response;  // In the last chunk, without `tokens` and `top_tokens`.
+  std::optional<Response> response;  // In a choice's last chunk, less `tokens` and `top_tokens`.
+  std::string reasoning;
+  std::vector<ToolCallPiece> tool_call_pieces;
+  int32_t choice = 0;  // Which of the `n` answers it belongs to.
+};
+
+// How likely the model finds one text.
+struct TextScore {
+  double logprob = 0;          // The sum over `tokens`.
+  std::optional<bool> greedy;  // Whether each of them is the likeliest at its position.
+  std::vector<Token> tokens;
+  std::vector<std::vector<Token>> top_tokens;
+};
+
+struct Embeddings {
+  std::vector<std::vector<float>> vectors;  // One for each input.
+  int64_t input_length = 0;
+  int64_t cached_tokens = 0;
 };
 
 struct Tokenization {
@@ -132,6 +237,12 @@ struct Load {
   int64_t cached_tokens = 0;
 };
 
+struct PoolingInfo {
+  std::string mode;
+  int32_t dimensions = 0;
+  bool normalized = false;
+};
+
 struct Info {
   std::string model_id;
   std::string model_sha;
@@ -154,6 +265,11 @@ struct Info {
   int64_t kv_cache_tokens = 0;
   std::vector<Shard> shards;
   Load load;
+
+  std::string tool_format;             // Empty if the model cannot call tools.
+  std::optional<PoolingInfo> pooling;  // Only for an embedding model.
+  int32_t max_n = 0;
+  int32_t max_client_batch_size = 0;
   std::vector<std::string> adapter_ids{};
 };
 

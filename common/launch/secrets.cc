@@ -51,14 +51,14 @@ absl::Status AddKey(std::string_view line, std::vector<NamedKey>& keys) {
       absl::StrSplit(line, absl::MaxSplits('=', 1));
   const std::string_view name = absl::StripAsciiWhitespace(parts.first);
   std::string_view secret = absl::StripAsciiWhitespace(parts.second);
+  if (secret.size() >= 2 && absl::StrContains("\"'", secret.front()) &&
+      secret.back() == secret.front()) {
+    secret = secret.substr(1, secret.size() - 2);  // As in a .env file.
+  }
   // A line with only a key in Base64 would otherwise give its padding as the secret.
   if (!IsKeyName(name) || secret.empty() || secret.starts_with('=')) {
     return absl::InvalidArgumentError(absl::StrCat("must be NAME=KEY, with a name of up to ",
                                                    kMaxKeyNameBytes, " letters, digits and -_.@"));
-  }
-  if (secret.size() > 2 && absl::StrContains("\"'", secret.front()) &&
-      secret.back() == secret.front()) {
-    secret = secret.substr(1, secret.size() - 2);  // As in a .env file.
   }
   if (!std::ranges::all_of(secret, absl::ascii_isgraph)) {
     return absl::InvalidArgumentError(

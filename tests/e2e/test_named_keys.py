@@ -51,6 +51,7 @@ def test_each_key_is_logged_and_counted_by_its_name(tiny_model, tmp_path):
         (b"a=1\ns3cret\n", "line 2 of"),
         (b"s3cretA==\n", "must be NAME=KEY"),
         (b"a=\n", "must be NAME=KEY"),
+        (b'a=""\n', "must be NAME=KEY"),
         (b"a b=s3cret\n", "must be NAME=KEY"),
         (b"a=s3cret # Ada's\n", "without spaces or a comment"),
         (b"a=s3cret\nb=s3cret\n", "repeats a key"),

@@ -37,8 +37,7 @@ constexpr std::string_view kLogs = "LOG_LEVEL sets what is logged, which is neve
 constexpr std::string_view kChunks = "prompts are always read in chunks";
 constexpr std::string_view kOwnFiles = "Nybble reads the model's own files";
 constexpr std::string_view kAdapters = "every adapter of --lora-adapters is loaded at start-up";
-constexpr std::string_view kNoTools = "Nybble makes no tool calls";
-constexpr std::string_view kNoGrammar = "requests with a grammar are always refused";
+constexpr std::string_view kTask = "a model embeds if its modules.json pools, and else generates";
 
 constexpr auto kIgnoredFlags = std::to_array<ForeignFlag>({
     {"--seed", true, "a request without a `seed` of its own is random"},
@@ -54,7 +53,12 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlag>({
     {"--tokenizer-mode", true, kOwnFiles},
     {"--config-format", true, kOwnFiles},
     {"--no-trust-remote-code", false, "Nybble never runs a model's code"},
-    {"--guided-decoding-backend", true, kNoGrammar},
+    {"--guided-decoding-backend", true, "XGrammar enforces every constraint"},
+    {"--enable-auto-tool-choice", false, "a model with a format for calls may always make them"},
+    {"--tool-call-parser", true, "the chat template tells the format, or else --chat-format"},
+    {"--reasoning-parser", true, "the chat template tells the format, or else --reasoning-format"},
+    {"--task", true, kTask},
+    {"--runner", true, kTask},
     {"--limit-mm-per-prompt", true, "requests with images or audio are always refused"},
     {"--enable-prompt-tokens-details", false, "`usage` always has the cached tokens"},
     {"--enable-request-id-headers", false, "answers always have x-request-id"},
@@ -75,19 +79,14 @@ constexpr auto kRefusedFlags = std::to_array<ForeignFlag>({
     {"--pipeline-parallel-size", true, "Nybble splits every layer; use --tensor-parallel-size",
      "1"},
     {"--data-parallel-size", true, "start a server for each copy of the model", "1"},
-    {"--enable-expert-parallel", false, "Nybble has no mixtures of experts"},
+    {"--enable-expert-parallel", false, "Nybble splits every expert; use --tensor-parallel-size"},
     {"--cpu-offload-gb", true, "weights stay on the device; --quantize makes them smaller", "0"},
-    {"--task", true, "Nybble only generates text", "generate"},
-    {"--runner", true, "Nybble only generates text", "generate"},
     {"--tokenizer", true, "put the tokenizer's files in the model's folder"},
     {"--tokenizer-revision", true, "--revision applies to the tokenizer too"},
     {"--hf-overrides", true, "edit a copy of config.json, or use --rope-scaling"},
     {"--hf-token", true, "set the variable HF_TOKEN, which other users cannot see"},
     {"--config", true, "give the settings as flags or variables"},
     {"--lora-modules", true, "use --lora-adapters NAME=MODEL, with commas between adapters"},
-    {"--enable-auto-tool-choice", false, kNoTools},
-    {"--tool-call-parser", true, kNoTools},
-    {"--reasoning-parser", true, "a model's reasoning stays in `content`"},
     {"--speculative-config", true, "--speculate N guesses from the text so far"},
     {"--speculative-model", true, "--speculate N guesses from the text so far"},
     {"--allowed-origins", true, "use --cors-allow-origin, with commas between origins"},

@@ -219,6 +219,15 @@ TEST_F(ServeFlagsTest, TakesAVllmCommandLine) {
   EXPECT_EQ(options_.max_total_tokens, std::nullopt);
 }
 
+TEST_F(ServeFlagsTest, IgnoresVllmFlagsForWhatTheModelsFilesTell) {
+  ABSL_ASSERT_OK(Parse({"--enable-auto-tool-choice", "--tool-call-parser", "hermes",
+                        "--reasoning-parser", "qwen3", "--runner", "pooling"}));
+  EXPECT_THAT(options_.notices,
+              testing::UnorderedElementsAre(
+                  HasSubstr("--enable-auto-tool-choice is ignored"), HasSubstr("--chat-format"),
+                  HasSubstr("--reasoning-format"), HasSubstr("modules.json")));
+}
+
 TEST_F(ServeFlagsTest, RefusesVllmFlagsWithAdviceAndWithoutTheirValues) {
   EXPECT_THAT(Error({"--pipeline-parallel-size", "2"}), HasSubstr("use --tensor-parallel-size"));
   EXPECT_THAT(Error({"--lora-modules", "a=b"}), HasSubstr("use --lora-adapters"));

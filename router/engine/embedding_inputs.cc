@@ -27,11 +27,13 @@ void KeepStart(size_t count, std::span<const TokenId> closing, std::vector<Token
 // An input has the checks, the errors and the cache scope of a prompt for one token.
 RawRequest AsPrompt(EmbeddingInput input, std::string_view field, const EmbedRequest& request,
                     const Pooling& pooling) {
-  RawRequest raw{
-      .parameters = {.max_new_tokens = 1, .cache_salt = request.cache_salt, .user = request.user, .adapter_id = request.adapter_id},
-      .names = {.inputs = field, .input_ids = field, .truncate = request.truncate_field},
-      .add_special_tokens = request.add_special_tokens,
-      .authorization = request.authorization};
+  RawRequest raw{.parameters = {.max_new_tokens = 1,
+                                .cache_salt = request.cache_salt,
+                                .user = request.user,
+                                .adapter_id = request.adapter_id},
+                 .names = {.inputs = field, .input_ids = field, .truncate = request.truncate_field},
+                 .add_special_tokens = request.add_special_tokens,
+                 .authorization = request.authorization};
   if (auto* text = std::get_if<std::string>(&input)) {
     raw.prompt = text->empty() ? "" : pooling.default_prompt + *text;
   } else {
@@ -97,7 +99,7 @@ absl::StatusOr<std::vector<scheduler::SequenceRequest>> MakeEmbeddingSequences(
     sequences.push_back({.prompt = std::move(valid.prompt),
                          .score_prompt = pooling.mode != Pooling::Mode::kLastToken,
                          .cache_salt = std::move(valid.cache_salt),
- .adapter = valid.adapter});
+                         .adapter = valid.adapter});
   }
   return sequences;
 }

@@ -53,8 +53,9 @@ EmbeddingJob::~EmbeddingJob() {
 }
 
 void EmbeddingJob::Accept(std::vector<scheduler::SequenceRequest>& sequences, const Pooler& pooler,
-                          size_t bytes) {
+                          size_t bytes, std::string adapter_id) {
   const std::scoped_lock lock(mutex_);
+  record_.adapter_id = std::move(adapter_id);
   for (scheduler::SequenceRequest& sequence : sequences) {
     sequence.listener = std::make_shared<Input>(shared_from_this(), record_.choices++, pooler);
     record_.prompt_tokens += std::ssize(sequence.prompt);

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -34,9 +35,9 @@ class EmbeddingJob : public std::enable_shared_from_this<EmbeddingJob> {
   ~EmbeddingJob();
 
   // Gives each sequence its listener, with a copy of `pooler`. `bytes` is the most that the
-  // sequences and their vectors take.
+  // sequences and their vectors take. `adapter_id` is for the log.
   void Accept(std::vector<scheduler::SequenceRequest>& sequences, const Pooler& pooler,
-              size_t bytes);
+              size_t bytes, std::string adapter_id);
 
   // Ends it at once. The scheduler follows within a step.
   void Refuse(absl::Status error);

@@ -129,7 +129,7 @@ absl::StatusOr<std::vector<scheduler::Ticket>> Engine::Admit(
     const std::vector<RawRequest>& requests) {
   if (limits_.pooling) {
     return absl::InvalidArgumentError(
-        "This model makes embeddings, and no text; use /v1/embeddings");
+        "This model makes embeddings, and no text; use /v1/embeddings, or Embed over gRPC");
   }
   int64_t sequences = 0;
   for (const RawRequest& request : requests) {
@@ -234,7 +234,7 @@ absl::Status Engine::Submit(Batch batch, const grammar::Compiler::Result& compil
                            .sampling = valid.sampling,
                            .listener = generation.AddChoice(tokenizer_, valid),
                            .cache_salt = valid.cache_salt,
- .adapter = valid.adapter});
+                           .adapter = valid.adapter});
       if (!valid.grammar) continue;
       sequences.back().guide = std::make_shared<OutputGuide>(
           *valid.grammar, compiled->get(), valid.sampling.stop_token_ids, guide_vocabulary_);
@@ -317,6 +317,7 @@ absl::Status Engine::SubmitEmbedding(EmbedRequest request, EmbeddingJob& job,
   ABSL_RETURN_IF_ERROR(scheduler_.status());
   const Pooling pooling = limits_.pooling.value_or(Pooling());
   const int dimensions = request.dimensions.value_or(pooling.dimensions);
+  std::string adapter_id = request.adapter_id;
   ABSL_ASSIGN_OR_RETURN(std::vector<scheduler::SequenceRequest> sequences,
                         MakeEmbeddingSequences(std::move(request), limits_, tokenizer_, abandoned));
   size_t bytes = kCallBytes;
@@ -327,7 +328,7 @@ absl::Status Engine::SubmitEmbedding(EmbedRequest request, EmbeddingJob& job,
   if (bytes > kSmallSequencesBytes && !accounting_.unread.MakeRoom(bytes)) {
     return absl::ResourceExhaustedError("Model is overloaded: too many large requests are open");
   }
-  job.Accept(sequences, Pooler(pooling, dimensions), bytes);
+  job.Accept(sequences, Pooler(pooling, dimensions), bytes, std::move(adapter_id));
   std::vector<scheduler::Ticket> shares =
       SharesOf(std::exchange(place, nullptr), std::min(sequences.size(), kRunningEmbeddingInputs));
   return scheduler_.Submit(std::move(sequences), std::move(shares));

@@ -80,7 +80,7 @@ absl::StatusOr<std::vector<engine::RawRequest>> MakeScoringRequests(
                                          .decoder_input_details = true,
                                          .cache_salt = message.cache_salt(),
                                          .user = message.user(),
- .adapter_id = message.adapter_id(),
+                                         .adapter_id = message.adapter_id(),
                                          .echo = true}};
   ABSL_RETURN_IF_ERROR(engine::CheckParameters(bare.parameters, bare.names, limits));
   if (message.top_n_tokens() == 0 && limits.options.max_top_n_tokens > 0) {

@@ -144,6 +144,7 @@ def test_calls_are_whole_streamed_and_the_same_as_over_http(server, client):
     [call] = response.tool_calls
     assert (response.finish_reason, response.text, call.name) == ("tool_calls", "", "adopt")
     assert call.id and isinstance(call.parse(Pet), Pet)
+    assert call.result(Pet(kind="cat", tame=True))["content"] == '{"kind":"cat","tame":true}'
 
     chunks = list(client.generate_stream(chat, **SAMPLED))
     first, *rest = pieces = [piece for chunk in chunks for piece in chunk.tool_call_pieces]

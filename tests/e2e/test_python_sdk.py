@@ -73,6 +73,12 @@ def test_the_types_have_every_field_of_the_proto():
     ]
     for ours, message in pairs:
         assert {*ours.__annotations__} == {*message.DESCRIPTOR.fields_by_name}
+    positional = {"inputs", "input_ids", "chat", "continuations"}
+    for ours, message in [
+        (nybble.ScoreParameters, pb.ScoreRequest),
+        (nybble.EmbedParameters, pb.EmbedRequest),
+    ]:
+        assert {*ours.__annotations__} == {*message.DESCRIPTOR.fields_by_name} - positional
 
 
 class Recorder(pb_grpc.GenerationServicer):
@@ -160,6 +166,7 @@ def test_names_what_it_cannot_send(recorded):
         (r"tools\[0\]`", nybble.Chat(QUESTION, tools=[{"type": "web_search"}]), {}),
         (r"tools\[0\].parameters", nybble.Chat(QUESTION, tools=[nybble.Tool("f", "", 1)]), {}),
         ("tool_choice", nybble.Chat(QUESTION, tool_choice=nybble.ToolChoice("any")), {}),
+        ("tool_choice", nybble.Chat(QUESTION, tool_choice={"type": "function", "function": 1}), {}),
         (r"messages\[1\]`", [*QUESTION, {"role": "user", "content": ["a"]}], {}),
         (r"messages\[0\].tool_calls\[0\]", [{"role": "assistant", "tool_calls": ["f"]}], {}),
     ]:

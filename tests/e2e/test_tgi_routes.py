@@ -183,7 +183,11 @@ def test_values_that_mean_off(tiny, parameters):
         ("a", {"best_of": 5, "do_sample": True}, "best_of`"),
         ("a", {"logit_bias": {"256": 1}}, "`logit_bias` has token id 256"),
         ("a", {"logit_bias": {"1": 1, "01": 2}}, "`logit_bias` has token id 1 twice"),
-        ("a", {"grammar": {"type": "regex", "value": "("}}, "`parameters.grammar.value` has a group"),
+        (
+            "a",
+            {"grammar": {"type": "regex", "value": "("}},
+            "`parameters.grammar.value` has a group",
+        ),
         ("a", {"response_format": {"value": "a"}}, "`parameters.response_format.type` is required"),
         ("a", {"tools": [{}]}, "`parameters.tools` is not supported"),
         ("![](data:image/png;base64,AA)", {}, "`inputs` has an image"),

@@ -173,10 +173,12 @@ TEST_F(MessagesTest, Scores) {
   service_.replies = {R"(scores { logprob: -1.5 greedy: false tokens { id: 4 }
                                   top_tokens { tokens { id: 5 } } }
                          scores {})"};
-  const std::vector<TextScore> scores =
-      client_.Score("x", {"a", "b"}, {.top_n_tokens = 1, .cache_salt = "s", .user = "u"}).value();
-  ExpectSent<v1::ScoreRequest>(
-      R"(inputs: "x" continuations: ["a", "b"] top_n_tokens: 1 cache_salt: "s" user: "u")");
+  const ScoreParameters parameters{
+      .top_n_tokens = 1, .cache_salt = "s", .user = "u", .adapter_id = "l"};
+  const std::vector<TextScore> scores = client_.Score("x", {"a", "b"}, parameters).value();
+  ExpectSent<v1::ScoreRequest>(R"(
+      inputs: "x" continuations: ["a", "b"]
+      top_n_tokens: 1 cache_salt: "s" user: "u" adapter_id: "l")");
   ASSERT_EQ(scores.size(), 2);
   EXPECT_EQ(scores[0].logprob, -1.5);
   EXPECT_THAT(scores[0].greedy, Optional(false));
@@ -189,13 +191,18 @@ TEST_F(MessagesTest, Embeddings) {
   service_.replies = {
       "embeddings { values: [1, 2] } embeddings { values: [3, 4] } "
       "input_length: 5 cached_tokens: 6"};
-  const EmbedParameters parameters{
-      .dimensions = 2, .truncate = -1, .add_special_tokens = false, .cache_salt = "s", .user = "u"};
+  const EmbedParameters parameters{.dimensions = 2,
+                                   .truncate = -1,
+                                   .add_special_tokens = false,
+                                   .cache_salt = "s",
+                                   .user = "u",
+                                   .adapter_id = "l"};
   EXPECT_THAT(client_.Embed({"a", TokenIds{7, 8}}, parameters).value(),
               FieldsAre(ElementsAre(ElementsAre(1, 2), ElementsAre(3, 4)), 5, 6));
   ExpectSent<v1::EmbedRequest>(R"(
       inputs { text: "a" } inputs { ids { ids: [7, 8] } }
-      dimensions: 2 truncate: -1 add_special_tokens: false cache_salt: "s" user: "u")");
+      dimensions: 2 truncate: -1 add_special_tokens: false
+      cache_salt: "s" user: "u" adapter_id: "l")");
 }
 
 TEST_F(MessagesTest, DetokenizeAndInfo) {

@@ -103,7 +103,10 @@ def _tool_choice(choice: object) -> dict[str, Any]:
     if isinstance(choice, str):
         return {"mode": f"MODE_{choice.upper()}"} if choice in _TOOL_MODES else {"name": choice}
     if isinstance(choice, Mapping) and choice.get("type") == "function":  # OpenAI's form.
-        return {"mode": "MODE_NAMED", "name": choice.get("function", choice).get("name")}
+        return {
+            "mode": "MODE_NAMED",
+            "name": _function_fields("tool_choice", choice, Tool).get("name"),
+        }
     if not isinstance(choice, ToolChoice) or choice.mode not in (None, *_TOOL_MODES):
         raise InvalidRequestError(
             '`tool_choice` must be "auto", "none", "required", a name or a ToolChoice'

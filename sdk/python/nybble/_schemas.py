@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from nybble._errors import InvalidRequestError
 
 T_co = TypeVar("T_co", covariant=True)
 
 
+@runtime_checkable
 class Model(Protocol):
     """An instance of a pydantic class."""
+
+    def model_dump_json(self) -> str: ...
 
     @classmethod
     def model_json_schema(cls) -> dict[str, Any]: ...
@@ -35,6 +38,8 @@ def json_text(field: str, value: object) -> str:
     """A str is taken to be JSON already."""
     if isinstance(value, str):
         return value
+    if isinstance(value, Model) and not isinstance(value, type):
+        return value.model_dump_json()
     try:
         plain = dict(value) if isinstance(value, Mapping) else value
         return json.dumps(plain, ensure_ascii=False, allow_nan=False, separators=(",", ":"))

@@ -1,6 +1,7 @@
 add_subdirectory(comm)
 add_subdirectory(load)
 add_subdirectory(state)
+add_subdirectory(disk)
 add_subdirectory(blocks)
 add_subdirectory(step)
 add_subdirectory(check)

@@ -34,13 +34,13 @@ Tensor Filled(const Tensor& buffer, const std::vector<float>& array, size_t firs
   return buffer;
 }
 
-// A 16-bit cache of one layer, in which slot 0 has the pages for `tokens`.
-absl::StatusOr<state::KvCache> CacheFor(state::KvLayer layer, int tokens, Backend& backend,
-                                        Allocations& memory) {
+// A 16-bit cache of one layer, with one state, and in slot 0 the pages for `tokens`.
+absl::StatusOr<state::KvCache> CacheFor(const blocks::ShardPlan& layer, int tokens,
+                                        Backend& backend, Allocations& memory) {
   const int pages = DivideUp(tokens, kPageTokens);
-  state::KvCache cache({KvFormat::kFp16, {layer}},
-                       {.slots = 1, .open_pages = pages, .max_total_tokens = tokens}, backend,
-                       memory);
+  state::KvCache cache({KvFormat::kFp16, layer.kv_layers, layer.recurrences.state_floats()},
+                       {.slots = 1, .open_pages = pages, .max_total_tokens = tokens, .states = 1},
+                       backend, memory);
   ABSL_RETURN_IF_ERROR(memory.status());
   for (int page = 0; page < pages; ++page) {
     ABSL_RETURN_IF_ERROR(cache.Assign(0, std::array{PageAssignment{page, page}}));
@@ -111,7 +111,7 @@ absl::Status HiddenStates::Pass(const Run& run) {
   const Tensor states = memory.NewTensor(kChunkRows, config_.hidden_size);
   const Tensor embedded = memory.NewTensor(kChunkRows, config_.hidden_size);
   ABSL_ASSIGN_OR_RETURN(const state::KvCache cache,
-                        CacheFor(run.layer.plan().kv_layers.front(), longest, *backend, memory));
+                        CacheFor(run.layer.plan(), longest, *backend, memory));
   for (LoneLayer* layer : layers) {
     ABSL_RETURN_IF_ERROR(layer->Load(kChunkRows, threads_, *backend, memory));
   }

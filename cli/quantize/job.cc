@@ -213,7 +213,9 @@ class Job {
                           TensorFile& file) {
     const std::vector<load::MatrixPart>& parts = linear.matrices.front().members.front().parts;
     if (linear.is_router) {
-      AddCopies({parts.front().stored->floats.name}, file);
+      std::set<std::string> names;
+      for (const load::MatrixPart& part : parts) names.insert(part.stored->floats.name);
+      AddCopies(names, file);
       return absl::OkStatus();
     }
     ABSL_ASSIGN_OR_RETURN(

@@ -38,6 +38,10 @@ void LoneLayer::Forward(const Chunk& chunk, const Tensor& states, const state::K
   plan_.rotations.Admit(0, static_cast<int>(chunk.sequence.size()));
   plan_.rotations.Plan(rows, backend);
   plan_.attention_kinds.Plan(rows, rows, backend);
+  std::vector<StateStores> stores(rows.size());
+  stores.back().own = 0;
+  const StateRun run{.row_count = states.rows, .from = chunk.position == 0 ? kNoState : 0};
+  plan_.recurrences.Plan({&run, 1}, stores, backend);
 
   // Every row counts as scored, so nothing reads the list of scored rows.
   const blocks::Batch batch{.rows = {rows.data(), rows.size()},

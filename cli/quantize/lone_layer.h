@@ -36,7 +36,7 @@ class LoneLayer {
 
   absl::Status Load(int max_rows, int threads, Backend& backend, Allocations& memory);
 
-  // Takes `states` through the layer, in place. `cache` has one layer and one slot.
+  // Takes `states` through the layer, in place. `cache` has one layer, slot and state.
   void Forward(const Chunk& chunk, const Tensor& states, const state::KvCache& cache,
                Backend& backend);
 

@@ -140,10 +140,22 @@ GroupSpec DescribeGroup(const launch::ServeOptions& options, const source::Resol
   return group;
 }
 
+// A shard only warns of this, since one that restarts must come back even if the disk has gone.
+absl::Status CheckDiskFolder(const std::string& path) {
+  if (path.empty()) return absl::OkStatus();
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (!error && access(path.c_str(), W_OK | X_OK) == 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("--kv-disk-path: cannot write to ", path, ": ",
+                   error ? error.message() : std::generic_category().message(errno)));
+}
+
 absl::Status Serve(launch::ServeOptions options, const std::vector<std::string>& arguments) {
   if (options.telemetry.json_output) LogAsJson();
   ABSL_RETURN_IF_ERROR(launch::CheckServeOptions(options));
   ABSL_RETURN_IF_ERROR(launch::RefuseEmptyGuards(options));
+  ABSL_RETURN_IF_ERROR(CheckDiskFolder(options.kv_disk_path));
   ABSL_RETURN_IF_ERROR(net::CheckCanListen(launch::PortOptionsOf(options)));
 
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.

@@ -46,7 +46,7 @@ struct ServeOptions {
   std::string tokenizer_config_path;  // Read for chat in place of the model's own.
   std::string chat_format;            // Of calls. Default: by the template, as is the next.
   std::string reasoning_format;
-  std::string served_model_name;      // What clients are told. Default: the model's id.
+  std::string served_model_name;  // What clients are told. Default: the model's id.
   GenerationConfigOptions generation_config;
 
   int num_shard = 1;
@@ -61,8 +61,10 @@ struct ServeOptions {
   std::optional<Quantize> quantize;              // Default: as the checkpoint is.
   std::optional<WeightPrecision> quantize_head;  // Default: int8 if quantizing, else unchanged.
   KvFormat kv_cache_dtype = KvFormat::kInt8;
-  std::optional<int64_t> kv_cache_memory;  // Bytes per shard.
-  int64_t kv_host_memory = 0;              // The same.
+  std::optional<int64_t> kv_cache_memory;    // Bytes per shard.
+  int64_t kv_host_memory = 0;                // The same.
+  std::string kv_disk_path;                  // Empty without a cache on disk.
+  int64_t kv_disk_size = int64_t{16} << 30;  // Bytes in that folder.
   bool prefix_caching = true;
   RopeOptions rope;
 

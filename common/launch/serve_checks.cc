@@ -59,6 +59,10 @@ absl::Status CheckServeOptions(const ServeOptions& options) {
         "--max-input-tokens is %d; it must be below --max-total-tokens, which is %d",
         *options.max_input_tokens, *options.max_total_tokens));
   }
+  if (!options.kv_disk_path.empty() && !options.prefix_caching) {
+    return absl::InvalidArgumentError(
+        "--kv-disk-path keeps the prefix cache, which --prefix-caching false turns off");
+  }
   if (options.http.port != 0 && options.http.port == options.grpc_port) {
     return absl::InvalidArgumentError(
         absl::StrCat("--port and --grpc-port are both ", options.grpc_port, "; change one"));

@@ -9,6 +9,9 @@ inline constexpr int kMaxHeadSize = 512;
 // Layers are of one kind of attention if they have the same heads, head size and window.
 inline constexpr int kMaxAttentionKinds = 4;
 
+inline constexpr int kMaxConvolutionWidth = 8;
+inline constexpr int kMaxDeltaKeySize = 128;
+
 enum class NormKind { kRms, kLayer, kNone };
 enum class Activation { kSilu, kGelu, kGeluTanh, kClampedSilu };
 

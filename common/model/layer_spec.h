@@ -9,6 +9,7 @@
 #include <array>
 #include <optional>
 #include <string_view>
+#include <variant>
 
 #include "common/model/layer_kinds.h"
 
@@ -52,7 +53,48 @@ struct AttentionSpec {
   std::optional<float> score_scale;  // Default: 1 / sqrt(head_size).
   float score_cap = 0;               // Unless it is 0, a score becomes cap * tanh(score / cap).
   std::string_view sinks;  // A tensor with a score for each query head, as AttendOp::sinks.
+  // In `query`, each head is followed by a gate of its size, whose sigmoid multiplies its output.
+  bool has_gates = false;
 };
+
+// Gated DeltaNet. The queries, keys and values pass a convolution with SiLU and then a DeltaRuleOp.
+// Each head of its result passes an RMS norm, and is multiplied by SiLU(z).
+struct DeltaNetSpec {
+  std::string_view qkv = "linear_attn.in_proj_qkv";
+  std::string_view z = "linear_attn.in_proj_z";
+  std::string_view b = "linear_attn.in_proj_b";
+  std::string_view a = "linear_attn.in_proj_a";
+  // If these are named, they are stored in place of the four. They have their parts for one key
+  // head after another.
+  std::string_view fused_qkvz;
+  std::string_view fused_ba;
+  std::string_view convolution = "linear_attn.conv1d";
+  std::string_view decay_logs = "linear_attn.A_log";  // This and the next are tensors.
+  std::string_view decay_biases = "linear_attn.dt_bias";
+  NormSpec norm = {.name = "linear_attn.norm"};
+  std::string_view out = "linear_attn.out_proj";
+
+  int key_heads = 0;  // Divides `value_heads`.
+  int value_heads = 0;
+  int key_size = 0;
+  int value_size = 0;
+  int width = 0;  // Of the convolution.
+
+  int keys() const { return key_heads * key_size; }
+  int values() const { return value_heads * value_size; }
+};
+
+// out(C * convolution(B * x)), where B, C and x are the thirds of in(stream).
+struct ShortConvolutionSpec {
+  std::string_view in = "conv.in_proj";
+  std::string_view convolution = "conv.conv";
+  std::string_view out = "conv.out_proj";
+  bool bias = false;  // Of all three.
+  int width = 0;
+};
+
+// A block that keeps a state of fixed size for each sequence.
+using RecurrenceSpec = std::variant<DeltaNetSpec, ShortConvolutionSpec>;
 
 // down(activation(gate(x)) * up(x)), or without a gate, down(activation(up(x))).
 struct MlpSpec {
@@ -132,8 +174,10 @@ enum class Wiring {
 
 struct LayerSpec {
   AttentionSpec attention;
+  std::optional<RecurrenceSpec> recurrence;  // If set, it takes the place of `attention`.
   // Beside experts, the MLP is the shared expert, which every token passes. Its size may then be 0.
   MlpSpec mlp;
+  std::string_view shared_gate;  // A linear of one output, whose sigmoid scales the shared expert.
   std::optional<ExpertsSpec> experts;
   std::optional<BranchNorms> branch_norms;
   std::optional<InputGateSpec> input_gate;

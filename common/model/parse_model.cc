@@ -57,6 +57,7 @@ void RefuseSharedKeys(const JsonCursor& json, const Family& family) {
 void CheckKernelLimits(const JsonCursor& json, const ModelConfig& config) {
   std::set<std::tuple<int, int, int, bool>> kinds;
   for (const LayerSpec& layer : config.layers) {
+    if (layer.recurrence) continue;
     const AttentionSpec& attention = layer.attention;
     const int head_size = attention.head_size;
     if (head_size < 2 || head_size > kMaxHeadSize || head_size % 2 != 0) {

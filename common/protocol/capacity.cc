@@ -22,7 +22,9 @@ int Capacity::LongestSequence() const {
 void Capacity::LowerTo(const Capacity& other) {
   for (int32_t Capacity::* count :
        {&Capacity::slots, &Capacity::open_pages, &Capacity::sealed_pages,
-        &Capacity::max_step_tokens, &Capacity::max_total_tokens, &Capacity::host_pages}) {
+        &Capacity::max_step_tokens, &Capacity::max_total_tokens, &Capacity::host_pages,
+        &Capacity::states, &Capacity::host_states, &Capacity::disk_page_buffers,
+        &Capacity::disk_state_buffers}) {
     this->*count = std::min(this->*count, other.*count);
   }
 }

@@ -53,6 +53,12 @@ struct Capacity {
   // If not 0, a sequence that is admitted with more tokens than this has other RoPE frequencies.
   // One that is admitted with fewer may run only this many rows, and must then be admitted again.
   int32_t rope_switch_length = 0;
+  // With recurrent layers, each running sequence holds one state, and the rest keep snapshots.
+  int32_t states = 0;
+  int32_t host_states = 0;
+  // See DiskTask. Both are 0 without a cache on disk.
+  int32_t disk_page_buffers = 0;
+  int32_t disk_state_buffers = 0;
 
   int group_count() const { return static_cast<int>(groups.size()); }
 

@@ -19,6 +19,7 @@ struct ShardDescription {
   int64_t cache_bytes = 0;
   int64_t workspace_bytes = 0;
   int64_t host_cache_bytes = 0;
+  int64_t state_bytes = 0;  // Of one sequence's recurrent state.
 };
 
 }  // namespace nybble::inline protocol

@@ -3,9 +3,11 @@
 #define NYBBLE_COMMON_PROTOCOL_STEP_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "common/base/token_id.h"
+#include "common/protocol/disk_task.h"
 #include "common/protocol/pages.h"
 #include "common/protocol/sampling.h"
 #include "common/protocol/scored_token.h"
@@ -43,12 +45,29 @@ struct PageAssignment {
   int32_t group = 0;  // An index into Capacity::groups.
 };
 
-// Copies a full page between the device and the host. `device_page` is a sealed page if the cache
-// is quantized, and an open page if it is fp16.
+// Copies a full page or a state between the device and the host.
 struct PageMove {
   int32_t device_page = 0;
   int32_t host_page = 0;
   bool to_host = false;
+  PoolKind pool = PoolKind::kHistory;
+  bool from_disk = false;  // `host_page` is a buffer that a DiskTask has filled.
+};
+
+// Stores the recurrent state after a sequence's first `length` positions as state number `state`.
+struct StateCopy {
+  int32_t length = 0;
+  int32_t state = 0;
+};
+
+// The numbered states that a sequence's rows read and write, in a model with recurrent layers. No
+// other sequence of the step uses a state that one writes.
+struct StateUse {
+  int32_t from = kNoState;  // Before its first row. kNoState is the start of a sequence.
+  int32_t to = kNoState;    // Gets the state after its last row that is not a draft. May be `from`.
+  // Snapshots, and then the state after each draft, since a state cannot be rewound. At most one
+  // for a row.
+  std::vector<StateCopy> copies;
 };
 
 // Runs positions [position, position + token_count) of a slot's history through the model.
@@ -67,6 +86,7 @@ struct SequenceStep {
   int32_t scored_rows = 0;
   std::vector<PageAssignment> pages;  // Sorted by group, and then by index.
   std::vector<TokenId> drafts;
+  StateUse state;
 };
 
 // Decodes and prefill chunks together, unpadded. A slot appears at most once in `sequences`. Steps
@@ -80,6 +100,10 @@ struct Step {
   // Each scored row yields its final hidden state. The head does not run, and nothing is sampled.
   bool embeds = false;
   bool masked = false;  // Its sampling waits for StepMasks.
+  std::vector<DiskTask> disk_tasks;
+  // Every shard answers this step, with the disk tasks that have ended. If the step has no
+  // sequences, a shard first waits a few milliseconds for one to end.
+  bool polls_disk = false;
 };
 
 // The tokens that a masked step may sample. They depend on the tokens of the step before, so they
@@ -93,6 +117,9 @@ struct StepMasks {
 struct StepResult {
   uint64_t id = 0;
   std::vector<ScoredToken> tokens;  // Every scored row and draft, in the order of Step::sequences.
+  // Set if the step polled the disk. Over a group of shards, a task ends once it has on all of
+  // them, and succeeds only if it did on all.
+  std::optional<std::vector<DiskOutcome>> disk_outcomes;
 };
 
 }  // namespace nybble::inline protocol

@@ -41,6 +41,9 @@ Kernel KernelOf(const AppendOp&) { return {"history"}; }
 Kernel KernelOf(const GroupOp&) { return {"grouping"}; }
 Kernel KernelOf(const RouteOp&) { return {"routing"}; }
 Kernel KernelOf(const CombineOp&) { return {"combining"}; }
+Kernel KernelOf(const GateOp&) { return {"gate"}; }
+Kernel KernelOf(const ConvolveOp&) { return {"convolution"}; }
+Kernel KernelOf(const DeltaRuleOp&) { return {"delta rule"}; }
 Kernel KernelOf(const BankLinearOp& op) {
   return {"bank", op.matrix->spec().inputs, op.matrix->spec().outputs};
 }

@@ -118,6 +118,9 @@ class CpuBackend final : public Backend {
   void Execute(const SampleOp& op) { Sample(op, context()); }
   void Execute(const RouteOp& op) { Route(op, context()); }
   void Execute(const CombineOp& op) { Combine(op, context()); }
+  void Execute(const GateOp& op) { Gate(op, context()); }
+  void Execute(const ConvolveOp& op) { Convolve(op, context()); }
+  void Execute(const DeltaRuleOp& op) { DeltaRule(op, context()); }
   void Execute(const LinearOp& op) { Multiply(LinearWork(op)); }
   void Execute(const BankLinearOp& op) { Multiply(LinearWork(op)); }
   static void Execute(const GroupOp& op) { Group(op); }

@@ -61,6 +61,10 @@ void Group(const GroupOp& op);
 void Route(const RouteOp& op, const Context& context);
 void Combine(const CombineOp& op, const Context& context);
 
+void Gate(const GateOp& op, const Context& context);
+void Convolve(const ConvolveOp& op, const Context& context);
+void DeltaRule(const DeltaRuleOp& op, const Context& context);
+
 void Attend(const AttendOp& op, const Context& context);
 // For a GPU: reads only the host tier, and writes `op.out` as [rows][query_heads][PartialFloats].
 void AttendHostPages(const AttendOp& op, const Context& context);

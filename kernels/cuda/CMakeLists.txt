@@ -8,8 +8,8 @@ nybble_library(nybble_cuda_libraries
   SOURCES libraries.cc
   DEPS nybble_base nybble_cuda_headers ${CMAKE_DL_LIBS} CUDA::cudart_static)
 
-set(sources attention.cu choices.cu linear.cu read_weights.cu row_ops.cu sample.cu
-  sliced_attention.cu write_kv.cu)
+set(sources attention.cu choices.cu convolve.cu delta_rule.cu linear.cu read_weights.cu row_ops.cu
+  sample.cu sliced_attention.cu write_kv.cu)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(NYBBLE_CUDA_KERNEL_SOURCES ${sources} CACHE INTERNAL "")
 

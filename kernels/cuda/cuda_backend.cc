@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 #include <utility>
 #include <variant>
@@ -14,6 +15,7 @@
 #include "kernels/cuda/choice_kernels.h"
 #include "kernels/cuda/device_matrix.h"
 #include "kernels/cuda/linear_runner.h"
+#include "kernels/cuda/recurrence_kernels.h"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/tiered_attention.h"
 
@@ -31,6 +33,9 @@ constexpr int64_t kHeadroomBytes = 512 * kMiB;
 // most decode steps. More are worth a launch of their own, with the largest block.
 constexpr int kMostChoicesPerRoutingThread = 16;
 constexpr int kLeastRoutingThreads = 64;
+
+// A convolution's threads walk whole runs, unless one may have more rows than this.
+constexpr int kMostRowsPerConvolvingThread = 32;
 
 // Returns the kernel with only as many threads as a row of `cols` has work for.
 template <typename Args>
@@ -177,6 +182,23 @@ class CudaBackend final : public Backend, private GraphRecorder {
   void Enqueue(const CombineOp& op) {
     stream_.Launch(combine_, dim3(op.out.rows, DivideUp(op.out.cols, kCombineColumns)), op);
   }
+  void Enqueue(const GateOp& op) {
+    Kernel<GateOp> kernel = gate_;
+    if (op.norm_weight.size > 0) {
+      kernel.shared_bytes += static_cast<int>(op.values.cols / op.norm_weight.size * sizeof(float));
+    }
+    RunOnRows(kernel, op.values, op);
+  }
+  void Enqueue(const ConvolveOp& op) {
+    const auto runs = static_cast<int>(op.state.runs.size);
+    const int longest_run = op.in.rows - (runs - 1);
+    const int channels = longest_run > kMostRowsPerConvolvingThread ? kWarpLanes : kConvolveThreads;
+    stream_.Launch(convolve_, dim3(DivideUp(op.in.cols, channels), runs), {op, channels});
+  }
+  void Enqueue(const DeltaRuleOp& op) {
+    const dim3 grid(op.heads.value_size / kDeltaColumns, op.heads.value_heads, op.state.runs.size);
+    stream_.Launch(delta_rules_.at(op.heads.key_size), grid, op);
+  }
 
   // Launches one block for each row of `shape`.
   template <typename Args>
@@ -220,6 +242,13 @@ class CudaBackend final : public Backend, private GraphRecorder {
   Kernel<GroupArgs> group_ = stream_.Prepare(GroupKernel());
   Kernel<RouteArgs> route_ = stream_.Prepare(RouteKernel());
   Kernel<CombineOp> combine_ = stream_.Prepare(CombineKernel());
+  Kernel<GateOp> gate_ = stream_.Prepare(GateKernel());
+  Kernel<ConvolveArgs> convolve_ = stream_.Prepare(ConvolveKernel());
+  std::map<int, Kernel<DeltaRuleOp>> delta_rules_ = {
+      // By key size.
+      {32, stream_.Prepare(DeltaRuleKernel(32))},
+      {64, stream_.Prepare(DeltaRuleKernel(64))},
+      {kMaxDeltaKeySize, stream_.Prepare(DeltaRuleKernel(kMaxDeltaKeySize))}};
 };
 
 }  // namespace

@@ -20,6 +20,9 @@ Kernel<AddOp> AddKernel();
 Kernel<RotationsOp> RotationsKernel();
 Kernel<SelectRowsOp> SelectRowsKernel();
 
+// The same. Beyond the kernel's own shared memory, it needs a float for each head that it norms.
+Kernel<GateOp> GateKernel();
+
 // A row of logits is long, so the grid is [rows][pieces of kCapColumns].
 inline constexpr int kCapColumns = 2048;
 Kernel<CapOp> CapKernel();

@@ -9,6 +9,15 @@ constexpr int kMaxThreads = 1024;
 
 NYBBLE_DEVICE int Row() { return static_cast<int>(blockIdx.x); }
 
+// The scale of a row of a linear's input, given its largest magnitude. It is 1 if the row fits
+// fp16.
+NYBBLE_DEVICE float RowScaleFor(float largest) {
+  constexpr uint32_t kExponentBits = 0x7F800000;
+  const bool misfits =
+      (largest > 0x1p15F && largest < INFINITY) || (largest < 0x1p-6F && largest > 0x1p-100F);
+  return misfits ? __uint_as_float(__float_as_uint(largest) & kExponentBits) * 0x1p-8F : 1;
+}
+
 // Writes this block's row of a linear's input: compute(col), as fp16 times a power of two. Nearly
 // every row fits fp16 as it is, so we assume that, and write it again only if it did not.
 template <int kBatch, typename Compute>
@@ -19,12 +28,9 @@ NYBBLE_DEVICE void WriteScaledRow(const Tensor& out, Compute compute) {
     largest = fmaxf(largest, fabsf(value));
     halves[col] = ToHalf(value);
   });
-  largest = ReduceBlock(largest, Max());
 
-  float scale = 1;
-  if ((largest > 0x1p15F && largest < INFINITY) || (largest < 0x1p-6F && largest > 0x1p-100F)) {
-    constexpr uint32_t kExponentBits = 0x7F800000;
-    scale = __uint_as_float(__float_as_uint(largest) & kExponentBits) * 0x1p-8F;
+  const float scale = RowScaleFor(ReduceBlock(largest, Max()));
+  if (scale != 1) {
     const float inverse = 1 / scale;
     ForEachInBlock<kBatch>(out.cols, compute,
                            [&](int col, float value) { halves[col] = ToHalf(value * inverse); });
@@ -148,6 +154,57 @@ __global__ void __launch_bounds__(kMaxThreads, 1) Activate(const __grid_constant
   });
 }
 
+NYBBLE_DEVICE float GateFactor(float gate, GateOp::Function function) {
+  if (function == GateOp::Function::kIdentity) return gate;
+  return __fdividef(function == GateOp::Function::kSilu ? gate : 1, 1 + Exp2(-kLog2E * gate));
+}
+
+// The result may replace the values, so nothing is written until the heads' norms and the row's
+// scale are known.
+__global__ void __launch_bounds__(kMaxThreads, 1) Gate(const __grid_constant__ GateOp op) {
+  WaitForPriorKernel();
+  const int cols = op.values.cols;
+  const bool reads_halves = op.values.type == FloatType::kFp16;
+  const float values_scale = reads_halves ? op.values.row_scales[Row()] : 1;
+  const auto value_at = [&](int col) {
+    return reads_halves ? ToFloat(RowOf<Half>(op.values, Row())[col]) * values_scale
+                        : RowOf<float>(op.values, Row())[col];
+  };
+
+  const int head_size = static_cast<int>(op.norm_weight.size);
+  auto* head_factors = reinterpret_cast<float*>(SharedMemory() + kReduceBytes);
+  if (head_size > 0) {
+    for (int head = Warp(); head * head_size < cols; head += WarpCount()) {
+      float squares = 0;
+      ForEachFetched<4>(head * head_size + Lane(), (head + 1) * head_size, kWarpLanes, value_at,
+                        [&](int, float value) { squares += value * value; });
+      squares = ReduceLanes(squares, Sum());
+      if (Lane() == 0) head_factors[head] = rsqrtf(squares / head_size + op.epsilon);
+    }
+    __syncthreads();
+  }
+
+  const float* gates = RowOf<float>(op.gates, Row());
+  const auto gated = [&](int col) {
+    float value = value_at(col);
+    if (head_size > 0) {
+      value *= head_factors[col / head_size] * op.norm_weight.data[col % head_size];
+    }
+    return value * GateFactor(gates[op.gates.cols == 1 ? 0 : col], op.function);
+  };
+  if (op.out.type == FloatType::kFp32) {
+    float* out = RowOf<float>(op.out, Row());
+    return ForEachInBlock<4>(cols, gated, [&](int col, float value) { out[col] = value; });
+  }
+  float largest = 0;
+  ForEachInBlock<4>(cols, gated, [&](int, float value) { largest = fmaxf(largest, fabsf(value)); });
+  const float scale = RowScaleFor(ReduceBlock(largest, Max()));
+  const float inverse = 1 / scale;
+  Half* out = RowOf<Half>(op.out, Row());
+  ForEachInBlock<4>(cols, gated, [&](int col, float value) { out[col] = ToHalf(value * inverse); });
+  if (Thread() == 0) op.out.row_scales[Row()] = scale;
+}
+
 __global__ void __launch_bounds__(kMaxThreads, 1) Add(const __grid_constant__ AddOp op) {
   WaitForPriorKernel();
   float* sum = RowOf<float>(op.sum, Row());
@@ -258,6 +315,7 @@ Kernel<GatherOp> GatherKernel() { return {KernelAddress<Gather>(), kMaxThreads, 
 Kernel<ActivateOp> ActivateKernel() {
   return {KernelAddress<Activate>(), kMaxThreads, kReduceBytes};
 }
+Kernel<GateOp> GateKernel() { return {KernelAddress<Gate>(), kMaxThreads, kReduceBytes}; }
 Kernel<HeadNormOp> HeadNormKernel() { return {KernelAddress<HeadNorm>(), kMaxThreads}; }
 Kernel<AddOp> AddKernel() { return {KernelAddress<Add>(), kMaxThreads}; }
 Kernel<CapOp> CapKernel() { return {KernelAddress<Cap>(), 256}; }

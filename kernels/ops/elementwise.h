@@ -1,4 +1,4 @@
-// The operations that work on each row by itself: norms, activations, caps and sums.
+// The operations that work on each row by itself: norms, activations, gates, caps and sums.
 
 #ifndef NYBBLE_KERNELS_OPS_ELEMENTWISE_H_
 #define NYBBLE_KERNELS_OPS_ELEMENTWISE_H_
@@ -39,6 +39,21 @@ struct ActivateOp {
   Activation activation = Activation::kSilu;
   Tensor out;         // The input of a linear.
   Tensor multiplier;  // Optional, fp32, and may be a column slice. `in` is then as wide as `out`.
+};
+
+// out = values * function(gates). With a `norm_weight`, each head of the values, which is as wide
+// as that weight, first passes an RMS norm.
+struct GateOp {
+  enum class Function { kIdentity, kSigmoid, kSilu };
+
+  Tensor values;  // fp32, or the input of a linear.
+  // fp32. It is as wide as `values`, and may be a column slice that starts anywhere. Or it has one
+  // column, which gates the whole row.
+  Tensor gates;
+  Function function = Function::kSigmoid;
+  Tensor out;  // fp32, or the input of a linear. It may be `values` itself.
+  DeviceSpan<const float> norm_weight;  // Optional. Its size is a multiple of kTensorAlignment.
+  float epsilon = 0;
 };
 
 // Scales logits in place, and then softly caps them: values = cap * tanh(values * scale / cap).

@@ -9,6 +9,7 @@
 #include "kernels/ops/banks.h"
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/linear.h"
+#include "kernels/ops/recurrence.h"
 #include "kernels/ops/rows.h"
 #include "kernels/ops/sampling.h"
 
@@ -17,7 +18,7 @@ namespace nybble::inline ops {
 // Each back end visits this variant, so a new operation does not compile until all of them have it.
 using Op = std::variant<EmbedOp, NormOp, GatherOp, LinearOp, ActivateOp, AddOp, CapOp, RotationsOp,
                         HeadNormOp, WriteKvOp, AttendOp, SelectRowsOp, SampleOp, AppendOp, GroupOp,
-                        RouteOp, BankLinearOp, CombineOp>;
+                        RouteOp, BankLinearOp, CombineOp, GateOp, ConvolveOp, DeltaRuleOp>;
 
 }  // namespace nybble::inline ops
 

@@ -1,3 +1,3 @@
 nybble_library(nybble_reference_backend
-  SOURCES attention.cc banks.cc reference_backend.cc row_ops.cc sample.cc
+  SOURCES attention.cc banks.cc recurrence.cc reference_backend.cc row_ops.cc sample.cc
   DEPS nybble_kernels)

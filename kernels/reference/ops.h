@@ -44,6 +44,9 @@ void Run(const GroupOp& op);
 void Run(const RouteOp& op);
 void Run(const BankLinearOp& op);
 void Run(const CombineOp& op);
+void Run(const GateOp& op);
+void Run(const ConvolveOp& op);
+void Run(const DeltaRuleOp& op);
 
 }  // namespace nybble::reference
 

@@ -58,6 +58,18 @@ absl::StatusOr<std::string> TextOfTokens(const std::vector<TokenId>& ids, bool s
   return text::DecodeText(tokenizer, ids, skip_special_tokens);
 }
 
+// Where a prompt's first reasoning opens, or 0. Many templates drop all reasoning once the user has
+// answered, and the conversation then goes on from there.
+int ReasoningStart(std::span<const TokenId> prompt, const chat::ModelFormat& model) {
+  if (model.format.reasoning == nullptr) return 0;
+  const auto opening = std::ranges::find_if(model.markers, [&](const parsers::Marker& marker) {
+    return model.format.reasoning->begin.starts_with(marker.name);
+  });
+  if (opening == model.markers.end()) return 0;
+  const auto found = std::ranges::find(prompt, opening->id);
+  return found == prompt.end() ? 0 : static_cast<int>(found - prompt.begin());
+}
+
 }  // namespace
 
 double MemoryScale(int places) {
@@ -228,13 +240,15 @@ absl::Status Engine::Submit(Batch batch, const grammar::Compiler::Result& compil
   for (auto& [valid, choices, seed_was_given] : batch.members) {
     for (int choice = 0; choice < choices; ++choice) {
       if (choice > 0) AdvanceChoice(seed_was_given, valid.sampling);
-      sequences.push_back({.prompt = valid.prompt,
-                           .max_new_tokens = valid.max_new_tokens,
-                           .score_prompt = valid.score_prompt,
-                           .sampling = valid.sampling,
-                           .listener = generation.AddChoice(tokenizer_, valid),
-                           .cache_salt = valid.cache_salt,
-                           .adapter = valid.adapter});
+      sequences.push_back(
+          {.prompt = valid.prompt,
+           .max_new_tokens = valid.max_new_tokens,
+           .score_prompt = valid.score_prompt,
+           .sampling = valid.sampling,
+           .listener = generation.AddChoice(tokenizer_, valid),
+           .cache_salt = valid.cache_salt,
+           .adapter = valid.adapter,
+           .revisable_from = ReasoningStart(valid.prompt, chat_template_.model_format())});
       if (!valid.grammar) continue;
       sequences.back().guide = std::make_shared<OutputGuide>(
           *valid.grammar, compiled->get(), valid.sampling.stop_token_ids, guide_vocabulary_);

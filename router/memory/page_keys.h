@@ -29,6 +29,7 @@ class PageKeys {
   // Drops the keys. Those that follow name pages computed with the frequencies of long sequences.
   void SwitchRope();
 
+  bool shares() const { return root_.has_value(); }
   int size() const { return static_cast<int>(keys_.size()); }
   const PageKey& operator[](int index) const { return keys_[index]; }
 

@@ -7,8 +7,25 @@ namespace nybble::memory {
 PageStore::PageStore(const Capacity& capacity)
     : history_pool_(capacity.seals_pages ? Pool::kSealed : Pool::kOpen),
       pools_{Lists{IdPool(capacity.open_pages)}, Lists{IdPool(capacity.sealed_pages)},
-             Lists{IdPool(capacity.host_pages)}},
-      by_key_(capacity.groups.size()) {}
+             Lists{IdPool(capacity.host_pages)}, Lists{IdPool(capacity.states)},
+             Lists{IdPool(capacity.host_states)}},
+      by_key_(capacity.groups.size() + 1) {}
+
+Pool PageStore::DevicePoolOf(PagePlace place) const {
+  if (place.group == snapshot_group()) return Pool::kState;
+  return place.index == 0 ? Pool::kOpen : history_pool_;
+}
+
+PoolKind PageStore::KindOf(Pool device_pool) const {
+  if (device_pool == Pool::kState) return PoolKind::kState;
+  return device_pool == history_pool_ ? PoolKind::kHistory : PoolKind::kOpen;
+}
+
+Pool PageStore::OtherTierOf(Pool pool) const {
+  if (pool == Pool::kState) return Pool::kHostState;
+  if (pool == Pool::kHostState) return Pool::kState;
+  return pool == Pool::kHost ? history_pool_ : Pool::kHost;
+}
 
 Page& PageStore::New(Pool pool, PagePlace place, PageUser& user) {
   const int id = TakeId(pool);
@@ -58,21 +75,38 @@ Page* PageStore::Find(int group, const PageKey& key) const {
 }
 
 void PageStore::Move(Page& page) {
-  const bool to_host = page.pool != Pool::kHost;
-  const Pool target = to_host ? Pool::kHost : history_pool_;
+  const Pool target = OtherTierOf(page.pool);
+  const bool to_host = target == Pool::kHost || target == Pool::kHostState;
   const int id = TakeId(target);
   moves_.push_back({.device_page = to_host ? page.id : id,
                     .host_page = to_host ? id : page.id,
-                    .to_host = to_host});
+                    .to_host = to_host,
+                    .pool = KindOf(to_host ? page.pool : target)});
   Of(page.pool).ids.Free(page.id);
   std::list<Page>& old_list = ListOf(page);
   page.pool = target;
   page.id = id;
   ListOf(page).splice(ListOf(page).end(), old_list, page.node);
+  if (page.place.group == snapshot_group()) return;
   for (PageUser* user : page.users) {
     user->host_pages += to_host ? 1 : -1;
     user->moved.push_back(page.place);
   }
+}
+
+void PageStore::Install(PagePlace place, const PageKey& key, int buffer) {
+  PageUser disk;
+  Page& page = New(DevicePoolOf(place), place, disk);
+  moves_.push_back(
+      {.device_page = page.id, .host_page = buffer, .pool = KindOf(page.pool), .from_disk = true});
+  Publish(page, key);
+  Release(page, disk);
+}
+
+void PageStore::Reconsider(Page& page, Reuse reuse) {
+  std::list<Page>& old_list = ListOf(page);
+  page.worth_keeping = reuse == Reuse::kLikely;
+  ListOf(page).splice(ListOf(page).end(), old_list, page.node);
 }
 
 std::list<Page>& PageStore::ListOf(const Page& page) {
@@ -98,7 +132,8 @@ int PageStore::TakeId(Pool pool) {
 
 // Every chunk of a long prompt passes expendable pages, and copying them would hold up its steps.
 void PageStore::Evict(Page& page) {
-  const bool moves = page.worth_keeping && page.pool == history_pool_ && available(Pool::kHost) > 0;
+  const bool can_move = page.pool == history_pool_ || page.pool == Pool::kState;
+  const bool moves = page.worth_keeping && can_move && available(OtherTierOf(page.pool)) > 0;
   moves ? Move(page) : Drop(page);
 }
 

@@ -1,4 +1,5 @@
-// The KV pages of every pool: who uses each, and which stay cached for their content.
+// The KV pages and recurrent states of every pool: who uses each, and which stay cached for their
+// content.
 
 #ifndef NYBBLE_ROUTER_MEMORY_PAGE_STORE_H_
 #define NYBBLE_ROUTER_MEMORY_PAGE_STORE_H_
@@ -17,8 +18,10 @@
 
 namespace nybble::memory {
 
-// The shards' three pools, as in PageAssignment. The first two are on the device.
-enum class Pool { kOpen, kSealed, kHost };
+// The shards' pools: three of pages, as in PageAssignment, and two of recurrent states. The store
+// treats a state as one more page. A snapshot of the state after n pages of positions has the index
+// n - 1 and that page's key, in a group that follows the last real one.
+enum class Pool { kOpen, kSealed, kHost, kState, kHostState };
 
 // Which page of a sequence something is. All sequences that share a page agree on this.
 struct PagePlace {
@@ -59,6 +62,12 @@ class PageStore {
   // The pool that has the device's history pages.
   Pool history_pool() const { return history_pool_; }
 
+  int snapshot_group() const { return static_cast<int>(by_key_.size()) - 1; }
+
+  // The pool of the device in which a full page of this place lies.
+  Pool DevicePoolOf(PagePlace place) const;
+  PoolKind KindOf(Pool device_pool) const;
+
   int size(Pool pool) const { return Of(pool).ids.size(); }
   int used(Pool pool) const { return static_cast<int>(Of(pool).used.size()); }
   int cached(Pool pool) const { return Of(pool).ids.used() - used(pool); }
@@ -75,8 +84,15 @@ class PageStore {
   void Publish(Page& page, const PageKey& key);
   Page* Find(int group, const PageKey& key) const;
 
-  // Takes a full history page to the other tier, which must have a page available.
+  // Takes a full history page or a snapshot to the other tier, which must have room.
   void Move(Page& page);
+
+  // Caches the content of a disk buffer. The place's pool must have a page available.
+  void Install(PagePlace place, const PageKey& key, int buffer);
+
+  // These two are for a page without users. The first makes it the most recently used of its kind.
+  void Reconsider(Page& page, Reuse reuse);
+  void Drop(Page& page);
 
   // The copies that the next step must make, in order.
   std::vector<PageMove> TakeMoves() { return std::exchange(moves_, {}); }
@@ -97,10 +113,10 @@ class PageStore {
   void CountJoined(const Page& page, PageUser& user, int change) const;
   int TakeId(Pool pool);
   void Evict(Page& page);
-  void Drop(Page& page);
+  Pool OtherTierOf(Pool pool) const;
 
   Pool history_pool_;
-  std::array<Lists, 3> pools_;
+  std::array<Lists, 5> pools_;
   std::vector<absl::flat_hash_map<PageKey, Page*>> by_key_;  // [group]
   std::vector<PageMove> moves_;
 };

@@ -12,12 +12,24 @@ namespace nybble::memory {
 
 inline constexpr int kNoSlot = -1;
 
-// The sequence's owner sets the first three members, and SequenceMemory the rest. A table must not
+// The recurrent states that a sequence holds. StateKeeper explains them.
+struct HeldStates {
+  Page* own = nullptr;
+  Page* start = nullptr;            // If set, the next row starts from this and not from `own`.
+  std::vector<Page*> snapshots;     // Planned, and not yet in the prefix cache.
+  std::vector<Page*> after_drafts;  // One for each draft in flight.
+  // These count pages of positions.
+  int latest = 0;             // Its last snapshot, if that is only kept until the next. Else 0.
+  std::vector<int> branches;  // Where sequences that wait for this one will part from it.
+};
+
+// The sequence's owner sets the first four members, and SequenceMemory the rest. A table must not
 // move while it is admitted.
 struct PageTable : PageUser {
   int prompt_length = 0;
   int max_length = 0;  // The most positions that the sequence will ever run.
   PageKeys keys;
+  int revisable_from = 0;  // See SequenceRequest.
 
   int slot = kNoSlot;
   int length = 0;  // The positions that planned steps cover, or that were found in the cache.
@@ -27,6 +39,8 @@ struct PageTable : PageUser {
   int group_count = 1;
   // In a quantized cache, the open pages behind the last entries of `pages`, until they are sealed.
   std::vector<Page*> filling;
+  HeldStates states;
+  bool awaits_disk = false;  // Its next rows may be about to arrive from there.
 
   // Each of these counts pages of positions, from the start of the sequence.
   int promised = 0;   // The sequence has these, or can be sure of getting them.

@@ -4,6 +4,12 @@
 
 namespace nybble::memory {
 
+std::vector<StateGroup> GroupsToRestore(const Capacity& capacity) {
+  std::vector<StateGroup> groups = capacity.groups;
+  if (capacity.states > 0) groups.push_back({.window = 2});
+  return groups;
+}
+
 // The search goes backwards from the furthest candidate. If a window that ends there lacks page m,
 // then so does the window of every candidate after m, so the next candidate is m itself.
 int PrefixSearch::LongestHit(int from, int limit) const {
@@ -27,9 +33,18 @@ int PrefixSearch::LongestInGlobalGroups(int from, int limit) const {
   return end;
 }
 
+// A snapshot on the host is of no use while it could not come back.
+bool PrefixSearch::Has(int group, int index) const {
+  if (const Page* page = store_.Find(group, keys_[index])) {
+    return page->pool != Pool::kHostState || store_.available(Pool::kState) > 0;
+  }
+  const size_t entry = index * groups_.size() + group;
+  return on_disk_ != nullptr && entry < on_disk_->size() && (*on_disk_)[entry];
+}
+
 int PrefixSearch::FirstMissing(int group, int begin, int end) const {
   for (int index = begin; index < end; ++index) {
-    if (store_.Find(group, keys_[index]) == nullptr) return index;
+    if (!Has(group, index)) return index;
   }
   return end;
 }

@@ -23,9 +23,11 @@ int PageCount(const PageTable& table, int length) {
 
 SequenceMemory::SequenceMemory(const Capacity& capacity, int max_prefill_tokens)
     : capacity_(capacity),
+      restored_groups_(GroupsToRestore(capacity)),
       has_global_group_(std::ranges::count(capacity.groups, 0, &StateGroup::window) > 0),
       slots_(capacity.slots),
       store_(capacity),
+      disk_(capacity),
       promises_(capacity, max_prefill_tokens) {}
 
 int SequenceMemory::OpenPagesSetAsideFor(const PageTable& table) const {
@@ -51,7 +53,9 @@ int SequenceMemory::MissingPages(const PageTable& table, int length) const {
   return promises_.Owed(table, page_count) - promises_.Owed(table, table.promised);
 }
 
+// The table will take a state of its own first, and its snapshot may need another.
 int SequenceMemory::LongestHit(const PageTable& table, int adoptable) const {
+  if (capacity_.states > 0 && store_.available(Pool::kState) < 2) return 0;
   return SearchFor(table).LongestHit(0, adoptable / kPageTokens) * kPageTokens;
 }
 
@@ -74,6 +78,7 @@ void SequenceMemory::Admit(PageTable& table, int length) {
   table.group_count = capacity_.group_count();
   table.joined.assign(table.group_count, 0);
   table.promised = PageCount(table, length);
+  StatesOf(table).Admit();
 }
 
 bool SequenceMemory::Grow(PageTable& table, int length) {
@@ -89,7 +94,9 @@ bool SequenceMemory::AdoptCachedPages(PageTable& table, int length) {
   const PrefixSearch search = SearchFor(table);
   // Page 0 is left out, because the small pool of open pages may have evicted it long ago.
   const int from = std::max(before, 1);
-  if (const int end = search.LongestInGlobalGroups(from, limit); end > from) table.common = end;
+  if (const int end = search.LongestInGlobalGroups(from, limit); end > from) {
+    table.common = std::max(table.common, end);
+  }
 
   if (table.full_pages() < before) return false;
   Publish(table);
@@ -105,6 +112,7 @@ bool SequenceMemory::AdoptCachedPages(PageTable& table, int length) {
     }
   }
   table.published = hit;
+  StatesOf(table).Resume(hit);
   Advance(table, hit * kPageTokens);
   return true;
 }
@@ -124,6 +132,8 @@ void SequenceMemory::RestoreFromHost(PageTable& table) {
 // cache evicts the end of a prefix before its start.
 void SequenceMemory::Release(PageTable& table) {
   Publish(table);
+  StatesOf(table).Release();
+  disk_.Forget(table);
   std::erase(admitted_, &table);
   open_pages_set_aside_ -= OpenPagesSetAsideFor(table);
   slots_.Free(table.slot);
@@ -134,7 +144,8 @@ void SequenceMemory::Release(PageTable& table) {
   }
   table = {.prompt_length = table.prompt_length,
            .max_length = table.max_length,
-           .keys = std::move(table.keys)};
+           .keys = std::move(table.keys),
+           .revisable_from = table.revisable_from};
 }
 
 bool SequenceMemory::HasHitAfter(const PageTable& table, int page_count, int length) const {
@@ -142,6 +153,12 @@ bool SequenceMemory::HasHitAfter(const PageTable& table, int page_count, int len
 }
 
 int SequenceMemory::Assign(PageTable& table, int length) {
+  length = AssignPages(table, length);
+  StatesOf(table).Assign(length);
+  return length;
+}
+
+int SequenceMemory::AssignPages(PageTable& table, int length) {
   for (int index = table.size(); index * kPageTokens < length; ++index) {
     if (!FindRoomForNextPage(table)) return index * kPageTokens;
     const bool seals = capacity_.seals_pages && index > 0;
@@ -169,10 +186,15 @@ bool SequenceMemory::FindRoomForNextPage(const PageTable& table) {
   return MakeRoomOnDevice(store_, admitted_, count);
 }
 
-std::vector<PageAssignment> SequenceMemory::Commit(PageTable& table, int length) {
-  std::vector<PageAssignment> assignments = Describe(table);
+void SequenceMemory::Commit(PageTable& table, int length, SequenceStep& rows) {
+  rows.pages = Describe(table);
+  rows.state = StatesOf(table).Commit(length);
   Advance(table, length);
-  return assignments;
+}
+
+void SequenceMemory::AddTransfers(Step& step) {
+  step.moves = store_.TakeMoves();
+  disk_.AddTasks(store_, step);
 }
 
 // Lists the pages that are new to the shards, or have moved.
@@ -230,11 +252,15 @@ void SequenceMemory::Advance(PageTable& table, int length) {
 void SequenceMemory::Publish(PageTable& table) {
   for (; table.published < std::min(table.full_pages(), table.keys.size()); ++table.published) {
     for (int group = 0; group < table.group_count; ++group) {
-      if (Page* page = table.at({group, table.published})) {
-        store_.Publish(*page, table.keys[table.published]);
+      Page* page = table.at({group, table.published});
+      if (page == nullptr) continue;
+      store_.Publish(*page, table.keys[table.published]);
+      if (ReuseOfPassedPage(table, page->place) == Reuse::kLikely) {
+        disk_.Save(group, table.keys[table.published]);
       }
     }
   }
+  StatesOf(table).Publish();
 }
 
 // A long prompt passes far more window pages than it holds. If the cache kept them like any others,

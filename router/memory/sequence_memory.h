@@ -1,4 +1,5 @@
-// Shares the shards' slots and KV pages among sequences. docs/scheduler.md explains the terms.
+// Shares the shards' slots, KV pages and recurrent states among sequences. docs/scheduler.md
+// explains the terms.
 
 #ifndef NYBBLE_ROUTER_MEMORY_SEQUENCE_MEMORY_H_
 #define NYBBLE_ROUTER_MEMORY_SEQUENCE_MEMORY_H_
@@ -7,11 +8,13 @@
 
 #include "common/protocol/capacity.h"
 #include "common/protocol/step.h"
+#include "router/memory/disk_tier.h"
 #include "router/memory/id_pool.h"
 #include "router/memory/page_promises.h"
 #include "router/memory/page_store.h"
 #include "router/memory/page_table.h"
 #include "router/memory/prefix_search.h"
+#include "router/memory/state_keeper.h"
 
 namespace nybble::memory {
 
@@ -30,11 +33,13 @@ class SequenceMemory {
 
   const Capacity& capacity() const { return capacity_; }
   const PageStore& store() const { return store_; }
+  const DiskTier& disk() const { return disk_; }
 
   // For deciding whom to admit.
 
   bool has_free_slot() const { return slots_.available() > 0; }
   bool HasOpenPagesFor(const PageTable& table) const;
+  bool has_state() const { return capacity_.states == 0 || store_.available(Pool::kState) > 0; }
 
   // The history pages that can still be promised. If this is below 0, a sequence needs pages back
   // that others have, and no step may be planned until some of those have been released.
@@ -72,6 +77,9 @@ class SequenceMemory {
   // `length` positions. Returns whether there was one. The table's `length` then says how far.
   bool AdoptCachedPages(PageTable& table, int length);
 
+  // Has the disk searched for the first `length` positions of a table that was just admitted.
+  void LookOnDisk(PageTable& table, int length) { disk_.Look(table, length / kPageTokens); }
+
   // Brings the table's pages back from the host, as far as that is worthwhile.
   void RestoreFromHost(PageTable& table);
 
@@ -89,17 +97,30 @@ class SequenceMemory {
   int Assign(PageTable& table, int length);
 
   // Notes that the step runs the table up to `length`, frees the pages that it will have sealed or
-  // passed, and returns what the shards must be told. Call it only once the whole step is assigned:
-  // assigning may move any sequence's pages, and a freed page must not be reused in the same step.
-  std::vector<PageAssignment> Commit(PageTable& table, int length);
+  // passed, and tells the shards their pages and states in `rows`. Call it only once the whole step
+  // is assigned: assigning may move any sequence's pages, and a freed page must not be reused in
+  // the same step.
+  void Commit(PageTable& table, int length, SequenceStep& rows);
 
-  std::vector<PageMove> TakeMoves() { return store_.TakeMoves(); }
+  // Returns how many of `count` drafts can follow the rows that were assigned. Once their step has
+  // ended, SettleDrafts must say which position the table has reached.
+  int AssignDrafts(PageTable& table, int count) { return StatesOf(table).AssignDrafts(count); }
+  void SettleDrafts(PageTable& table, int length) {
+    StatesOf(table).SettleDrafts(length - table.length);
+  }
+
+  // These three begin and end the planning of each step, and take its result.
+  void InstallFromDisk() { disk_.Install(store_, admitted_); }
+  void AddTransfers(Step& step);
+  void Receive(const StepResult& result, double seconds) { disk_.Receive(result, seconds, store_); }
 
  private:
   PrefixSearch SearchFor(const PageTable& table) const {
-    return {store_, capacity_.groups, table.keys};
+    return {store_, restored_groups_, table.keys};
   }
+  StateKeeper StatesOf(PageTable& table) { return {store_, disk_, table}; }
   int OpenPagesSetAsideFor(const PageTable& table) const;
+  int AssignPages(PageTable& table, int length);
   bool FindRoomForNextPage(const PageTable& table);
   std::vector<PageAssignment> Describe(PageTable& table) const;
   void Advance(PageTable& table, int length);
@@ -107,9 +128,11 @@ class SequenceMemory {
   Reuse ReuseOfPassedPage(const PageTable& table, PagePlace place) const;
 
   Capacity capacity_;
+  std::vector<StateGroup> restored_groups_;
   bool has_global_group_;
   IdPool slots_;
   PageStore store_;
+  DiskTier disk_;
   PagePromises promises_;
   std::vector<PageTable*> admitted_;
   int open_pages_set_aside_ = 0;

@@ -143,7 +143,9 @@ void AdmissionControl::AdmitWaiting() {
 // for more than the whole cache, so one that is alone always fits.
 bool AdmissionControl::Fits(const Sequence& sequence, Room room, bool counts_hit) const {
   const memory::PageTable& table = sequence.table;
-  if (sequence.awaits_sampled_tokens() || !memory_.HasOpenPagesFor(table)) return false;
+  if (sequence.awaits_sampled_tokens() || !memory_.HasOpenPagesFor(table) || !memory_.has_state()) {
+    return false;
+  }
   const int length = sequence.length() + kHeadroomTokens;
   const auto fits = [&](int missing, int hit) {
     const int borrowed = std::max(room.borrowed, memory_.BorrowedPages(hit, sequence.length()));
@@ -159,6 +161,7 @@ void AdmissionControl::Admit(const SequencePtr& sequence) {
   memory_.Admit(sequence->table, sequence->length());
   StepsInFlight::BeginPrefill(*sequence);
   AdoptCachedPages(*sequence);
+  memory_.LookOnDisk(sequence->table, sequence->rows.next_to_score());
   running_.insert(std::ranges::upper_bound(running_, sequence, OldestFirst()), sequence);
 }
 

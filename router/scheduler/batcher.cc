@@ -37,7 +37,8 @@ void Batcher::Add(SequenceRequest request) {
       .rows = RowCursors(/*first_scored_row=*/request.score_prompt ? 0 : prompt_length - 1),
       // The last token of the output is never run.
       .table = {.prompt_length = prompt_length,
-                .max_length = prompt_length + request.max_new_tokens - 1},
+                .max_length = prompt_length + request.max_new_tokens - 1,
+                .revisable_from = request.revisable_from},
   });
   memory::PageKeys& keys = added->table.keys;
   if (request.cache_salt) keys = memory::PageKeys(*request.cache_salt, request.adapter);
@@ -54,20 +55,21 @@ void Batcher::DropCancelled() {
 
 std::optional<Step> Batcher::PlanStep() {
   if (planner_.WaitsForResults()) return std::nullopt;
+  memory_.InstallFromDisk();
   admission_.Update();
   const StepPlan plan = planner_.Plan();
-  if (plan.entries.empty()) {
+  if (plan.entries.empty() && (!in_flight_.empty() || !memory_.disk().HasWork())) {
     CHECK(open_sequences_ == 0 || !in_flight_.empty()) << "A sequence does not fit even alone";
     return std::nullopt;
   }
   Step step = in_flight_.Launch(plan);
-  step.moves = memory_.TakeMoves();
   // Steps run in order, so what this step uses last is free for the next, even before it has run.
   for (size_t i = 0; i < plan.entries.size(); ++i) {
     const StepPlan::Entry& entry = plan.entries[i];
-    step.sequences[i].pages = memory_.Commit(entry.sequence->table, entry.end);
+    memory_.Commit(entry.sequence->table, entry.end, step.sequences[i]);
     if (entry.end == entry.sequence->table.max_length) admission_.Remove(entry.sequence);
   }
+  memory_.AddTransfers(step);
   return step;
 }
 
@@ -79,11 +81,17 @@ std::optional<StepMasks> Batcher::MakeMasks() {
 
 absl::Status Batcher::Apply(StepResult result, double seconds) {
   const bool on_host = in_flight_.steps().front().on_host;
+  const bool has_drafts = in_flight_.steps().front().has_drafts;
+  memory_.Receive(result, seconds);
   ABSL_RETURN_IF_ERROR(in_flight_.Receive(
       std::move(result), [this](const SequencePtr& sequence, int position, ScoredToken token) {
         Deliver(sequence, position, std::move(token));
       }));
   planner_.ChargeTime(on_host, seconds);
+  if (!has_drafts) return absl::OkStatus();
+  for (const SequencePtr& sequence : admission_.running()) {
+    memory_.SettleDrafts(sequence->table, sequence->rows.next_to_run());
+  }
   return absl::OkStatus();
 }
 
@@ -137,6 +145,8 @@ void Batcher::Rewind() {
 }
 
 void Batcher::Reset(const Capacity& capacity) {
+  earlier_disk_reads_ += memory_.disk().entries_read();
+  earlier_disk_writes_ += memory_.disk().entries_written();
   memory_ = memory::SequenceMemory(capacity, options_.max_prefill_tokens);
   planner_.ForgetTime();
   for (const SequencePtr& sequence : OpenSequences()) FitToCapacity(sequence);
@@ -209,6 +219,11 @@ SchedulerLoad Batcher::load() const {
     if (!sequence->rows.reached_shards()) ++load.queued;
     load.running_max_tokens += sequence->table.max_length + 1;
   }
+  load.used_states = store.used(Pool::kState);
+  load.snapshots = store.cached(Pool::kState) + store.cached(Pool::kHostState);
+  load.disk_reads = earlier_disk_reads_ + memory_.disk().entries_read();
+  load.disk_writes = earlier_disk_writes_ + memory_.disk().entries_written();
+  load.pending_disk_writes = memory_.disk().pending_writes();
   load.running = open_sequences_ - load.queued;
   in_flight_.Report(load);
   return load;

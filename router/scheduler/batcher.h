@@ -32,7 +32,8 @@ class Batcher {
   void DropCancelled();
 
   // Plans a step to follow those in flight, and counts it among them. Returns none if nothing can
-  // run before a result has been applied, or if nothing is left to run.
+  // run before a result has been applied, or if nothing is left to run. While only the disk has
+  // work, steps have no rows.
   std::optional<Step> PlanStep();
 
   // Makes the masks of the oldest step in flight, if it awaits any. Call it before each PlanStep
@@ -83,6 +84,8 @@ class Batcher {
   std::vector<std::shared_ptr<SequenceListener>> unflushed_;
   int open_sequences_ = 0;
   uint64_t arrivals_ = 0;
+  int64_t earlier_disk_reads_ = 0;  // These two are from before the last Reset.
+  int64_t earlier_disk_writes_ = 0;
 };
 
 }  // namespace nybble::scheduler

@@ -188,7 +188,7 @@ absl::Status Scheduler::AwaitProgress() {
   const absl::Status applied =
       result.ok() ? batcher_.Apply(*std::move(result), report.seconds) : result.status();
   report.failed = !applied.ok();
-  if (options_.on_step) options_.on_step(report);
+  if (options_.on_step && report.has_rows) options_.on_step(report);
   return applied;
 }
 

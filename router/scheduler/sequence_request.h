@@ -58,6 +58,8 @@ struct SequenceRequest {
   std::optional<std::string> cache_salt;
   int32_t adapter = kNoAdapter;
   std::shared_ptr<TokenGuide> guide;  // Optional.
+  // Unless it is 0, a later request of the same conversation may part from the prompt here.
+  int revisable_from = 0;
 };
 
 struct SchedulerLoad {
@@ -79,6 +81,11 @@ struct SchedulerLoad {
   int64_t restarts = 0;
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;  // Of the drafted tokens.
+  int used_states = 0;          // Recurrent ones.
+  int snapshots = 0;            // Cached, on the device and on the host.
+  int64_t disk_reads = 0;       // These three count pages and snapshots.
+  int64_t disk_writes = 0;
+  int pending_disk_writes = 0;
 };
 
 struct StepReport {
@@ -86,6 +93,7 @@ struct StepReport {
   int admissions = 0;
   double seconds = 0;
   bool failed = false;
+  bool has_rows = true;
 };
 
 }  // namespace nybble::scheduler

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <iterator>
+#include <ranges>
 #include <utility>
 
 namespace nybble::scheduler {
@@ -31,6 +32,25 @@ bool Follows(const Sequence& follower, const Sequence& leader) {
       std::min({follower.rows.next_to_score() / kPageTokens, ours.size(), theirs.size()});
   return row % kPageTokens == 0 && index < shareable && leader.table.full_pages() <= index &&
          ours[index] == theirs[index];
+}
+
+// The same with recurrent layers, where a follower can resume only from a snapshot. So it waits for
+// all the pages that the two share, and has the leader take a snapshot after them.
+bool FollowsToSnapshot(const Sequence& follower, Sequence& leader) {
+  const int row = follower.rows.next_to_run();
+  const memory::PageKeys& ours = follower.table.keys;
+  const memory::PageKeys& theirs = leader.table.keys;
+  const auto indices = std::views::iota(
+      0, std::min({follower.rows.next_to_score() / kPageTokens, ours.size(), theirs.size()}));
+  const auto is_shared = [&](int index) { return ours[index] == theirs[index]; };
+  const auto shared =
+      static_cast<int>(std::ranges::partition_point(indices, is_shared) - indices.begin());
+  if (row % kPageTokens != 0 || leader.table.length < row || leader.table.full_pages() >= shared) {
+    return false;
+  }
+  std::vector<int>& branches = leader.table.states.branches;
+  if (std::ranges::count(branches, shared) == 0) branches.push_back(shared);
+  return true;
 }
 
 }  // namespace
@@ -109,12 +129,17 @@ StepPlan StepPlanner::PlanTier(bool on_host, const Sequence* alone) {
 // computes it, and the others wait to adopt it.
 std::vector<SequencePtr> StepPlanner::ReadyToPrefill(bool on_host) const {
   std::vector<SequencePtr> prefilling;
-  std::ranges::copy_if(running_, std::back_inserter(prefilling), &Sequence::is_prefilling);
+  std::ranges::copy_if(running_, std::back_inserter(prefilling), [](const SequencePtr& sequence) {
+    return sequence->is_prefilling() && !sequence->table.awaits_disk;
+  });
   std::ranges::stable_sort(
       prefilling, {}, [](const SequencePtr& sequence) { return sequence->rows.prefill_left(); });
   std::vector<SequencePtr> leaders;
   for (const SequencePtr& sequence : prefilling) {
-    const auto leads = [&](const SequencePtr& other) { return Follows(*sequence, *other); };
+    const auto leads = [&](const SequencePtr& other) {
+      if (memory_.capacity().states == 0) return Follows(*sequence, *other);
+      return memory_.has_state() && FollowsToSnapshot(*sequence, *other);
+    };
     if (std::ranges::none_of(leaders, leads)) leaders.push_back(sequence);
   }
   std::ranges::sort(leaders, {}, &Sequence::arrival);
@@ -192,14 +217,15 @@ bool StepPlanner::MayDraft() const {
 void StepPlanner::AddDrafts(StepPlan& plan) const {
   int rows_left = memory_.capacity().max_step_tokens - static_cast<int>(plan.entries.size());
   for (StepPlan::Entry& entry : plan.entries) {
-    const Sequence& sequence = *entry.sequence;
+    Sequence& sequence = *entry.sequence;
     if (!sequence.drafter || sequence.suspect.failures > 0) continue;
     // A page is sealed when its last row has run, so that row is never a guess.
     const int left_in_page = kPageTokens - 2 - entry.begin % kPageTokens;
     const int limit =
         std::min({options_.max_drafts, rows_left, left_in_page,
                   sequence.table.max_length - entry.end, RowsBeforeRopeSwitch(sequence) - 1});
-    const int count = sequence.drafter->Reach(limit, LeastDraftChance(running_.size()));
+    const int count = memory_.AssignDrafts(
+        sequence.table, sequence.drafter->Reach(limit, LeastDraftChance(running_.size())));
     if (count == 0) continue;
     entry.drafts = sequence.drafter->Draft(sequence.tokens, count);
     rows_left -= count;

@@ -67,6 +67,7 @@ Step StepsInFlight::Launch(const StepPlan& plan) {
   }
   for (size_t i = 0; i < plan.entries.size(); ++i)
     record.awaits_masks |= IsGuided(plan.entries[i], record.scored_rows[i]);
+  record.report.has_rows = !plan.entries.empty();
   step.masked = record.awaits_masks;
   step.reads_host_pages = record.on_host;
   record.report.admissions = static_cast<int>(step.admissions.size());
@@ -121,8 +122,8 @@ absl::Status StepsInFlight::Receive(StepResult result, Receiver receiver) {
     DeliverDrafted(entry, {token, entry.drafts.size()}, receiver);
     token += std::ssize(entry.drafts);
   }
+  received_steps_ += step.report.has_rows ? 1 : 0;
   steps_.pop_front();
-  ++received_steps_;
   return absl::OkStatus();
 }
 

@@ -27,6 +27,16 @@ std::string CacheLine(const Capacity& capacity, int max_concurrent_requests) {
                          std::min(memory::MaxRunningSequences(capacity), max_concurrent_requests));
 }
 
+std::string StateLine(const Capacity& capacity, int64_t state_bytes) {
+  std::string line = absl::StrFormat(
+      "Recurrent state: %s a sequence on shard 0; %d states, for up to %d slots and for snapshots",
+      FormatByteSize(state_bytes), capacity.states, capacity.slots);
+  if (capacity.host_states > 0) {
+    absl::StrAppend(&line, ", and ", capacity.host_states, " on the host");
+  }
+  return line;
+}
+
 }  // namespace
 
 absl::StatusOr<engine::RequestLimits> SettleLimits(const launch::ServeOptions& options,
@@ -56,8 +66,8 @@ absl::StatusOr<engine::RequestLimits> SettleLimits(const launch::ServeOptions& o
                                .options = options.requests,
                                .bounded_by_cache = total == capacity.LongestSequence(),
                                .prefix_caching = options.prefix_caching,
-  .adapter_ids = launch::AdapterIdsOf(options),
- .pooling = config.pooling};
+                               .adapter_ids = launch::AdapterIdsOf(options),
+                               .pooling = config.pooling};
 }
 
 std::vector<std::string> StartupReport(const engine::ServerInfo& info) {
@@ -86,6 +96,7 @@ std::vector<std::string> StartupReport(const engine::ServerInfo& info) {
     if (shard.host_cache_bytes == 0) continue;
     absl::StrAppend(&lines.back(), ", host tier ", FormatByteSize(shard.host_cache_bytes));
   }
+  if (info.capacity.states > 0) lines.push_back(StateLine(info.capacity, first.state_bytes));
   lines.push_back(CacheLine(info.capacity, info.max_concurrent_requests));
   lines.push_back(absl::StrFormat(
       "Limits: %d input tokens, %d total tokens, %d prefill tokens a step, %d concurrent requests",

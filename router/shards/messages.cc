@@ -40,7 +40,11 @@ Capacity ReadCapacity(const wire::Capacity& message) {
           .host_pages = message.host_pages(),
           .attention_depth = message.attention_depth(),
           .prefers_whole_chunks = message.prefers_whole_chunks(),
-          .rope_switch_length = message.rope_switch_length()};
+          .rope_switch_length = message.rope_switch_length(),
+          .states = message.states(),
+          .host_states = message.host_states(),
+          .disk_page_buffers = message.disk_page_buffers(),
+          .disk_state_buffers = message.disk_state_buffers()};
 }
 
 void WriteSampling(const SamplingParams& sampling, wire::Sampling& message) {
@@ -83,6 +87,22 @@ void WriteSequence(const SequenceStep& sequence, wire::SequenceStep& message) {
     entry.set_host_page(page.host_page);
     entry.set_group(page.group);
   }
+  message.set_from_state(sequence.state.from);
+  message.set_to_state(sequence.state.to);
+  for (const StateCopy& copy : sequence.state.copies) {
+    wire::StateCopy& entry = *message.add_state_copies();
+    entry.set_length(copy.length);
+    entry.set_state(copy.state);
+  }
+}
+
+void WriteDiskTask(const DiskTask& task, wire::DiskTask& message) {
+  message.set_id(task.id);
+  message.set_action(static_cast<int32_t>(task.action));
+  message.set_entries(task.entries.data(), std::span(task.entries).size_bytes());
+  message.set_pool(static_cast<int32_t>(task.pool));
+  message.set_buffer(task.buffer);
+  message.set_device_page(task.device_page);
 }
 
 }  // namespace
@@ -145,7 +165,8 @@ ShardDescription ReadDescription(const wire::Hello& hello, const wire::Ready& re
           .weight_bytes = hello.weight_bytes(),
           .cache_bytes = ready.cache_bytes(),
           .workspace_bytes = hello.workspace_bytes(),
-          .host_cache_bytes = ready.host_cache_bytes()};
+          .host_cache_bytes = ready.host_cache_bytes(),
+          .state_bytes = hello.state_bytes()};
 }
 
 void WriteStepMessage(const Step& step, wire::Step& message) {
@@ -157,7 +178,11 @@ void WriteStepMessage(const Step& step, wire::Step& message) {
     entry.set_device_page(move.device_page);
     entry.set_host_page(move.host_page);
     entry.set_to_host(move.to_host);
+    entry.set_pool(static_cast<int32_t>(move.pool));
+    entry.set_from_disk(move.from_disk);
   }
+  for (const DiskTask& task : step.disk_tasks) WriteDiskTask(task, *message.add_disk_tasks());
+  message.set_polls_disk(step.polls_disk);
   message.set_reads_host_pages(step.reads_host_pages);
   message.set_masked(step.masked);
   message.set_embeds(step.embeds);
@@ -183,6 +208,19 @@ StepResult ReadResultMessage(const wire::StepResult& message) {
     }
   }
   return result;
+}
+
+void DiskTally::Add(const wire::StepResult& message, std::vector<DiskOutcome>& ended) {
+  for (const wire::DiskOutcome& outcome : message.disk_outcomes()) {
+    auto& [reports, succeeded] = partial_[outcome.task()];
+    if (reports == 0) succeeded.assign(outcome.succeeded_size(), true);
+    for (int i = 0; i < std::ssize(succeeded); ++i) {
+      succeeded[i] = succeeded[i] && i < outcome.succeeded_size() && outcome.succeeded(i);
+    }
+    if (++reports < shard_count_) continue;
+    ended.push_back({outcome.task(), std::move(succeeded)});
+    partial_.erase(outcome.task());
+  }
 }
 
 }  // namespace nybble::shards

@@ -2,8 +2,10 @@
 #ifndef NYBBLE_ROUTER_SHARDS_MESSAGES_H_
 #define NYBBLE_ROUTER_SHARDS_MESSAGES_H_
 
+#include <map>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/protocol/capacity.h"
@@ -28,7 +30,25 @@ ShardDescription ReadDescription(const shard::v1::Hello& hello, const shard::v1:
 
 void WriteStepMessage(const Step& step, shard::v1::Step& message);
 void WriteMasksMessage(const StepMasks& masks, shard::v1::StepMasks& message);
-StepResult ReadResultMessage(const shard::v1::StepResult& message);
+StepResult ReadResultMessage(const shard::v1::StepResult& message);  // Without its disk outcomes.
+
+// Joins the shards' outcomes of each disk task, which they may report in different steps.
+class DiskTally {
+ public:
+  explicit DiskTally(int shard_count) : shard_count_(shard_count) {}
+
+  // Appends the tasks that every shard has now reported to `ended`.
+  void Add(const shard::v1::StepResult& message, std::vector<DiskOutcome>& ended);
+
+ private:
+  struct Partial {
+    int reports = 0;
+    std::vector<bool> succeeded;
+  };
+
+  int shard_count_;
+  std::map<uint64_t, Partial> partial_;  // By task.
+};
 
 }  // namespace nybble::shards
 

@@ -152,7 +152,8 @@ class GrpcShardClient final : public ShardClient {
   GrpcShardClient(const GroupOptions& options, uint64_t epoch)
       : model_identity_(options.model_identity),
         epoch_(epoch),
-        step_timeout_(options.step_timeout_seconds) {}
+        step_timeout_(options.step_timeout_seconds),
+        disk_tally_(options.places.count) {}
 
   ~GrpcShardClient() override {
     Close();
@@ -173,6 +174,9 @@ class GrpcShardClient final : public ShardClient {
     wire::RunRequest join;
     join.mutable_join()->set_epoch(epoch_);
     join.mutable_join()->set_rendezvous(hellos.front().rendezvous());
+    for (const wire::Hello& hello : hellos) {
+      join.mutable_join()->mutable_disk_scope()->append(hello.disk_identity());
+    }
     Broadcast(std::move(join));
     std::vector<wire::Ready> readies;
     for (size_t rank = 0; rank < streams_.size(); ++rank) {
@@ -208,14 +212,16 @@ class GrpcShardClient final : public ShardClient {
   }
 
   absl::StatusOr<StepResult> Collect() override {
-    Stream& first = streams_.front();
     const Clock::time_point deadline = DeadlineAfter(step_timeout_);
-    while (failure_.ok() && !first.has_message()) {
-      if (!HandleEvent(deadline)) failure_ = Hung("a step");
+    ABSL_ASSIGN_OR_RETURN(wire::RunResponse message, AwaitResult(streams_.front(), deadline));
+    StepResult result = ReadResultMessage(message.result());
+    if (!message.result().polled_disk()) return result;
+    disk_tally_.Add(message.result(), result.disk_outcomes.emplace());
+    for (size_t rank = 1; rank < streams_.size(); ++rank) {
+      ABSL_ASSIGN_OR_RETURN(message, AwaitResult(streams_[rank], deadline));
+      disk_tally_.Add(message.result(), *result.disk_outcomes);
     }
-    ABSL_RETURN_IF_ERROR(failure_);
-    ABSL_ASSIGN_OR_RETURN(const wire::RunResponse message, first.Take(wire::RunResponse::kResult));
-    return ReadResultMessage(message.result());
+    return result;
   }
 
   absl::Status Poll() override {
@@ -238,6 +244,14 @@ class GrpcShardClient final : public ShardClient {
     return absl::UnavailableError(absl::StrCat(
         "The shards have not finished ", work,
         " in the time that --step-timeout allows; a GPU or a link between them hangs"));
+  }
+
+  absl::StatusOr<wire::RunResponse> AwaitResult(Stream& stream, Clock::time_point deadline) {
+    while (failure_.ok() && !stream.has_message()) {
+      if (!HandleEvent(deadline)) failure_ = Hung("a step");
+    }
+    ABSL_RETURN_IF_ERROR(failure_);
+    return stream.Take(wire::RunResponse::kResult);
   }
 
   // Returns false if nothing has happened by `deadline`.
@@ -301,6 +315,7 @@ class GrpcShardClient final : public ShardClient {
   const std::string model_identity_;
   const uint64_t epoch_;
   const std::chrono::seconds step_timeout_;
+  DiskTally disk_tally_;
   uint32_t weights_checksum_ = 0;
   int max_prefill_tokens_ = 0;
   absl::Duration load_time_;

@@ -121,6 +121,17 @@ class Prometheus final : public Metrics {
              load.cached_pages - load.cached_host_pages, load.total_pages - load.total_host_pages);
     Raise("nybble_cached_tokens_total", "Prompt tokens found in the prefix cache",
           load.cached_tokens);
+    for (const auto& [state, count] :
+         {std::pair("used", load.used_states), {"cached", load.snapshots}}) {
+      Set("nybble_recurrent_states", "States of running sequences, and snapshots", count,
+          {{"state", state}});
+    }
+    Set("nybble_kv_disk_pending_writes", "Pages and snapshots that are yet to reach the disk",
+        load.pending_disk_writes);
+    Raise("nybble_kv_disk_reads_total", "Pages and snapshots that came back from the disk",
+          load.disk_reads);
+    Raise("nybble_kv_disk_writes_total", "Pages and snapshots written to the disk",
+          load.disk_writes);
     Raise("nybble_dropped_log_lines_total", "Lines of the router's log that nobody read in time",
           DroppedLogLines());
     Raise("nybble_preemptions_total", "Sequences sent back to the queue for lack of pages",

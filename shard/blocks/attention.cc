@@ -26,7 +26,19 @@ Sources ByKvHead(const load::LinearSource& fused, const AttentionSpec& spec, int
   return sources;
 }
 
-// The stored rows that give this shard's queries, then its keys, then its values.
+// Puts the gates, which are stored between the query heads, after the values.
+Sources WithGates(Sources qkv, const AttentionSpec& spec, load::Range query_heads) {
+  const load::LinearSource query = qkv.front();
+  qkv.erase(qkv.begin());
+  for (int head = query_heads.begin; head < query_heads.end; ++head) {
+    const load::Range rows = load::Range{2 * head, 2 * head + 1}.Times(spec.head_size);
+    qkv.insert(qkv.begin() + head - query_heads.begin, {query.module, 2 * query.outputs, {rows}});
+    qkv.push_back({query.module, 2 * query.outputs, {rows.Plus(spec.head_size)}});
+  }
+  return qkv;
+}
+
+// The stored rows that give this shard's queries, then its keys, its values and any gates.
 Sources QkvSources(const AttentionSpec& spec, const BlockSite& site, const load::HeadShare& share) {
   const int query_heads = site.plan.config.query_heads;
   const int queries = query_heads * spec.head_size;
@@ -35,9 +47,10 @@ Sources QkvSources(const AttentionSpec& spec, const BlockSite& site, const load:
   const load::Range key_rows = share.kv_heads.Times(spec.head_size);
   if (spec.kv_source) return {{site.Module(spec.query), queries, {query_rows}}};
   if (spec.fused_qkv.empty()) {
-    return {{site.Module(spec.query), queries, {query_rows}},
-            {site.Module(spec.key), keys, {key_rows}},
-            {site.Module(spec.value), keys, {key_rows}}};
+    const Sources qkv = {{site.Module(spec.query), queries, {query_rows}},
+                         {site.Module(spec.key), keys, {key_rows}},
+                         {site.Module(spec.value), keys, {key_rows}}};
+    return spec.has_gates ? WithGates(qkv, spec, share.query_heads) : qkv;
   }
   const load::LinearSource fused{site.Module(spec.fused_qkv), queries + 2 * keys, {query_rows}};
   if (spec.fused_by_kv_head) return ByKvHead(fused, spec, query_heads, share);
@@ -53,19 +66,12 @@ std::vector<float> SlopesOf(const ModelConfig& config, load::Range heads) {
 
 }  // namespace
 
-int LastKvWriter(const ModelConfig& config) {
-  int layer = config.layer_count() - 1;
-  while (config.layers[layer].attention.kv_source) --layer;
-  return layer;
-}
-
-Attention::Attention(const AttentionSpec& spec, const BlockSite& site)
-    : spec_(spec), is_last_writer_(site.layer == LastKvWriter(site.plan.config)) {
+Attention::Attention(const AttentionSpec& spec, const BlockSite& site) : spec_(spec) {
   ShardPlan& plan = site.plan;
   const ModelConfig& config = plan.config;
   const load::HeadShare share = plan.slice.Heads(config.query_heads, spec.kv_heads);
   kind_ = plan.attention_kinds.Declare({share, spec.head_size, spec.window,
-                                        site.layer > LastKvWriter(config),
+                                        site.layer > LastStateWriter(config),
                                         SlopesOf(config, share.query_heads)});
   kv_index_ =
       plan.DeclareKv(spec.kv_source.value_or(site.layer),
@@ -91,23 +97,17 @@ Attention::Attention(const AttentionSpec& spec, const BlockSite& site)
     }
   }
 
-  const load::LinearWeights& out =
-      locator.Linear({{{site.Module(spec.out), config.hidden_size, site.AllHidden()}},
-                      config.query_heads * spec.head_size,
-                      {share.query_heads.Times(spec.head_size)},
-                      spec.out_bias});
-  out_ = plan.DeclareProjection(out, plan.workspace.DeclareLinearInput("attended", out.inputs()),
-                                site.out);
-  if (is_last_writer_) {
-    scored_attended_ = plan.workspace.DeclareLinearInput("scored attended", out.inputs());
-  }
+  out_ = MixerOutput(spec.out, config.query_heads * spec.head_size,
+                     share.query_heads.Times(spec.head_size), spec.out_bias, site);
 }
 
 Tensor Attention::Enqueue(const Pass& pass, const Tensor& in) const {
   const Batch& batch = pass.batch;
   const HeadSlice& heads = pass.plan.attention_kinds.heads(kind_);
   const bool queries_only = spec_.kv_source.has_value();
-  const Tensor qkv = pass.Project(qkv_, in);
+  const Tensor projected = pass.Project(qkv_, in);
+  const int gates = spec_.has_gates ? heads.query_heads * heads.head_size : 0;
+  const Tensor qkv = projected.Cols(0, projected.cols - gates);
   if (query_norm_->kind != NormKind::kNone) {
     pass.backend.Run(HeadNormOp{.heads = heads,
                                 .qkv = qkv,
@@ -126,9 +126,9 @@ Tensor Attention::Enqueue(const Pass& pass, const Tensor& in) const {
                              .query_growth = spec_.query_growth,
                              .query_growth_length = spec_.query_growth_length,
                              .queries_only = queries_only});
-  if (is_last_writer_ && batch.scored.size == 0) return {};
+  if (!out_.IsNeeded(pass)) return {};
 
-  Tensor attended = pass.plan.workspace.Get(out_.in, in.rows);
+  const Tensor attended = out_.Input(pass, in.rows);
   pass.backend.Run(AttendOp{.rows = batch.rows,
                             .heads = heads,
                             .qkv = qkv,
@@ -140,10 +140,11 @@ Tensor Attention::Enqueue(const Pass& pass, const Tensor& in) const {
                             .score_cap = spec_.score_cap,
                             .kind = kind_,
                             .sinks = ValuesOf(sinks_)});
-  if (is_last_writer_ && batch.scored.size < batch.rows.size) {
-    attended = pass.ScoredRowsOf(attended, scored_attended_);
+  if (spec_.has_gates) {
+    pass.backend.Run(
+        GateOp{attended, projected.Cols(qkv.cols, gates), GateOp::Function::kSigmoid, attended});
   }
-  return pass.Project(out_, attended);
+  return out_.Enqueue(pass, attended);
 }
 
 }  // namespace nybble::blocks

@@ -5,30 +5,26 @@
 
 #include "common/model/layer_spec.h"
 #include "shard/blocks/block.h"
+#include "shard/blocks/mixer_output.h"
 
 namespace nybble::blocks {
-
-// The last layer that writes to the KV cache. Nothing after that write matters to later steps.
-int LastKvWriter(const ModelConfig& config);
 
 class Attention final : public Block {
  public:
   Attention(const AttentionSpec& spec, const BlockSite& site);
 
-  // In the layer of LastKvWriter, this returns only the scored rows, which may be none.
+  // In the layer of LastStateWriter, this returns only the scored rows, which may be none.
   Tensor Enqueue(const Pass& pass, const Tensor& in) const override;
 
  private:
   AttentionSpec spec_;
-  bool is_last_writer_;
   int kind_ = 0;
   int kv_index_ = 0;
   Projection qkv_;
-  Projection out_;
+  MixerOutput out_;
   const load::NormWeights* query_norm_ = nullptr;
   const load::NormWeights* key_norm_ = nullptr;
   const load::VectorWeights* sinks_ = nullptr;  // Optional.
-  Workspace::Buffer scored_attended_;
 };
 
 }  // namespace nybble::blocks

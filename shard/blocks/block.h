@@ -39,6 +39,10 @@ struct Pass {
     return out;
   }
 
+  StateAccess StateAt(size_t first_float) const {
+    return plan.recurrences.Access(cache.states(), first_float);
+  }
+
   Backend& backend;
   ShardPlan& plan;
   const state::KvCache& cache;

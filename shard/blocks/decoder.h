@@ -47,6 +47,11 @@ class Decoder {
   void Prepare(std::span<const TokenRef> rows, std::span<const ScoredRow> scored,
                bool with_adapters = false);
 
+  // Precedes each step too. See StateAccess.
+  void PrepareStates(std::span<const StateRun> runs, std::span<const StateStores> stores) {
+    plan_.recurrences.Plan(runs, stores, *backend_);
+  }
+
   // Writes every row to the cache, and returns the final hidden states of the scored rows.
   Tensor Forward(const Batch& batch, const state::KvCache& cache, comm::Communicator& shards);
 

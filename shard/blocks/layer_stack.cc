@@ -1,12 +1,25 @@
 #include "shard/blocks/layer_stack.h"
 
+#include <variant>
+
 #include "shard/blocks/attention.h"
+#include "shard/blocks/delta_net.h"
 #include "shard/blocks/layer_inputs.h"
 #include "shard/blocks/mixture.h"
 #include "shard/blocks/mlp.h"
+#include "shard/blocks/short_convolution.h"
 
 namespace nybble::blocks {
 namespace {
+
+std::unique_ptr<Block> Mixer(const LayerSpec& layer, const BlockSite& site) {
+  if (!layer.recurrence) return std::make_unique<Attention>(layer.attention, site);
+  if (const auto* delta_net = std::get_if<DeltaNetSpec>(&*layer.recurrence)) {
+    return std::make_unique<DeltaNet>(*delta_net, site);
+  }
+  return std::make_unique<ShortConvolution>(std::get<ShortConvolutionSpec>(*layer.recurrence),
+                                            site);
+}
 
 std::unique_ptr<Block> FeedForward(const LayerSpec& layer, const BlockSite& site) {
   if (!layer.experts) return std::make_unique<Mlp>(layer.mlp, site);
@@ -19,7 +32,7 @@ std::unique_ptr<Block> FeedForward(const LayerSpec& layer, const BlockSite& site
 LayerStack::LayerStack(load::Range layers, ShardPlan& plan, load::WeightLocator& locator)
     : normed_(plan.workspace.DeclareLinearInput("normed", plan.config.hidden_size)),
       scored_residual_(plan.workspace.DeclareFloats("scored residual", plan.config.hidden_size)),
-      rotates_scored_rows_(LastKvWriter(plan.config) < layers.end - 1) {
+      rotates_scored_rows_(LastStateWriter(plan.config) < layers.end - 1) {
   if (const auto& inputs = plan.config.per_layer_inputs) {
     scored_layer_inputs_ =
         plan.workspace.DeclareFloats("scored layer inputs", layers.size() * inputs->size);
@@ -39,8 +52,7 @@ void LayerStack::AddLayer(int index, int place, ShardPlan& plan, load::WeightLoc
   const auto norm = [&](const NormSpec& spec) { return &locator.Norm(site.prefix, spec, hidden); };
 
   const load::NormWeights* first_norm = norm(norms.before_attention);
-  stages_.push_back({std::make_unique<Attention>(layer.attention, site), first_norm,
-                     norm(norms.after_attention)});
+  stages_.push_back({Mixer(layer, site), first_norm, norm(norms.after_attention)});
 
   const bool parallel = layer.wiring == Wiring::kParallel;
   const bool shares_norm = norms.before_mlp.name == norms.before_attention.name;
@@ -77,7 +89,7 @@ Tensor LayerStack::Enqueue(Pass pass, DeviceSpan<const TokenRef> scored_rows,
     pending = {stage.block->Enqueue(pass, normed), &stage};
     if (pending.values.rows == pass.residual.rows) continue;
 
-    // That block wrote the last keys and values, and kept only the scored rows.
+    // That block wrote the last keys, values or state, and kept only the scored rows.
     if (pending.values.rows == 0) return {};
     pass.residual = pass.ScoredRowsOf(pass.residual, scored_residual_);
     if (scored_layer_inputs_) {

@@ -14,9 +14,9 @@ namespace nybble::blocks {
 // A block's output is not added to the residual stream at once. It waits for the norm before the
 // next block, so that one operation does both.
 //
-// Once the last keys and values of a step are written, only the scored rows still matter, and the
-// rest of the model runs on those alone. In a prompt's chunk there are usually none or one. That
-// saves most of the last layer, and all of any layers that reuse earlier keys and values.
+// Once the last keys, values or state of a step are written, only the scored rows still matter, and
+// the rest of the model runs on those alone. In a prompt's chunk there are usually none or one.
+// That saves most of the last layer, and all of any layers that reuse earlier keys and values.
 class LayerStack {
  public:
   // For the layers of `layers` only, which are all of them except while a model is being quantized.

@@ -22,11 +22,22 @@ const load::NormWeights& HiddenNorm(const NormSpec& norm, const BlockSite& site)
 Mixture::Mixture(const LayerSpec& layer, const ExpertsSpec& experts, const BlockSite& site)
     : experts_(experts, site), out_(site.out) {
   if (layer.mlp.size > 0) shared_.emplace(layer.mlp, site);
+  if (layer.shared_gate.empty()) return;
+  const load::LinearWeights& gate =
+      site.locator.Linear({.sources = {{site.Module(layer.shared_gate), 1, {{0, 1}}}},
+                           .inputs = site.plan.config.hidden_size,
+                           .cols = site.AllHidden(),
+                           .role = load::LinearRequest::Role::kRouter});
+  shared_gate_ = site.plan.DeclareProjection(gate, site.in,
+                                             site.plan.workspace.DeclareLinearOutput("gates", 1));
 }
 
 Tensor Mixture::Enqueue(const Pass& pass, const Tensor& in) const {
   const Choices choices = experts_.Route(pass, in);
   const Tensor out = shared_ ? shared_->Enqueue(pass, in) : pass.plan.workspace.Get(out_, in.rows);
+  if (shared_gate_) {
+    pass.backend.Run(GateOp{out, pass.Project(*shared_gate_, in), GateOp::Function::kSigmoid, out});
+  }
   experts_.Enqueue(pass, in, choices, out, /*accumulates=*/shared_.has_value());
   return out;
 }

@@ -22,6 +22,7 @@ class Mixture final : public Block {
  private:
   RoutedExperts experts_;
   std::optional<Mlp> shared_;
+  std::optional<Projection> shared_gate_;
   Workspace::Buffer out_;
 };
 

@@ -48,6 +48,7 @@ void ShardPlan::Allocate(int max_rows, Allocations& memory) {
   adapters.Allocate(weights, max_rows, memory);
   attention_kinds.Allocate(memory);
   rotations.Allocate(config, max_rows, memory);
+  recurrences.Allocate(max_rows, memory);
 }
 
 }  // namespace nybble::blocks

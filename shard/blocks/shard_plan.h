@@ -13,6 +13,7 @@
 #include "shard/blocks/attention_kinds.h"
 #include "shard/blocks/choice_buffers.h"
 #include "shard/blocks/linear_runner.h"
+#include "shard/blocks/recurrences.h"
 #include "shard/blocks/rotations.h"
 #include "shard/blocks/workspace.h"
 #include "shard/load/partition.h"
@@ -53,6 +54,7 @@ struct ShardPlan {
   int widest_sum = config.hidden_size;  // The most columns of an all-reduce.
   AttentionKinds attention_kinds;
   Rotations rotations;
+  Recurrences recurrences;
   std::vector<state::KvLayer> kv_layers;
   std::map<int, int> kv_index_of_owner;
 };

@@ -75,7 +75,9 @@ kernel_checks::Workload WorkloadOf(const blocks::Decoder& decoder, CacheUse cach
           std::max(plan.weights.WidestGather(), load::WidestGather(plan.weights.banks)),
       .caps = config.logit_scale != 1 || config.logit_cap != 0};
   for (const LayerSpec& layer : config.layers) {
-    AddOnce(ShapeOf(layer.attention, plan, cache.format), workload.attentions);
+    if (!layer.recurrence) {
+      AddOnce(ShapeOf(layer.attention, plan, cache.format), workload.attentions);
+    }
     AddOnce(layer.norms.before_attention.kind, workload.norms);
     if (layer.input_gate) AddOnce(NormKind::kNone, workload.norms);
     AddActivation(layer.mlp.activation, plan.slice.Of(layer.mlp.size).size(), workload);

@@ -65,6 +65,7 @@ absl::Status ModuleNames::CheckUnused(bool quantized, bool logs) const {
   int of_other_modalities = 0;
   for (const std::string& name : finder_.unused()) {
     if (EndsWithAny(name, kDerivedBuffers)) continue;
+    if (name.starts_with("mtp.")) continue;  // Qwen's head for predicting further tokens.
     if (quantized && EndsWithAny(name, kActivationScales)) continue;
     if (IsInLayer(name)) {
       return absl::InvalidArgumentError(

@@ -1,6 +1,7 @@
 #include "shard/load/partition.h"
 
 #include <algorithm>
+#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/rounding.h"
@@ -62,6 +63,10 @@ absl::Status CheckShardCount(const ModelConfig& config, int shard_count) {
   for (const LayerSpec& layer : config.layers) {
     if (layer.mlp.size > 0) most = std::min(most, layer.mlp.size);
     if (layer.experts) most = std::min(most, layer.experts->size);
+    if (!layer.recurrence) continue;
+    const auto* delta_net = std::get_if<DeltaNetSpec>(&*layer.recurrence);
+    most = std::min(
+        most, delta_net != nullptr ? delta_net->value_heads : config.hidden_size / kSplitUnit);
   }
   if (shard_count <= most) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("a model with ", config.query_heads,

@@ -35,6 +35,17 @@ const VectorWeights& WeightLocator::PartOfVector(const std::string& tensor, int 
   return weights_.vectors.emplace_back(VectorWeights{{{finder_.Floats(tensor, {size}), {part}}}});
 }
 
+const VectorWeights& WeightLocator::Convolution(const std::string& module, int channels, int width,
+                                                std::span<const Range> parts) {
+  StoredTensor tap = finder_.Floats(module + ".weight", {channels, 1, width}).Transposed();
+  VectorWeights& weights = weights_.vectors.emplace_back();
+  for (int index = 0; index < width && finder_.ok(); ++index) {
+    for (const Range part : parts) weights.parts.push_back({tap, {part}});
+    tap.data += tap.row_stride * SizeOf(tap.type);
+  }
+  return weights;
+}
+
 const NormWeights& WeightLocator::Norm(const std::string& prefix, const NormSpec& norm, int size) {
   NormWeights& weights = weights_.norms.emplace_back();
   if (norm.name.empty()) return weights;

@@ -40,6 +40,7 @@ struct LinearSource {
 
 struct LinearRequest {
   // A router is never quantized at load, since a small error there changes the choice of experts.
+  // Other narrow linears that steer a block, such as a DeltaNet's decay, take that role too.
   enum class Role { kOrdinary, kRouter, kExpert };
 
   std::vector<LinearSource> sources;  // They read the same input, and become one product.
@@ -80,6 +81,9 @@ class WeightLocator {
 
   const VectorWeights& Vector(const std::string& tensor, int size, float factor = 1);
   const VectorWeights& PartOfVector(const std::string& tensor, int size, Range part);
+  // The given channels of a convolution that is stored [channels][1][width], as [width][channels].
+  const VectorWeights& Convolution(const std::string& module, int channels, int width,
+                                   std::span<const Range> parts);
   // `prefix` goes before the norm's name. A norm without a name has kind kNone.
   const NormWeights& Norm(const std::string& prefix, const NormSpec& norm, int size);
   const NormWeights& NormInBody(const NormSpec& norm, int size);

@@ -1,5 +1,5 @@
 nybble_library(nybble_shard
-  SOURCES in_process_shards.cc shard.cc
+  SOURCES disk_identity.cc in_process_shards.cc shard.cc
   DEPS nybble_cpu_backend nybble_launch nybble_self_test nybble_step)
 
 if(NYBBLE_CUDA)

@@ -28,6 +28,32 @@ SamplingParams FromWire(const wire::Sampling& message) {
           .sequence_bias = std::move(sequence_bias)};
 }
 
+SequenceStep FromWire(const wire::SequenceStep& message) {
+  SequenceStep sequence{.slot = message.slot(),
+                        .position = message.position(),
+                        .token_count = message.token_count(),
+                        .scored_rows = message.scored_rows(),
+                        .drafts = {message.drafts().begin(), message.drafts().end()},
+                        .state = {message.from_state(), message.to_state()}};
+  for (const wire::PageAssignment& page : message.pages()) {
+    sequence.pages.push_back(
+        {page.index(), page.open_page(), page.sealed_page(), page.host_page(), page.group()});
+  }
+  for (const wire::StateCopy& copy : message.state_copies()) {
+    sequence.state.copies.push_back({copy.length(), copy.state()});
+  }
+  return sequence;
+}
+
+DiskTask FromWire(const wire::DiskTask& message) {
+  std::vector<DiskEntry> entries(message.entries().size() / sizeof(DiskEntry));
+  message.entries().copy(reinterpret_cast<char*>(entries.data()),
+                         entries.size() * sizeof(DiskEntry));
+  return {message.id(),       DiskTask::Action{message.action()},
+          std::move(entries), PoolKind{message.pool()},
+          message.buffer(),   message.device_page()};
+}
+
 }  // namespace
 
 void ToWire(const ShardReport& report, wire::Hello& hello) {
@@ -45,6 +71,8 @@ void ToWire(const ShardReport& report, wire::Hello& hello) {
   hello.set_weights_checksum(report.weights_checksum);
   hello.set_weight_bytes(report.weight_bytes);
   hello.set_workspace_bytes(report.workspace_bytes);
+  hello.set_state_bytes(report.state_bytes);
+  hello.set_disk_identity(report.disk_identity);
 }
 
 void ToWire(const ShardReport& report, wire::Ready& ready) {
@@ -62,6 +90,10 @@ void ToWire(const ShardReport& report, wire::Ready& ready) {
   capacity.set_attention_depth(report.capacity.attention_depth);
   capacity.set_prefers_whole_chunks(report.capacity.prefers_whole_chunks);
   capacity.set_rope_switch_length(report.capacity.rope_switch_length);
+  capacity.set_states(report.capacity.states);
+  capacity.set_host_states(report.capacity.host_states);
+  capacity.set_disk_page_buffers(report.capacity.disk_page_buffers);
+  capacity.set_disk_state_buffers(report.capacity.disk_state_buffers);
   ready.set_host_cache_bytes(report.host_cache_bytes);
   ready.set_cache_bytes(report.cache_bytes);
 }
@@ -78,6 +110,13 @@ void ToWire(const StepResult& result, wire::StepResult& message) {
       scored.add_top_logprobs(alternative.logprob);
     }
   }
+  if (!result.disk_outcomes) return;
+  message.set_polled_disk(true);
+  for (const DiskOutcome& outcome : *result.disk_outcomes) {
+    wire::DiskOutcome& entry = *message.add_disk_outcomes();
+    entry.set_task(outcome.task);
+    for (const bool succeeded : outcome.succeeded) entry.add_succeeded(succeeded);
+  }
 }
 
 Step FromWire(const wire::Step& message) {
@@ -85,8 +124,11 @@ Step FromWire(const wire::Step& message) {
   step.embeds = message.embeds();
   step.masked = message.masked();
   for (const wire::PageMove& move : message.moves()) {
-    step.moves.push_back({move.device_page(), move.host_page(), move.to_host()});
+    step.moves.push_back({move.device_page(), move.host_page(), move.to_host(),
+                          PoolKind{move.pool()}, move.from_disk()});
   }
+  step.polls_disk = message.polls_disk();
+  for (const wire::DiskTask& task : message.disk_tasks()) step.disk_tasks.push_back(FromWire(task));
   for (const wire::Admission& admission : message.admissions()) {
     step.admissions.push_back({admission.slot(),
                                {admission.tokens().begin(), admission.tokens().end()},
@@ -95,13 +137,7 @@ Step FromWire(const wire::Step& message) {
                                admission.adapter()});
   }
   for (const wire::SequenceStep& sequence : message.sequences()) {
-    step.sequences.push_back(
-        {sequence.slot(), sequence.position(), sequence.token_count(), sequence.scored_rows()});
-    step.sequences.back().drafts.assign(sequence.drafts().begin(), sequence.drafts().end());
-    for (const wire::PageAssignment& page : sequence.pages()) {
-      step.sequences.back().pages.push_back(
-          {page.index(), page.open_page(), page.sealed_page(), page.host_page(), page.group()});
-    }
+    step.sequences.push_back(FromWire(sequence));
   }
   return step;
 }

@@ -101,7 +101,8 @@ class Service final : public ShardService, public wire::Shard::Service {
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<comm::Communicator> shards,
                           Join(context, request.join()));
     WatchedCommunicator watched(*shards, parts_.watchdog);
-    const absl::StatusOr<std::unique_ptr<step::StepRunner>> runner = parts_.shard.Start(watched);
+    const absl::StatusOr<std::unique_ptr<step::StepRunner>> runner =
+        parts_.shard.Start(watched, request.join().disk_scope());
     if (!runner.ok()) {
       ReportFailure(stream, runner.status());
       return runner.status();
@@ -142,7 +143,7 @@ class Service final : public ShardService, public wire::Shard::Service {
     bool has_answered = false;
     const auto answer = [&](const StepResult& result) {
       if (!std::exchange(has_answered, true)) parts_.on_first_step();
-      if (parts_.shard.report().rank == 0) {
+      if (parts_.shard.report().rank == 0 || result.disk_outcomes) {
         wire::RunResponse response;
         ToWire(result, *response.mutable_result());
         parts_.watchdog.BeginWaiting();

@@ -15,6 +15,7 @@
 #include "kernels/backend/timed_backend.h"
 #include "shard/check/model_workload.h"
 #include "shard/load/load_weights.h"
+#include "shard/server/disk_identity.h"
 #include "shard/state/cache_plan.h"
 
 namespace nybble::shard {
@@ -25,6 +26,11 @@ constexpr int kMaxSlots = 256;
 
 // Over all CPU shards. Pages cost nothing until used, but a laptop should survive their being used.
 constexpr int64_t kDefaultCacheBytes = 4 * kGiB;
+
+// The host memory through which pages pass to and from the disk. Half of it is kept for reading.
+constexpr int64_t kDiskBufferBytes = 128 * kMiB;
+constexpr int kLeastDiskBuffers = 2;
+constexpr int kMostDiskBuffers = 512;
 
 constexpr absl::Duration kProgressInterval = absl::Seconds(3);
 
@@ -75,14 +81,23 @@ int AttentionDepth(const ModelConfig& config) {
     const double keys = attention.kv_source ? 0 : 1.0 * attention.kv_heads * attention.head_size;
     double channels = (layer.mlp.gate.empty() ? 2.0 : 3.0) * layer.mlp.size;
     if (layer.experts) channels += 3.0 * layer.experts->routing.chosen * layer.experts->size;
+    // A recurrent layer's linears are about as large as those of the attention that it replaces.
     const double own = config.hidden_size * (2 * queries + 2 * keys + channels);
-    const double cost = 2 * queries * kSlowdown;
+    const double cost = layer.recurrence ? 0 : 2 * queries * kSlowdown;
     linears += own;
     // A short window keeps a layer's attention cheaper than its linears at any position.
     if (attention.window == 0 || attention.window * cost > own) per_position += cost;
   }
   if (per_position == 0) return 0;
   return static_cast<int>(std::clamp<double>(linears / per_position, 1, kMaxContext));
+}
+
+// The kind of device or the instruction set, but not the number of threads, which changes no bit.
+std::string ArithmeticOf(const Backend& backend, KvFormat cache_format) {
+  std::string device = backend.Description();
+  if (!backend.traits().accelerator) device.resize(std::min(device.rfind(','), device.size()));
+  const bool rounds_sums = backend.fast_paths().Has(FastPath::kBf16AllReduce);
+  return absl::StrCat(device, " ", KvFormatName(cache_format), rounds_sums ? " bf16 sums" : "");
 }
 
 absl::Status ModelDoesNotFit(const launch::ServeOptions& options, const ShardReport& report,
@@ -155,6 +170,7 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(
             .weight_bytes = load::WeightBytes(weights, *shard->backend_),
             .weights_checksum = SampleChecksum(*checkpoint, adapters)};
   report.page_bytes = state::LayOutCache(shard->cache_shape()).page.history();
+  report.state_bytes = static_cast<int64_t>(shard->cache_shape().state_floats * sizeof(float));
   ABSL_RETURN_IF_ERROR(shard->ReserveWorkspace());
   const int64_t left = free_bytes - report.weight_bytes - report.workspace_bytes;
   if (left <= 0) return ModelDoesNotFit(options, report, free_bytes, shard->on_accelerator());
@@ -171,6 +187,11 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(
                                 .on_device_loss = on_device_loss}));
   }
 
+  if (shard->uses_disk()) {
+    ABSL_ASSIGN_OR_RETURN(report.disk_identity,
+                          DiskIdentity(shard->decoder_->plan(), *checkpoint, adapters,
+                                       ArithmeticOf(*shard->backend_, options.kv_cache_dtype)));
+  }
   LOG_IF(INFO, rank == 0 && options.quantize == Quantize::kFp8 &&
                    report.weight_format == WeightFormat::kInt8)
       << "--quantize fp8 gives int8, which is closer to the weights in the same size";
@@ -190,7 +211,8 @@ comm::Membership Shard::membership() const {
           buffers_->rows.size * RoundUp(decoder_->plan().widest_sum, kTensorAlignment)};
 }
 
-absl::StatusOr<std::unique_ptr<step::StepRunner>> Shard::Start(comm::Communicator& shards) {
+absl::StatusOr<std::unique_ptr<step::StepRunner>> Shard::Start(comm::Communicator& shards,
+                                                               std::string_view disk_scope) {
   ABSL_RETURN_IF_ERROR(refusal_);
   if (on_accelerator()) {
     const absl::Status warmed = WarmUp(shards);
@@ -203,11 +225,13 @@ absl::StatusOr<std::unique_ptr<step::StepRunner>> Shard::Start(comm::Communicato
   }
   std::unique_ptr<step::StepRunner> runner = NewRunner(*cache_, report_.capacity, shards);
   ABSL_RETURN_IF_ERROR(runner->RecordGraphs());
+  if (disk_) disk_->Begin(absl::StrCat(disk_scope, report_.disk_identity));
   return runner;
 }
 
 state::CacheShape Shard::cache_shape() const {
-  return {options_.kv_cache_dtype, decoder_->plan().kv_layers};
+  return {options_.kv_cache_dtype, decoder_->plan().kv_layers,
+          decoder_->plan().recurrences.state_floats()};
 }
 
 load::Range Shard::VocabularyOf(int rank) const {
@@ -262,6 +286,7 @@ absl::Status Shard::PlanCapacity(int64_t free_bytes) {
   ABSL_ASSIGN_OR_RETURN(report_.capacity,
                         state::PlanCache({.groups = layout.groups,
                                           .page = layout.largest_page,
+                                          .state_bytes = report_.state_bytes,
                                           .free_bytes = std::max<int64_t>(free_bytes, 0),
                                           .default_bytes = kDefaultCacheBytes / options_.num_shard,
                                           .dedicated = on_accelerator(),
@@ -276,6 +301,11 @@ absl::Status Shard::PlanCapacity(int64_t free_bytes) {
   report_.capacity.attention_depth = AttentionDepth(config_);
   report_.capacity.prefers_whole_chunks = on_accelerator();
   report_.capacity.rope_switch_length = config_.rope_switch_length;
+  if (uses_disk()) {
+    report_.capacity.disk_page_buffers = static_cast<int>(std::clamp<int64_t>(
+        kDiskBufferBytes / layout.largest_page.open, kLeastDiskBuffers, kMostDiskBuffers));
+    report_.capacity.disk_state_buffers = report_.state_bytes > 0 ? kLeastDiskBuffers : 0;
+  }
   return absl::OkStatus();
 }
 
@@ -284,7 +314,11 @@ absl::Status Shard::ReserveCache() {
   ABSL_RETURN_IF_ERROR(memory_.status());
   report_.cache_bytes = cache_.emplace(cache).bytes();
   report_.host_cache_bytes = cache.host_bytes();
-  return absl::OkStatus();
+  if (uses_disk()) {
+    disk_.emplace(disk::EntryFolder(options_.kv_disk_path, options_.kv_disk_size), *cache_,
+                  report_.capacity, *backend_, memory_);
+  }
+  return memory_.status();
 }
 
 // Padding needs only the spare slot and its page, so this cache has no others.
@@ -308,7 +342,8 @@ std::unique_ptr<step::StepRunner> Shard::NewRunner(state::KvCache& cache, const 
                                                    comm::Communicator& shards) {
   return std::make_unique<step::StepRunner>(
       step::StepRunner::Parts{*backend_, *decoder_, cache, *slots_, *buffers_, capacity,
-                              slice_.rank, report_.max_sequences, VocabularyBoundaries()},
+                              slice_.rank, report_.max_sequences, VocabularyBoundaries(),
+                              disk_ ? &*disk_ : nullptr},
       shards);
 }
 

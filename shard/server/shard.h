@@ -39,7 +39,9 @@ struct ShardReport {
   int64_t weight_bytes = 0;
   uint32_t weights_checksum = 0;  // Of samples of the whole checkpoint, and of the adapters.
   int64_t workspace_bytes = 0;
-  int64_t page_bytes = 0;  // Of one state group's page in the cache's format.
+  int64_t page_bytes = 0;     // Of one state group's page in the cache's format.
+  int64_t state_bytes = 0;    // Of one sequence's recurrent state.
+  std::string disk_identity;  // Empty without a cache on disk. See DiskIdentity.
 
   // On an accelerator, these are final only once the shard has been started.
   Capacity capacity;
@@ -63,14 +65,16 @@ class Shard {
 
   // An executor that runs steps together with the other ranks of `shards`. One may exist at a time.
   // An accelerator tests the collectives and warms up, and the first time, gives what memory is
-  // then left to the cache. No step allocates.
-  absl::StatusOr<std::unique_ptr<step::StepRunner>> Start(comm::Communicator& shards);
+  // then left to the cache. No step allocates. `disk_scope` joins the `disk_identity` of all ranks.
+  absl::StatusOr<std::unique_ptr<step::StepRunner>> Start(comm::Communicator& shards,
+                                                          std::string_view disk_scope = "");
 
  private:
   Shard(launch::ServeOptions options, std::unique_ptr<Backend> backend);
 
   state::CacheShape cache_shape() const;
   int max_tokens() const { return options_.max_total_tokens.value_or(config_.context_length); }
+  bool uses_disk() const { return !options_.kv_disk_path.empty(); }
   int64_t CacheOverheadBytes() const;
   load::Range VocabularyOf(int rank) const;
   std::vector<int> VocabularyBoundaries() const;
@@ -93,6 +97,7 @@ class Shard {
   std::optional<state::Slots> slots_;
   std::optional<step::StepBuffers> buffers_;
   std::optional<state::KvCache> cache_;
+  std::optional<disk::DiskCache> disk_;
   ShardReport report_;
   // Of the self-test. It stands, or a router's retries would go on until a race let one pass.
   absl::Status refusal_;

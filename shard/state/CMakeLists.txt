@@ -1,3 +1,3 @@
 nybble_library(nybble_state
-  SOURCES cache_layout.cc cache_plan.cc kv_cache.cc slots.cc
+  SOURCES cache_layout.cc cache_plan.cc kv_cache.cc slots.cc state_rows.cc
   DEPS nybble_capacity nybble_kernels)

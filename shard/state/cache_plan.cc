@@ -19,15 +19,27 @@ constexpr int kOpenShareDivisor = 3;
 
 constexpr int64_t kMostPages = INT32_MAX / 4;
 
+// Recurrent states get a third of the device's cache and a quarter of the host tier, but no more
+// than the running sequences and this many snapshots can use.
+constexpr int kStateShareDivisor = 3;
+constexpr int kHostStateShareDivisor = 4;
+constexpr int kMostSnapshots = 1024;
+
 int PagesIn(int64_t bytes, int64_t page_bytes, int64_t at_most = kMostPages) {
   return static_cast<int>(std::min({bytes / page_bytes, at_most, kMostPages}));
 }
 
 // The parts of the capacity that do not depend on the device's memory.
 Capacity WithoutDevicePages(const CacheRequest& request) {
+  const bool keeps_snapshots = request.state_bytes > 0 && request.caches_prefixes;
+  const int host_states = keeps_snapshots ? PagesIn(request.host_bytes / kHostStateShareDivisor,
+                                                    request.state_bytes, kMostSnapshots)
+                                          : 0;
   return {.seals_pages = request.page.sealed > 0,
           .groups = request.groups,
-          .host_pages = PagesIn(request.host_bytes, request.page.history())};
+          .host_pages = PagesIn(request.host_bytes - host_states * request.state_bytes,
+                                request.page.history()),
+          .host_states = host_states};
 }
 
 // The open pages that one sequence holds besides its history pages.
@@ -45,15 +57,15 @@ int64_t BytesFor(const CacheRequest& request, int tokens) {
   if (capacity.host_pages > 0) {  // The device must still hold two pages of positions.
     pages = std::max<int64_t>(pages - capacity.host_pages, (2 - first) * capacity.group_count());
   }
-  return OpenBytesOfOneSequence(request) + pages * request.page.history();
+  return request.state_bytes + OpenBytesOfOneSequence(request) + pages * request.page.history();
 }
 
 // The inverse of BytesFor.
 int LongestIn(const CacheRequest& request, int64_t bytes) {
   if (bytes < BytesFor(request, 1)) return 0;
   Capacity capacity = WithoutDevicePages(request);
-  (capacity.seals_pages ? capacity.sealed_pages : capacity.open_pages) =
-      PagesIn(bytes - OpenBytesOfOneSequence(request), request.page.history());
+  (capacity.seals_pages ? capacity.sealed_pages : capacity.open_pages) = PagesIn(
+      bytes - request.state_bytes - OpenBytesOfOneSequence(request), request.page.history());
   return capacity.LongestSequence();
 }
 
@@ -99,6 +111,20 @@ int OpenPages(const CacheRequest& request, int64_t budget, int64_t needed) {
   return groups * std::max(PagesIn(bytes, groups * request.page.open, usable), kOpenPagesPerGroup);
 }
 
+// Beyond the state of one sequence, they get at most half of what the longest sequence leaves.
+int States(const CacheRequest& request, int64_t budget, int64_t needed) {
+  if (request.state_bytes == 0) return 0;
+  const int64_t bytes =
+      std::min(budget / kStateShareDivisor, (budget - needed) / 2 + request.state_bytes);
+  return std::max(PagesIn(bytes, request.state_bytes, request.slots + kMostSnapshots), 1);
+}
+
+// A third of the states is kept from running sequences, or a busy server would keep no snapshots.
+int SlotsWithStates(const CacheRequest& request, int states) {
+  if (states == 0) return request.slots;
+  return std::min(request.slots, request.caches_prefixes ? states - states / 3 : states);
+}
+
 }  // namespace
 
 absl::StatusOr<Capacity> PlanCache(const CacheRequest& request) {
@@ -116,8 +142,10 @@ absl::StatusOr<Capacity> PlanCache(const CacheRequest& request) {
                      ", less than one page; give a size such as 4GiB"));
   }
   const int64_t needed = BytesFor(request, request.max_total_tokens.value_or(1));
-  const int64_t budget = request.requested_bytes.value_or(DefaultBudget(request, needed));
+  int64_t budget = request.requested_bytes.value_or(DefaultBudget(request, needed));
   if (budget < needed) return TooSmall(request, budget, needed);
+  capacity.states = States(request, budget, needed);
+  budget -= capacity.states * request.state_bytes;
 
   // The history pool is no larger than all slots together could fill, unless the user has asked for
   // its size and the prefix cache can use the rest.
@@ -127,13 +155,14 @@ absl::StatusOr<Capacity> PlanCache(const CacheRequest& request) {
           ? kMostPages
           : int64_t{request.slots} * capacity.group_count() * DivideUp(longest, kPageTokens);
   if (capacity.seals_pages) {
-    capacity.open_pages = OpenPages(request, budget, needed);
+    capacity.open_pages = OpenPages(request, budget, needed - request.state_bytes);
     const int64_t rest = budget - capacity.open_pages * request.page.open;
     capacity.sealed_pages = PagesIn(rest, request.page.sealed, useful_pages);
   } else {
     capacity.open_pages = PagesIn(budget, request.page.open, useful_pages);
   }
-  capacity.slots = std::min(request.slots, capacity.open_pages / capacity.group_count());
+  capacity.slots = std::min(SlotsWithStates(request, capacity.states),
+                            capacity.open_pages / capacity.group_count());
   capacity.max_step_tokens = request.max_prefill_tokens + capacity.slots;
   capacity.max_total_tokens = std::min(longest, capacity.LongestSequence());
   return capacity;

@@ -1,4 +1,4 @@
-// Divides the memory that is left after the weights into KV pages.
+// Divides the memory that is left after the weights into KV pages and recurrent states.
 #ifndef NYBBLE_SHARD_STATE_CACHE_PLAN_H_
 #define NYBBLE_SHARD_STATE_CACHE_PLAN_H_
 
@@ -15,6 +15,7 @@ namespace nybble::state {
 struct CacheRequest {
   std::vector<StateGroup> groups = {StateGroup()};
   PageBytes page;  // The largest on any shard, because all shards hold the same number of pages.
+  int64_t state_bytes = 0;  // Of one sequence, in a model with recurrent layers.
 
   int64_t free_bytes = 0;     // After the weights and the workspace.
   int64_t default_bytes = 0;  // The most to take when the user names no size.

@@ -3,6 +3,7 @@
 #ifndef NYBBLE_SHARD_STATE_CACHE_SHAPE_H_
 #define NYBBLE_SHARD_STATE_CACHE_SHAPE_H_
 
+#include <cstddef>
 #include <vector>
 
 #include "common/model/kv_format.h"
@@ -20,6 +21,7 @@ struct KvLayer {
 struct CacheShape {
   KvFormat format = KvFormat::kFp16;
   std::vector<KvLayer> layers;  // KvCache::Layer takes an index into this list.
+  size_t state_floats = 0;      // Of one sequence, over all recurrent layers.
 };
 
 }  // namespace nybble::state

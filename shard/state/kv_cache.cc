@@ -22,9 +22,11 @@ KvCache::KvCache(const CacheShape& shape, const Capacity& capacity, Backend& bac
   if (capacity.host_pages > 0) {
     host_ = {shape.format,
              static_cast<size_t>(layout_.page.history()),
-             memory.NewHostSpan<std::byte>(host_bytes()).data(),
+             memory.NewHostSpan<std::byte>(capacity.host_pages * layout_.page.history()).data(),
              {memory.NewHostSpan<int32_t>(tables * entries).data(), entries}};
   }
+  states_ = memory.NewTable<float>(capacity.states, shape.state_floats);
+  host_states_ = memory.NewHostSpan<std::byte>(capacity.host_states * state_bytes());
   if (!memory.status().ok()) return;
   // The spare page follows the others. Nobody reads what padding rows compute, so groups share it.
   for (int group = 0; group < std::ssize(layout_.groups); ++group) {
@@ -84,16 +86,35 @@ void KvCache::UploadEntries(const Pool& pool, int slot, std::span<const PageAssi
 }
 
 absl::Status KvCache::Move(const PageMove& move) {
-  const int device_pages = capacity_.seals_pages ? capacity_.sealed_pages : capacity_.open_pages;
-  if (move.device_page < 0 || move.device_page >= device_pages || move.host_page < 0 ||
-      move.host_page >= capacity_.host_pages) {
+  const DeviceSpan<std::byte> device = BytesOf(move.pool, move.device_page);
+  const bool is_state = move.pool == PoolKind::kState;
+  if (device.size == 0 || move.pool == PoolKind::kOpen || move.host_page < 0 ||
+      move.host_page >= (is_state ? capacity_.host_states : capacity_.host_pages)) {
     return absl::InternalError("a page would move outside the cache");
   }
-  const size_t bytes = host_.page_bytes;
-  std::byte* device = (capacity_.seals_pages ? sealed_ : open_).pages + move.device_page * bytes;
-  const std::span host(host_.pages + move.host_page * bytes, bytes);
-  move.to_host ? backend_.Download(device, host) : backend_.UploadInOrder(host, device);
+  std::byte* tier = is_state ? host_states_.data() : host_.pages;
+  const std::span host(tier + move.host_page * device.size, device.size);
+  move.to_host ? backend_.Download(device.data, host) : backend_.UploadInOrder(host, device.data);
   return absl::OkStatus();
+}
+
+size_t KvCache::SizeOf(PoolKind pool) const {
+  if (pool == PoolKind::kState) return state_bytes();
+  return pool == PoolKind::kOpen ? layout_.page.open : layout_.page.history();
+}
+
+DeviceSpan<std::byte> KvCache::BytesOf(PoolKind pool, int id) const {
+  std::byte* first = open_.pages;
+  int count = capacity_.open_pages;
+  if (pool == PoolKind::kState) {
+    first = reinterpret_cast<std::byte*>(states_.data);
+    count = capacity_.states;
+  } else if (pool != PoolKind::kOpen && capacity_.seals_pages) {
+    first = sealed_.pages;
+    count = capacity_.sealed_pages;
+  }
+  if (id < 0 || id >= count) return {};
+  return {first + id * SizeOf(pool), SizeOf(pool)};
 }
 
 KvView KvCache::Layer(int index, bool with_host) const {

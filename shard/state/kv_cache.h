@@ -1,5 +1,5 @@
-// A shard's pools of KV pages, and the page table of each slot and state group. The router decides
-// what goes where.
+// A shard's pools of KV pages and recurrent states, and the page table of each slot and state
+// group. The router decides what goes where.
 
 #ifndef NYBBLE_SHARD_STATE_KV_CACHE_H_
 #define NYBBLE_SHARD_STATE_KV_CACHE_H_
@@ -30,16 +30,26 @@ class KvCache {
 
   // Enters `pages` into the slot's tables. No step that reads host pages may be in flight.
   absl::Status Assign(int slot, std::span<const PageAssignment> pages);
+  // For a move to or from the host tier.
   absl::Status Move(const PageMove& move);
+
+  // A page or a state on the device. It is empty if there is no such one.
+  DeviceSpan<std::byte> BytesOf(PoolKind pool, int id) const;
+  size_t SizeOf(PoolKind pool) const;
+
+  DeviceTable<float> states() const { return states_; }
 
   // `index` counts CacheShape::layers. Only a step that reads host pages needs `with_host`.
   KvView Layer(int index, bool with_host = false) const;
 
-  // Of the pages that the router gives out, on the device and on the host.
+  // Of the pages and states that the router gives out, on the device and on the host.
   int64_t bytes() const {
-    return capacity_.open_pages * layout_.page.open + capacity_.sealed_pages * layout_.page.sealed;
+    return capacity_.open_pages * layout_.page.open + capacity_.sealed_pages * layout_.page.sealed +
+           capacity_.states * state_bytes();
   }
-  int64_t host_bytes() const { return capacity_.host_pages * layout_.page.history(); }
+  int64_t host_bytes() const {
+    return capacity_.host_pages * layout_.page.history() + capacity_.host_states * state_bytes();
+  }
 
  private:
   struct Pool {
@@ -52,6 +62,7 @@ class KvCache {
   int32_t* TableOf(const Pool& pool, int group, int slot) const {
     return pool.tables.Row(group * (capacity_.slots + 1) + slot);
   }
+  int64_t state_bytes() const { return static_cast<int64_t>(shape_.state_floats * sizeof(float)); }
   bool IsValid(const PageAssignment& page) const;
   void UploadEntries(const Pool& pool, int slot, std::span<const PageAssignment> pages,
                      int32_t PageAssignment::* entry);
@@ -64,6 +75,8 @@ class KvCache {
   Pool open_;
   Pool sealed_;
   Pool host_;  // Its tables are in host memory too.
+  DeviceTable<float> states_;
+  std::span<std::byte> host_states_;
 };
 
 }  // namespace nybble::state

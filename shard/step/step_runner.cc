@@ -44,6 +44,7 @@ void StepRunner::SubmitMasks(const StepMasks& masks) {
 
 void StepRunner::EndSubmission() {
   PendingStep& pending = pending_.back();
+  if (status_.ok()) status_ = EnqueueDiskWrites(pending);
   pending.fence = parts_.backend.RecordFence();
   // The host tier's tables change as soon as the next step is submitted, and not in stream order.
   // So a step that reads them must end first.
@@ -59,6 +60,8 @@ absl::StatusOr<StepResult> StepRunner::Collect() {
   if (!status_.ok()) return status_;
 
   StepResult result{.id = pending.id};
+  for (const DiskTask& task : pending.disk_writes) parts_.disk->StartWriting(task);
+  if (pending.polls_disk) result.disk_outcomes = parts_.disk->TakeOutcomes(!pending.has_rows);
   for (int row = 0; row < pending.results.hidden.rows(); ++row) {
     result.tokens.push_back({.hidden = pending.results.hidden.Row(row)});
   }
@@ -114,8 +117,38 @@ absl::Status StepRunner::ObserveLogits(LogitsObserver observer) {
   return absl::OkStatus();
 }
 
+absl::Status StepRunner::BeginTransfers(const Step& step, PendingStep& pending) {
+  const bool uses_disk = step.polls_disk || !step.disk_tasks.empty() ||
+                         std::ranges::any_of(step.moves, &PageMove::from_disk);
+  if (uses_disk && parts_.disk == nullptr) {
+    return absl::InternalError("the router uses a cache on disk, which this shard lacks");
+  }
+  pending.polls_disk = step.polls_disk;
+  pending.has_rows = !step.sequences.empty();
+  for (const DiskTask& task : step.disk_tasks) {
+    if (task.action == DiskTask::Action::kWrite) {
+      pending.disk_writes.push_back(task);
+    } else {
+      ABSL_RETURN_IF_ERROR(parts_.disk->StartReading(task));
+    }
+  }
+  for (const PageMove& move : step.moves) {
+    ABSL_RETURN_IF_ERROR(move.from_disk ? parts_.disk->Install(move) : parts_.cache.Move(move));
+  }
+  return absl::OkStatus();
+}
+
+// Keeps only the writes whose copies are on their way.
+absl::Status StepRunner::EnqueueDiskWrites(PendingStep& pending) {
+  for (const DiskTask& task : std::exchange(pending.disk_writes, {})) {
+    ABSL_ASSIGN_OR_RETURN(const bool copies, parts_.disk->CopyForWriting(task));
+    if (copies) pending.disk_writes.push_back(task);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status StepRunner::Enqueue(const Step& step, PendingStep& pending) {
-  for (const PageMove& move : step.moves) ABSL_RETURN_IF_ERROR(parts_.cache.Move(move));
+  ABSL_RETURN_IF_ERROR(BeginTransfers(step, pending));
   reads_host_pages_ = step.reads_host_pages;
   for (const Admission& admission : step.admissions) {
     ABSL_RETURN_IF_ERROR(parts_.slots.Admit(admission));
@@ -126,6 +159,7 @@ absl::Status StepRunner::Enqueue(const Step& step, PendingStep& pending) {
   }
   rows_.clear();
   scored_.clear();
+  state_rows_.Clear();
   for (const SequenceStep& sequence : step.sequences) ABSL_RETURN_IF_ERROR(AddRows(sequence));
   if (rows_.empty()) return absl::OkStatus();
   with_adapters_ = adapters().AnyRowHasOne(rows_);
@@ -189,7 +223,7 @@ absl::Status StepRunner::EnqueueEmbedding(HostTensor& destination) {
 }
 
 absl::Status StepRunner::AddRows(const SequenceStep& sequence) {
-  const auto& [slot, position, token_count, scored_rows, pages, drafts] = sequence;
+  const auto& [slot, position, token_count, scored_rows, pages, drafts, state] = sequence;
   const int64_t known_end = int64_t{position} + token_count;
   const int64_t end = known_end + std::ssize(drafts);
   if (slot < 0 || slot >= capacity().slots || position < 0 || token_count < 1 ||
@@ -201,6 +235,7 @@ absl::Status StepRunner::AddRows(const SequenceStep& sequence) {
     return absl::InternalError(absl::StrCat("the step for slot ", slot, " is out of bounds"));
   }
   ABSL_RETURN_IF_ERROR(parts_.cache.Assign(slot, pages));
+  ABSL_RETURN_IF_ERROR(state_rows_.Add(sequence, capacity().states));
   parts_.slots.SettleDrafts(slot, position);
 
   const int first_sampling = parts_.slots.length(slot) - 1;
@@ -254,6 +289,7 @@ void StepRunner::LaunchRows(bool as_graph) {
 void StepRunner::UploadPaddingAlone(size_t row_count) {
   rows_.clear();
   scored_.clear();
+  state_rows_.Clear();
   UploadRows(row_count);
 }
 
@@ -266,6 +302,8 @@ void StepRunner::UploadRows(size_t padded_count) {
   parts_.backend.Upload(std::as_bytes(std::span(rows_)), parts_.buffers.rows.data);
   parts_.backend.Upload(std::as_bytes(std::span(scored_)), parts_.buffers.scored.data);
   parts_.decoder.Prepare(rows_, scored_, with_adapters_);
+  state_rows_.Pad(rows_.size());
+  parts_.decoder.PrepareStates(state_rows_.runs(), state_rows_.stores());
 }
 
 absl::Status StepRunner::Drain() {

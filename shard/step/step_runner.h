@@ -20,8 +20,10 @@
 #include "kernels/ops/sampling.h"
 #include "shard/blocks/decoder.h"
 #include "shard/comm/communicator.h"
+#include "shard/disk/disk_cache.h"
 #include "shard/state/kv_cache.h"
 #include "shard/state/slots.h"
+#include "shard/state/state_rows.h"
 #include "shard/step/host_tensor.h"
 #include "shard/step/mask_buffer.h"
 
@@ -60,6 +62,7 @@ class StepRunner final : public Executor {
     int rank = 0;
     int max_sequences = 0;                   // Unlike the capacity, the same on every rank.
     std::vector<int> vocabulary_boundaries;  // [shards + 1]
+    disk::DiskCache* disk = nullptr;         // Optional.
   };
 
   // Gets the logits of each scored row, in order. It makes steps wait for the device.
@@ -97,6 +100,9 @@ class StepRunner final : public Executor {
     Backend::Fence fence = 0;
     StepBuffers::HostResults results;
     std::vector<int> top_counts;  // One per row of the result.
+    std::vector<DiskTask> disk_writes;
+    bool polls_disk = false;
+    bool has_rows = false;
   };
 
   struct RecordedStep {
@@ -111,6 +117,8 @@ class StepRunner final : public Executor {
   };
 
   absl::Status Enqueue(const Step& step, PendingStep& pending);
+  absl::Status BeginTransfers(const Step& step, PendingStep& pending);
+  absl::Status EnqueueDiskWrites(PendingStep& pending);
   absl::Status EnqueueEmbedding(HostTensor& destination);
   absl::Status AddRows(const SequenceStep& sequence);
   const blocks::AdapterRunner& adapters() const { return parts_.decoder.plan().adapters; }
@@ -138,10 +146,11 @@ class StepRunner final : public Executor {
   absl::Status status_;
   uint64_t submitted_ = 0;
   std::deque<PendingStep> pending_;
-  bool reads_host_pages_ = false;  // This and the next three describe the step being enqueued.
+  bool reads_host_pages_ = false;  // This and the next four describe the step being enqueued.
   bool with_adapters_ = false;
   std::vector<TokenRef> rows_;
   std::vector<ScoredRow> scored_;
+  state::StateRows state_rows_;
   std::optional<Unsampled> unsampled_;
   std::map<int, std::array<RecordedStep, 2>> graphs_;  // By bucket, then `with_adapters_`.
   LogitsObserver observer_;

@@ -3,12 +3,14 @@ add_subdirectory(text)
 # Driven by tests/e2e/test_chat_templates.py.
 nybble_test_program(render_lines SOURCES text/render_lines.cc DEPS nybble_jinja)
 
-nybble_library(nybble_fake_executor SOURCES scheduler/fake_executor.cc DEPS nybble_base)
+nybble_library(nybble_fake_executor
+  SOURCES scheduler/fake_disk.cc scheduler/fake_executor.cc
+  DEPS nybble_base)
 
 # These two use no gRPC, so they also run under ThreadSanitizer.
 nybble_test(scheduler_test
   SOURCES scheduler/batcher_test.cc scheduler/long_context_test.cc scheduler/recovery_test.cc
-    scheduler/queue_test.cc scheduler/random_load_test.cc scheduler/rope_switch_test.cc
+    scheduler/reuse_test.cc scheduler/queue_test.cc scheduler/random_load_test.cc scheduler/rope_switch_test.cc
     scheduler/state_groups_test.cc
     scheduler/scheduler_test.cc scheduler/speculation_test.cc
   DEPS nybble_scheduler nybble_fake_executor)

@@ -40,6 +40,7 @@ absl::StatusOr<ShardGroup> ShardGroup::Load(const launch::ServeOptions& options,
 SequenceStep ShardGroup::Rows(int slot, int position, int count, int scored_rows) {
   SequenceStep sequence{slot, position, count, scored_rows};
   const Capacity& capacity = leader().capacity();
+  if (capacity.states > 0) sequence.state = {position == 0 ? kNoState : slot, slot};
   for (int group = 0; group < capacity.group_count(); ++group) {
     for (int index = DivideUp(position, kPageTokens); index * kPageTokens < position + count;
          ++index) {

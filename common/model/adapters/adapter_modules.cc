@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <utility>
+#include <variant>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
@@ -31,6 +32,11 @@ struct Linears {
   std::set<std::string> idle;
 
  private:
+  void Add(const std::string& prefix, std::string_view name, Shape shape);
+  void AddMixer(const AttentionSpec& spec, const std::string& prefix, const ModelConfig& model);
+  void AddMixer(const DeltaNetSpec& spec, const std::string& prefix, const ModelConfig& model);
+  void AddMixer(const ShortConvolutionSpec& spec, const std::string& prefix,
+                const ModelConfig& model);
   void AddLayer(const LayerSpec& layer, const std::string& prefix, const ModelConfig& model);
 };
 
@@ -45,27 +51,59 @@ Linears::Linears(const ModelConfig& model) {
   }
 }
 
-void Linears::AddLayer(const LayerSpec& layer, const std::string& prefix,
+void Linears::Add(const std::string& prefix, std::string_view name, Shape shape) {
+  if (!name.empty() && shape.outputs > 0 && shape.inputs > 0) {
+    shapes[absl::StrCat(prefix, name)] = shape;
+  }
+}
+
+void Linears::AddMixer(const AttentionSpec& spec, const std::string& prefix,
                        const ModelConfig& model) {
-  const auto add = [&](std::string_view name, int outputs, int inputs) {
-    if (!name.empty() && outputs > 0 && inputs > 0) {
-      shapes[absl::StrCat(prefix, name)] = {outputs, inputs};
-    }
-  };
   const int hidden = model.hidden_size;
-  const AttentionSpec& attention = layer.attention;
-  const int queries = model.query_heads * attention.head_size;
-  const int keys = attention.kv_heads * attention.head_size;
-  if (attention.fused_qkv.empty()) {
-    add(attention.query, queries, hidden);
-    for (const std::string_view name : {attention.key, attention.value}) {
-      if (attention.kv_source) idle.insert(absl::StrCat(prefix, name));
-      add(name, keys, hidden);
+  const int queries = model.query_heads * spec.head_size;
+  const int keys = spec.kv_heads * spec.head_size;
+  if (spec.fused_qkv.empty()) {
+    Add(prefix, spec.query, {spec.has_gates ? 2 * queries : queries, hidden});
+    for (const std::string_view name : {spec.key, spec.value}) {
+      if (spec.kv_source) idle.insert(absl::StrCat(prefix, name));
+      Add(prefix, name, {keys, hidden});
     }
   }
-  add(attention.fused_qkv, queries + 2 * keys, hidden);
-  add(attention.out, hidden, queries);
+  Add(prefix, spec.fused_qkv, {queries + 2 * keys, hidden});
+  Add(prefix, spec.out, {hidden, queries});
+}
 
+void Linears::AddMixer(const DeltaNetSpec& spec, const std::string& prefix,
+                       const ModelConfig& model) {
+  const int hidden = model.hidden_size;
+  if (spec.fused_qkvz.empty()) {
+    Add(prefix, spec.qkv, {2 * spec.keys() + spec.values(), hidden});
+    Add(prefix, spec.z, {spec.values(), hidden});
+    for (const auto name : {spec.b, spec.a}) Add(prefix, name, {spec.value_heads, hidden});
+  }
+  Add(prefix, spec.fused_qkvz, {2 * spec.keys() + 2 * spec.values(), hidden});
+  Add(prefix, spec.fused_ba, {2 * spec.value_heads, hidden});
+  Add(prefix, spec.out, {hidden, spec.values()});
+}
+
+void Linears::AddMixer(const ShortConvolutionSpec& spec, const std::string& prefix,
+                       const ModelConfig& model) {
+  Add(prefix, spec.in, {3 * model.hidden_size, model.hidden_size});
+  Add(prefix, spec.out, {model.hidden_size, model.hidden_size});
+}
+
+void Linears::AddLayer(const LayerSpec& layer, const std::string& prefix,
+                       const ModelConfig& model) {
+  if (layer.recurrence) {
+    std::visit([&](const auto& spec) { AddMixer(spec, prefix, model); }, *layer.recurrence);
+  } else {
+    AddMixer(layer.attention, prefix, model);
+  }
+  const auto add = [&](std::string_view name, int outputs, int inputs) {
+    Add(prefix, name, {outputs, inputs});
+  };
+  const int hidden = model.hidden_size;
+  add(layer.shared_gate, 1, hidden);
   const MlpSpec& mlp = layer.mlp;
   if (mlp.fused_gate_up.empty()) {
     add(mlp.gate, mlp.size, hidden);

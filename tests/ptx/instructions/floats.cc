@@ -59,6 +59,14 @@ void DefineArithmetic(InstructionSet& set, const std::string& type) {
   set.Define("sqrt.rn" + type, Lanewise([](T a) { return std::sqrt(a); }));
 }
 
+// Steps back from the nearest sum if that lies beyond the exact one, which is nearest + lost.
+float AddTowardZero(float a, float b) {
+  const float nearest = a + b;
+  const float lost = std::abs(a) >= std::abs(b) ? b - (nearest - a) : a - (nearest - b);
+  const bool overshoots = nearest > 0 ? lost < 0 : lost > 0;
+  return overshoots ? std::nextafter(nearest, 0.0F) : nearest;
+}
+
 // NaN loses to any number, and -0 is less than +0.
 float Extreme(float a, float b, bool greatest) {
   const auto a_bits = std::bit_cast<uint32_t>(a);
@@ -130,6 +138,7 @@ void DefineType(InstructionSet& set, const std::string& type) {
 void DefineFloatInstructions(InstructionSet& set) {
   DefineType<float>(set, ".f32");
   DefineType<double>(set, ".f64");
+  set.Define("add.rz.f32", Lanewise([](float a, float b) { return AddTowardZero(a, b); }));
   set.Define("cvt.rn.f32.f64", Lanewise([](double a) { return static_cast<float>(a); }));
   set.Define("cvt.f64.f32", Lanewise([](float a) { return double{a}; }));
   DefineSignsAndOrder(set);

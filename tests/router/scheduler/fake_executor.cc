@@ -21,6 +21,11 @@ TokenId Rotated(TokenId id, size_t sequence_length, int switch_length) {
 // The same for the group that has cached it. Applied twice, it gives the token back.
 TokenId Disguised(TokenId id, int group) { return id ^ (group << 26); }
 
+// The recurrent state after one more token. It is large, so that it is never taken for a token.
+TokenId Advanced(TokenId state, TokenId id) {
+  return static_cast<TokenId>((((state + 1U) * 0x9E3779B1U + id) >> 2) | (1U << 30));
+}
+
 int FirstPositionSeen(const StateGroup& group, int row) {
   return group.window == 0 ? 0 : std::max(row + 1 - group.window, 0);
 }
@@ -54,6 +59,9 @@ void FakeExecutor::Restart(const Capacity& capacity) {
   open_.assign(capacity.open_pages, {});
   sealed_.assign(capacity.sealed_pages, {});
   host_.assign(capacity.host_pages, {});
+  states_.assign(capacity.states, {});
+  host_states_.assign(capacity.host_states, {});
+  disk_.Restart();
   results_.clear();
   masked_step_.reset();
   crashed_ = false;
@@ -127,6 +135,7 @@ StepResult FakeExecutor::Run(const Step& step, std::span<const TokenMask> masks)
   }
   CHECK_LE(tokens, capacity_.max_step_tokens);
   for (const SequenceStep& sequence : step.sequences) Seal(sequence);
+  if (capacity_.states > 0) Recur(step);
 
   StepResult result{.id = step.id};
   for (const SequenceStep& sequence : step.sequences) {
@@ -138,19 +147,70 @@ StepResult FakeExecutor::Run(const Step& step, std::span<const TokenMask> masks)
         const std::vector<TokenId> seen = ReadWindow(slot, group, row, step.reads_host_pages);
         visible.insert(visible.end(), seen.begin(), seen.end());
       }
+      if (capacity_.states > 0) visible.push_back(slot.states.at(row - sequence.position));
       const size_t index = result.tokens.size();
       result.tokens.push_back(
           Score(visible, row + 1, slot.history, index < masks.size() ? masks[index] : TokenMask()));
     }
     CHECK_LE(std::ssize(slot.history), capacity_.max_total_tokens);
   }
+  UseDisk(step, result);
   return result;
+}
+
+FakePage& FakeExecutor::OnDevice(PoolKind pool, int id) {
+  if (pool == PoolKind::kState) return states_.at(id);
+  return (pool == PoolKind::kHistory && capacity_.seals_pages ? sealed_ : open_).at(id);
+}
+
+void FakeExecutor::Recur(const Step& step) {
+  std::set<int> written;
+  for (const SequenceStep& sequence : step.sequences) {
+    CHECK(written.insert(sequence.state.to).second);
+    for (const StateCopy& copy : sequence.state.copies) CHECK(written.insert(copy.state).second);
+  }
+  for (const SequenceStep& sequence : step.sequences) {
+    const auto& [from, to, copies] = sequence.state;
+    CHECK(from == to || !written.contains(from));
+    CHECK_EQ(from == kNoState, sequence.position == 0);
+    Slot& slot = slots_[sequence.slot];
+    const auto rows = std::span(slot.history).subspan(sequence.position, sequence.token_count);
+    TokenId state = from == kNoState ? 0 : states_.at(from).front();
+    slot.states.clear();
+    for (const std::span<const TokenId> ids : {std::span<const TokenId>(rows), {sequence.drafts}}) {
+      for (const TokenId id : ids) {
+        state = Advanced(state, Rotated(id, slot.admitted_length, capacity_.rope_switch_length));
+        slot.states.push_back(state);
+      }
+    }
+    states_.at(to) = {slot.states.at(sequence.token_count - 1)};
+    for (const StateCopy& copy : copies) {
+      states_.at(copy.state) = {slot.states.at(copy.length - 1 - sequence.position)};
+    }
+  }
+}
+
+// As on a shard, a write can end no sooner than with the next step.
+void FakeExecutor::UseDisk(const Step& step, StepResult& result) {
+  for (const DiskTask& task : step.disk_tasks) {
+    const bool is_state = task.pool == PoolKind::kState;
+    CHECK_LT(task.buffer, is_state ? capacity_.disk_state_buffers : capacity_.disk_page_buffers);
+    if (task.action != DiskTask::Action::kWrite) disk_.Start(task);
+  }
+  if (step.polls_disk) result.disk_outcomes = disk_.Poll();
+  for (const DiskTask& task : step.disk_tasks) {
+    if (task.action != DiskTask::Action::kWrite) continue;
+    disk_.Buffer(task.pool, task.buffer) = OnDevice(task.pool, task.device_page);
+    disk_.Start(task);
+  }
 }
 
 // The page that is left is spoilt, as its next user would.
 void FakeExecutor::Move(const PageMove& move) {
-  Page& device = (capacity_.seals_pages ? sealed_ : open_).at(move.device_page);
-  Page& host = host_.at(move.host_page);
+  Page& device = OnDevice(move.pool, move.device_page);
+  Page& host = move.from_disk
+                   ? disk_.Buffer(move.pool, move.host_page)
+                   : (move.pool == PoolKind::kState ? host_states_ : host_).at(move.host_page);
   (move.to_host ? host : device) = std::exchange(move.to_host ? device : host, {});
 }
 
@@ -258,6 +318,12 @@ std::vector<ScoredToken> ExpectedTokens(
     }
     const size_t length = std::max(seen, prompt_length);
     for (TokenId& id : visible) id = Rotated(id, length, model.rope_switch_length);
+    if (model.states > 0) {
+      TokenId& state = visible.emplace_back();
+      for (const TokenId id : std::span(history).first(seen)) {
+        state = Advanced(state, Rotated(id, length, model.rope_switch_length));
+      }
+    }
     tokens.push_back(Score(visible, seen, history,
                            mask_after && seen >= prompt_length
                                ? mask_after(std::span(history).subspan(prompt_length))

@@ -2,7 +2,6 @@
 #ifndef NYBBLE_TESTS_ROUTER_SCHEDULER_FAKE_EXECUTOR_H_
 #define NYBBLE_TESTS_ROUTER_SCHEDULER_FAKE_EXECUTOR_H_
 
-#include <array>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -18,6 +17,7 @@
 #include "common/protocol/scored_token.h"
 #include "common/protocol/step.h"
 #include "router/scheduler/sequence_request.h"
+#include "tests/router/scheduler/fake_disk.h"
 
 namespace nybble {
 
@@ -33,9 +33,9 @@ inline constexpr int kEchoDistance = 7;
 
 // Each scored row is a hash of the tokens that it reads back through the pages, so a page that is
 // lost, shared or reused too soon changes the output. Each state group stores the tokens in a
-// disguise of its own, and reads only its window. A step that breaks the contract of step.h aborts.
-// The tokens it samples are the letters 'a' to 'z'. If a mask forbids its choice, it takes the next
-// allowed token, counting round.
+// disguise of its own, and reads only its window. A recurrent state is a hash of all tokens so far.
+// A step that breaks the contract of step.h aborts. The tokens it samples are the letters 'a' to
+// 'z'. If a mask forbids its choice, it takes the next allowed token, counting round.
 class FakeExecutor : public Executor {
  public:
   explicit FakeExecutor(const Capacity& capacity);
@@ -46,7 +46,9 @@ class FakeExecutor : public Executor {
   absl::StatusOr<StepResult> Collect() override;
   absl::Status Recover(const absl::Status& cause, absl::FunctionRef<bool()> give_up) override;
 
-  // Forgets everything, errors too.
+  FakeDisk& disk() { return disk_; }
+
+  // Forgets everything but the disk's entries, errors too.
   void Restart(const Capacity& capacity);
 
   // For other threads. While paused, Collect and Recover wait. Only UNAVAILABLE can be recovered.
@@ -54,7 +56,7 @@ class FakeExecutor : public Executor {
   void Fail(absl::Status error);
 
  private:
-  using Page = std::array<TokenId, kPageTokens>;
+  using Page = FakePage;
 
   struct Slot {
     std::vector<TokenId> history;
@@ -62,9 +64,13 @@ class FakeExecutor : public Executor {
     std::vector<std::vector<PageAssignment>> pages;  // [group][index]
     int written = 0;
     bool had_drafts = false;
+    std::vector<TokenId> states;  // After each row of its last step.
   };
 
   StepResult Run(const Step& step, std::span<const TokenMask> masks);
+  Page& OnDevice(PoolKind pool, int id);
+  void Recur(const Step& step);
+  void UseDisk(const Step& step, StepResult& result);
   void Move(const PageMove& move);
   void Place(const SequenceStep& sequence);
   void Write(const SequenceStep& sequence);
@@ -78,6 +84,9 @@ class FakeExecutor : public Executor {
   std::vector<Page> open_;
   std::vector<Page> sealed_;
   std::vector<Page> host_;
+  std::vector<Page> states_;
+  std::vector<Page> host_states_;
+  FakeDisk disk_;
   std::deque<StepResult> results_;
   std::optional<Step> masked_step_;  // It runs when its masks come.
   bool crashed_ = false;

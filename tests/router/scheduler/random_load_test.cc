@@ -24,18 +24,32 @@ struct Totals {
   int64_t accepted_drafts = 0;
   int64_t rejected_drafts = 0;
   int64_t masked_steps = 0;
+  int64_t resumed_states = 0;
+  int64_t restored_states = 0;  // From the host.
+  int64_t disk_reads = 0;
+};
+
+struct Features {
+  bool masks = false;
+  bool recurrence = false;
+  bool disk = false;
 };
 
 class RandomLoad {
  public:
-  RandomLoad(int seed, int groups, bool has_masks)
-      : random_(seed), groups_(groups), has_masks_(has_masks) {}
+  RandomLoad(int seed, int groups, Features features)
+      : random_(seed), groups_(groups), features_(features) {}
 
   // Adds to `totals` how often each mechanism came into play.
   void Run(Totals& totals) {
     const int prefill_tokens = Chance(4) ? Between(1, 8) : Between(9, 300);
     const Capacity capacity = TinyCapacity(prefill_tokens);
     Rig rig(capacity, prefill_tokens, /*max_drafts=*/Chance(2) ? 0 : Between(1, 20));
+    FakeDisk& disk = rig.executor.disk();
+    if (features_.disk) {
+      disk.most_polls = Between(1, 8);
+      disk.fails_one_in = Chance(2) ? 0 : Between(3, 30);
+    }
     std::vector<std::shared_ptr<Recorder>> requests;
     const int restarts = Chance(3) ? 3 : 0;  // A fourth could count as a request's fault.
     while (requests.size() < 16) {
@@ -44,21 +58,32 @@ class RandomLoad {
         requests[Between(0, static_cast<int>(requests.size()) - 1)]->cancel = true;
       }
       if (rig.restarts < restarts && Chance(60)) rig.Restart(capacity);
+      if (features_.disk && Chance(disk.hangs ? 30 : 200)) disk.hangs = !disk.hangs;
       rig.Turn(Chance(10) ? 1 : 2);
     }
     rig.Drain();
 
     for (const auto& request : requests) ExpectAsAlone(*request);
     const SchedulerLoad load = rig.batcher.load();
-    EXPECT_THAT((std::vector{load.used_pages, load.queued, load.running}), ElementsAre(0, 0, 0));
+    EXPECT_THAT((std::vector{load.used_pages, load.used_states, load.queued, load.running}),
+                ElementsAre(0, 0, 0, 0));
     ExpectPrefillWithin(prefill_tokens, rig.steps, capacity.slots);
     totals.accepted_drafts += load.accepted_tokens;
     totals.rejected_drafts += load.drafted_tokens - load.accepted_tokens;
     totals.preemptions += load.preemptions;
+    totals.disk_reads += load.disk_reads;
     totals.cached_tokens += load.cached_tokens;
     for (const Step& step : rig.steps) {
       totals.masked_steps += step.masked ? 1 : 0;
-      for (const PageMove& move : step.moves) ++(move.to_host ? totals.spills : totals.restores);
+      for (const PageMove& move : step.moves) {
+        if (move.from_disk) continue;
+        ++(move.to_host ? totals.spills : totals.restores);
+        totals.restored_states += move.pool == PoolKind::kState && !move.to_host ? 1 : 0;
+      }
+      for (const SequenceStep& rows : step.sequences) {
+        const bool resumes = rows.state.from != kNoState && rows.state.from != rows.state.to;
+        totals.resumed_states += resumes && rows.position % kPageTokens == 0 ? 1 : 0;
+      }
     }
 
     // Every page is still there, free or evictable.
@@ -99,6 +124,14 @@ class RandomLoad {
     capacity.max_step_tokens = prefill_tokens + (Chance(4) ? 0 : capacity.slots);
     capacity.max_total_tokens = (pages * kPageTokens) - (Chance(2) ? 0 : Between(1, 50));
     capacity.rope_switch_length = Chance(3) ? Between(1, capacity.max_total_tokens) : 0;
+    if (features_.recurrence) {
+      capacity.states = Between(1, Chance(4) ? 3 : 12);
+      capacity.host_states = Chance(2) ? 0 : Between(1, 6);
+    }
+    if (features_.disk) {
+      capacity.disk_page_buffers = Between(2, 12);
+      capacity.disk_state_buffers = features_.recurrence ? 2 : 0;
+    }
     return capacity;
   }
 
@@ -107,7 +140,8 @@ class RandomLoad {
     const int room = max_total - prompt_length;
     SequenceRequest request = MakeRequest(prompt_length, Chance(2) ? room : Between(1, room));
     request.score_prompt = Chance(4);
-    if (has_masks_ && Chance(2)) request.guide = std::make_shared<HashGuide>();
+    if (features_.masks && Chance(2)) request.guide = std::make_shared<HashGuide>();
+    if (features_.recurrence && Chance(3)) request.revisable_from = Between(1, prompt_length);
     if (Chance(2)) request.prompt.front() = kEchoToken;
     if (!Chance(5)) request.cache_salt = Chance(5) ? "other" : "";
     if (!histories_.empty() && !Chance(3)) {
@@ -152,15 +186,15 @@ class RandomLoad {
 
   std::mt19937 random_;
   int groups_;
-  bool has_masks_;
+  Features features_;
   std::vector<std::vector<TokenId>> histories_;  // Each request's prompt and output.
 };
 
-void RunLoads(int seeds, int least_groups, int most_groups, bool has_masks = false) {
+void RunLoads(int seeds, int least_groups, int most_groups, Features features = {}) {
   Totals totals;
   for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    RandomLoad(seed, least_groups + seed % (most_groups - least_groups + 1), has_masks).Run(totals);
+    RandomLoad(seed, least_groups + seed % (most_groups - least_groups + 1), features).Run(totals);
   }
   // Each mechanism must have come into play, or the loads do not test it.
   const int hundreds = seeds / 100;
@@ -170,7 +204,10 @@ void RunLoads(int seeds, int least_groups, int most_groups, bool has_masks = fal
   EXPECT_GT(totals.restores, hundreds * 7);
   EXPECT_GT(totals.accepted_drafts, hundreds * 625);
   EXPECT_GT(totals.rejected_drafts, hundreds * 625);
-  EXPECT_EQ(totals.masked_steps > 0, has_masks);
+  EXPECT_EQ(totals.masked_steps > 0, features.masks);
+  EXPECT_EQ(totals.resumed_states > hundreds * 25, features.recurrence);
+  EXPECT_EQ(totals.restored_states > 0, features.recurrence);
+  EXPECT_EQ(totals.disk_reads > hundreds * 25, features.disk);
 }
 
 TEST(RandomLoadTest, EachRequestGetsWhatItGetsAloneAndLeavesNoPageInUse) {
@@ -182,7 +219,17 @@ TEST(RandomLoadTest, TheSameHoldsWithSeveralStateGroups) {
 }
 
 TEST(RandomLoadTest, TheSameHoldsWithMasks) {
-  RunLoads(/*seeds=*/300, /*least_groups=*/1, /*most_groups=*/2, /*has_masks=*/true);
+  RunLoads(/*seeds=*/300, /*least_groups=*/1, /*most_groups=*/2, {.masks = true});
+}
+
+TEST(RandomLoadTest, TheSameHoldsWithRecurrentState) {
+  RunLoads(/*seeds=*/300, /*least_groups=*/1, /*most_groups=*/2, {.recurrence = true});
+}
+
+TEST(RandomLoadTest, TheSameHoldsWithADiskThatIsSlowFailsAndHangs) {
+  RunLoads(/*seeds=*/200, /*least_groups=*/1, /*most_groups=*/3, {.disk = true});
+  RunLoads(/*seeds=*/200, /*least_groups=*/1, /*most_groups=*/2,
+           {.masks = true, .recurrence = true, .disk = true});
 }
 
 }  // namespace

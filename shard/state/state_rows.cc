@@ -1,0 +1,46 @@
+#include "shard/state/state_rows.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
+namespace nybble::state {
+
+void StateRows::Clear() {
+  runs_.clear();
+  stores_.clear();
+}
+
+absl::Status StateRows::Add(const SequenceStep& sequence, int states) {
+  const auto& [from, to, copies] = sequence.state;
+  const int count = sequence.token_count + static_cast<int>(sequence.drafts.size());
+  const auto exists = [=](int state) { return state >= 0 && state < states; };
+  const auto is_valid = [&](const StateCopy& copy) {
+    return exists(copy.state) && copy.length > sequence.position &&
+           copy.length <= sequence.position + count;
+  };
+  const bool starts_right = sequence.position == 0 ? from == kNoState : exists(from);
+  const bool valid = states == 0
+                         ? to == kNoState && copies.empty()
+                         : starts_right && exists(to) && std::ranges::all_of(copies, is_valid);
+  if (!valid) {
+    return absl::InternalError(
+        absl::StrCat("the recurrent state of slot ", sequence.slot, " is out of bounds"));
+  }
+  const int first = static_cast<int>(stores_.size());
+  runs_.push_back({first, count, from});
+  stores_.resize(first + count);
+  stores_[first + sequence.token_count - 1].own = to;
+  for (const auto& [length, state] : copies) {
+    stores_[first + length - 1 - sequence.position].copy = state;
+  }
+  return absl::OkStatus();
+}
+
+void StateRows::Pad(size_t row_count) {
+  for (; stores_.size() < row_count; stores_.emplace_back()) {
+    runs_.push_back({.first_row = static_cast<int32_t>(stores_.size()), .row_count = 1});
+  }
+}
+
+}  // namespace nybble::state

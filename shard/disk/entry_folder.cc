@@ -143,6 +143,7 @@ absl::Status EntryFolder::Write(const EntryName& name, std::span<const std::byte
   }
   const int error = errno;
   unlink(partial.c_str());
+  allowance_ = 0;
   return Failure("write to", path_, error);
 }
 
@@ -167,12 +168,17 @@ absl::Status EntryFolder::Create() const {
 
 void EntryFolder::MakeRoom(int64_t bytes) {
   std::vector<StoredFile> files = FilesIn(path_);
-  int64_t free = max_bytes_ - bytes;
-  for (const StoredFile& file : files) free -= file.bytes;
-  if (free < max_bytes_ / kFullDivisor) {
+  int64_t used = 0;
+  for (const StoredFile& file : files) used += file.bytes;
+  // On a disk with less room than the limit, new entries must replace old ones all the same.
+  std::error_code error;
+  const uintmax_t room = std::min<uintmax_t>(fs::space(path_, error).available, max_bytes_);
+  const int64_t limit = std::min(max_bytes_, used + static_cast<int64_t>(room));
+  int64_t free = limit - used - bytes;
+  if (free < limit / kFullDivisor) {
     std::ranges::sort(files, {}, &StoredFile::last_use);
     for (const StoredFile& file : files) {
-      if (free >= max_bytes_ / kFreedDivisor) break;
+      if (free >= limit / kFreedDivisor) break;
       unlink(file.path.c_str());
       free += file.bytes;
     }

@@ -13,6 +13,7 @@ import throughput
 from cliffs import cliffs
 from footprint import peak_memory, quantizing_cost, seconds_until_ready
 from harness import BUILD_DIR, SMOLLM2, Server, model_folder, write_tiny_config
+from hybrid import conversations, hybrid_peers
 from long_context import (
     decode_at_depth,
     evaluate,
@@ -233,7 +234,7 @@ SECTIONS = {
             adapters,
         ),
         *(throughput.speculation, memory, startup, streams, prefixes, depth, host_tier, longest),
-        *(mixture_peers, mixture_cliffs, mixture_memory),
+        *(mixture_peers, mixture_cliffs, mixture_memory, hybrid_peers, conversations),
         *(structured_output, cache_quality, bf16_sums, tokenizing, quantizing),
     )
 }

@@ -3,12 +3,12 @@
 import json
 import sys
 from functools import partial
-from statistics import median
 
-from engines import ATTENTIONS, DECODE, PREFILL, STREAMS, LlamaCpp, Work, time_nybble
+from engines import DECODE, PREFILL, STREAMS, Work, time_nybble
 from footprint import peak_memory
 from harness import GRANITE_MOE, Server, model_folder
-from setting import INT4, Setting, Table, bandwidth, ratios, spread
+from peers import against_peers
+from setting import INT4, Setting, Table, ratios
 
 MODEL = ("--model-id", GRANITE_MOE, "--device", "cpu")
 INT4_BYTES = 4.375 / 8
@@ -23,32 +23,13 @@ def _bytes_for_a_token(server: Server) -> float:
 
 
 def mixture_peers(setting: Setting) -> Table:
-    folders = {"llama.cpp": setting.llama_cpp, "ik_llama.cpp": setting.ik_llama_cpp}
-    if setting.mixture_gguf is None or not any(folders.values()):
+    gguf = setting.mixture_gguf
+    if gguf is None or not (setting.llama_cpp or setting.ik_llama_cpp):
         print("This section needs --mixture-gguf and a peer.", file=sys.stderr)
         return
-    gguf = setting.mixture_gguf
-    peers = {
-        name: LlamaCpp(folder, gguf, setting.cores, ATTENTIONS, name == "ik_llama.cpp")
-        for name, folder in folders.items()
-        if folder is not None
-    }
-    yield "work", "Nybble", "peer", "its speed", "ratio", "of bandwidth"
     with Server(*MODEL, *INT4, "--kv-cache-dtype", "int4") as server:
-        needed = _bytes_for_a_token(server)
-        for work in (PREFILL, DECODE, STREAMS):
-            limits, ours, *others = setting.alternate(
-                bandwidth if work == DECODE else lambda: 0.0,
-                partial(time_nybble, server, work),
-                *(partial(peer.time, work) for peer in peers.values()),
-            )
-            shares = [a * needed / b for a, b in zip(ours, limits, strict=True) if b]
-            for (name, peer), theirs in zip(peers.items(), others, strict=True):
-                yield (
-                    *(work.name, f"{median(ours):.1f}", f"{name} `{peer.best[work]}`"),
-                    *(f"{median(theirs):.1f}", ratios(ours, theirs)),
-                    spread(shares) if shares else "",
-                )
+        works = (PREFILL, DECODE, STREAMS)
+        yield from against_peers(setting, server, gguf, _bytes_for_a_token(server), works)
 
 
 def mixture_cliffs(setting: Setting) -> Table:

@@ -87,35 +87,53 @@ class Shape:
     def write_gguf(self, path: Path, kind: str) -> Path:
         """Every matrix is F16, Q8_0 or Q4_0, as `llama-quantize --pure` gives."""
         config = self.config
-        writer = gguf.GGUFWriter(path, "llama")
-        writer.add_tokenizer_model("none")
-        for key, value in {
-            "vocab_size": config["vocab_size"],
-            "context_length": config["max_position_embeddings"],
-            "block_count": config["num_hidden_layers"],
-            "embedding_length": config["hidden_size"],
-            "feed_forward_length": config["intermediate_size"],
-            "attention.head_count": config["num_attention_heads"],
-            "attention.head_count_kv": config["num_key_value_heads"],
-        }.items():
-            writer.add_uint32(f"llama.{key}", value)
-        writer.add_float32("llama.attention.layer_norm_rms_epsilon", config["rms_norm_eps"])
+        tensors = {f"{name}.weight": size for _, name, size in self.weights()}
+        return write_random_gguf(path, "llama", config, {}, tensors, kind)
 
-        code = gguf.GGMLQuantizationType[kind]
-        blocks = numpy.random.default_rng(0).normal(0, 0.02, (30_011, 32)).astype(numpy.float32)
-        pool = gguf.quantize(blocks, code).view(numpy.uint8)
-        block_bytes = pool.shape[1]
-        for _, name, size in self.weights():
-            if len(size) == 1:
-                writer.add_tensor(f"{name}.weight", numpy.ones(size, numpy.float32))
-                continue
-            writer.add_tensor(
-                f"{name}.weight",
-                numpy.resize(pool, (size[0], size[1] // 32 * block_bytes)),
-                raw_dtype=code,
-            )
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
-        return path
+
+def write_random_gguf(
+    path: Path,
+    architecture: str,
+    config: Any,
+    own_keys: dict[str, Any],
+    tensors: dict[str, tuple[int, ...]],
+    kind: str,
+) -> Path:
+    """A tensor whose rows are no whole blocks, such as a convolution, stays in floats."""
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_tokenizer_model("none")
+    keys = own_keys | {
+        "vocab_size": config["vocab_size"],
+        "context_length": config["max_position_embeddings"],
+        "block_count": config["num_hidden_layers"],
+        "embedding_length": config["hidden_size"],
+        "feed_forward_length": config["intermediate_size"],
+        "attention.head_count": config["num_attention_heads"],
+        "attention.head_count_kv": config["num_key_value_heads"],
+        "attention.layer_norm_rms_epsilon": config["rms_norm_eps"],
+    }
+    adders: dict[type, Any] = {
+        int: writer.add_uint32,
+        float: writer.add_float32,
+        list: writer.add_array,
+    }
+    for key, value in keys.items():
+        adders[type(value)](f"{architecture}.{key}", value)
+
+    code = gguf.GGMLQuantizationType[kind]
+    blocks = numpy.random.default_rng(0).normal(0, 0.02, (30_011, 32)).astype(numpy.float32)
+    pool = gguf.quantize(blocks, code).view(numpy.uint8)
+    for name, size in tensors.items():
+        if len(size) == 1:
+            sign = -1 if name.endswith("ssm_a") else 1  # A rate of decay.
+            writer.add_tensor(name, numpy.full(size, sign, numpy.float32))
+        elif size[1] % 32 != 0:
+            writer.add_tensor(name, numpy.resize(blocks, size))
+        else:
+            codes = numpy.resize(pool, (size[0], size[1] // 32 * pool.shape[1]))
+            writer.add_tensor(name, codes, raw_dtype=code)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path

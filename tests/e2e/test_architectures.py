@@ -113,7 +113,8 @@ def agrees_on_decoding(folder, *flags, new_tokens, prompt=IDS[:120], **options):
 
 # Between them, these have every kind of block, wiring and cache.
 @pytest.mark.parametrize(
-    "name", ["mistral", "falcon-7b", "gemma3-wrapped", "gemma4-wrapped", "glm4-moe"]
+    "name",
+    ["mistral", "falcon-7b", "gemma3-wrapped", "gemma4-wrapped", "glm4-moe", "qwen3.5-moe-wrapped"],
 )
 def test_a_server_decodes_as_transformers_does(folders, name):
     assert agrees_on_decoding(folders(name), "--num-shard", 2, new_tokens=90)
@@ -133,6 +134,7 @@ def test_windows_and_shared_keys_keep_their_bits_under_hits_drafts_and_the_host_
 
 
 ON_GPUS = ["falcon-rw", "gemma2", "gemma4", "gemma4-small", "gpt-oss", "gemma4-moe"]
+ON_GPUS += ["qwen3.5-moe", "lfm2"]
 
 
 @pytest.mark.needs_cuda
@@ -162,7 +164,9 @@ def test_layers_that_reuse_keys_find_them_in_the_host_tier(folders):
     [
         "gemma2",
         "glm4-moe",
-        *only_in_full("gemma4", "gemma4-small", "gemma4-moe", "ministral3", "phi4-mini"),
+        *only_in_full(
+            "qwen3-next", "lfm2", "gemma4", "gemma4-small", "gemma4-moe", "ministral3", "phi4-mini"
+        ),
     ],
 )
 def test_passes_the_self_test_of_its_own_kernels(folders, name):

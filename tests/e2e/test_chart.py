@@ -235,6 +235,18 @@ def test_a_digest_volumes_and_an_ingress(render):
     assert ("Ingress", "") not in render({})
 
 
+def test_only_shards_get_the_volume_for_the_cache_on_disk(render):
+    objects = render(GROUP | {"kvVolume": {"size": "20Gi"}})
+    claim = objects["PersistentVolumeClaim", "-kv"]
+    assert claim["spec"]["resources"]["requests"]["storage"] == "20Gi"
+    volume = {"name": "kv-disk", "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}}
+    for key, has_it in [(("StatefulSet", "-shards"), True), (("Deployment", ""), False)]:
+        own = container(objects[key])
+        assert (volume in objects[key]["spec"]["template"]["spec"]["volumes"]) == has_it
+        assert ({"name": "kv-disk", "mountPath": "/kv"} in own["volumeMounts"]) == has_it
+        assert ("--kv-disk-path=/kv" in own["args"]) == has_it
+
+
 def test_a_pod_is_not_killed_while_it_drains(render):
     deployment = render({"lifecycle": {"preStop": 20, "drain": 300}})["Deployment", ""]
     assert deployment["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] > 320
@@ -269,6 +281,7 @@ def test_an_upgrade_leaves_the_replicas_to_the_autoscaler(render):
         ({"ports": {"http": 9000}}, "must differ"),
         ({"modelVolume": {"readOnly": True}}, "needs a modelVolume.existingClaim"),
         ({"modelVolume": {"existingClaim": "a", "size": "1Gi"}}, "not both"),
+        ({"kvVolume": {"size": "1Gi"}, "flags": {"kv-disk-path": "/tmp"}}, "only one of"),
         ({"autoscaling": {"enabled": True}}, "needs autoscaling.prometheusAddress"),
         ({"autoscaling": KEDA | {"minReplicas": 5}}, "above autoscaling.maxReplicas"),
         (GROUP | {"autoscaling": KEDA}, "a release for each group"),

@@ -72,6 +72,15 @@ modelVolume:
   # For an existing claim that already has the model.
   readOnly: false
 
+# /kv, for the prefix cache on disk, which is off with neither a claim nor a size. Replicas that share
+# it find each other's conversations. flags.kv-disk-size limits it, by default to 16 GiB.
+kvVolume:
+  existingClaim: ""
+  # Makes a claim of this size. It holds what users have sent, and is deleted with the release.
+  size: ""
+  storageClass: ""
+  accessMode: ReadWriteMany
+
 # More volumes for every pod and where its container mounts them, as a pod lists them. For example, a
 # ConfigMap with a chat template.
 extraVolumes: []

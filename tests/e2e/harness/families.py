@@ -104,6 +104,25 @@ GLM: dict[str, Any] = LLAMA | {
 }
 GEMMA4_MOE = GEMMA4 | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2}
 GEMMA4_MOE |= {"moe_intermediate_size": 352, "global_head_dim": 128}
+RECURRENT = "linear_attention"
+# On 2 shards, the second key head's value heads lie on both.
+QWEN35: dict[str, Any] = LLAMA | {
+    "num_hidden_layers": 3,
+    "layer_types": [RECURRENT, FULL, RECURRENT],
+    "linear_num_key_heads": 3,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 64,
+    "linear_value_head_dim": 32,
+}
+QWEN35_MOE = QWEN35 | {"layer_types": [RECURRENT, RECURRENT, FULL], "num_experts": 6}
+QWEN35_MOE |= {"num_experts_per_tok": 2, "moe_intermediate_size": 160}
+QWEN35_MOE |= {"shared_expert_intermediate_size": 96}
+QWEN3_NEXT = QWEN35_MOE | {"mlp_only_layers": [1], "linear_key_head_dim": 128}
+QWEN_VISION = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+QWEN_VISION |= {"out_hidden_size": 96, "num_position_embeddings": 4, "patch_size": 2}
+LFM2: dict[str, Any] = LLAMA | {"num_hidden_layers": 3, "layer_types": ["conv", FULL, "conv"]}
+LFM2_MOE = LFM2 | {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 160}
+LFM2_MOE |= {"num_dense_layers": 1, "routed_scaling_factor": 1.5}
 VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
 VISION |= {"num_attention_heads": 2, "image_size": 28, "patch_size": 14}
 
@@ -114,6 +133,23 @@ def _each_layer(change: Callable[[Any], object]) -> Callable[[Any], object]:
 
 def _each_mixture(change: Callable[[Any], object]) -> Callable[[Any], object]:
     return _each_layer(lambda layer: hasattr(layer.mlp, "experts") and change(layer.mlp))
+
+
+def _each(name: str, change: Callable[[Any], object]) -> Callable[[Any], object]:
+    """Changes the module of this name, in the layers that have one."""
+    return _each_layer(lambda layer: hasattr(layer, name) and change(getattr(layer, name)))
+
+
+def _forget_after_a_page(delta_net: Any) -> None:
+    """As if the state were lost between steps, which only a slow decay can show."""
+    whole = delta_net.forward
+    delta_net.forward = lambda hidden_states, **_: torch.cat(
+        [
+            whole(hidden_states[:, max(start - 64, 0) : start + 64])[:, min(start, 64) :]
+            for start in range(0, hidden_states.shape[1], 64)
+        ],
+        dim=1,
+    )
 
 
 def _share_the_first_layers_keys(model: Any) -> None:
@@ -263,6 +299,40 @@ MODELS: dict[str, tuple[Any, ...]] = {
         _each_layer(lambda layer: layer.pre_feedforward_layernorm_2.weight.fill_(1)),
         _each_layer(lambda layer: layer.post_feedforward_layernorm_1.weight.fill_(1)),
     ),
+    # With recurrent layers.
+    "qwen3.5": (
+        "qwen3_5_text",
+        QWEN35,
+        _each("linear_attn", _forget_after_a_page),
+        _each("linear_attn", lambda block: block.A_log.add_(0.2)),
+        _each("linear_attn", lambda block: block.dt_bias.zero_()),
+        _each("linear_attn", lambda block: block.conv1d.weight[:, :, 0].mul_(0.9)),
+        _each("linear_attn", lambda block: block.norm.weight.fill_(1)),
+        _each("self_attn", lambda block: block.q_proj.weight.view(6, 2, -1)[:, 1].mul_(0.8)),
+    ),
+    "qwen3.5-moe": (
+        "qwen3_5_moe_text",
+        QWEN35_MOE,
+        _each_mixture(lambda mlp: mlp.shared_expert_gate.weight.mul_(0.9)),
+    ),
+    "qwen3-next": (
+        "qwen3_next",
+        QWEN3_NEXT | {"norm_topk_prob": False},
+        {"norm_topk_prob": True},
+        _each("linear_attn", _forget_after_a_page),
+    ),
+    "lfm2": (
+        "lfm2",
+        LFM2 | {"conv_bias": True, "block_multiple_of": 32, "block_ffn_dim_multiplier": 1.5},
+        _each("conv", lambda block: block.conv.weight[:, :, 0].mul_(0.9)),
+        _each("conv", lambda block: block.conv.bias.zero_()),
+    ),
+    "lfm2-moe": (
+        "lfm2_moe",
+        LFM2_MOE,
+        {"routed_scaling_factor": 1.3},
+        lambda model: model.model.layers[1].feed_forward.expert_bias.zero_(),
+    ),
     # Wrapped together with a vision model.
     "gemma3-wrapped": (
         "gemma3",
@@ -281,6 +351,11 @@ MODELS: dict[str, tuple[Any, ...]] = {
             "text_config": GEMMA4_MOE | {"pad_token_id": 0},
             "vision_config": VISION | {"num_key_value_heads": 2},
         },
+    ),
+    "qwen3.5-wrapped": ("qwen3_5", {"text_config": QWEN35, "vision_config": QWEN_VISION}),
+    "qwen3.5-moe-wrapped": (
+        "qwen3_5_moe",
+        {"text_config": QWEN35_MOE, "vision_config": QWEN_VISION},
     ),
     "ministral3-wrapped": (
         "mistral3",
@@ -304,8 +379,12 @@ def _randomize(model: Any) -> None:
             weight.add_(torch.randn_like(weight) * 0.2)  # Norms start at 1, or at 0 if they add 1.
         elif weight.dim() == 2:
             weight.normal_(std=1.3 * weight.shape[1] ** -0.5)
+        elif name.endswith(("conv1d.weight", "conv.weight")):
+            weight.normal_(std=0.5)
         elif weight.dim() == 3:  # Stacked experts.
             _randomize_experts(name, weight, model.config.model_type)
+        if name.endswith("A_log"):
+            weight.copy_(torch.linspace(-7, -1, len(weight)))  # From 1,000 tokens of memory to 3.
         if name.endswith("sinks"):
             weight.uniform_(2, 5)  # Enough to matter beside a hundred keys.
         if name.endswith("router.scale"):
@@ -316,7 +395,7 @@ def _randomize(model: Any) -> None:
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):
             buffer.uniform_(0.4, 0.8)
-        if name.endswith("e_score_correction_bias"):
+        if name.endswith(("e_score_correction_bias", "expert_bias")):
             buffer.normal_(std=0.1)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from harness.programs import TIMEOUT_SECONDS
-from harness.server import Server
+from harness.server import Server, wait_until
 
 
 @dataclasses.dataclass
@@ -64,6 +64,10 @@ def metrics(server: Server) -> dict[str, float]:
 
 def restarts(server: Server) -> int:
     return int(metrics(server)["nybble_shard_restarts_total"])
+
+
+def wait_for_disk(server: Server) -> None:
+    wait_until(lambda: metrics(server)["nybble_kv_disk_pending_writes"] == 0, "all is on disk")
 
 
 def post(server: Server, path: str, **fields: object) -> Reply:

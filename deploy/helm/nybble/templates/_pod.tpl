@@ -18,6 +18,9 @@ The parts that all pods share. Each takes root, and the pod's role: "server" (`n
 {{- if $adapters -}}
 {{- $_ := set $own "lora-adapters" (join "," $adapters) -}}
 {{- end -}}
+{{- if include "nybble.kvClaim" . -}}
+{{- $_ := set $own "kv-disk-path" "/kv" -}}
+{{- end -}}
 {{- if eq .role "server" -}}
 {{- $_ := set $own "num-shard" $v.shardsPerPod -}}
 {{- else -}}
@@ -44,6 +47,14 @@ The parts that all pods share. Each takes root, and the pod's role: "server" (`n
 {{- $text := ternary (toString $value) (toJson $value) (kindIs "string" $value) }}
 - {{ printf "--%s=%s" $name $text | replace "$" "$$" | toJson }}
 {{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/* The name of the claim for the cache on disk, if the pod has one. Only shards use it. */}}
+{{- define "nybble.kvClaim" -}}
+{{- $volume := .root.Values.kvVolume -}}
+{{- if and (ne .role "router") (or $volume.existingClaim $volume.size) -}}
+{{- $volume.existingClaim | default (printf "%s-kv" (include "nybble.name" .root)) -}}
 {{- end -}}
 {{- end }}
 
@@ -107,6 +118,10 @@ volumes:
     {{- else }}
     emptyDir: {}
     {{- end }}
+  {{- with include "nybble.kvClaim" . }}
+  - name: kv-disk
+    persistentVolumeClaim: {claimName: {{ quote . }}}
+  {{- end }}
   - name: tmp
     emptyDir: {}
   - name: shm
@@ -142,6 +157,9 @@ lifecycle:
   {{- end }}
 volumeMounts:
   - {name: data, mountPath: /data, readOnly: {{ $v.modelVolume.readOnly }}}
+  {{- if include "nybble.kvClaim" . }}
+  - {name: kv-disk, mountPath: /kv}
+  {{- end }}
   - {name: tmp, mountPath: /tmp}
   - {name: shm, mountPath: /dev/shm}
   {{- range $folder, $_ := include "nybble.secrets" . | fromYaml }}

@@ -33,6 +33,13 @@ net::HttpResponse JsonResponse(auto write) {
   return response;
 }
 
+// For a request to one of OpenAI's routes that has not reached the Engine.
+void Refuse(const RoutedRequest& routed, const absl::Status& error) {
+  net::HttpResponse refusal = http_api::ErrorResponse(http_api::Dialect::kOpenAi, error);
+  routed.engine.accounting().ReportRefusal(routed.context, refusal.status);
+  routed.exchange->Respond(std::move(refusal));
+}
+
 void Start(const RoutedRequest& routed, http_api::GenerateCall call) {
   for (engine::RawRequest& request : call.requests) request.authorization = routed.authorization;
   http_api::StartCall(std::move(call), routed.body.status(), routed.context, routed.engine,
@@ -159,14 +166,12 @@ void TokenizerInfo(const RoutedRequest& routed) {
 void Embed(const RoutedRequest& routed) {
   auto [request, base64] = openai::ReadEmbeddingCall(routed.body, routed.model.info);
   if (!routed.body.ok()) {
-    net::HttpResponse refusal =
-        http_api::ErrorResponse(http_api::Dialect::kOpenAi, routed.body.status());
-    routed.engine.accounting().ReportRefusal(routed.context, refusal.status);
-    routed.exchange->Respond(std::move(refusal));
+    Refuse(routed, routed.body.status());
     return;
   }
   request.authorization = routed.authorization;
-  auto done = [exchange = routed.exchange, base64, model_id = http_api::ModelName(request.adapter_id, routed.model.info)](
+  auto done = [exchange = routed.exchange, base64,
+               model_id = http_api::ModelName(request.adapter_id, routed.model.info)](
                   const absl::StatusOr<engine::Embeddings>& result) {
     const auto write = [&](JsonWriter& json) {
       openai::WriteEmbeddings(*result, base64, model_id, json);
@@ -233,13 +238,12 @@ void Model(const RoutedRequest& routed) {
       !adapter.ok() && folder.ok()) {
     adapter = folder;
   }
-  net::HttpResponse response =
-      adapter.ok() ? JsonResponse([&](JsonWriter& json) {
-        openai::WriteOpenAiModel(routed.model, *adapter, json);
-      })
-                   : http_api::ErrorResponse(http_api::Dialect::kOpenAi, adapter.status());
-  if (!adapter.ok()) routed.engine.accounting().ReportRefusal(routed.context, response.status);
-  routed.exchange->Respond(std::move(response));
+  if (!adapter.ok()) {
+    Refuse(routed, adapter.status());
+    return;
+  }
+  routed.exchange->Respond(JsonResponse(
+      [&](JsonWriter& json) { openai::WriteOpenAiModel(routed.model, *adapter, json); }));
 }
 
 void Models(const RoutedRequest& routed) {

@@ -321,6 +321,45 @@ def test_each_turn_of_claude_code_finds_the_last_in_the_cache(server):
     assert second.usage.cache_read_input_tokens > prompt_tokens(first.usage) - PAGE
 
 
+def test_each_turn_of_codex_finds_the_last_in_the_cache(server):
+    def turn(items):
+        return respond(
+            server,
+            instructions="Work hard. " * 30,
+            input=items,
+            tools=[FUNCTION, {"type": "web_search"}],
+            tool_choice={"type": "function", "name": "look"},
+            reasoning={"effort": "medium", "summary": "auto"},
+            include=["reasoning.encrypted_content"],
+            store=False,
+            prompt_cache_key="a-session",
+            extra_body=SEEDED | {"thinking_token_budget": 4, "client_metadata": {"a": "b"}},
+        )[0]
+
+    items = [{"role": "developer", "content": "The folder is /a. " * 10}, *ASKED]
+    first = turn(items)
+    result = {"type": "function_call_output", "call_id": first.output[-1].call_id, "output": "ok"}
+    second = turn([*items, *first.output, result, {"role": "developer", "content": "Approved."}])
+    assert second.usage.input_tokens_details.cached_tokens > first.usage.input_tokens - PAGE
+
+
+def test_only_a_strict_tool_is_refused_for_a_keyword_and_before_any_stream(server):
+    schema = SCHEMA | {
+        "properties": SCHEMA["properties"] | {"tags": {"type": "array", "uniqueItems": True}}
+    }
+    for path, fields, tool in (
+        (
+            "/v1/responses",
+            {"input": "Hi", "max_output_tokens": 1},
+            FUNCTION | {"parameters": schema},
+        ),
+        ("/v1/messages", {"messages": ASKED, "max_tokens": 1}, TOOL | {"input_schema": schema}),
+    ):
+        refused = post(server, path, tools=[tool], stream=True, **fields)
+        assert refused.status == 400 and "uniqueItems" in refused.json()["error"]["message"]
+        assert post(server, path, tools=[tool | {"strict": False}], **fields).status == 200
+
+
 def test_truncation_drops_the_oldest_turns(server):
     items = [{"role": role, "content": "a" * CONTEXT} for role in ("user", "assistant")] + ASKED
     with pytest.raises(openai.BadRequestError, match=r"prompt is too long.*`truncation`") as error:

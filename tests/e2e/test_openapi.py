@@ -5,12 +5,13 @@ These need the environment of applications.
 
 import json
 import re
+import struct
 
 import jsonschema
 import openapi_spec_validator
 import pytest
 
-from harness import ROOT, Server, web, write_tiny_config
+from harness import ROOT, TINY_CONFIG, Server, web, write_tiny_config
 from harness.embedding_files import add_pooling
 
 FILE = json.loads((ROOT / "router/api/pages/openapi.json").read_text())
@@ -71,10 +72,31 @@ VARIANTS = {
 }
 
 
+def write_adapter_of_zeros(folder):
+    """In PEFT's files, for which this environment has no packages."""
+    width = TINY_CONFIG["hidden_size"]
+    header = {
+        f"base_model.model.model.layers.0.self_attn.q_proj.lora_{name}.weight": {
+            "dtype": "F32",
+            "shape": shape,
+            "data_offsets": [4 * width * index, 4 * width * (index + 1)],
+        }
+        for index, (name, shape) in enumerate([("A", [1, width]), ("B", [width, 1])])
+    }
+    text = json.dumps(header).encode()
+    tensors = struct.pack("<Q", len(text)) + text + bytes(8 * width)
+    (folder / "adapter_model.safetensors").write_bytes(tensors)
+    config = {"peft_type": "LORA", "r": 1, "lora_alpha": 1, "target_modules": ["q_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return folder
+
+
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
     """One that generates, and one that embeds."""
+    adapter = write_adapter_of_zeros(tmp_path_factory.mktemp("adapter"))
     flags = ("--load-format", "dummy", "--api-key", "the-key", "--threads", 1)
+    flags += ("--lora-adapters", f"tuned={adapter}")
     chats = write_tiny_config(tmp_path_factory.mktemp("chats"), eos_token_id=0)
     embeds = add_pooling(write_tiny_config(tmp_path_factory.mktemp("embeds")))
     with (
@@ -140,6 +162,7 @@ def test_the_router_serves_a_valid_file_without_a_key(servers):
 
 def test_it_has_exactly_the_routes_of_the_router():
     table = (ROOT / "router/server/route_table.cc").read_text()
+    table = table.replace("kModelPath", re.search(r'kModelPath = (".*")', table)[1])
     routes = re.findall(r'\{"(GET|POST|PUT|PATCH|DELETE)", "(/[^"]*)"', table)
     assert set(routes) == {(method, re.sub(r"{\w+}", "", path)) for method, path in OPERATIONS}
 
@@ -150,7 +173,7 @@ def test_answers_and_errors_are_as_described(servers, method, path):
     server = servers[path == "/v1/embeddings"]
 
     def call(body, headers=KEY, server=server):
-        reply = web.request(server, method, path.format(model="any"), body, headers)
+        reply = web.request(server, method, path.format(model="tuned"), body, headers)
         check_reply(reply, operation)
         return reply
 
@@ -170,6 +193,30 @@ def test_answers_and_errors_are_as_described(servers, method, path):
             jsonschema.validate(body, described["schema"] | {"unevaluatedProperties": False})
             reply = call(body)
             assert (reply.status, reply.headers.get_content_type()) == (200, media_type), reply.body
+
+
+@pytest.mark.parametrize(
+    "path", [path for method, path in OPERATIONS if path.startswith("/v1/") and method == "POST"]
+)
+def test_a_model_is_an_adapter_or_is_not_found(servers, path):
+    operation = OPERATIONS["POST", path]
+
+    def call(**choice):
+        body = request_body(operation)["example"] | choice
+        jsonschema.validate(
+            body, request_body(operation)["schema"] | {"unevaluatedProperties": False}
+        )
+        reply = web.request(servers[path == "/v1/embeddings"], "POST", path, body, KEY)
+        check_reply(reply, operation)
+        return reply
+
+    for reply in (call(model="tuned"), call(adapter_id="tuned")):
+        assert reply.status == 200
+        assert path.endswith("_tokens") or reply.json()["model"] == "tuned"
+    reply = call(model="other")
+    error = reply.json()["error"]
+    cause = "not_found_error" if path.startswith("/v1/messages") else "model_not_found"
+    assert (reply.status, error.get("code", error["type"])) == (404, cause)
 
 
 def test_the_router_knows_every_field_that_is_described(servers):

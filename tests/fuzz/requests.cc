@@ -1,4 +1,5 @@
-// The input is a route's number and a body or, after a first byte past the routes, raw HTTP.
+// The input is a route's number and a body or, after a first byte past the routes, raw HTTP. That
+// byte sets the size of the pieces in which it arrives.
 
 #include <array>
 #include <cstdint>
@@ -21,10 +22,10 @@
 namespace nybble {
 namespace {
 
-constexpr auto kPaths =
-    std::to_array({"/generate", "/generate_stream", "/invocations", "/tokenize", "/chat_tokenize",
-                   "/v1/chat/completions", "/v1/completions", "/v1/responses",
-                   "/v1/responses/input_tokens", "/v1/messages", "/v1/messages/count_tokens"});
+constexpr auto kPaths = std::to_array(
+    {"/generate", "/generate_stream", "/invocations", "/tokenize", "/chat_tokenize",
+     "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/responses/input_tokens",
+     "/v1/messages", "/v1/messages/count_tokens", "/v1/embeddings", "/detokenize"});
 constexpr int kContext = 48;
 
 // Checks that a request gets exactly one answer, in JSON.
@@ -69,8 +70,10 @@ struct Server {
   }
 
   std::unique_ptr<text::Tokenizer> tokenizer = text::Tokenizer::Bytes();
-  engine::RequestLimits limits{
-      .vocab_size = 256, .max_input_tokens = kContext - 1, .max_total_tokens = kContext};
+  engine::RequestLimits limits{.vocab_size = 256,
+                               .max_input_tokens = kContext - 1,
+                               .max_total_tokens = kContext,
+                               .adapter_ids = {"a"}};
   FakeExecutor executor{
       {.slots = 4, .open_pages = 4, .max_step_tokens = 600, .max_total_tokens = kContext}};
   engine::Accounting accounting;
@@ -113,7 +116,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (data[0] < nybble::kPaths.size()) {
     server.Serve({.method = "POST", .path = nybble::kPaths[data[0]], .body = std::string(rest)});
   } else {
-    nybble::ReadInPieces(rest, data[0], server);
+    nybble::ReadInPieces(rest, data[0] - nybble::kPaths.size() + 1, server);
   }
   return 0;
 }

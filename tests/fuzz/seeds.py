@@ -16,6 +16,7 @@ from harness.jinja_cases import FAILING, RENDERING
 from harness.schemas import random_schema
 
 TEXT = "ab  é́ 12<s>世\n"
+ROUTES = 13  # The size of kPaths in requests.cc.
 
 
 def tensors() -> dict[str, torch.Tensor]:
@@ -69,8 +70,9 @@ def replies_seeds() -> Iterator[bytes]:
 
 def schemas_seeds() -> Iterator[bytes]:
     yield from (json.dumps(random_schema(seed)).encode() for seed in range(60))
-    yield b'{"not": {"if": true}, "multipleOf": 0.5, "items": [{"$ref": "#/a~1b/0"}], "a/b": [false]}'
+    yield b'{"not": {"if": true}, "multipleOf": 0.5, "items": [{"$ref": "#/~1/0"}], "/": [false]}'
     yield rb"^(?P<a>\d{2,3}|[^\W\x01-\u00e9]+?)\.\u{1F600}(?:b|)$"
+    yield b'root ::= (true | . |){1,2} # Comment\ntrue ::= | "\\x41\\[" [^\\]a-c]'
 
 
 def templates_seeds() -> Iterator[bytes]:
@@ -131,7 +133,7 @@ def tokenizer_seeds() -> Iterator[bytes]:
 
 
 def agent_bodies() -> Iterator[dict[str, object]]:
-    """For /v1/responses and /v1/messages. Those with tools reach only the readers."""
+    """For the three routes of chats. Those with tools or schemas reach only the readers."""
     schema = {"type": "object", "properties": {"a": {"type": "string"}}}
     custom = {"type": "custom", "name": "c", "format": {"type": "grammar", "definition": "a"}}
     tools = [{"type": "function", "name": "f", "parameters": schema}, custom]
@@ -151,6 +153,20 @@ def agent_bodies() -> Iterator[dict[str, object]]:
         "reasoning": {"effort": "low", "context": "current_turn"},
         "text": {"verbosity": "low", "format": {"type": "json_schema", "schema": schema}},
     }
+
+    function = {"name": "f", "parameters": schema, "strict": True}
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": "b"}'}}
+    yield {
+        "messages": [
+            {"role": "assistant", "reasoning_content": "a", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "1", "content": "c"},
+        ],
+        "tools": [{"type": "function", "function": function}],
+        "tool_choice": {"type": "function", "function": {"name": "f"}},
+        "reasoning_effort": "low",
+        "response_format": {"type": "json_schema", "json_schema": {"schema": schema}},
+    }
+    yield {"inputs": "a", "prompt": "a", "structured_outputs": {"choice": ["a"]}, "regex": "a+"}
 
     reference = {"type": "tool_reference", "name": "f", "tool_name": "f"}
     blocks = {
@@ -201,17 +217,20 @@ def requests_seeds() -> Iterator[bytes]:
         },
         {"messages": messages * 3, "truncate_prompt_tokens": -1, "n_predict": 2, "unknown": 1},
         {"prompt": TEXT, "logit_bias": [[1, False]], "samplers": ["top_k"], "repeat_last_n": 0},
+        {"input": [TEXT, [1]], "dimensions": 2, "encoding_format": "base64", "model": "a"},
+        {"tokens": [97, 228, 184], "skip_special_tokens": True},
+        {"messages": messages, "model": "a", "adapter_id": "a", "max_tokens": 2},
         *agent_bodies(),
     ):
         text = json.dumps(body).encode()
-        yield from (bytes([route]) + text for route in range(11))
+        yield from (bytes([route]) + text for route in range(ROUTES))
         yield b"\x20POST / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n%b" % (
             len(text),
             text,
         )
     chunks = b'e\r\n{"inputs":"a"}\r\n0\r\n\r\n'
     yield b"\xffPOST //tokenize?a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks
-    yield b"\x09GET http://a/v1/models/b HTTP/1.1\r\nOrigin: c\r\n\r\nHEAD /info HTTP/1.0\r\n\r\n"
+    yield b"\x10GET http://a/v1/models/b HTTP/1.1\r\nOrigin: c\r\n\r\nHEAD /info HTTP/1.0\r\n\r\n"
 
 
 def main() -> None:

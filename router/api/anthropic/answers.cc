@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "common/base/json_writer.h"
@@ -169,7 +170,7 @@ class MessageFormat final : public http_api::PartsFormat {
   }
 
   const std::optional<int> max_tokens_;
-  std::string model_name_;
+  const std::string model_name_;
   int closed_blocks_ = 0;  // Also the index of the open one.
 };
 

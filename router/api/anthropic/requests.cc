@@ -75,8 +75,7 @@ std::string ReadUser(const JsonCursor& user_id) {
 http_api::GenerateCall ReadMessagesCall(const JsonCursor& body,
                                         const http_api::ServedModel& model) {
   http_api::RequestFields fields(body, kOwnFields);
-  engine::RawRequest request =
-      http_api::ReadAgentRequest(body, "max_tokens", fields, model.info);
+  engine::RawRequest request = http_api::ReadAgentRequest(body, "max_tokens", fields, model.info);
   engine::RawParameters& raw = request.parameters;
   chat::Chat& chat = std::get<chat::Chat>(request.prompt);
   RefuseServices(body);
@@ -93,7 +92,8 @@ http_api::GenerateCall ReadMessagesCall(const JsonCursor& body,
   http_api::GenerateCall call{.dialect = http_api::Dialect::kAnthropic,
                               .stream = fields["stream"].Or(false)};
   fields.RefuseUnread();
-  call.format = MakeMessageFormat(raw.usual_new_tokens, http_api::ModelName(raw.adapter_id, model.info));
+  call.format =
+      MakeMessageFormat(raw.usual_new_tokens, http_api::ModelName(raw.adapter_id, model.info));
   call.requests.push_back(std::move(request));
   return call;
 }

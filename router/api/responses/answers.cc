@@ -86,9 +86,10 @@ struct Outcome {
 
 class ResponseFormat final : public http_api::PartsFormat {
  public:
-  ResponseFormat(const JsonCursor& body, ClientTools client_tools,
-                 std::string model_name)
-      : settings_(RepeatSettings(body)), client_tools_(std::move(client_tools)), model_name_(std::move(model_name)) {}
+  ResponseFormat(const JsonCursor& body, ClientTools client_tools, std::string model_name)
+      : settings_(RepeatSettings(body)),
+        client_tools_(std::move(client_tools)),
+        model_name_(std::move(model_name)) {}
 
   net::HttpResponse Whole(std::vector<engine::ChoiceEvents> choices,
                           const engine::Timings& /*timings*/) override {
@@ -210,7 +211,7 @@ class ResponseFormat final : public http_api::PartsFormat {
 
   const std::vector<Setting> settings_;
   const ClientTools client_tools_;
-  std::string model_name_;
+  const std::string model_name_;
   const std::string id_ = http_api::RandomId("resp_");
   const int64_t created_at_ = absl::ToUnixSeconds(absl::Now());
 

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
 
 #include "common/base/json_cursor.h"
 #include "router/api/http/generate_call.h"

@@ -30,9 +30,8 @@ class OutputItem {
   // The text, arguments or input, as a JSON string. A stream writes it up to four times.
   std::string_view text() const { return text_; }
   std::string_view text_key() const { return spelling().text_key; }
-  std::string_view text_event() const {
-    return spelling().text_event;
-  }  // Less ".delta" or ".done".
+  // The type of the text's events, less ".delta" or ".done".
+  std::string_view text_event() const { return spelling().text_event; }
 
  private:
   using Kind = http_api::AnswerPart::Kind;

@@ -94,7 +94,8 @@ http_api::GenerateCall ReadResponseCall(const JsonCursor& body,
   http_api::GenerateCall call{.dialect = http_api::Dialect::kOpenAi,
                               .stream = fields["stream"].Or(false)};
   fields.RefuseUnread();
-  call.format = MakeResponseFormat(body, std::move(client_tools), http_api::ModelName(request.parameters.adapter_id, model.info));
+  call.format = MakeResponseFormat(body, std::move(client_tools),
+                                   http_api::ModelName(request.parameters.adapter_id, model.info));
   call.requests.push_back(std::move(request));
   return call;
 }

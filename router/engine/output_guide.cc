@@ -46,10 +46,13 @@ absl::StatusOr<std::vector<TokenMask>> OutputGuide::Await() {
   std::vector<TokenMask> masks(matcher_ ? 0 : forced_.size());
   if (matcher_) {
     ABSL_ASSIGN_OR_RETURN(std::vector<grammar::Matcher::Next> rows, matcher_->Await());
-    for (grammar::Matcher::Next& next : rows) masks.push_back(MaskOf(std::move(next)));
-    // After a draft, a dead end counts only if the draft is accepted, and then shows in the next
-    // call.
-    if (std::ranges::all_of(masks.front(), [](uint32_t word) { return word == 0; })) {
+    // A dead end after a draft is an error only if that token is sampled, and so in the next call.
+    for (grammar::Matcher::Next& next : rows) {
+      TokenMask mask = MaskOf(std::move(next));
+      if (std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) break;
+      masks.push_back(std::move(mask));
+    }
+    if (masks.empty()) {
       return absl::InvalidArgumentError(
           "The request's grammar has come to a place where it allows none of the model's tokens");
     }

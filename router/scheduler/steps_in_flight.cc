@@ -77,8 +77,8 @@ Step StepsInFlight::Launch(const StepPlan& plan) {
 std::optional<StepMasks> StepsInFlight::MakeMasks(
     absl::FunctionRef<void(const SequencePtr&, absl::Status)> on_failure) {
   if (steps_.empty() || !std::exchange(steps_.front().awaits_masks, false)) return std::nullopt;
-  const Record& step = steps_.front();
-  const std::vector<StepPlan::Entry>& entries = step.plan.entries;
+  Record& step = steps_.front();
+  std::vector<StepPlan::Entry>& entries = step.plan.entries;
   for (size_t i = 0; i < entries.size(); ++i) {
     if (!IsGuided(entries[i], step.scored_rows[i])) continue;
     const Sequence& sequence = *entries[i].sequence;
@@ -87,7 +87,7 @@ std::optional<StepMasks> StepsInFlight::MakeMasks(
   }
   StepMasks masks{.id = step.id};
   for (size_t i = 0; i < entries.size(); ++i) {
-    const StepPlan::Entry& entry = entries[i];
+    StepPlan::Entry& entry = entries[i];
     masks.rows.resize(masks.rows.size() + step.scored_rows[i] + entry.drafts.size());
     if (!IsGuided(entry, step.scored_rows[i])) continue;
     absl::StatusOr<std::vector<TokenMask>> rows = entry.sequence->guide->Await();
@@ -95,6 +95,7 @@ std::optional<StepMasks> StepsInFlight::MakeMasks(
       on_failure(entry.sequence, rows.status());
       continue;
     }
+    std::ranges::fill(std::span(entry.drafts).subspan(rows->size() - 1), kNoToken);
     rows->resize(1 + entry.drafts.size());
     std::ranges::move(*rows, masks.rows.end() - std::ssize(*rows));
   }

@@ -22,8 +22,8 @@ class TokenGuide {
   // failure of the shards, may be the same.
   virtual void Ask(std::span<const TokenId> output, std::span<const TokenId> drafts) = 0;
 
-  // The mask of the token after the output, and then of that after each draft. The list may end at
-  // a draft that its mask forbids, since later rows cannot count. An error ends the sequence.
+  // The mask of the token after the output, and then of that after each draft. The list may end
+  // early, and a draft that no mask follows is then never accepted. An error ends the sequence.
   virtual absl::StatusOr<std::vector<TokenMask>> Await() = 0;
 };
 

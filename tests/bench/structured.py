@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from harness import Server
+from harness.schemas import SLOW_REGEX
 from harness.vocabulary import write_vocabulary
 from setting import INT4, Setting, Table, ratios, spread
 from shapes import Shape
@@ -26,8 +27,6 @@ _PERSON = {
     "born": {"type": "string", "format": "date"},
     "tags": {"type": "array", "items": {"type": "string"}},
 }
-
-SLOW_REGEX = "".join(f"(a|.b){{0,99}}{index}" for index in range(3000))
 
 
 def _people(name: str = "people") -> str:
@@ -71,11 +70,13 @@ def structured_output(setting: Setting) -> Table:
     folder = setting.folder_of(Shape("1b"), vocab_size=VOCABULARY, eos_token_id=VOCABULARY - 1)
     write_vocabulary(folder, VOCABULARY)
     with Server("--model-id", folder, "--load-format", "dummy", "--device", "cpu", *INT4) as server:
-        yield "seconds added by the first grammar", f"{_first_token_seconds(server, _people()):.2f}"
+        server.generate([1], max_new_tokens=1)  # Warms up all but the grammars.
+        first = _first_token_seconds(server, _people())
         new, cached = (
             [_first_token_seconds(server, _people(f"n{index}")) for index in range(setting.rounds)]
             for _ in range(2)
         )
+        yield "seconds added by the first grammar", f"{first - statistics.median(cached):.2f}"
         added = [seconds - statistics.median(cached) for seconds in new]
         yield "seconds added by a new schema", spread(added)
         for batch in (1, 16):

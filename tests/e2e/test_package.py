@@ -28,7 +28,14 @@ pytestmark = pytest.mark.full
 
 HOME = "/some where/else"
 NYBBLE = f"{HOME}/bin/nybble"
-PROGRAMS = ["nybble", "nybble-eval", "nybble-grammar", "nybble-quantize", "nybble-router", "nybble-shard"]
+PROGRAMS = [
+    "nybble",
+    "nybble-eval",
+    "nybble-grammar",
+    "nybble-quantize",
+    "nybble-router",
+    "nybble-shard",
+]
 
 # Asks on both ports, at an address that only a server on all addresses has, and then stops it.
 CLIENT = r"""

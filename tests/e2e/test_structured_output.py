@@ -1,15 +1,25 @@
 """Constrained answers of a random model, which by itself would never write anything valid."""
 
+import contextlib
 import json
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import psutil
 import pytest
 
-from harness import Server, emulated_server, output_bits, wait_until, web, write_tiny_config
-from harness.schemas import random_schema
+from harness import (
+    EMULATED_BIN_DIR,
+    PTX_BIN_DIR,
+    Server,
+    output_bits,
+    wait_until,
+    web,
+    write_tiny_config,
+)
+from harness.schemas import SLOW_REGEX, random_schema
 from harness.vocabulary import write_vocabulary
 
 VOCABULARY = 1001
@@ -18,7 +28,6 @@ END = VOCABULARY - 1
 CLOSING = {ord('"'): 5, ord("]"): 2, ord("}"): 2, ord(","): 2, ord("@"): 4, ord("."): 2, END: 3}
 PAIR = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}
 PAIR_TEXT = r'\{\s?"a"\s?:\s?[12]\s?\}'
-SLOW_REGEX = "".join(f"(a|.b){{0,99}}{index}" for index in range(3000))
 
 
 @pytest.fixture(scope="module")
@@ -157,7 +166,30 @@ def test_a_slow_compile_holds_nobody_up_and_ends_with_its_client(server):
     assert server.generate("a", max_new_tokens=3, ignore_eos=True).details.generated_tokens == 3
     slow.cancel()
     compiler.resume()
-    compiler.wait(60)
+    assert last_processor_seconds(compiler) < 5  # The limit would have ended it at 10.
+
+
+def last_processor_seconds(process):
+    """Waits for its end."""
+    seconds = 0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_ZOMBIE:
+            seconds = sum(process.cpu_times()[:2])
+            time.sleep(0.01)
+    return seconds
+
+
+@pytest.mark.full
+def test_a_compile_really_ends_at_its_limit(server):
+    text_of(complete(server, regex="a"))
+    before = set(helpers(server))
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(complete, server, regex="limit" + SLOW_REGEX, stream=True)
+        wait_until(lambda: set(helpers(server)) - before, "it is being compiled")
+        [compiler] = set(helpers(server)) - before
+        assert last_processor_seconds(compiler) < 11
+    assert reply.result().status == 400
+    assert reply.result().json()["error"]["message"].startswith("`regex` takes more than")
 
 
 def test_the_death_of_the_grammars_processes_fails_only_their_requests(server):
@@ -223,9 +255,14 @@ def test_bit_identical_under_load_preemption_speculation_and_a_shards_death(mode
 
 
 @pytest.mark.needs_cuda
-@pytest.mark.parametrize(("gpus", "speculate"), [(1, 0), (2, 0), (2, 3)])
-def test_on_emulated_gpus(model, gpus, speculate):
+@pytest.mark.parametrize(
+    ("programs", "gpus", "speculate"),
+    [(EMULATED_BIN_DIR, 1, 0), (EMULATED_BIN_DIR, 2, 3), (PTX_BIN_DIR, 2, 0)],
+    ids=["one", "two with drafts", "two on the compiled PTX"],
+)
+def test_on_emulated_gpus(model, programs, gpus, speculate):
     limits = ("--max-batch-prefill-tokens", 16, "--max-concurrent-requests", 3)
+    flags = (*model, *limits, "--speculate", speculate, "--skip-self-test")
     patterns = [r"[0-9]{2}!([A-F]!){5}", None, r"(!#){6}[x-z]"]
 
     def answer(pattern):
@@ -233,9 +270,10 @@ def test_on_emulated_gpus(model, gpus, speculate):
         return server.generate("!#", seed=1, temperature=1, **fields)
 
     with (
-        emulated_server(*model, *limits, "--speculate", speculate, gpus=gpus) as server,
+        Server(*flags, env={"SIMT_GPUS": gpus}, programs=programs) as server,
         ThreadPoolExecutor() as pool,
     ):
+        assert [shard.device[:4] for shard in server.info().shards] == ["cuda"] * gpus
         together = list(pool.map(answer, patterns))
         alone = answer(None)
         assert bool(web.metrics(server)["nybble_accepted_tokens_total"]) == bool(speculate)

@@ -1,10 +1,12 @@
-// The input is a JSON schema, and then the same bytes are a regular expression.
+// The input is a JSON schema, and then the same bytes are a regular expression and a grammar.
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
 #include "absl/log/check.h"
 #include "common/base/json.h"
 #include "router/text/grammar/constraint.h"
+#include "router/text/grammar/gbnf.h"
 
 namespace nybble {
 
@@ -16,11 +18,16 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   // What is written for XGrammar is a regular expression too.
   if (const auto format = grammar::FormatOf({Constraint::Kind::kRegex, text}); format.ok()) {
     const absl::Status again =
-        grammar::FormatOf({Constraint::Kind::kRegex, format->at("pattern")}).status();
+        grammar::FormatOf({Constraint::Kind::kRegex, format->value("pattern", "")}).status();
     CHECK(again.ok() || again.message().find("nested") != std::string::npos ||
           again.message().find("KiB") != std::string::npos)
         << again;
   }
+
+  // XGrammar's errors name the client's own lines, and it reads no further than a NUL.
+  const std::string rewritten = grammar::RewriteGbnf(text);
+  CHECK_EQ(std::ranges::count(rewritten, '\n'), std::ranges::count(text, '\n'));
+  CHECK_EQ(std::ranges::count(rewritten, '\0'), 0);
 
   const absl::StatusOr<Json> schema = ParseRequestJson(text, "");
   if (!schema.ok()) return 0;

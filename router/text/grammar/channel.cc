@@ -14,6 +14,9 @@
 namespace nybble::grammar {
 namespace {
 
+// For a process that has stopped reading.
+constexpr absl::Duration kMaxWaitToFork = absl::Seconds(10);
+
 // A byte with room for one descriptor beside it.
 struct SocketMessage {
   SocketMessage() = default;
@@ -46,8 +49,7 @@ std::pair<Channel, Channel> Channel::Pair() {
   return {Channel(sockets[0]), Channel(sockets[1])};
 }
 
-// If sending fails, the other end closes here, which the caller then finds. A socket holds a few
-// hundred of these messages, so that takes a process that has stopped reading.
+// If sending fails, the other end closes here, which the caller then finds.
 Channel Channel::Fork() const {
   auto [ours, theirs] = Pair();
   SocketMessage message;
@@ -56,7 +58,9 @@ Channel Channel::Fork() const {
   control->cmsg_type = SCM_RIGHTS;
   control->cmsg_len = CMSG_LEN(sizeof(int));
   std::memcpy(CMSG_DATA(control), &theirs.socket_, sizeof(int));
-  sendmsg(socket_, &message.header, MSG_NOSIGNAL | MSG_DONTWAIT);
+  const timeval wait = absl::ToTimeval(kMaxWaitToFork);
+  setsockopt(socket_, SOL_SOCKET, SO_SNDTIMEO, &wait, sizeof(wait));
+  TEMP_FAILURE_RETRY(sendmsg(socket_, &message.header, MSG_NOSIGNAL));
   return std::move(ours);
 }
 

@@ -63,7 +63,8 @@ class Channel {
     return values;
   }
 
-  // Has the other end fork, and returns the channel to its child. Thread-safe, and never blocks.
+  // Has the other end fork, and returns the channel to its child. Thread-safe. It blocks only
+  // while a few hundred earlier calls have yet to be served.
   Channel Fork() const;
 
   // The other side of Fork. Returns in each child, as the channel to the router. The parent exits

@@ -30,7 +30,7 @@ class CompiledGrammar {
   CompiledGrammar(Channel channel, int vocab_size)
       : channel_(std::move(channel)), vocab_size_(vocab_size) {}
 
-  // Thread-safe, and never blocks.
+  // Thread-safe.
   Matcher NewMatcher() const { return {channel_.Fork(), vocab_size_}; }
 
   bool has_died() const { return channel_.HasNews(absl::InfinitePast()); }

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/json.h"
 #include "common/base/printable.h"
+#include "router/text/grammar/gbnf.h"
 #include "router/text/grammar/pattern.h"
 #include "router/text/grammar/schema_writer.h"
 
@@ -37,6 +38,7 @@ absl::StatusOr<Json> FormatOfRegex(std::string_view regex, std::string_view fiel
   if (!pattern) return Invalid(field, "has an anchor in its middle, which is not supported");
   std::optional<std::string> text = WritePattern(*pattern, Spelling::kPlain);
   if (!text) return Invalid(field, "matches no text");
+  if (text->empty()) return Json{{"type", "const_string"}, {"value", ""}};
   return Json{{"type", "regex"}, {"pattern", *std::move(text)}};
 }
 
@@ -71,7 +73,7 @@ absl::StatusOr<Json> FormatOf(const Constraint& constraint) {
     case Constraint::Kind::kEbnf:
       break;
   }
-  return Json{{"type", "grammar"}, {"grammar", constraint.text}};
+  return Json{{"type", "grammar"}, {"grammar", RewriteGbnf(constraint.text)}};
 }
 
 absl::StatusOr<Json> FormatOfSchema(const Json& schema, std::string_view field,

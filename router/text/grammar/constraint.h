@@ -56,8 +56,7 @@ enum class Strictness {
 };
 
 // Both functions take time in proportion to their input, and give INVALID_ARGUMENT with a message
-// that begins with the field's name. Faults of syntax in a regular expression or in EBNF show only
-// when the grammar is compiled.
+// that begins with the field's name. Faults of syntax in EBNF show only when it is compiled.
 
 // The format of an answer that meets `constraint`, strictly. No white space surrounds JSON.
 absl::StatusOr<nlohmann::ordered_json> FormatOf(const Constraint& constraint);

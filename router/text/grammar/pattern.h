@@ -72,7 +72,7 @@ std::optional<Pattern> WithLength(Pattern pattern, Count length);
 bool MayContain(const Pattern& pattern, char32_t character);
 
 // The places, with counted repeats written out, at which most words may stand. For each, compiling
-// walks much of the vocabulary, in 15 to 50 ms.
+// walks much of the vocabulary.
 int64_t CostlyPlaces(const Pattern& pattern);
 
 // Names of letters, digits and a few marks that are none of `names`, nor the start of one.

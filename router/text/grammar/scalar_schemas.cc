@@ -18,6 +18,7 @@ namespace {
 constexpr long double kLargestInteger = 9e18;
 constexpr long double kLargestFraction = 1e15;
 constexpr long double kSmallestRange = 2e-6;
+constexpr long double kLargestUnrounded = 1e9;  // Below it, a double holds six decimals.
 
 // XGrammar enforces multipleOf up to the first, without bounds. Within bounds we list the
 // multiples.
@@ -34,9 +35,16 @@ const SchemaNode& FirstWithRange(const Conjunction& schema) {
                                 [](const SchemaNode* node) { return !node->numbers.is_any(); });
 }
 
+// Next to a large exclusive bound, six decimals give numbers that a reader rounds to the bound.
+Bound SafeFromRounding(Bound bound, double inwards) {
+  if (!bound.exclusive || std::abs(bound.value) < kLargestUnrounded) return bound;
+  return {std::nextafter(static_cast<double>(bound.value), inwards)};
+}
+
 std::optional<Json> WriteFractions(const Conjunction& schema, const NumberRange& range,
                                    SchemaContext& context) {
-  const auto [lower, upper] = range;
+  const Bound lower = SafeFromRounding(range.lower, INFINITY);
+  const Bound upper = SafeFromRounding(range.upper, -INFINITY);
   Json json = {{"type", "number"}};
   if (lower.value >= upper.value) {
     if (!range.Contains(lower.value)) return std::nullopt;

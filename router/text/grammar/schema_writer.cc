@@ -1,6 +1,7 @@
 #include "router/text/grammar/schema_writer.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -30,6 +31,12 @@ Notation Inside(Notation notation) {
 Written AnyOf(Json alternatives) {
   if (alternatives.size() > 1) return Json{{"anyOf", std::move(alternatives)}};
   return alternatives.empty() ? Written() : Written(std::move(alternatives.front()));
+}
+
+// XGrammar would round it.
+bool HasHugeNumber(const Json& value) {
+  if (value.is_structured()) return std::ranges::any_of(value, HasHugeNumber);
+  return value.is_number() && (ValueOf(value) < INT64_MIN || ValueOf(value) > INT64_MAX);
 }
 
 void WriteCount(const Count& count, std::string_view noun, Json& json) {
@@ -158,7 +165,10 @@ class SchemaWriter {
       list.push_back(*value);
       types |= TypeOf(*value);
     }
+    const bool has_huge_number = HasHugeNumber(list);
     for (const SchemaNode* node : schema.nodes()) {
+      if (has_huge_number && !node->value_lists.empty())
+        context_.CannotEnforce(*node, "enum", "or `const` with a number beyond 64 bits");
       if (node->pattern && (types & kString) != 0)
         context_.CannotEnforce(*node, "pattern", "beside enum or const");
       if ((node->described_types & types & (kArray | kObject)) != 0)
@@ -255,6 +265,7 @@ class SchemaWriter {
         if (may_limit_names("patternProperties", node->pattern_properties.size())) {
           const auto& [regex, value] = node->pattern_properties.front();
           pattern = WriteJsonPattern(regex, *node, "patternProperties", context_);
+          if (!pattern && !context_.is_lenient()) return false;  // No name matches.
           values.push_back(value);
         }
       } else if (node->additional_properties != nullptr) {

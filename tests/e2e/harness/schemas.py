@@ -5,6 +5,9 @@ from typing import Any
 
 type Schema = dict[str, Any]
 
+# It does not compile within the server's limits.
+SLOW_REGEX = "".join(f"(a|.b){{0,99}}{index}" for index in range(3000))
+
 _NAMES = ["id", "name", "type", "not", "items", "größe", "名前", 'a"b', "a/b", "x y", "$ref", ""]
 _PATTERNS = [
     r"^[A-Z]{2}-\d{3}$",

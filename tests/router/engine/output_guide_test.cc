@@ -43,11 +43,12 @@ TEST(OutputGuideTest, StopTokensComeOnlyAtTheEndAndSpecialTokensOnlyAsMarkers) {
   EXPECT_THAT(Allowed(marked, {}), ElementsAre(Ids{0, 10, 12, 13}));
 }
 
-TEST(OutputGuideTest, ADeadEndIsAnError) {
+TEST(OutputGuideTest, ADeadEndIsAnErrorUnlessOnlyADraftLeadsThere) {
   GrammarRig rig;
-  const auto compiled = rig.Compile(grammar::FormatOf({grammar::Constraint::Kind::kRegex, "a"}));
+  const auto compiled = rig.Compile(grammar::FormatOf({grammar::Constraint::Kind::kRegex, "ba"}));
   OutputGuide guide({}, compiled.value().get(), {'a'}, {*rig.tokenizer, 256});
-  guide.Ask({}, {});
+  EXPECT_THAT(Allowed(guide, {}, {'b'}), ElementsAre(Ids{'b'}));
+  guide.Ask(ByteIds("b"), {});
   EXPECT_THAT(guide.Await().status().message(), testing::HasSubstr("none of the model's tokens"));
 }
 

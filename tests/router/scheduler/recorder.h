@@ -72,6 +72,7 @@ struct HashGuide : scheduler::TokenGuide {
     masks = {MaskAfter(tokens)};
     for (const TokenId draft : drafts) {
       tokens.push_back(draft);
+      if ((tokens.size() + draft) % 11 == 0) break;  // The list may end at any draft.
       masks.push_back(MaskAfter(tokens));
     }
   }

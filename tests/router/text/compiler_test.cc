@@ -1,6 +1,9 @@
 #include "router/text/grammar/compiler.h"
 
+#include <algorithm>
+#include <iterator>
 #include <string>
+#include <vector>
 
 #include "gmock/gmock.h"
 #include "tests/router/text/grammar_rig.h"
@@ -59,6 +62,18 @@ TEST(CompilerTest, AnAbandonedCompileIsNotRemembered) {
 TEST(CompilerTest, AMissingProgramIsNamed) {
   EXPECT_THAT(GrammarRig({.program = "/no/such/program"}).Compile(Regex("a")).status().message(),
               HasSubstr("Cannot start nybble-grammar"));
+}
+
+// More than a socket holds.
+TEST(MatcherTest, ABurstOfMatchersLosesNone) {
+  GrammarRig rig;
+  const auto compiled = rig.Compile(Regex("a")).value();
+  std::vector<Matcher> matchers;
+  std::generate_n(std::back_inserter(matchers), 500, [&] { return compiled->NewMatcher(); });
+  for (Matcher& matcher : matchers) {
+    matcher.Ask({}, {});
+    ASSERT_EQ(matcher.Await().status(), absl::OkStatus());
+  }
 }
 
 TEST(MatcherTest, DraftsLeaveNoTraceAndAForbiddenTokenIsAnError) {

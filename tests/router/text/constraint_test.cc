@@ -92,6 +92,10 @@ TEST_F(ConstraintTest, Numbers) {
   ExpectSchema(R"({"type": "number", "exclusiveMinimum": 0, "maximum": 1})", {"1", "0.25"},
                {"0", "0.0", "-0", "1.01"});
   ExpectSchema(R"({"minimum": 0.5, "maximum": 0.5})", {"0.5"}, {"0.6"});
+  // As doubles, the forbidden numbers are the bounds.
+  ExpectSchema(R"({"exclusiveMinimum": -1e12, "exclusiveMaximum": 1e12})",
+               {"999999999999.999", "-999999999999.999", "0"},
+               {"999999999999.99999", "-999999999999.99999"});
 }
 
 TEST_F(ConstraintTest, KeywordsBesideEachOtherAllCount) {
@@ -119,6 +123,8 @@ TEST_F(ConstraintTest, Objects) {
                {R"({"ab":null})", R"({"a\u0062":null})", R"({"é":null})", R"({"c":1})"});
   ExpectSchema(R"({"patternProperties": {"^x\\d$": {"const": 1}}, "minProperties": 1})",
                {R"({"x1":1, "x2":1})"}, {"{}", R"({"x1":2})"});
+  ExpectSchema(R"({"patternProperties": {"[]": {}}, "additionalProperties": false})", {"{}"},
+               {R"({"a":1})"});
   ExpectSchema(R"({"propertyNames": {"enum": ["a", 1]}, "additionalProperties": {"const": 1}})",
                {R"({"a":1})"}, {R"({"b":1})", "{1:1}", R"({"a":2})"});
   ExpectSchema(
@@ -166,6 +172,7 @@ TEST_F(ConstraintTest, WhatCannotBeEnforcedIsRefusedByNameOrDroppedIfLenient) {
            {"pattern", R"j({"pattern": "^(ab)+$", "maxLength": 5})j"},
            {"pattern", R"({"enum": ["a", "b"], "pattern": "a"})"},
            {"enum", R"({"enum": [[], [1]], "minItems": 1})"},
+           {"enum", R"({"const": [9223372036854775809]})"},
            {"minProperties", R"({"minProperties": 2})"},
            {"patternProperties", R"({"properties": {"a": {}}, "patternProperties": {"a": false}})"},
            {"propertyNames", R"({"properties": {"a": {}}, "propertyNames": {"const": "b"}})"}}) {
@@ -233,6 +240,7 @@ TEST_F(ConstraintTest, RegularExpressions) {
   Expect(Kind::kRegex, R"([\^_][\x01-\x1fa-c]\u00e9\u{1F600}.)", {"^aé😀!", "_\x1fé😀世"},
          {"aaé😀!", "^dé😀!", "^aé😀\n"});
   Expect(Kind::kRegex, R"([\]-]?(a|)\\")", {R"(]a\")", R"(-\")"}, {"a"});
+  Expect(Kind::kRegex, "^$", {""}, {"a"});
   for (const auto& [regex, fault] :
        std::vector<std::pair<std::string, std::string>>{{"a(?=b)", "a lookahead"},
                                                         {"(a)\\1", "a backreference"},
@@ -254,10 +262,24 @@ TEST_F(ConstraintTest, ChoicesAndEbnf) {
                {"a", "a.*", "", "\"é\n"}, {"a.", "ab"});
   Expect(Kind::kEbnf, "# Sums\r\nroot ::= my-num (\"+\" my-num)*\r\nmy-num ::= [0-9]{1,2}\r\n",
          {"1+22"}, {"1+", "333"});
-  Expect(Kind::kEbnf, R"(root ::= "a" . [^\n])", {"abc"}, {"ab", "ab\n"});
   const absl::Status status = rig_.Compile(FormatOf({Kind::kEbnf, "root ::= missing"})).status();
   EXPECT_EQ(status.code(), absl::StatusCode::kInvalidArgument);
   EXPECT_THAT(status.message(), AllOf(StartsWith("cannot be compiled: "), HasSubstr("missing")));
+}
+
+TEST_F(ConstraintTest, GbnfIsReadAsLlamaCppReadsIt) {
+  Expect(Kind::kEbnf, R"(root ::= "a" . [^\né.])", {"a\nc", "a世界"}, {"ab", "ab\n", "abé", "ab."});
+  Expect(Kind::kEbnf, "root ::= ws (| \"a\" |) end\nws ::= | \" \" | # None.\nend ::=\n",
+         {"", " ", " a"}, {"  ", "aa"});
+  Expect(Kind::kEbnf, R"(root ::= "\x41B\[\]\\x|#" [\x00-\x1Fa\]"]{1,2})",
+         {"AB[]\\x|#a", "AB[]\\x|#]\""}, {"AB[]\\x|#b"});
+  Expect(Kind::kEbnf,
+         "\xEF\xBB\xBFroot ::= true | 2nd | Token\ntrue ::= \"t\"\n2nd ::= \"2\"\nToken ::= \"k\"",
+         {"t", "2", "k"}, {"true"});
+  using namespace std::string_literals;
+  Expect(Kind::kEbnf, "root ::= \"a\" # \0\n \"b\""s, {"ab"}, {"a"});
+  EXPECT_THAT(rig_.Compile(FormatOf({Kind::kEbnf, "\n\nroot ::= \"a"})).status().message(),
+              HasSubstr("line 3"));
 }
 
 TEST_F(ConstraintTest, ABareStringCannotSwallowItsClosingMarker) {

@@ -162,7 +162,8 @@ def test_a_missing_feature_is_refused_by_name_unless_it_is_off(server, route):
     place = "parameters." if route == GENERATE else ""
     for name, (on, _) in LACKING.items():
         reply = send(server, route, **GREEDY, **{name: on})
-        assert f"`{place}{name}` is not supported: " in refusal_of(reply)
+        here = " here" if name == "truncation_side" else ""  # Embeddings have it.
+        assert f"`{place}{name}` is not supported{here}: " in refusal_of(reply)
     all_off = {name: off for name, (_, off) in LACKING.items()}
     expected = text_of(send(server, route, **GREEDY))
     assert text_of(send(server, route, **GREEDY, **all_off)) == expected

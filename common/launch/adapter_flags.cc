@@ -6,12 +6,16 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/base/json_cursor.h"
 #include "common/base/printable.h"
+#include "common/model/source/adapter_files.h"
 #include "common/model/source/model_resolver.h"
 
 namespace nybble::launch {
@@ -46,6 +50,12 @@ std::optional<source::AdapterOption> ParseEntry(std::string_view entry) {
                         Printable(adapter.id) == adapter.id && !location.empty() &&
                         !adapter.revision.empty();
   return is_valid ? std::optional(std::move(adapter)) : std::nullopt;
+}
+
+// A quantized copy of a model usually has the original's name within its own.
+bool LooksLikeCopyOf(std::string_view original, std::string_view model_id) {
+  original = absl::StripSuffix(original, "/");
+  return absl::StrContainsIgnoreCase(model_id, original.substr(original.rfind('/') + 1));
 }
 
 }  // namespace
@@ -93,6 +103,10 @@ absl::Status FindAdapters(const source::ModelOptions& model, bool update,
   for (source::AdapterOption& adapter : adapters) {
     ABSL_ASSIGN_OR_RETURN(adapter.folder,
                           source::ResolveAdapter(adapter, update, source::HubSettingsFor(model)));
+    ABSL_ASSIGN_OR_RETURN(const AdapterConfig config, source::ReadAdapterConfig(adapter.folder));
+    LOG_IF(WARNING, !LooksLikeCopyOf(config.base_model(), model.model_id))
+        << "The adapter " << adapter.id << " was trained on " << Quoted(config.base_model())
+        << "; check that " << model.model_id << " is that model or a copy of it";
   }
   return absl::OkStatus();
 }

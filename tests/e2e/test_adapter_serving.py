@@ -1,6 +1,7 @@
 """How adapters are found, refused and chosen. test_adapters.py checks their arithmetic."""
 
 import json
+import re
 
 import grpc
 import numpy
@@ -9,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import nybble
-from harness import Server, error_line, run_nybble, serve_error, web
+from harness import Server, error_line, run_nybble, serve_error, web, write_tiny_config
 from harness.mock_hub import MockHub
 from harness.server import lone_router, lone_shard
 from mock_downloads import MODEL
@@ -99,6 +100,19 @@ def test_every_client_chooses_the_same_adapter(server, client, unnamed):
     server.wait_for_log("outcome=length adapter_id=acme/sql prompt_tokens=")
 
 
+def test_the_routes_of_agents_choose_by_model(server, client):
+    messages = [{"role": "user", "content": "Hi"}]
+    for name, adapter_id in (("acme/sql", "acme/sql"), ("base", "")):
+        wanted = (name, text(server, adapter_id))
+        greedy = {"model": name, "temperature": 0}
+        response = client.responses.create(input="Hi", max_output_tokens=12, **greedy)
+        assert (response.model, response.output_text) == wanted
+        answer = web.post(server, "/v1/messages", messages=messages, max_tokens=12, **greedy).json()
+        assert (answer["model"], answer["content"][0]["text"]) == wanted
+    reply = web.post(server, "/v1/messages", model="secret", messages=messages, max_tokens=1)
+    assert (reply.status, reply.json()["error"]["type"]) == (404, "not_found_error")
+
+
 @pytest.mark.parametrize("name", ["base", "tgi", "", None])
 def test_the_names_of_the_model_itself(server, name):
     reply = web.post(
@@ -128,6 +142,8 @@ def test_an_unknown_name_is_refused_and_stays_out_of_the_log(server, client, unn
         lambda: client.chat.completions.create(
             model="secret", messages=[{"role": "user", "content": "Hi"}], stream=True
         ),
+        lambda: client.responses.create(model="secret", input="Hi"),
+        lambda: client.embeddings.create(model="secret", input="Hi"),
         lambda: client.models.retrieve("secret"),
     ):
         with pytest.raises(openai.NotFoundError, match='`model` is "secret"') as error:
@@ -203,6 +219,19 @@ def test_damaged_weights_are_refused(tiny_model, tmp_path, cause):
     folder = write(tmp_path, REFUSED_BY_SHARDS[cause])
     error = serve_error(*tiny_model, "--lora-adapters", f"sql={folder}")
     assert "the adapter sql: " in error and cause in error
+
+
+def test_the_log_warns_of_a_base_model_with_another_name(tmp_path):
+    model = write_tiny_config(write(tmp_path / "tiny-1b-awq", {}))
+    bases = {"same": "acme/Tiny-1B", "local": "/runs/tiny-1b/", "none": None, "other": "acme/Big"}
+    adapters = ",".join(
+        f"{name}={write(tmp_path / name, files(base_model_name_or_path=base))}"
+        for name, base in bases.items()
+    )
+    with Server("--model-id", model, "--load-format", "dummy", "--lora-adapters", adapters) as own:
+        assert re.findall(r'adapter (\w+) was trained on "(.*)"', own.log) == [
+            ("other", "acme/Big")
+        ]
 
 
 def test_an_adapter_given_as_the_model_is_explained(unnamed):

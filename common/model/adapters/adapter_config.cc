@@ -86,6 +86,7 @@ absl::StatusOr<AdapterConfig> AdapterConfig::Parse(const Json& json, std::string
   config.alpha_ =
       read("lora_alpha", "alpha_pattern", [](const JsonCursor& value) { return value.Number(); });
   config.is_rank_stabilized_ = root["use_rslora"].Flag(false);
+  root["base_model_name_or_path"].Read(config.base_model_);
   ABSL_RETURN_IF_ERROR(status);
   config.origin_ = std::move(origin);
   return config;

@@ -32,6 +32,9 @@ class AdapterConfig {
   // `module` is a name in transformers' model, such as model.layers.0.mlp.up_proj.
   absl::StatusOr<LowRank> Of(std::string_view module) const;
 
+  // The Hub id or folder of the model that it was trained on. It may be empty.
+  const std::string& base_model() const { return base_model_; }
+
  private:
   // A setting that may differ by module. The first pattern that matches a module's name counts.
   struct Setting {
@@ -47,6 +50,7 @@ class AdapterConfig {
   absl::StatusOr<double> ValueFor(const Setting& setting, std::string_view module) const;
 
   std::string origin_;
+  std::string base_model_;
   Setting rank_;
   Setting alpha_;
   bool is_rank_stabilized_ = false;  // rsLoRA

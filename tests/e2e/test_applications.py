@@ -6,6 +6,7 @@ These need the environment of applications.
 import asyncio
 import json
 import os
+import re
 import sys
 from typing import Literal
 
@@ -15,7 +16,7 @@ import pydantic
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from harness import Server, only_in_full
+from harness import ROOT, Server, only_in_full, web
 from harness.programs import TIMEOUT_SECONDS
 
 MODELS = ["ibm-granite/granite-4.0-350m"]
@@ -67,9 +68,9 @@ other_hosts = []
 
 
 def refuse_other_hosts(event, arguments):
-    if event == "socket.getaddrinfo":
+    if event in ("socket.getaddrinfo", "socket.gethostbyname"):
         host = arguments[0]
-    elif event == "socket.connect" and isinstance(arguments[1], tuple):
+    elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
         host = arguments[1][0]
     else:
         return
@@ -278,17 +279,19 @@ def test_instructor(openai_client, anthropic_client, mode):
     assert person.model_dump() == ANN.model_dump()
 
 
-def pydantic_ai_model(server, dialect):
+def pydantic_ai_model(server, dialect, **options):
     if dialect == "messages":
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
-        return AnthropicModel("any", provider=AnthropicProvider(**anthropic_settings(server)))
+        return AnthropicModel(
+            "any", provider=AnthropicProvider(**anthropic_settings(server)), **options
+        )
     from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
     kind = OpenAIChatModel if dialect == "chat" else OpenAIResponsesModel
-    return kind("any", provider=OpenAIProvider(**openai_settings(server)))
+    return kind("any", provider=OpenAIProvider(**openai_settings(server)), **options)
 
 
 @pytest.mark.parametrize("dialect", ["messages", *only_in_full("chat", "responses")])
@@ -323,3 +326,36 @@ def test_openai_agents(server, dialect):
             assert (await agents.Runner.run(agent, FACT)).final_output == ANN
 
     asyncio.run(run())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
+def test_the_other_modes_of_structured_output(server, dialect):
+    from pydantic_ai import Agent, NativeOutput
+
+    model = langchain_model(server, dialect)
+    for method in ("function_calling", "json_schema"):
+        assert model.with_structured_output(Person, method=method).invoke(FACT) == ANN
+    if dialect != "messages":  # Anthropic's API has no mode for JSON without a schema.
+        of_any_shape = model.with_structured_output(None, method="json_mode").invoke(FACT)
+        assert isinstance(of_any_shape, dict) and '"age": 31' in json.dumps(of_any_shape)
+
+    async def run():
+        model = pydantic_ai_model(server, dialect, profile={"supports_json_schema_output": True})
+        assert (await Agent(model, output_type=NativeOutput(Person)).run(FACT)).output == ANN
+
+    asyncio.run(run())
+
+
+@pytest.mark.full
+def test_the_examples_of_the_manual(server, monkeypatch):
+    for provider, settings in (("OPENAI", openai_settings), ("ANTHROPIC", anthropic_settings)):
+        for name, value in settings(server).items():
+            monkeypatch.setenv(f"{provider}_{name.upper()}", value)
+    page = (ROOT / "docs/applications.md").read_text().replace("http://localhost:3000", server.url)
+    shared, *examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert examples
+    for example in examples:
+        before = web.metrics(server)["tgi_request_success"]
+        exec(shared + example, {"__name__": __name__})
+        assert web.metrics(server)["tgi_request_success"] > before, example

@@ -45,6 +45,7 @@ def open_firefox():
     # It can reach no host by name, such as those of its maker.
     options.set_preference("network.dns.disabled", True)
     options.set_preference("network.proxy.type", 0)
+    os.environ["SE_OFFLINE"] = "true"  # Selenium fetches no driver, and reports no statistics.
     os.environ["no_proxy"] = "localhost,127.0.0.1"  # For Selenium's own calls to the driver.
     variables = {"LD_LIBRARY_PATH": str(programs.parent / "lib"), "HOME": str(Path.home())}
     service = webdriver.FirefoxService(str(programs / "geckodriver"), env=variables)

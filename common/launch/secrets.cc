@@ -15,6 +15,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/byte_size.h"
@@ -81,7 +82,9 @@ absl::Status AddKeysOfFile(const std::string& path, std::vector<NamedKey>& keys)
   }
   const size_t keys_before = keys.size();
   int number = 0;
-  for (std::string_view line : absl::StrSplit(absl::StripPrefix(text, kByteOrderMark), '\n')) {
+  const std::string lines =
+      absl::StrReplaceAll(absl::StripPrefix(text, kByteOrderMark), {{"\r\n", "\n"}, {"\r", "\n"}});
+  for (std::string_view line : absl::StrSplit(lines, '\n')) {
     ++number;
     line = absl::StripAsciiWhitespace(line);
     if (line.empty() || line.starts_with('#')) continue;

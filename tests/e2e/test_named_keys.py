@@ -49,6 +49,7 @@ def test_each_key_is_logged_and_counted_by_its_name(tiny_model, tmp_path):
     [
         (b"# None yet\n", "has no keys"),
         (b"a=1\ns3cret\n", "line 2 of"),
+        (b"# Teams\ra=1\r\ns3cret\r", "line 3 of"),
         (b"s3cretA==\n", "must be NAME=KEY"),
         (b"a=\n", "must be NAME=KEY"),
         (b'a=""\n', "must be NAME=KEY"),

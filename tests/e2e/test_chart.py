@@ -190,6 +190,19 @@ def test_only_pods_with_shards_get_gpus(render):
     assert "limits" not in cpu["resources"] and not cpu["image"].endswith("-cuda")
 
 
+def test_named_keys_reach_the_router_and_no_shard(render):
+    objects = render(GROUP | {"secrets": {"apiKeys": "teams"}})
+    router, shards = objects["Deployment", ""], objects["StatefulSet", "-shards"]
+    [volume] = [
+        each["name"]
+        for each in router["spec"]["template"]["spec"]["volumes"]
+        if each.get("secret", {}).get("secretName") == "teams"
+    ]
+    [folder] = [x["mountPath"] for x in container(router)["volumeMounts"] if x["name"] == volume]
+    assert f"--api-keys-file={folder}/api-keys" in container(router)["args"]
+    assert "teams" not in str(shards) and "api-keys" not in str(shards)
+
+
 def test_flags_keep_their_text(render):
     flags = {"max-total-tokens": 10_000_000, "rope-factor": 1.5, "chat-template": '"$(HOME)"\n: #'}
     assert {

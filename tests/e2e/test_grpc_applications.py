@@ -406,6 +406,7 @@ def test_chat_leaves_earlier_reasoning_to_the_template(server, system):
     assert (answers[0].reasoning in prompt) == (system == "keep")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("model", TRAINED_MODELS)
 def test_a_trained_model_calls_a_tool_and_uses_its_result(model):
     city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}

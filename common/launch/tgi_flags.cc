@@ -32,7 +32,7 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlag>({
     {"--master-port", true, kRendezvous},
     {"--watermark-gamma", true, kNoWatermark},
     {"--watermark-delta", true, kNoWatermark},
-    {"--disable-grammar-support", false, "requests with a grammar are always refused"},
+    {"--disable-grammar-support", false, "grammars are always on, and compile in another process"},
     {"--enable-prefill-logprobs", false, "`decoder_input_details` always works"},
     {"--usage-stats", true, kNoReports},
     {"--disable-usage-stats", false, kNoReports},

@@ -118,10 +118,11 @@ absl::StatusOr<grammar::ReasoningBudget> MakeBudget(int tokens, const parsers::R
 
 absl::StatusOr<grammar::Grammar> MakeGrammar(const parsers::ReplySpec& spec,
                                              const std::optional<grammar::Constraint>& constraint) {
-  grammar::Grammar made{.field = spec.tools.empty() ? "reasoning_budget" : "tools"};
+  const bool knows_calls = spec.format.calls != nullptr;
+  grammar::Grammar made{.field = knows_calls ? "tools" : "reasoning_budget"};
   if (constraint) made.field = constraint->field;
   for (const parsers::Marker& marker : spec.markers) made.markers.push_back(marker.id);
-  if (!constraint && spec.tools.empty()) return made;
+  if (!constraint && !knows_calls) return made;
   Json text;
   if (constraint) {
     ABSL_ASSIGN_OR_RETURN(text, grammar::FormatOf(*constraint));
@@ -166,7 +167,11 @@ absl::StatusOr<ReplyPlan> ReplyPlan::Begin(RawRequest& request,
   const chat::ModelFormat& model = chat_template.model_format();
   spec.format = model.format;
   ABSL_ASSIGN_OR_RETURN(spec.tools, CallableTools(*chat, spec.format.calls));
-  if (spec.tools.empty()) spec.format.calls = nullptr;
+  // Allowed tokens go with neither a grammar nor a budget, so none is implied beside them.
+  const bool has_all_tokens = request.parameters.allowed_token_ids.empty();
+  // With the choice "none", a model that sees calls in its history would write another as text.
+  const bool bars_calls = !chat->tools.empty() && has_all_tokens && !request.parameters.ignore_eos;
+  if (spec.tools.empty() && !bars_calls) spec.format.calls = nullptr;
   const Mode mode = chat->tool_choice.mode;
   spec.requires_call = mode == Mode::kRequired || mode == Mode::kNamed;
   spec.allows_several_calls = chat->parallel_tool_calls && mode != Mode::kNamed;
@@ -175,14 +180,12 @@ absl::StatusOr<ReplyPlan> ReplyPlan::Begin(RawRequest& request,
   if (spec.continues_message) {
     spec.start = StartWithin(chat->messages.back().content, spec.format.reasoning);
   }
-  // A budget cannot be combined with allowed tokens, so none is implied beside them.
-  const bool has_all_tokens = request.parameters.allowed_token_ids.empty();
   plan.budget_ = has_all_tokens ? BudgetOf(*chat) : chat->reasoning_budget;
 
   for (const parsers::Marker& marker : model.markers) {
     if (spec.format.Spells(marker.name)) spec.markers.push_back(marker);
   }
-  if (model.end_of_calls && !spec.tools.empty() && !request.parameters.ignore_eos) {
+  if (model.end_of_calls && !spec.tools.empty()) {
     request.parameters.stop_token_ids.push_back(*model.end_of_calls);
   }
   return plan;
@@ -191,20 +194,21 @@ absl::StatusOr<ReplyPlan> ReplyPlan::Begin(RawRequest& request,
 absl::Status ReplyPlan::Finish(const std::optional<grammar::Constraint>& constraint,
                                const text::Tokenizer& tokenizer, ValidRequest& valid) && {
   const parsers::ReasoningFormat* reasoning = spec_.format.reasoning;
-  if (reasoning == nullptr && spec_.tools.empty()) return absl::OkStatus();
+  if (reasoning == nullptr && spec_.format.calls == nullptr) return absl::OkStatus();
   if (reasoning != nullptr) {
     if (spec_.start == ReplyStart::kFresh) {
       spec_.start = StartAfter(valid.prompt, *reasoning, tokenizer);
     }
     // Stop strings are looked for in the text alone, so this one asks for the reasoning there.
+    // Beside a constraint they do nothing.
     for (const std::string& stop : valid.stop) {
-      if (absl::StrContains(stop, reasoning->end)) spec_.separates_reasoning = false;
+      if (!constraint && absl::StrContains(stop, reasoning->end)) spec_.separates_reasoning = false;
     }
     spec_.limits_reasoning = budget_.has_value() && (spec_.start == ReplyStart::kFresh ||
                                                      spec_.start == ReplyStart::kInReasoning);
   }
   spec_.is_constrained = constraint.has_value();
-  if (constraint || !spec_.tools.empty() || spec_.limits_reasoning) {
+  if (constraint || spec_.format.calls != nullptr || spec_.limits_reasoning) {
     ABSL_ASSIGN_OR_RETURN(grammar::Grammar made, MakeGrammar(spec_, constraint));
     if (spec_.limits_reasoning) {
       ABSL_ASSIGN_OR_RETURN(
@@ -212,7 +216,8 @@ absl::Status ReplyPlan::Finish(const std::optional<grammar::Constraint>& constra
     }
     valid.grammar = std::move(made);
   }
-  if (spec_.separates_reasoning || !spec_.tools.empty()) {
+  if (spec_.tools.empty()) spec_.format.calls = nullptr;
+  if ((reasoning != nullptr && spec_.separates_reasoning) || !spec_.tools.empty()) {
     for (parsers::ToolSpec& tool : spec_.tools) tool.arguments = nullptr;  // The grammar has them.
     valid.reply = std::make_shared<const parsers::ReplySpec>(std::move(spec_));
   }

@@ -31,7 +31,7 @@ file(GLOB ungrouped RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 list(TRANSFORM ungrouped REPLACE "\\.py$" "")
 list(REMOVE_ITEM ungrouped test_text_generation)
 
-set(of_applications test_agent_routes test_applications test_openapi)
+set(of_applications test_agent_routes test_applications test_openapi test_tool_calls test_tool_dialects)
 nybble_e2e_test(e2e ${NYBBLE_APPLICATIONS_PYTHON} 200 ${of_applications})
 nybble_e2e_test(e2e ${NYBBLE_APPLICATIONS_PYTHON} 100 test_structured_output)
 list(REMOVE_ITEM ungrouped ${of_applications} test_structured_output)
@@ -43,7 +43,7 @@ nybble_e2e_test(e2e ${NYBBLE_BROWSER_PYTHON} 100 test_chat_page)
 foreach(group
     "test_formats;test_quantize;test_eval;test_adapters"
     "test_accuracy;test_embeddings;test_ptx_server;test_sampling_fields"
-    "test_architectures;test_checkpoints;test_long_rope;test_mixtures;test_torch_files"
+    "test_architectures;test_checkpoints;test_hybrids;test_long_rope;test_mixtures;test_torch_files"
     "test_chat_templates;test_message_text;test_remote_tokenizer;test_sentencepiece;test_tokenizer_files;test_tool_prompts")
   nybble_e2e_test(e2e ${NYBBLE_TEST_PYTHON} 200 ${group})
   list(REMOVE_ITEM ungrouped ${group})

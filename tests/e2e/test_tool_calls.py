@@ -1,4 +1,7 @@
-"""Calls and reasoning on /v1/chat/completions, through the `openai` package."""
+"""Calls and reasoning on /v1/chat/completions, through the `openai` package.
+
+These need the environment of applications.
+"""
 
 import json
 
@@ -9,8 +12,6 @@ import pytest
 from harness import Server, serve_error, web
 from harness.chat_formats import CHAT_FAMILIES, serve_family
 from test_openai_routes import client_of
-
-TRAINED = ["ibm-granite/granite-4.0-350m"]
 
 QUESTION = [{"role": "user", "content": "What is the weather in Oslo?"}]
 SCHEMAS = {
@@ -31,7 +32,7 @@ SCHEMAS = {
             "stop": {"type": "object", "properties": {"at": {"type": "string"}}, "required": ["at"]}
         },
     },
-    "plan.drop": {"type": "object", "properties": {}, "additionalProperties": False},
+    "drop.plan": {"type": "object", "properties": {}, "additionalProperties": False},
 }
 TOOLS = [
     {"type": "function", "function": {"name": name, "parameters": schema, "strict": True}}
@@ -111,9 +112,9 @@ def test_even_a_random_model_makes_valid_calls(name, test_data, tmp_path):
             {"role": "tool", "tool_call_id": c.id, "content": "1"} for c in message.tool_calls
         ]
         request |= {"messages": [*QUESTION, message, *results], "n": 2}
-        named = {"type": "function", "function": {"name": "plan.drop"}}
+        named = {"type": "function", "function": {"name": "drop.plan"}}
         for choice in client.chat.completions.create(**request, tool_choice=named).choices:
-            assert summary(choice)[1:] == ("", [("plan.drop", "{}")], "tool_calls")
+            assert summary(choice)[1:] == ("", [("drop.plan", "{}")], "tool_calls")
 
 
 @pytest.fixture(scope="module")
@@ -167,15 +168,17 @@ def test_a_call_that_the_model_begins_is_held_and_a_cut_one_is_not_whole(thinker
     begin = bias(thinker, 100, "<tool_call>", "</parameter>")
     only = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS[:1]}}
     request = {"tools": TOOLS, "tool_choice": only, "logit_bias": begin}
-    assert summary(ask(thinker, **request, max_tokens=30).choices[0]) == ("", "", [], "length")
+    reasoning, *rest = summary(ask(thinker, **request, max_tokens=30).choices[0])
+    assert (reasoning.replace("</parameter>", ""), *rest) == ("", "", [], "length")
     request["logit_bias"] = begin | bias(thinker, 30, "]")
     answer = ask(thinker, **request, parallel_tool_calls=False, max_tokens=400)
     _, _, [(name, arguments)], why = summary(answer.choices[0])
     assert (name, why) == ("plan", "tool_calls")
     jsonschema.validate(json.loads(arguments), SCHEMAS[name])
 
-    text = ask(thinker, **request | {"tool_choice": "none"}, reasoning_effort="none")
-    assert summary(text.choices[0]) == ("", "<tool_call>" * 12, [], "length")
+    request |= {"tool_choice": "none", "logit_bias": begin | bias(thinker, 50, "</parameter>")}
+    text = ask(thinker, **request, reasoning_effort="none")
+    assert summary(text.choices[0]) == ("", "</parameter>" * 12, [], "length")
 
 
 @pytest.mark.parametrize("name", ["gpt-oss", "ministral", "gemma"])
@@ -184,6 +187,7 @@ def test_markers_that_are_special_tokens(name, test_data, tmp_path):
     with serve_family(family, test_data, tmp_path) as server:
         # The answer must be digits, so the likelier letters can only be reasoning.
         opening = bias(server, 10, "[THINK]", "<|channel>", "<|channel|>")
+        opening |= bias(server, 40, "a")  # gpt-oss has to choose the channel "analysis".
         extra = {"thinking_token_budget": 4, "regex": "[0-9]{3}"}
         answer = ask(server, extra, logit_bias=opening, reasoning_effort="low", max_tokens=60)
         reasoning, text, _, why = summary(answer.choices[0])
@@ -196,7 +200,7 @@ def test_the_flags_override_the_template(test_data, tmp_path, tiny_model):
         assert summary(ask(server).choices[0])[0] == ""
         answer = ask(server, tools=TOOLS[1:], tool_choice="required", max_tokens=99, logprobs=True)
         assert '"name":' in "".join(token.token for token in answer.choices[0].logprobs.content)
-        assert summary(answer.choices[0])[2][0] == ("plan.drop", "{}")
+        assert summary(answer.choices[0])[2][0] == ("drop.plan", "{}")
     assert "qwen-xml, glm" in serve_error(*tiny_model, "--chat-format", "other")
 
 
@@ -229,8 +233,9 @@ class Weather(pydantic.BaseModel):
     city: str
 
 
-@pytest.mark.parametrize("model", TRAINED)
-def test_a_trained_model_calls_tools_and_uses_their_results(model):
+@pytest.mark.full
+def test_a_trained_model_calls_two_tools_at_once_and_uses_their_results():
+    model = "ibm-granite/granite-4.0-350m"
     function = {
         "name": "get_weather",
         "description": Weather.__doc__,

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 
 import pytest
 from transformers import AutoTokenizer
@@ -101,7 +102,8 @@ def test_a_prompt_is_that_of_transformers_and_clients_write_no_tokens(name, test
             assert text == expected
             assert ids == reference.encode(expected, add_special_tokens=False)
 
-        special = set(reference.convert_tokens_to_ids(family.special.split()))
+        markers = f"{family.special} {family.plain}"
+        special = set(reference.convert_tokens_to_ids(markers.split()))
 
         def special_tokens_with(text):
             messages = conversation(text)
@@ -110,4 +112,17 @@ def test_a_prompt_is_that_of_transformers_and_clients_write_no_tokens(name, test
             _, ids = templated(server, as_openai_sends(messages), tools=tools)
             return [i for i in ids if i in special]
 
-        assert special_tokens_with(family.special) == special_tokens_with("a")
+        assert special_tokens_with(markers) == special_tokens_with("a")
+
+        # An agent's history: no template refuses it or loses a part, and it keeps its start.
+        said = [f"Text{number}" for number in range(9)]
+        roles = ["system", "developer", "user", "user", "assistant", "system", "user"]
+        agent = [{"role": r, "content": text} for r, text in zip(roles, said, strict=False)]
+        agent += as_openai_sends(conversation(said[7])[2:4])
+        agent += [{"role": "user", "content": said[8]}]
+        whole, _ = templated(server, agent)
+        if name != "nemo":  # Its template moves the system message to the last turn.
+            assert re.findall(r"Text\d", whole) == said
+            start, _ = templated(server, agent[:4])
+            assert whole.startswith(start[: start.index(said[3])])
+        assert sorted(re.findall(r"Text\d", whole)) == said

@@ -17,9 +17,10 @@ namespace {
 std::shared_ptr<const ReplySpec> MakeSpec(uint8_t formats, uint8_t options) {
   static const Json kSchema = Json::parse(R"({"type": "object", "additionalProperties": {},
       "properties": {"s": {"type": "string"}, "n": {"type": "number"}, "e": {"enum": ["a", 1, " "]},
-                     "p": {"type": "string", "pattern": "a+"}, "l": {"type": "array"},
+                     "p": {"type": "string", "pattern": "a+"}, "l": {"type": "array"}, "s>=": {},
                      "u": {"anyOf": [{"type": "string"}, {"type": "object"}, {"type": "null"}]}}})");
-  ReplySpec spec{.requires_call = (options & 4) != 0,
+  ReplySpec spec{.continues_message = (options & 32) != 0,
+                 .requires_call = (options & 4) != 0,
                  .is_constrained = (options & 8) != 0,
                  .separates_reasoning = (options & 16) == 0};
   if (const size_t calls = formats % 16; calls < CallFormats().size()) {

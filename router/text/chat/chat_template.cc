@@ -78,7 +78,7 @@ absl::Status NoChatTemplate(std::string_view cause) {
 }
 
 ChatTemplate::ChatTemplate(jinja::Template parsed, SpecialTokens special_tokens,
-                           std::vector<TokenId> turn_markers, ModelFormat model_format)
+                           TurnMarkers turn_markers, ModelFormat model_format)
     : template_(std::move(parsed)),
       special_tokens_(std::move(special_tokens)),
       turn_markers_(std::move(turn_markers)),
@@ -86,17 +86,25 @@ ChatTemplate::ChatTemplate(jinja::Template parsed, SpecialTokens special_tokens,
   if (model_format_.format.calls != nullptr) omissions_ = FindOmissions();
 }
 
-// Tries the template on a small chat. What it refuses is not omitted: clients get its own words.
+// Tries the template on small chats. If it refuses tools or calls, clients get its own words.
 Omissions ChatTemplate::FindOmissions() const {
   constexpr const char* kName = "a_name_that_no_template_has";
-  const auto omits = [this](Chat chat) {
+  const auto shows = [this](Chat chat, bool if_refused) {
     const absl::StatusOr<jinja::Text> prompt = Render(std::move(chat));
-    return prompt.ok() && !absl::StrContains(prompt->bytes(), kName);
+    return prompt.ok() ? absl::StrContains(prompt->bytes(), kName) : if_refused;
   };
   const ChatMessage question{.role = "user", .content = "Hello"};
   const ChatMessage call{.role = "assistant", .tool_calls = {{.name = kName}}};
-  return {.tools = omits({.messages = {question}, .tools = {{.name = kName}}}),
-          .calls = omits({.messages = {question, call}, .add_generation_prompt = false})};
+  const ChatMessage result{.role = "tool", .content = "Done"};
+  const Chat with_tool{.messages = {question}, .tools = {{.name = kName}}};
+  const Chat with_call{.messages = {question, call}, .add_generation_prompt = false};
+  const Chat with_instruction{
+      .messages = {question, {"assistant", "Hi"}, {"system", kName}, question}};
+  const Chat interrupted{.messages = {question, call, result, question}};
+  return {.tools = !shows(with_tool, /*if_refused=*/true),
+          .calls = !shows(with_call, /*if_refused=*/true),
+          .later_system = !shows(with_instruction, /*if_refused=*/false),
+          .interruptions = Render(with_call).ok() && !Render(interrupted).ok()};
 }
 
 absl::Status ChatTemplate::CheckTakesTools(const Chat& chat) const {
@@ -120,7 +128,8 @@ absl::StatusOr<jinja::Text> ChatTemplate::Render(Chat chat) const {
   variables.emplace("add_generation_prompt",
                     chat.add_generation_prompt.value_or(!chat.continue_final_message));
   if (chat.continue_final_message) chat.messages.back().content += kEndMark;
-  ABSL_ASSIGN_OR_RETURN(History history, MakeHistory(chat, model_format_.format, omissions_));
+  ABSL_ASSIGN_OR_RETURN(History history,
+                        MakeHistory(chat, model_format_.format, omissions_, turn_markers_.tags));
   variables.emplace("tools", std::move(history.tools));
   const Json& messages = variables["messages"] = std::move(history.messages);
 

@@ -6,14 +6,13 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "common/base/token_id.h"
 #include "router/text/chat/chat.h"
 #include "router/text/chat/history.h"
 #include "router/text/chat/model_format.h"
+#include "router/text/chat/turn_markers.h"
 #include "router/text/jinja/template.h"
 
 namespace nybble::chat {
@@ -31,9 +30,8 @@ class ChatTemplate {
   ChatTemplate() : template_(NoChatTemplate("")) {}
   explicit ChatTemplate(absl::Status problem) : template_(std::move(problem)) {}
 
-  // `turn_markers` are sorted.
-  ChatTemplate(jinja::Template parsed, SpecialTokens special_tokens,
-               std::vector<TokenId> turn_markers = {}, ModelFormat model_format = {});
+  ChatTemplate(jinja::Template parsed, SpecialTokens special_tokens, TurnMarkers turn_markers = {},
+               ModelFormat model_format = {});
 
   const ModelFormat& model_format() const { return model_format_; }
   const SpecialTokens& special_tokens() const { return special_tokens_; }
@@ -51,7 +49,7 @@ class ChatTemplate {
 
   // Lets only the template write control tokens in `prompt`, which must outlive the result.
   text::TokenGuard GuardFor(const jinja::Text& prompt) const {
-    return {.authored = prompt.authored(), .markers = turn_markers_};
+    return {.authored = prompt.authored(), .markers = turn_markers_.ids};
   }
 
  private:
@@ -59,7 +57,7 @@ class ChatTemplate {
 
   absl::StatusOr<jinja::Template> template_;
   SpecialTokens special_tokens_;
-  std::vector<TokenId> turn_markers_;
+  TurnMarkers turn_markers_;
   ModelFormat model_format_;
   Omissions omissions_;
 };

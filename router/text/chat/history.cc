@@ -7,21 +7,14 @@
 #include <string>
 #include <string_view>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "router/text/chat/turn_order.h"
 #include "router/text/parsers/call_writer.h"
 
 namespace nybble::chat {
 namespace {
-
-// A message, with what is known of it only from the others.
-struct Entry {
-  ChatMessage message;
-  std::vector<Json> arguments;       // Of each call.
-  std::optional<size_t> answers_to;  // For a result: its call's index in the message before.
-};
 
 // Mistral's templates demand nine letters and digits. The same id must always give the same, or no
 // prefix would stay cached.
@@ -38,80 +31,21 @@ std::string ShortId(std::string_view id) {
   return short_id;
 }
 
-absl::StatusOr<Json> ReadArguments(const ToolCall& call, size_t message, size_t index) {
-  const std::string_view text = absl::StripAsciiWhitespace(call.arguments);
-  if (text.empty() || text == "null") return Json::object();
-  return ParseRequestJson(
-      text, absl::StrCat("`messages[", message, "].tool_calls[", index, "].arguments`"));
-}
-
-// Ties the results that follow the entry `caller` to its calls: by id, and else in order.
-void LinkResults(std::vector<Entry>& entries, size_t caller) {
-  std::vector<ToolCall>& calls = entries[caller].message.tool_calls;
-  absl::flat_hash_map<std::string_view, std::vector<size_t>> unanswered;  // The first is last.
-  for (size_t i = calls.size(); i-- > 0;) {
-    if (calls[i].id.empty()) calls[i].id = absl::StrCat("call_", caller, "_", i);
-    unanswered[calls[i].id].push_back(i);
+// `content`, in which each of `tags` may become a token.
+jinja::Text WithTags(std::string_view content, std::span<const std::string> tags) {
+  jinja::Text text;
+  size_t written = 0;
+  for (size_t at = content.find('<'); at != std::string_view::npos;
+       at = content.find('<', std::max(at + 1, written))) {
+    const auto tag = std::ranges::find_if(
+        tags, [&](const std::string& name) { return content.substr(at).starts_with(name); });
+    if (tag == tags.end()) continue;
+    text.Append({.bytes = content.substr(written, at - written)});
+    text.Append({.bytes = *tag, .is_authored = true});
+    written = at + tag->size();
   }
-  for (size_t i = 0; caller + 1 + i < entries.size(); ++i) {
-    Entry& entry = entries[caller + 1 + i];
-    ChatMessage& result = entry.message;
-    if (result.role != "tool") break;
-    if (result.tool_call_id.value_or("").empty() && i < calls.size()) {
-      result.tool_call_id = calls[i].id;
-    }
-    const auto waiting = unanswered.find(result.tool_call_id.value_or(""));
-    if (waiting == unanswered.end() || waiting->second.empty()) continue;
-    entry.answers_to = waiting->second.back();
-    waiting->second.pop_back();
-    if (!result.name) result.name = calls[*entry.answers_to].name;
-  }
-}
-
-// For formats whose turn has one call: each call becomes a message, which its result follows.
-std::vector<Entry> OneCallATime(std::vector<Entry> entries) {
-  std::vector<Entry> turns;
-  for (size_t next = 0; next < entries.size();) {
-    Entry& caller = entries[next++];
-    if (caller.arguments.size() < 2) {
-      turns.push_back(std::move(caller));
-      continue;
-    }
-    std::vector<ToolCall> calls = std::exchange(caller.message.tool_calls, {});
-    std::vector<Entry*> results(calls.size());
-    std::vector<Entry*> strays;
-    for (; next < entries.size() && entries[next].message.role == "tool"; ++next) {
-      Entry& result = entries[next];
-      (result.answers_to ? results[*result.answers_to] : strays.emplace_back()) = &result;
-    }
-    for (size_t i = 0; i < calls.size(); ++i) {
-      Entry& turn = turns.emplace_back();
-      turn.message = std::exchange(caller.message, {.role = "assistant"});
-      turn.message.tool_calls.push_back(std::move(calls[i]));
-      turn.arguments.push_back(std::move(caller.arguments[i]));
-      if (results[i] != nullptr) turns.push_back(std::move(*results[i]));
-    }
-    for (Entry* stray : strays) turns.push_back(std::move(*stray));
-  }
-  return turns;
-}
-
-absl::StatusOr<std::vector<Entry>> ReadEntries(std::vector<ChatMessage> messages,
-                                               const parsers::CallFormat* format) {
-  std::vector<Entry> entries;
-  for (ChatMessage& message : messages) {
-    std::vector<Json> arguments;
-    for (const ToolCall& call : message.tool_calls) {
-      ABSL_ASSIGN_OR_RETURN(Json object, ReadArguments(call, entries.size(), arguments.size()));
-      arguments.push_back(std::move(object));
-    }
-    entries.push_back({.message = std::move(message), .arguments = std::move(arguments)});
-  }
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (!entries[i].arguments.empty()) LinkResults(entries, i);
-  }
-  if (format == nullptr || format->separator) return entries;
-  return OneCallATime(std::move(entries));
+  text.Append({.bytes = content.substr(written)});
+  return text;
 }
 
 void AppendCalls(const parsers::CallFormat& format, std::span<const parsers::WrittenCall> calls,
@@ -130,8 +64,9 @@ Json FunctionObject(Json function) {
 
 class HistoryWriter {
  public:
-  HistoryWriter(const parsers::ChatFormat& format, Omissions omissions)
-      : format_(format), omissions_(omissions) {}
+  HistoryWriter(const parsers::ChatFormat& format, Omissions omissions,
+                std::span<const std::string> tags)
+      : format_(format), omissions_(omissions), tags_(tags) {}
 
   absl::Status AddTools(std::vector<Tool> tools) {
     for (size_t i = 0; i < tools.size(); ++i) {
@@ -202,16 +137,16 @@ class HistoryWriter {
       message.reasoning =
           absl::StrCat(thought, thought.empty() ? "" : "\n\n", std::exchange(message.content, {}));
     }
-    if (describes_tools || writes_calls) {
-      jinja::Text text(std::move(message.content));
-      if (describes_tools) DescribeTools(text);
-      if (writes_calls) WriteCallsAsText(entry, text);
-      message.content = text.bytes();
-      history_.marked_contents.emplace_back(history_.messages.size(), std::move(text));
+    jinja::Text text = message.role == "tool" ? jinja::Text(std::move(message.content))
+                                              : WithTags(message.content, tags_);
+    if (describes_tools) DescribeTools(text);
+    if (writes_calls) WriteCallsAsText(entry, text);
+    if (!text.authored().empty()) {
+      history_.marked_contents.emplace_back(history_.messages.size(), text);
     }
     Json& object = history_.messages.emplace_back();
     object["role"] = std::move(message.role);
-    object["content"] = std::move(message.content);
+    object["content"] = std::move(text).TakeBytes();
     if (message.name) object["name"] = *std::move(message.name);
     if (message.reasoning) {
       if (format_.reasoning != nullptr && !format_.reasoning->history_key.empty()) {
@@ -225,6 +160,7 @@ class HistoryWriter {
 
   const parsers::ChatFormat& format_;
   Omissions omissions_;
+  std::span<const std::string> tags_;
   History history_;
 };
 
@@ -241,13 +177,13 @@ absl::StatusOr<Json> ReadSchema(const Tool& tool, size_t index) {
 }
 
 absl::StatusOr<History> MakeHistory(Chat& chat, const parsers::ChatFormat& format,
-                                    Omissions omissions) {
-  HistoryWriter writer(format, omissions);
+                                    Omissions omissions, std::span<const std::string> tags) {
+  HistoryWriter writer(format, omissions, tags);
   if (chat.tool_choice.mode != ToolChoice::Mode::kNone) {
     ABSL_RETURN_IF_ERROR(writer.AddTools(std::move(chat.tools)));
   }
   ABSL_ASSIGN_OR_RETURN(std::vector<Entry> entries,
-                        ReadEntries(std::move(chat.messages), format.calls));
+                        ArrangeTurns(std::move(chat.messages), format.calls, omissions));
   writer.AddMessages(std::move(entries));
   return std::move(writer).Take();
 }

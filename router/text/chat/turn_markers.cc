@@ -34,14 +34,16 @@ bool NamesSpeaker(std::string_view name) {
 
 }  // namespace
 
-std::vector<TokenId> FindTurnMarkers(std::string_view source, const text::Tokenizer& tokenizer) {
-  std::vector<TokenId> markers;
+TurnMarkers FindTurnMarkers(std::string_view source, const text::Tokenizer& tokenizer) {
+  TurnMarkers markers;
   for (const TokenId id : tokenizer.added_ids()) {
     const std::string_view name = absl::StripAsciiWhitespace(tokenizer.TokenBytes(id));
-    if (tokenizer.IsSpecial(id) || !LooksLikeMarkup(name) || IsTagWithinTurn(name)) continue;
-    if (NamesSpeaker(name) || absl::StrContains(source, name)) markers.push_back(id);
+    if (tokenizer.IsSpecial(id) || !LooksLikeMarkup(name)) continue;
+    const bool is_tag = IsTagWithinTurn(name);
+    if (is_tag) markers.tags.emplace_back(tokenizer.TokenBytes(id));
+    if (is_tag || NamesSpeaker(name) || absl::StrContains(source, name)) markers.ids.push_back(id);
   }
-  std::ranges::sort(markers);
+  std::ranges::sort(markers.ids);
   return markers;
 }
 

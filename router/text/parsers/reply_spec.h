@@ -29,7 +29,9 @@ enum class ReplyStart {
 };
 
 struct ReplySpec {
-  ChatFormat format;  // Its `calls` are null unless there are `tools`.
+  // For the parser, its `calls` are null unless there are `tools`. For the grammar, `calls` without
+  // `tools` keep the text from beginning one.
+  ChatFormat format;
   std::vector<Marker> markers;
   ReplyStart start = ReplyStart::kFresh;
   bool continues_message = false;  // Then white space at the start of the reasoning is part of it.

@@ -1,5 +1,9 @@
 #include "router/text/parsers/tagged_reader.h"
 
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 
 namespace nybble::parsers {
@@ -9,6 +13,16 @@ constexpr size_t kMostKeyBytes = 4096;
 constexpr size_t kMostScalarBytes = 64;  // Where a string may stand, a longer text is no number.
 
 }  // namespace
+
+TaggedReader::TaggedReader(const ArgumentTags& tags, const Json& schema)
+    : tags_(&tags), schema_(&schema) {
+  for (const Json* object : Alternatives(schema)) {
+    for (const auto& property : MemberOf(*object, "properties").items()) {
+      if (!absl::StrContains(property.key(), tags.key_close)) continue;
+      awkward_keys_.push_back(absl::StrCat(property.key(), tags.key_close));
+    }
+  }
+}
 
 Scan TaggedReader::Read(std::string_view& text, std::string& json) {
   Scan scan = Scan::kDone;
@@ -48,8 +62,16 @@ Scan TaggedReader::ReadKey(std::string_view& text, std::string& json) {
   }
   std::string_view rest = text;
   if (const Scan scan = ScanLiteral(tags_->key_open, rest); scan != Scan::kDone) return scan;
-  const std::string_view key = Take(FindStart(tags_->key_close, rest), rest);
-  if (key.size() > kMostKeyBytes) return Scan::kMismatch;
+  size_t key_bytes = FindStart(tags_->key_close, rest);
+  if (key_bytes > kMostKeyBytes) return Scan::kMismatch;
+  for (const std::string& closed : awkward_keys_) {
+    std::string_view after = rest;
+    const Scan scan = ScanLiteral(closed, after);
+    if (scan == Scan::kNeedsMore) return scan;
+    if (scan == Scan::kDone)
+      key_bytes = std::max(key_bytes, closed.size() - tags_->key_close.size());
+  }
+  const std::string_view key = Take(key_bytes, rest);
   if (const Scan scan = ScanLiteral(tags_->key_close, rest); scan != Scan::kDone) return scan;
   if (const Scan scan = ScanPattern(tags_->value_open, rest); scan != Scan::kDone) return scan;
   text = rest;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/base/json.h"
 #include "router/text/parsers/chat_format.h"
@@ -21,7 +22,7 @@ namespace nybble::parsers {
 class TaggedReader {
  public:
   // Both must outlive this object.
-  TaggedReader(const ArgumentTags& tags, const Json& schema) : tags_(&tags), schema_(&schema) {}
+  TaggedReader(const ArgumentTags& tags, const Json& schema);
 
   // As ValueReader::Read. The arguments end before the first closing tag that is none of theirs.
   Scan Read(std::string_view& text, std::string& json);
@@ -38,6 +39,9 @@ class TaggedReader {
 
   const ArgumentTags* tags_;
   const Json* schema_;
+  // The declared keys that hold the tag which closes a key, such as "created>=", each with that
+  // tag.
+  std::vector<std::string> awkward_keys_;
   Expects expects_ = Expects::kKey;
   bool has_arguments_ = false;
 

@@ -51,14 +51,14 @@ Scan ReadWord(std::string_view& text, std::string& json) {
   return Scan::kDone;
 }
 
-// Whether one of Gemma's values begins here.
-Scan PeekValue(std::string_view text) {
+// Whether a value begins here, rather than more of a key that `key_end` ends.
+Scan PeekValue(std::string_view text, std::string_view quote, char key_end) {
   if (TakeSpace(text).size() > kMostWordBytes) return Scan::kMismatch;
   if (text.starts_with('[') || text.starts_with('{')) return Scan::kDone;
-  if (const Scan quoted = ScanLiteral(kGemmaQuote, text); quoted != Scan::kMismatch) return quoted;
+  if (const Scan quoted = ScanLiteral(quote, text); quoted != Scan::kMismatch) return quoted;
   std::string ignored;
   const Scan word = ReadWord(text, ignored);
-  return word == Scan::kDone && text[0] == ':' ? Scan::kMismatch : word;
+  return word == Scan::kDone && text[0] == key_end ? Scan::kMismatch : word;
 }
 
 // Reads \uXXXX.
@@ -160,13 +160,14 @@ Scan ValueReader::ReadItem(std::string_view& text, std::string& json) {
   return Scan::kDone;
 }
 
-// A key may itself hold colons, as "dc:title" does. It ends at the first that a value follows.
+// A key may itself hold the sign that ends it, as "dc:title" and "created>=" do. It ends at the
+// first that a value follows.
 Scan ValueReader::ReadBareKey(std::string_view& text, std::string& json) {
-  const bool is_gemma = notation_ == Notation::kGemma;
+  const char key_end = notation_ == Notation::kGemma ? ':' : '=';
   for (size_t size = 0; size < text.size(); ++size) {
     if (size > kMostWordBytes) return Scan::kMismatch;
-    if (text[size] != (is_gemma ? ':' : '=')) continue;
-    const Scan value = is_gemma ? PeekValue(text.substr(size + 1)) : Scan::kDone;
+    if (text[size] != key_end) continue;
+    const Scan value = PeekValue(text.substr(size + 1), quote(), key_end);
     if (value == Scan::kNeedsMore) return value;
     if (value == Scan::kMismatch) continue;
     AppendQuoted(Trimmed(Take(size, text)), json);

@@ -20,7 +20,7 @@ class ChatFamily:
 
 
 _CHATML = "<|im_end|> <|im_start|>"
-_TAGS = "<tool_call> </tool_call> <think> </think>"
+_TAGS = "<tool_call> </tool_call> <tool_response> </tool_response> <think> </think>"
 _MISTRAL = "</s> [INST] [/INST] [TOOL_CALLS] [TOOL_RESULTS] [/TOOL_RESULTS] [AVAILABLE_TOOLS]"
 
 CHAT_FAMILIES = {

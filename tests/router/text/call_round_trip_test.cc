@@ -167,7 +167,7 @@ class RandomCalls {
 
   Json Object(int depth) {
     Json schema = {{"type", "object"}, {"properties", Json::object()}, {"required", Json::array()}};
-    for (const char* key : {"path", "Zone", "all", "dc:title", "max-count", "größe"}) {
+    for (const char* key : {"path", "Zone", "all", "dc:title", "max-count", "größe", "after>="}) {
       if (Below(2) == 0) continue;
       schema["properties"][key] = Schema(depth);
       if (Below(3) == 0) schema["required"].push_back(key);

@@ -166,6 +166,9 @@ TEST_F(ThinkTest, AConstraintBindsOnlyTheText) {
   EXPECT_THAT(AllowedParts(request, absl::StrCat("<think>b</think>\n", kCall)),
               ElementsAre("b", "", kOslo));
   EXPECT_FALSE(ChatRig::Allows(request, "<think>b</think>\n\nb"));
+  EXPECT_THAT(Parts(Request(Question(), {.constraint = regex, .stop = {"</think>"}}),
+                    "<think>b</think>\n\n a "),
+              ElementsAre("b", " a "));
   EXPECT_FALSE(ChatRig::Allows(Request(Question("<think>"), {.constraint = regex}), " a "));
 }
 
@@ -191,7 +194,7 @@ TEST_F(ThinkTest, EveryChoiceOfToolsHoldsTheAnswer) {
   chat.parallel_tool_calls = false;
   EXPECT_EQ(allowed(chat), "--++--");
   chat.tool_choice = {.mode = Mode::kNone};
-  EXPECT_FALSE(Request(chat).grammar.has_value());
+  EXPECT_EQ(allowed(chat), "+-----");
   EXPECT_EQ(rig_.Render(chat), "<|im_start|>user:Hi;");
 }
 

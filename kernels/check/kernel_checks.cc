@@ -39,6 +39,7 @@ std::vector<KernelCheck> KernelChecks(const Workload& workload, FastPaths paths)
   for (const BankShape& shape : workload.banks) checks.push_back(BankCheck(shape, workload.limits));
   AddRoutingChecks(workload, checks);
   AddAttentionChecks(workload, checks);
+  AddRecurrenceChecks(workload, checks);
   AddSamplingChecks(workload, checks);
   // Large heads have a kernel of their own, so the largest are replayed too.
   const AttentionShape& first = workload.attentions.front();
@@ -47,6 +48,7 @@ std::vector<KernelCheck> KernelChecks(const Workload& workload, FastPaths paths)
   AddForEachLinearPath(ReplayCheck(workload.linears.front().spec, first), paths, checks);
   if (&largest != &first) checks.push_back(ReplayCheck(workload.linears.front().spec, largest));
   if (!workload.routings.empty()) checks.push_back(ExpertsReplayCheck(workload.banks.front().spec));
+  if (!workload.recurrences.empty()) checks.push_back(RecurrenceReplayCheck());
   return checks;
 }
 

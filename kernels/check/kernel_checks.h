@@ -55,11 +55,13 @@ void AddRowChecks(const Workload& workload, std::vector<KernelCheck>& checks);
 void AddEmbeddingChecks(const Workload& workload, std::vector<KernelCheck>& checks);
 void AddRoutingChecks(const Workload& workload, std::vector<KernelCheck>& checks);
 void AddAttentionChecks(const Workload& workload, std::vector<KernelCheck>& checks);
+void AddRecurrenceChecks(const Workload& workload, std::vector<KernelCheck>& checks);
 void AddSamplingChecks(const Workload& workload, std::vector<KernelCheck>& checks);
 KernelCheck LinearCheck(const LinearShape& shape);
 KernelCheck BankCheck(const BankShape& shape, const WorkLimits& limits);
 KernelCheck ReplayCheck(const MatrixSpec& weights, const AttentionShape& attention);
 KernelCheck ExpertsReplayCheck(const MatrixSpec& weights);
+KernelCheck RecurrenceReplayCheck();
 
 }  // namespace nybble::kernel_checks
 

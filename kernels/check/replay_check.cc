@@ -107,6 +107,60 @@ class ExpertsChain {
   CombineOp combine_;
 };
 
+// A Gated DeltaNet between its linears. Every run starts from states that a first step has left and
+// that nothing overwrites.
+class RecurrenceChain {
+ public:
+  explicit RecurrenceChain(Workbench& device) : device_(device) {
+    constexpr DeltaHeads kHeads = {.value_heads = 1, .key_size = 64, .value_size = kOutputs};
+    constexpr ConvolutionShape kConvolution = {4, kHeads.channels(), false, false, true};
+    const int rows = static_cast<int>(kRows.size());
+    input_ = device.NewTensor(RandomValues(rows * kHiddenSize, 1), kHiddenSize);
+    convolve_ = RandomConvolution(device, kConvolution);
+    convolve_.in = input_.Cols(0, kHeads.channels());
+    convolve_.out = device.NewTensor(rows, kHeads.channels());
+    delta_rule_ = RandomDeltaRule(device, kHeads);
+    delta_rule_.qkv = convolve_.out;
+    delta_rule_.gates = device.NewTensor(rows, 2);
+    delta_rule_.out = device.NewTensor(rows, kOutputs);
+    gate_ = {.values = delta_rule_.out,
+             .gates = input_.Cols(kHeads.channels(), kOutputs),
+             .function = GateOp::Function::kSilu,
+             .out = device.NewTensor(rows, kOutputs),
+             .norm_weight = device.memory().NewCopy(RandomValues(kOutputs, 2))};
+
+    const DeviceTable<float> windows =
+        NewStates(device, 4, ConvolveOp::StateFloats(kConvolution.width, kConvolution.channels));
+    const DeviceTable<float> states = NewStates(device, 4, kHeads.StateFloats());
+    const auto plan = [&](const std::vector<TokenRun>& runs) {
+      convolve_.state = NewStateAccess(device, runs, windows);
+      delta_rule_.state = NewStateAccess(device, runs, states);
+    };
+    plan({{.own = 0}, {.own = 1}});
+    Enqueue();
+    plan({{.from = 0, .own = 2}, {.from = 1, .own = 3}});
+  }
+
+  const Tensor& input() const { return input_; }
+  const Tensor& output() const { return gate_.out; }
+
+  void Enqueue() {
+    // The delta rule may overwrite its gates, so they are made anew.
+    device_.Run(GateOp{input_.Cols(0, 2), input_.Cols(2, 2), GateOp::Function::kSigmoid,
+                       delta_rule_.gates});
+    device_.Run(convolve_);
+    device_.Run(delta_rule_);
+    device_.Run(gate_);
+  }
+
+ private:
+  Workbench& device_;
+  Tensor input_;
+  ConvolveOp convolve_;
+  DeltaRuleOp delta_rule_;
+  GateOp gate_;
+};
+
 template <typename Chain>
 void CheckReplays(Chain& chain, Trial& trial) {
   Workbench& device = trial.device;
@@ -157,6 +211,16 @@ KernelCheck ExpertsReplayCheck(const MatrixSpec& weights) {
   return {{.kernel = "replayed experts", .suspects = {FastPath::kOverlap, FastPath::kGraphs}},
           [=](Trial& trial) {
             ExpertsChain chain(trial.device, weights);
+            CheckReplays(chain, trial);
+          }};
+}
+
+KernelCheck RecurrenceReplayCheck() {
+  return {{.kernel = "replayed step",
+           .details = "recurrent layer",
+           .suspects = {FastPath::kOverlap, FastPath::kGraphs}},
+          [](Trial& trial) {
+            RecurrenceChain chain(trial.device);
             CheckReplays(chain, trial);
           }};
 }

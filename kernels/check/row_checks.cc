@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 #include <utility>
+#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/check/kernel_checks.h"
@@ -86,6 +87,31 @@ Values Activate(Workbench& device, Activation activation, int cols) {
 Values ActivateClamped(Workbench& device, int cols) {
   const ActivateOp op{device.NewTensor(RandomValues(kRows * 2 * cols, 1, 6), 2 * cols),
                       Activation::kClampedSilu, device.NewLinearInput(kRows, cols)};
+  device.Run(op);
+  return device.Read(op.out);
+}
+
+// In place on a linear's input, as after attention; in place by one column, as for a shared expert;
+// and into a linear's input, as after a short convolution.
+Values Gate(Workbench& device, int cols) {
+  const Tensor gates = device.NewTensor(RandomValues(kRows * cols, 1), cols);
+  const Tensor input = device.NewLinearInput(ExactlyRepresentable(kRows, {.inputs = cols}), cols);
+  const Tensor floats = device.NewTensor(RandomValues(kRows * cols, 2), cols);
+  const Tensor out = device.NewLinearInput(kRows, cols);
+  device.Run(GateOp{input, gates, GateOp::Function::kSigmoid, input});
+  device.Run(GateOp{floats, gates.Cols(1, 1), GateOp::Function::kSigmoid, floats});
+  device.Run(GateOp{floats, gates, GateOp::Function::kIdentity, out});
+  return Joined(Joined(device.Read(input), device.Read(floats)), device.Read(out));
+}
+
+Values GateWithNorm(Workbench& device, const DeltaHeads& heads) {
+  const int cols = heads.value_heads * heads.value_size;
+  const GateOp op{.values = device.NewTensor(RandomValues(kRows * cols, 1), cols),
+                  .gates = device.NewTensor(RandomValues(kRows * cols, 2), cols),
+                  .function = GateOp::Function::kSilu,
+                  .out = device.NewLinearInput(kRows, cols),
+                  .norm_weight = device.memory().NewCopy(RandomValues(heads.value_size, 3)),
+                  .epsilon = 0.01};
   device.Run(op);
   return device.Read(op.out);
 }
@@ -188,6 +214,12 @@ void AddRowChecks(const Workload& workload, std::vector<KernelCheck>& checks) {
     if (rotaries.insert(attention.rotary).second) {
       add({"rotations", "", absl::StrCat(attention.rotary, " channels")}, Rotations,
           attention.rotary);
+    }
+  }
+  if (workload.gates) add({"gate"}, Gate, workload.hidden_size);
+  for (const RecurrenceShape& shape : workload.recurrences) {
+    if (const auto* heads = std::get_if<DeltaHeads>(&shape)) {
+      add({"gate", "", absl::StrCat("normed heads of ", heads->value_size)}, GateWithNorm, *heads);
     }
   }
   // Every shard caps its own logits, while only the one that samples has a vocabulary in its

@@ -29,6 +29,16 @@ void AddBanks(Workload& workload) {
                        {{Routing::Score::kSigmoid, 6, 4, 2, false, 2.5F}, 72, 18, 36}};
 }
 
+// A GPU has a delta rule for each key size.
+void AddRecurrences(Workload& workload) {
+  workload.recurrences = {
+      ConvolutionShape{.width = 4, .channels = 544, .applies_silu = true},
+      ConvolutionShape{
+          .width = kMaxConvolutionWidth, .channels = 96, .multiplier = true, .bias = true},
+      DeltaHeads{5, 3, 2, 32, 32}, DeltaHeads{2, 1, 0, 64, 96},
+      DeltaHeads{2, 2, 0, kMaxDeltaKeySize, 128}};
+}
+
 // A GPU has a kernel for each head size, with up to 8, up to 16, and more queries on a KV head.
 // Above 128 channels, the last two are one kernel. The largest heads are slow to check, so they get
 // only one format, and Gemma's options.
@@ -76,12 +86,14 @@ Workload EveryKernel(const BackendTraits& traits) {
                                     Activation::kClampedSilu},
                     .head_norms = true,
                     .adds = true,
-                    .caps = true};
+                    .caps = true,
+                    .gates = true};
   using enum WeightFormat;
   for (const WeightFormat format : {kInt4, kNf4, kFp4, kMxfp4, kInt8, kFp8, kFp16, kBf16}) {
     if (format != kBf16 || traits.holds_bf16) AddWeights(format, workload);
   }
   AddBanks(workload);
+  AddRecurrences(workload);
   for (const KvFormat format : {KvFormat::kInt4, KvFormat::kInt2, KvFormat::kK4v2, KvFormat::kK8v4,
                                 KvFormat::kInt8, KvFormat::kFp16}) {
     AddCache(format, traits.accelerator, workload);

@@ -8,6 +8,7 @@
 #include "common/model/kv_format.h"
 #include "kernels/backend/backend.h"
 #include "kernels/check/attention_layer.h"
+#include "kernels/check/recurrent_layer.h"
 
 namespace nybble::kernel_checks {
 
@@ -71,6 +72,7 @@ struct Workload {
   std::vector<MatrixSpec> embeddings;
   std::vector<BankShape> banks;
   std::vector<RoutingShape> routings;  // Only with banks.
+  std::vector<RecurrenceShape> recurrences;
 
   int hidden_size = 0;
   int mlp_size = 0;
@@ -79,7 +81,8 @@ struct Workload {
   std::vector<Activation> activations;
   bool head_norms = false;  // Checked at each attention's head size.
   bool adds = false;
-  bool caps = false;  // CapOp
+  bool caps = false;   // CapOp
+  bool gates = false;  // GateOp. With a norm, it is checked on each delta rule's heads.
 };
 
 // Every kernel and format of a back end, at small and awkward sizes.

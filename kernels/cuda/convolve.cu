@@ -39,7 +39,8 @@ NYBBLE_DEVICE void StoreWindow(const ConvolveOp& op, const float (&window)[kWind
   }
 }
 
-__global__ void __launch_bounds__(kConvolveThreads)
+// Left alone, the compiler would spend registers on addresses, and few loads would be in flight.
+__global__ void __launch_bounds__(kConvolveThreads, 3)
     Convolve(const __grid_constant__ ConvolveArgs args) {
   WaitForPriorKernel();
   const ConvolveOp& op = args.op;
@@ -71,7 +72,7 @@ __global__ void __launch_bounds__(kConvolveThreads)
   if (!has_work) return;
 
   const float bias = op.bias.data == nullptr ? 0 : op.bias.data[channel];
-  ForEachFetched<kWindow>(
+  ForEachFetched<4>(
       first, end, 1,
       [&](int row) { return FetchedRow{InputAt(op, row, channel), op.state.stores.data[row]}; },
       [&](int row, const FetchedRow& fetched) {

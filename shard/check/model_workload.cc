@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <variant>
 #include <vector>
 
 namespace nybble::self_test {
@@ -62,6 +63,26 @@ void AddExperts(const ExpertsSpec& experts, const load::ShardSlice& slice,
   AddActivation(experts.activation, share.channels.size(), workload);
 }
 
+// Each recurrent layer has declared one convolution.
+void AddRecurrences(const blocks::ShardPlan& plan, kernel_checks::Workload& workload) {
+  auto declared = plan.recurrences.convolutions().begin();
+  for (const LayerSpec& layer : plan.config.layers) {
+    if (!layer.recurrence) continue;
+    const auto* by_itself = std::get_if<ShortConvolutionSpec>(&*layer.recurrence);
+    AddOnce<kernel_checks::RecurrenceShape>(
+        kernel_checks::ConvolutionShape{.width = declared->width,
+                                        .channels = declared->channels,
+                                        .multiplier = by_itself != nullptr,
+                                        .bias = by_itself != nullptr && by_itself->bias,
+                                        .applies_silu = by_itself == nullptr},
+        workload.recurrences);
+    ++declared;
+  }
+  for (const DeltaHeads& heads : plan.recurrences.delta_rules()) {
+    AddOnce<kernel_checks::RecurrenceShape>(heads, workload.recurrences);
+  }
+}
+
 }  // namespace
 
 kernel_checks::Workload WorkloadOf(const blocks::Decoder& decoder, CacheUse cache,
@@ -84,7 +105,9 @@ kernel_checks::Workload WorkloadOf(const blocks::Decoder& decoder, CacheUse cach
     if (layer.experts) AddExperts(*layer.experts, plan.slice, workload);
     workload.head_norms |= !layer.attention.query_norm.name.empty();
     workload.adds |= layer.wiring == Wiring::kParallel;
+    workload.gates |= layer.recurrence || layer.attention.has_gates || !layer.shared_gate.empty();
   }
+  AddRecurrences(plan, workload);
   if (cache.has_host_tier) {
     // The layers that see everything are those whose pages go to the host first.
     kernel_checks::AttentionShape tiered =

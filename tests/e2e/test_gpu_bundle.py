@@ -220,6 +220,8 @@ def test_every_section_runs_on_emulated_gpus(emulated):
     assert " checks in " in rows["8B int4, self-test at start-up"][0]
     assert "int4 linear, 8B, batch 1-16" in rows
     assert verdicts["MXFP4 mixture against the CPU"] == "ok"
+    assert verdicts["hybrid model against the CPU"] == "ok"
+    assert "Qwen3.5-27B delta rule, 2,048 rows" in rows
     assert "Qwen3-30B-A3B int4 experts, batch 1-16" in rows
     assert "gpt-oss-20b mxfp4, decode steps" in rows
     assert verdicts["70B int4, 80,000 tokens in 40 GB"] == "ok"

@@ -99,6 +99,24 @@ def test_a_mixture_checks_its_own_routing(tmp_path):
     assert re.search(r"self-test failed .*: routing, softmax, 2 of 5 experts gave", error)
 
 
+@pytest.mark.needs_cuda
+@pytest.mark.parametrize("kernel", ["DeltaRule", *only_in_full("Convolve", "Gate")])
+def test_a_hybrid_checks_its_own_recurrences(tmp_path, kernel):
+    check = {
+        "DeltaRule": "delta rule, 3 heads of 64 by 32",
+        "Convolve": "convolution, 224 channels over 4 tokens",
+        "Gate": "gate",
+    }[kernel]
+    heads = {"linear_num_key_heads": 1, "linear_num_value_heads": 3}
+    heads |= {"linear_key_head_dim": 64, "linear_value_head_dim": 32}
+    layers = {"model_type": "qwen3_5_text", "num_hidden_layers": 2, "full_attention_interval": 2}
+    folder = write_tiny_config(tmp_path, head_dim=64, **layers, **heads)
+    flags = ("--model-id", folder, "--load-format", "dummy", "--num-shard", 1)
+    flags += ("--max-batch-prefill-tokens", 12, "--max-concurrent-requests", 2)
+    error = serve_error(*flags, env={"SIMT_FAULT": kernel}, programs=EMULATED_BIN_DIR)
+    assert re.search(rf"self-test failed .*: {check} gave", error)
+
+
 def table_of(result):
     """By the name of a check: its formats, and its result."""
     lines = result.stdout.partition("Result\n")[2].partition("\n\n")[0].splitlines()
@@ -119,6 +137,7 @@ def test_check_on_the_cpu():
     assert set(table["linear"][0]) == GPU_WEIGHT_FORMATS | {"bf16"}
     assert set(table["attention"][0]) == set(table["cache write"][0]) == CACHE_FORMATS
     assert {"bank", "routing", "sampling", "all-reduce", "all-gather", "broadcast"} <= table.keys()
+    assert {"gate", "convolution", "delta rule"} <= table.keys()
     assert len(result.stdout.splitlines()) < 30
 
 

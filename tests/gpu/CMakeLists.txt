@@ -5,8 +5,9 @@ target_compile_options(nybble_turing_kernels PRIVATE
   --generate-code=arch=compute_75,code=[compute_75,sm_75,sm_80,sm_90,sm_100,sm_120])
 
 nybble_library(nybble_gpu_bench
-  SOURCES attention_bench.cc experts_bench.cc gpu_bench.cc linear_bench.cc step_bench.cc
-  DEPS nybble_random_data nybble_shard nybble_cuda_backend)
+  SOURCES attention_bench.cc delta_rule_bench.cc experts_bench.cc gpu_bench.cc linear_bench.cc
+    step_bench.cc
+  DEPS nybble_kernel_checks nybble_shard nybble_cuda_backend)
 
 nybble_program(gpu_bench SOURCES main.cc DEPS nybble_gpu_bench nybble_cuda_kernels)
 nybble_program(turing_gpu_bench SOURCES main.cc DEPS nybble_gpu_bench nybble_turing_kernels)

@@ -28,6 +28,7 @@ SECTIONS: dict[str, Callable[[Host], Iterator[Row]]] = {
     "linears": speed.linears,
     "experts": speed.experts,
     "attention": speed.attention,
+    "recurrence": speed.recurrence,
     "serving": speed.serving,
     "shards": speed.shards,
     "long_context": speed.long_context,

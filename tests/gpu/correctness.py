@@ -19,7 +19,7 @@ PROMPT = "".join(chr(32 + i * i % 89) for i in range(300))  # A byte is a token.
 # Between them, these run every kernel, and are quick even under a sanitizer.
 SANITIZED_TESTS = (
     "*Awkward*:*Embedding*:*PrefillAndDecode*:*EarlierSequence*:*Windows*:RowOps*:*LargeVocabulary*"
-    ":*AWholeBlock*"
+    ":*AWholeBlock*:Recurrence*:Gate*"
 )
 
 
@@ -151,6 +151,7 @@ def model(host: Host) -> Iterator[Row]:
         "SmolLM2's shape": (*model_flags(host, "smollm2-135m"), "--kv-cache-dtype", "fp16"),
         # Each token takes all four experts, or else a near tie could part the two devices.
         "MXFP4 mixture": (*model_flags(host, "small-mixture"), "--kv-cache-dtype", "fp16"),
+        "hybrid model": (*model_flags(host, "small-hybrid"), "--kv-cache-dtype", "fp16"),
     }
     for name, flags in models.items():
         check = f"{name} against the CPU"

@@ -36,6 +36,9 @@ Json BenchExperts(const Json& request);
 // One decode step's attention over an int4 cache.
 Json BenchAttention(const Json& request);
 
+// One layer's delta rule, in decoding at each batch size and for one chunk of a prompt.
+Json BenchDeltaRule(const Json& request);
+
 // Decode steps of the first shard of several, without the collectives, quantized and in fp16.
 Json BenchSteps(const Json& request);
 

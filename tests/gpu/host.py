@@ -73,8 +73,10 @@ class Host:
         folder = BUNDLE / "shapes" / name
         if not self.rehearsing:
             return folder
-        is_mixture = "num_experts_per_tok" in json.loads((folder / "config.json").read_text())
-        return folder.with_name("tiny-mixture" if is_mixture else "tiny")
+        config = json.loads((folder / "config.json").read_text())
+        if "linear_num_value_heads" in config:
+            return folder.with_name("tiny-hybrid")
+        return folder.with_name("tiny-mixture" if "num_experts_per_tok" in config else "tiny")
 
     def config(self, name: str) -> Any:
         return json.loads((self.shape(name) / "config.json").read_text())

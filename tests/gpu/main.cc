@@ -1,4 +1,4 @@
-// gpu_bench linears|experts|attention|steps|gpus REQUEST
+// gpu_bench linears|experts|attention|delta-rule|steps|gpus REQUEST
 #include <iostream>
 #include <map>
 #include <string_view>
@@ -26,11 +26,9 @@ Json DescribeGpus(const Json& /*request*/) {
 int main(int argc, char** argv) {
   using nybble::Json;
   const std::map<std::string_view, Json (*)(const Json&)> commands = {
-      {"linears", nybble::BenchLinears},
-      {"experts", nybble::BenchExperts},
-      {"attention", nybble::BenchAttention},
-      {"steps", nybble::BenchSteps},
-      {"gpus", nybble::DescribeGpus}};
+      {"linears", nybble::BenchLinears},     {"experts", nybble::BenchExperts},
+      {"attention", nybble::BenchAttention}, {"delta-rule", nybble::BenchDeltaRule},
+      {"steps", nybble::BenchSteps},         {"gpus", nybble::DescribeGpus}};
   QCHECK(argc == 3 && commands.contains(argv[1])) << "check.py runs this program";
   std::cout << commands.at(argv[1])(Json::parse(argv[2])) << '\n';
 }

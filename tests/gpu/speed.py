@@ -145,6 +145,44 @@ def attention(host: Host) -> Iterator[Row]:
     )
 
 
+def recurrence(host: Host) -> Iterator[Row]:
+    """Decoding reads and writes each state once, so its time is set against those bytes."""
+    config = host.config("qwen3.5-27b")
+    heads = config["linear_num_value_heads"]
+    key_size, value_size = config["linear_key_head_dim"], config["linear_value_head_dim"]
+    batches, chunk = ((1, 2), 20) if host.rehearsing else ((1, 8, 64), 2048)
+    result = host.bench(
+        "delta-rule",
+        batches=batches,
+        chunk=chunk,
+        states=batches[-1],
+        value_heads=heads,
+        values_per_key=heads // config["linear_num_key_heads"],
+        key_size=key_size,
+        value_size=value_size,
+    )
+    moved = 2 * 4 * heads * key_size * value_size
+    times = result["decode_microseconds"]
+    shares = [
+        batch * moved / spent / host.bytes_per_microsecond
+        for batch, spent in zip(batches, times, strict=True)
+    ]
+    yield Row(
+        "Qwen3.5-27B delta rule, batch 1, 8, 64",
+        f"{listed(shares)} of bandwidth; {times[0]:.1f} us at 1",
+        ">= 0.7 at 64",
+        verdict(shares[-1] >= 0.7),
+    )
+    prefill = result["prefill_microseconds"]
+    speedup = chunk * times[0] / prefill
+    yield Row(
+        "Qwen3.5-27B delta rule, 2,048 rows",
+        f"{speedup:.1f} ({prefill:.0f} us)",
+        ">= 10x a row at a time",
+        verdict(speedup >= 10),
+    )
+
+
 def seconds_of(work: Callable[[], object], copies: int = 1) -> float:
     start = time.perf_counter()
     with ThreadPoolExecutor(copies) as pool:

@@ -75,7 +75,7 @@ TEST(PtxTest, AnUnknownInstructionIsAnErrorEvenWhereNoThreadReachesIt) {
 
 TEST(PtxTest, SoIsAnythingElseThatIsUnknown) {
   for (const auto& [body, cause] :
-       {std::pair{"add.rz.f32 %r0, %r1, %r2;", "unknown instruction add.rz.f32"},
+       {std::pair{"add.rm.f32 %r0, %r1, %r2;", "unknown instruction add.rm.f32"},
         {"mov.u32 %r0, %clock;", "an operand is unknown"},
         {"mov.u32 %r0, %r12;", "an operand is unknown"},
         {"add.s32 %r0, %r1;", "does not suit"},
@@ -103,6 +103,8 @@ TEST(PtxTest, InstructionsFollowTheManualAtTheirEdges) {
            {"lop3.b32 %r0, 0x1234, 0x00FF, 0x6400, (0xF0 & 0xCC) | 0xAA;", 0x6434},
            {"max.f32 %r0, 0f7FC00000, 0fBF800000;", Bits(-1)},
            {"min.f32 %r0, 0f00000000, 0f80000000;", Bits(-0.0F)},
+           {"add.rz.f32 %r0, 0f3F800000, 0f33C00000;", Bits(1)},     // 1 + 1.5 * 2^-24
+           {"add.rz.f32 %r0, 0f30000000, 0fBF800000;", 0xBF7FFFFF},  // 2^-31 - 1
            {"copysign.f32 %r0, 0fBF800000, 0f40000000;", Bits(-2)},
            {"setp.ne.f32 %p0, 0f7FC00000, 0f00000000; selp.u32 %r0, 1, 2, %p0;", 2},
            {"cvt.rni.s32.f32 %r0, 0f40200000;", 2},                        // 2.5

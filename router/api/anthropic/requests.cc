@@ -6,6 +6,7 @@
 #include <utility>
 #include <variant>
 
+#include "absl/strings/str_cat.h"
 #include "router/api/anthropic/answers.h"
 #include "router/api/anthropic/messages.h"
 #include "router/api/anthropic/toolbox.h"
@@ -63,7 +64,10 @@ void ReadThinking(const JsonCursor& thinking, chat::Chat& chat) {
 // session. Without that member, a user's sessions share their long system prompt.
 std::string ReadUser(const JsonCursor& user_id) {
   std::string user = user_id.Or(std::string());
-  if (user.size() > engine::kMaxCacheSaltBytes) return user;
+  if (user.size() > engine::kMaxCacheSaltBytes) {
+    user_id.Fail(absl::StrCat("may have at most ", engine::kMaxCacheSaltBytes, " bytes"));
+    return "";
+  }
   absl::StatusOr<Json> described = ParseRequestJson(user, "");
   if (!described.ok() || !described->contains("device_id")) return user;
   described->erase("session_id");

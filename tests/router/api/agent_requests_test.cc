@@ -180,6 +180,8 @@ TEST(MessagesTest, RefusesByName) {
            {R"("output_config": {"format": {"type": "json_schema"}})",
             "`output_config.format.schema` is required"},
            {R"("system": 7)", "`system` must be a string or a list"},
+           {R"("metadata": {"user_id": ")" + std::string(2000, 'a') + "\"}",
+            "`metadata.user_id` may have at most"},
            {R"("n": 2)", "`n` is not supported here"},
            {R"("top_logprobs": 2)", "`top_logprobs` is not supported"},
            {R"("messages": [])", "`messages` must not be empty"},

@@ -131,7 +131,6 @@ LACKING = {
     # SGLang
     "structural_tag": ("{}", None),
     "stop_regex": ("a", []),
-    "lora_path": ("a", None),
     "custom_logit_processor": ("a", None),
     "session_params": ({"id": "a"}, None),
     "sampling_params": ({"top_k": 1}, {}),

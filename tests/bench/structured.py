@@ -37,8 +37,8 @@ def _people(name: str = "people") -> str:
 
 
 def _stream(server: Server, seed: int, **fields: Any) -> Any:
-    shared = {"temperature": 1, "logit_bias": BIASES, "min_new_tokens": TOKENS}
-    return server.stream([seed], seed=seed, max_new_tokens=TOKENS, **shared, **fields)
+    fields |= {"temperature": 1, "logit_bias": BIASES, "min_new_tokens": TOKENS}
+    return server.stream([seed], seed=seed, max_new_tokens=TOKENS, **fields)
 
 
 def _speed(server: Server, batch: int, **fields: Any) -> float:

@@ -11,6 +11,7 @@ import pytest
 
 from harness import Server, serve_error, web
 from harness.chat_formats import CHAT_FAMILIES, serve_family
+from harness.schemas import random_schema
 from test_openai_routes import client_of
 
 QUESTION = [{"role": "user", "content": "What is the weather in Oslo?"}]
@@ -264,3 +265,33 @@ def test_a_trained_model_calls_two_tools_at_once_and_uses_their_results():
         assert "13" in text and "27" in text
         assert (calls, why) == ([], "stop")
         assert second.usage.prompt_tokens_details.cached_tokens > 0
+
+
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 200), marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", ["qwen3-coder", "glm", "gemma", "lfm"])
+def test_varied_schemas_hold_in_the_notations_that_are_not_json(name, seeds, test_data, tmp_path):
+    most_tokens = 600
+    checked = 0
+    with serve_family(CHAT_FAMILIES[name], test_data, tmp_path) as server:
+        request = {
+            "messages": QUESTION,
+            "tool_choice": "f",
+            "reasoning_effort": "none",
+            "max_tokens": most_tokens,
+            "logit_bias": bias(server, 4, '"', '<|"|>', "</parameter>", "</arg_value>"),
+        }
+        for seed in seeds:
+            schema = random_schema(seed)
+            if schema.get("type") != "object":
+                shared = {key: schema.pop(key) for key in ["$defs"] if key in schema}
+                schema = {"properties": {"a": schema}, "required": ["a"]} | shared
+            function = {"name": "f", "parameters": schema, "strict": True}
+            request |= {"seed": seed, "tools": [{"type": "function", "function": function}]}
+            answer = web.post(server, "/v1/chat/completions", **request).json()
+            if "error" in answer:
+                assert "cannot be enforced" in answer["error"]["message"], schema
+            elif answer["usage"]["completion_tokens"] < most_tokens:
+                [call] = answer["choices"][0]["message"]["tool_calls"]
+                jsonschema.validate(json.loads(call["function"]["arguments"]), schema)
+                checked += 1
+    assert checked >= len(seeds) // 3  # The others are refused, or meet the token limit.

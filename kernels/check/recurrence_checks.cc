@@ -8,12 +8,12 @@ namespace nybble::kernel_checks {
 namespace {
 
 Subject SubjectOf(const ConvolutionShape& shape) {
-  return {"convolution", "",
+  return {"recurrence", "convolution",
           absl::StrCat(shape.channels, " channels over ", shape.width, " tokens")};
 }
 
 Subject SubjectOf(const DeltaHeads& heads) {
-  return {"delta rule", "",
+  return {"recurrence", "delta-rule",
           absl::StrCat(heads.value_heads, " heads of ", heads.key_size, " by ", heads.value_size)};
 }
 

@@ -208,7 +208,9 @@ KernelCheck ReplayCheck(const MatrixSpec& weights, const AttentionShape& attenti
 }
 
 KernelCheck ExpertsReplayCheck(const MatrixSpec& weights) {
-  return {{.kernel = "replayed experts", .suspects = {FastPath::kOverlap, FastPath::kGraphs}},
+  return {{.kernel = "replayed step",
+           .details = "experts",
+           .suspects = {FastPath::kOverlap, FastPath::kGraphs}},
           [=](Trial& trial) {
             ExpertsChain chain(trial.device, weights);
             CheckReplays(chain, trial);

@@ -216,10 +216,11 @@ void AddRowChecks(const Workload& workload, std::vector<KernelCheck>& checks) {
           attention.rotary);
     }
   }
-  if (workload.gates) add({"gate"}, Gate, workload.hidden_size);
+  if (workload.gates) add({"activation", "gate"}, Gate, workload.hidden_size);
   for (const RecurrenceShape& shape : workload.recurrences) {
     if (const auto* heads = std::get_if<DeltaHeads>(&shape)) {
-      add({"gate", "", absl::StrCat("normed heads of ", heads->value_size)}, GateWithNorm, *heads);
+      add({"activation", "gate", absl::StrCat("normed heads of ", heads->value_size)}, GateWithNorm,
+          *heads);
     }
   }
   // Every shard caps its own logits, while only the one that samples has a vocabulary in its

@@ -103,9 +103,9 @@ def test_a_mixture_checks_its_own_routing(tmp_path):
 @pytest.mark.parametrize("kernel", ["DeltaRule", *only_in_full("Convolve", "Gate")])
 def test_a_hybrid_checks_its_own_recurrences(tmp_path, kernel):
     check = {
-        "DeltaRule": "delta rule, 3 heads of 64 by 32",
-        "Convolve": "convolution, 224 channels over 4 tokens",
-        "Gate": "gate",
+        "DeltaRule": "recurrence, delta-rule, 3 heads of 64 by 32",
+        "Convolve": "recurrence, convolution, 224 channels over 4 tokens",
+        "Gate": "activation, gate",
     }[kernel]
     heads = {"linear_num_key_heads": 1, "linear_num_value_heads": 3}
     heads |= {"linear_key_head_dim": 64, "linear_value_head_dim": 32}
@@ -137,7 +137,8 @@ def test_check_on_the_cpu():
     assert set(table["linear"][0]) == GPU_WEIGHT_FORMATS | {"bf16"}
     assert set(table["attention"][0]) == set(table["cache write"][0]) == CACHE_FORMATS
     assert {"bank", "routing", "sampling", "all-reduce", "all-gather", "broadcast"} <= table.keys()
-    assert {"gate", "convolution", "delta rule"} <= table.keys()
+    assert table["recurrence"][0] == ["convolution", "delta-rule"]
+    assert "gate" in table["activation"][0]
     assert len(result.stdout.splitlines()) < 30
 
 

@@ -60,13 +60,11 @@ absl::StatusOr<std::string> TextOfTokens(const std::vector<TokenId>& ids, bool s
 
 // Where a prompt's first reasoning opens, or 0. Many templates drop all reasoning once the user has
 // answered, and the conversation then goes on from there.
-int ReasoningStart(std::span<const TokenId> prompt, const chat::ModelFormat& model) {
-  if (model.format.reasoning == nullptr) return 0;
-  const auto opening = std::ranges::find_if(model.markers, [&](const parsers::Marker& marker) {
-    return model.format.reasoning->begin.starts_with(marker.name);
-  });
-  if (opening == model.markers.end()) return 0;
-  const auto found = std::ranges::find(prompt, opening->id);
+int ReasoningStart(std::span<const TokenId> prompt, const parsers::ReasoningFormat* reasoning,
+                   const text::Tokenizer& tokenizer) {
+  if (reasoning == nullptr) return 0;
+  const auto found = std::ranges::find_if(
+      prompt, [&](TokenId id) { return tokenizer.TokenBytes(id) == reasoning->begin; });
   return found == prompt.end() ? 0 : static_cast<int>(found - prompt.begin());
 }
 
@@ -248,7 +246,8 @@ absl::Status Engine::Submit(Batch batch, const grammar::Compiler::Result& compil
            .listener = generation.AddChoice(tokenizer_, valid),
            .cache_salt = valid.cache_salt,
            .adapter = valid.adapter,
-           .revisable_from = ReasoningStart(valid.prompt, chat_template_.model_format())});
+           .revisable_from = ReasoningStart(
+               valid.prompt, chat_template_.model_format().format.reasoning, tokenizer_)});
       if (!valid.grammar) continue;
       sequences.back().guide = std::make_shared<OutputGuide>(
           *valid.grammar, compiled->get(), valid.sampling.stop_token_ids, guide_vocabulary_);

@@ -92,8 +92,9 @@ def test_a_quantized_checkpoint_is_measured_against_its_baseline(tmp_path, text)
     assert "another vocabulary" in error_line(run_nybble("eval", *flags, "--baseline", original))
 
 
-def test_measures_a_mixture(tmp_path, text):
-    folder = families.save_random(tmp_path / "model", *families.MODELS["granite-shared"][:2])
+@pytest.mark.parametrize("name", ["granite-shared", "qwen3.5"])
+def test_measures_mixtures_and_hybrids(tmp_path, text, name):
+    folder = families.save_random(tmp_path / "model", *families.MODELS[name][:2])
     sources.make_each_byte_a_token(folder)
     flags = ("--model-id", folder, "--text", text, "--context", 256, "--windows", 1)
     result = evaluate(*flags, "--quantize", "int4", "--kv-cache-dtype", "fp16", "--no-retrieval")

@@ -20,6 +20,8 @@ from harness import (
     serve_error,
     web,
 )
+from harness.adapters import adapter_flags, save_adapter
+from harness.chat_formats import CHAT_FAMILIES, serve_family
 from harness.families import MODELS, VOCAB_SIZE, save_random
 
 IDS = random.Random(0).choices(range(VOCAB_SIZE), k=700)
@@ -52,9 +54,60 @@ def test_a_conversation_is_read_once_and_keeps_its_bits(folders, name):
         alone = converse(server)
     with Server(*flags, "--max-batch-prefill-tokens", 37, "--threads", 4) as server:
         reused = converse(server)
-        assert re.search(r"Recurrent state: [\d.]+ KiB a sequence.* up to 128 slots", server.log)
+        assert re.search(r"Recurrent state: [\d.]+ \w+ a sequence.* up to 128 slots", server.log)
     assert list(map(output_bits, reused)) == list(map(output_bits, alone))
     assert [reply.details.cached_tokens for reply in reused] == [0, 384, 448]
+
+
+def test_reasoning_that_the_template_drops_after_many_calls_costs_nothing_before_it(
+    test_data, tmp_path
+):
+    flags = ("--kv-cache-memory", "2MiB")
+    server = serve_family(CHAT_FAMILIES["qwen3.5"], test_data, tmp_path, *flags)
+    config = json.loads((tmp_path / "config.json").read_text()) | MODELS["qwen3.5"][1]
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "qwen3_5_text"}))
+    messages = [{"role": "user", "content": "Which is it? " * 40}]
+    call = {"id": "a", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    with server:
+
+        def usage():
+            reply = web.post(server, "/v1/chat/completions", messages=messages, max_tokens=1)
+            assert reply.status == 200, reply.body
+            return reply.json()["usage"]
+
+        question = usage()["prompt_tokens"]
+        assert " 6 states" in server.log
+        for _ in range(8):
+            messages += [
+                {"role": "assistant", "reasoning_content": "Hmm. " * 9, "tool_calls": [call]},
+                {"role": "tool", "tool_call_id": "a", "content": "Not that."},
+            ]
+            assert usage()["prompt_tokens_details"]["cached_tokens"] > question - 80
+        messages += [{"role": "assistant", "content": "This."}, {"role": "user", "content": "Why?"}]
+        assert question - 80 < usage()["prompt_tokens_details"]["cached_tokens"] < question
+
+
+def test_entries_on_disk_serve_no_other_weights_and_no_other_adapter(folders, tmp_path):
+    model = shutil.copytree(folders("lfm2"), tmp_path / "model")
+    adapters = [save_adapter(reference.load(model), tmp_path / str(seed), seed) for seed in (0, 1)]
+
+    def cached_tokens(adapter):
+        flags = ("--model-id", model, "--kv-disk-path", tmp_path / "kv", "--num-shard", 2)
+        with Server(*flags, *adapter_flags(tuned=adapter)) as server:
+            replies = [
+                server.generate(IDS, max_new_tokens=1, adapter_id=id) for id in ("", "tuned")
+            ]
+            web.wait_for_disk(server)
+        return [reply.details.cached_tokens for reply in replies]
+
+    assert cached_tokens(adapters[0]) == [0, 0]
+    assert cached_tokens(adapters[0]) == [640, 640]
+    assert cached_tokens(adapters[1])[1] == 0
+    tensors = safetensors.torch.load_file(model / "model.safetensors")
+    tensors = {name: tensor.clone() for name, tensor in tensors.items()}
+    tensors["model.embed_tokens.weight"][IDS[0], 0] += 1
+    safetensors.torch.save_file(tensors, model / "model.safetensors")
+    assert cached_tokens(adapters[0]) == [0, 0]
 
 
 def test_bits_hold_under_drafts_preemption_the_host_tier_and_a_shards_death(folders):

@@ -121,7 +121,9 @@ def test_gptqmodel_loads_the_result_and_agrees_with_the_server(tmp_path, text, n
     assert (served(output, ids) - reference.of_the_text(theirs, ids)).abs().mean() <= tolerance
 
 
-@pytest.mark.parametrize("name", ["gemma4", "gemma4-wrapped", "gemma3-wrapped", "granite"])
+@pytest.mark.parametrize(
+    "name", ["gemma4", "gemma4-wrapped", "gemma3-wrapped", "granite", "qwen3.5-wrapped", "lfm2"]
+)
 def test_quantizes_every_kind_of_block_better_than_rounding_at_load(tmp_path, text, name):
     source = families.save_random(tmp_path / "model", *families.MODELS[name][:2])
     sources.make_each_byte_a_token(source)
@@ -139,7 +141,9 @@ def test_quantizes_every_kind_of_block_better_than_rounding_at_load(tmp_path, te
     assert {key.rpartition(".")[0] for key in written} == {key.rpartition(".")[0] for key in stored}
 
 
-@pytest.mark.parametrize("name", ["granite-shared", "gpt-oss", "glm4-moe", "gemma4-moe"])
+@pytest.mark.parametrize(
+    "name", ["granite-shared", "gpt-oss", "glm4-moe", "gemma4-moe", "qwen3-next"]
+)
 def test_quantizes_mixtures_better_than_rounding_at_load(tmp_path, text, name):
     source = families.save_random(tmp_path / "model", *families.MODELS[name][:2])
     sources.make_each_byte_a_token(source)

@@ -1,6 +1,7 @@
 """Expected values, from transformers computing in fp32."""
 
 import json
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from harness.programs import BUILD_DIR, TIMEOUT_SECONDS, environment
 from harness.server import Server
 
 GROUP_SIZES = {4: 64, 8: 128}
+_UNQUANTIZED = r"\.router\.|\.in_proj_(a|b|ba)$|\.shared_expert_gate$"
 INT4_SHARES = (1, 0.98, 1.02, 0.96, 1.04, 0.94, 0.92, 0.9)
 
 
@@ -74,7 +76,7 @@ def dequantized(weight: Any, bits: int) -> Any:
 def load_quantized(folder: Path, bits: int, head_bits: int | None) -> Any:
     model = _from_pretrained(folder, dtype=torch.float32)
     for name, module in model.base_model.named_modules():
-        if isinstance(module, torch.nn.Linear) and ".router." not in name:
+        if isinstance(module, torch.nn.Linear) and not re.search(_UNQUANTIZED, name):
             module.weight.copy_(dequantized(module.weight, bits))
         elif isinstance(module, Conv1D):
             module.weight.copy_(dequantized(module.weight.T, bits).T)

@@ -98,7 +98,7 @@ class RandomLoad {
 
   // Down to the least that the shards guarantee.
   Capacity TinyCapacity(int prefill_tokens) {
-    const int pages = Between(1, Chance(8) ? 40 : 9);
+    const int pages = Between(features_.recurrence ? 2 : 1, Chance(8) ? 40 : 9);
     Capacity capacity{.seals_pages = Chance(2), .groups = std::vector<StateGroup>(groups_)};
     int needed = 0;  // The history pages of one longest sequence.
     for (StateGroup& group : capacity.groups) {
@@ -125,7 +125,7 @@ class RandomLoad {
     capacity.max_total_tokens = (pages * kPageTokens) - (Chance(2) ? 0 : Between(1, 50));
     capacity.rope_switch_length = Chance(3) ? Between(1, capacity.max_total_tokens) : 0;
     if (features_.recurrence) {
-      capacity.states = Between(1, Chance(4) ? 3 : 12);
+      capacity.states = Chance(4) ? Between(1, 3) : Between(4, 16);
       capacity.host_states = Chance(2) ? 0 : Between(1, 6);
     }
     if (features_.disk) {

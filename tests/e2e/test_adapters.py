@@ -10,10 +10,12 @@ import pytest
 import safetensors.torch
 import torch
 
+import nybble
 from harness import (
+    EMULATED_BIN_DIR,
+    PTX_BIN_DIR,
     SMOLLM2,
     Server,
-    emulated_server,
     model_folder,
     only_in_full,
     output_bits,
@@ -21,10 +23,12 @@ from harness import (
     web,
 )
 from harness.adapters import adapter_flags, save_adapter, with_adapter
+from harness.embedding_files import add_pooling
 from harness.families import LLAMA, MODELS, VOCAB_SIZE, save_random
 from harness.routing import without_near_ties
 from harness.upstream import sources
 from harness.upstream.formats import FORMATS
+from harness.vocabulary import write_vocabulary
 
 IDS = random.Random(0).choices(range(VOCAB_SIZE), k=100)
 EXACT = ("--kv-cache-dtype", "fp16", "--max-batch-prefill-tokens", 70)
@@ -35,6 +39,7 @@ FAMILIES = {name: entry[:2] for name, entry in MODELS.items() if name != "falcon
 FAMILIES["gpt2"] = ("gpt2", {"n_embd": 192, "n_head": 3, "n_layer": 2, "n_inner": 136})
 # Between them, these have every way to name, fuse and wire linears.
 USUAL = ["phi3", "falcon-40b", "gpt2", "gemma3-wrapped", "gemma4-small", "gemma4-moe", "glm4-moe"]
+USUAL += ["qwen3.5", "lfm2"]
 
 KINDS = {
     "all": {},
@@ -94,6 +99,10 @@ def test_every_kind_of_adapter_matches_peft(llama, kinds, flags, shards):
         for name, folder in kinds.items():
             assert agree(served(server, name), expected(llama, folder)), name
             assert not agree(served(server, ""), expected(llama, folder)), name
+        with nybble.Client(server.address) as client:
+            [score] = client.score(IDS, adapter_id="all")
+        logprobs = torch.tensor([token.logprob for token in score.tokens[1 - len(IDS) :]])
+        assert agree(logprobs, expected(llama, kinds["all"]))
 
 
 @pytest.mark.parametrize(
@@ -125,6 +134,24 @@ def test_each_family_matches_peft(tmp_path, name):
         # Here the rows of the prompt but the last stop after the last keys and values.
         [token] = own.generate(ids, adapter_id="a", max_new_tokens=1).details.tokens
         assert token.logprob == served(own, "a", [*ids, token.id])[-1]
+
+
+def test_embeddings_match_peft(llama, kinds, tmp_path):
+    folder = add_pooling(shutil.copytree(llama, tmp_path / "model"), "mean", normalize=False)
+    adapted = with_adapter(reference.load(llama), kinds["all"])
+    wanted = adapted(torch.tensor([IDS]), output_hidden_states=True).hidden_states[-1][0].mean(0)
+    flags = ("--model-id", folder, *adapter_flags(a=kinds["all"]), *EXACT, "--num-shard", 2)
+    with Server(*flags) as server, nybble.Client(server.address) as client:
+        plain, own = (client.embed(IDS, adapter_id=name).vectors[0] for name in ("", "a"))
+        assert torch.dist(torch.tensor(own), wanted) < 0.005 * wanted.norm()
+        assert torch.dist(torch.tensor(plain), wanted) > 0.1 * wanted.norm()
+        for choice in ({"model": "a"}, {"adapter_id": "a"}):
+            answer = web.post(server, "/v1/embeddings", input=IDS, **choice).json()
+            assert answer["model"] == "a"
+            assert torch.tensor(answer["data"][0]["embedding"]).tolist() == list(own)
+        with pytest.raises(nybble.InvalidRequestError, match='`adapter_id` is "b"'):
+            client.embed(IDS, adapter_id="b")
+        server.wait_for_log(" adapter_id=a prompt_tokens=100 ")
 
 
 def assert_adds_no_error(server, model, adapter):
@@ -241,19 +268,31 @@ def test_streams_keep_their_adapters_when_a_shard_restarts(flags):
 
 
 @pytest.mark.needs_cuda
-def test_on_two_emulated_gpus_prompts_and_graphs_match_peft(llama, kinds):
-    """Decoding is replayed from graphs: with adapters, and without once only the first is left."""
+@pytest.mark.parametrize("kernels", ["emulated", *only_in_full("ptx")])
+def test_on_two_gpus_prompts_graphs_and_grammars_match_peft(llama, kinds, tmp_path, kernels):
+    """Decoding is replayed from graphs: with a mask, then adapters alone, then neither."""
+    folder = shutil.copytree(llama, tmp_path / "model")
+    write_vocabulary(folder, VOCAB_SIZE)
     chosen = {name: kinds[name] for name in ("patterns", "head")}
-    flags = ("--model-id", llama, *adapter_flags(**chosen), "--kv-cache-dtype", "fp16")
+    flags = ("--model-id", folder, *adapter_flags(**chosen), "--kv-cache-dtype", "fp16")
     flags += ("--max-batch-prefill-tokens", 24, "--max-concurrent-requests", 3)
-    lengths = {"": 12, "patterns": 6, "head": 4}
+    flags += ("--device", "cuda", "--num-shard", 2, "--disable-fast-paths", "bf16-all-reduce")
+    flags += ("--skip-self-test",) if kernels == "emulated" else ()
+    requests = {
+        "": {"max_new_tokens": 16, "ignore_eos": True},
+        "patterns": {"max_new_tokens": 9, "ignore_eos": True},
+        "head": {"max_new_tokens": 5, "regex": "[0-9]{30}"},
+    }
     prompt = IDS[:30]
-    with emulated_server(*flags, "--disable-fast-paths", "bf16-all-reduce") as server:
+    programs = EMULATED_BIN_DIR if kernels == "emulated" else PTX_BIN_DIR
+    with Server(*flags, programs=programs) as server:
         streams = {
-            name: server.stream(prompt, adapter_id=name, max_new_tokens=length, ignore_eos=True)
-            for name, length in lengths.items()
+            name: server.stream(prompt, adapter_id=name, **fields)
+            for name, fields in requests.items()
         }
         outputs = {name: [reply.token for reply in stream] for name, stream in streams.items()}
+        assert "Self-test: " not in server.log
+    assert "".join(token.text for token in outputs["head"]).isdigit()
     model = reference.load(llama)
     for name, tokens in outputs.items():
         adapted = with_adapter(model, chosen[name]) if name else model

@@ -37,8 +37,8 @@ EXACT = ("--kv-cache-dtype", "fp16", "--max-batch-prefill-tokens", 70)
 TARGETS = {"gemma4-wrapped": r".*language_model.*(_proj|_projection|_gate)"}
 FAMILIES = {name: entry[:2] for name, entry in MODELS.items() if name != "falcon-rw"}
 FAMILIES["gpt2"] = ("gpt2", {"n_embd": 192, "n_head": 3, "n_layer": 2, "n_inner": 136})
-# Between them, these have the main ways to name, fuse and wire linears.
-USUAL = ["phi3", "falcon-40b", "gemma3-wrapped", "gemma4-moe"]
+# Between them, these have every way to name, fuse and wire linears.
+USUAL = ["phi3", "falcon-40b", "gpt2", "gemma3-wrapped", "gemma4-small", "gemma4-moe", "glm4-moe"]
 USUAL += ["qwen3.5", "lfm2"]
 
 KINDS = {
@@ -93,7 +93,7 @@ def expected(model, adapter):
     return of_the_text(with_adapter(reference.load(model), adapter))
 
 
-@pytest.mark.parametrize("shards", [1, *only_in_full(2), 3])
+@pytest.mark.parametrize("shards", [1, 2, 3])
 def test_every_kind_of_adapter_matches_peft(llama, kinds, flags, shards):
     with Server(*flags, *EXACT, "--num-shard", shards) as server:
         for name, folder in kinds.items():
@@ -166,8 +166,8 @@ def assert_adds_no_error(server, model, adapter):
     "name",
     [
         "gptq-act-order-phi3",
-        *only_in_full("awq-falcon", "gptq-unlike-orders"),
-        *only_in_full("gptq-dynamic", "nf4-gpt2", "fp8-block", "ct-int8"),
+        "awq-falcon",
+        *only_in_full("gptq-unlike-orders", "gptq-dynamic", "nf4-gpt2", "fp8-block", "ct-int8"),
     ],
 )
 def test_over_a_quantized_checkpoint(tmp_path, name):

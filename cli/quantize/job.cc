@@ -295,6 +295,10 @@ class Job {
       config.erase(key);
     }
     if (config_.prediction_layers > 0) config["num_nextn_predict_layers"] = 0;  // None is copied.
+    for (Json* settings :
+         {&config, config.contains("text_config") ? &config["text_config"] : &config}) {
+      if (settings->contains("mtp_num_hidden_layers")) (*settings)["mtp_num_hidden_layers"] = 0;
+    }
     const Json& gptq = config["quantization_config"] = GptqConfig(settings_.gptq);
     ABSL_RETURN_IF_ERROR(output_.Write("quantize_config.json", gptq.dump(2) + "\n"));
     return output_.Write("config.json", config.dump(2) + "\n");

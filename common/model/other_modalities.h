@@ -14,7 +14,8 @@ inline bool IsOfOtherModality(std::string_view tensor) {
   constexpr std::string_view kParts[] = {
       "vision_tower.", "vision_embedder.", "embed_vision.", "multi_modal_projector.",
       "audio_tower.",  "embed_audio.",     "visual."};
-  const std::string_view name = absl::StripPrefix(tensor, "model.");
+  const std::string_view name =
+      absl::StripPrefix(absl::StripPrefix(tensor, "model."), "language_model.");
   return std::ranges::any_of(kParts, [=](std::string_view part) { return name.starts_with(part); });
 }
 

@@ -56,6 +56,7 @@ struct Capacity {
   // With recurrent layers, each running sequence holds one state, and the rest keep snapshots.
   int32_t states = 0;
   int32_t host_states = 0;
+  static constexpr int kStatesForReuse = 3;  // One sequence, and the two snapshots that it leaves.
   // See DiskTask. Both are 0 without a cache on disk.
   int32_t disk_page_buffers = 0;
   int32_t disk_state_buffers = 0;

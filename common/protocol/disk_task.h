@@ -26,18 +26,23 @@ struct DiskEntry {
 
 struct DiskTask {
   enum class Action : int32_t {
-    kFind,   // Which of the entries exist? Those count as just used.
+    kFind,   // Which of the entries exist? See `vital_groups`.
+    kRenew,  // The same, and those that do count as just used, the first most recently.
     kRead,   // Fills the buffer with the entry, and checks it. A PageMove can then take it.
     kWrite,  // Stores what `device_page` holds at the end of the step, by way of the buffer.
   };
 
   uint64_t id = 0;
   Action action = Action::kFind;
-  std::vector<DiskEntry> entries;  // One, unless it is a kFind.
+  std::vector<DiskEntry> entries;  // One, unless it is a kFind or a kRenew.
   PoolKind pool = PoolKind::kHistory;
   int32_t buffer =
       0;  // One of the buffers for states if `pool` is kState, else of those for pages.
   int32_t device_page = 0;
+  // A kFind stops at the first missing entry of a group below this number, and fails for the rest.
+  int32_t vital_groups = 0;
+
+  bool has_buffer() const { return action == Action::kRead || action == Action::kWrite; }
 };
 
 struct DiskOutcome {

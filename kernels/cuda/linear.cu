@@ -287,7 +287,9 @@ class OutputWriter {
   NYBBLE_DEVICE Floats4 Base(int row) const {
     if (!args_.accumulates) return bias_;
     const float* address = AddressOf(row);
-    return output_ < args_.out.cols ? Plus(bias_, Load<Floats4>(address)) : bias_;
+    if (output_ >= args_.out.cols) return bias_;
+    if (is_aligned()) return Plus(bias_, Load<Floats4>(address));
+    return Plus(bias_, Floats4{{address[0], address[1], address[2], address[3]}});
   }
 
   NYBBLE_DEVICE void Write(int row, Floats4 sums, const Floats4& base) const {
@@ -295,10 +297,18 @@ class OutputWriter {
     float* address = AddressOf(row);
     NYBBLE_UNROLL
     for (int i = 0; i < kLaneOutputs; ++i) sums.at[i] = sums.at[i] * scale + base.at[i];
-    if (output_ < args_.out.cols) Store(address, sums);
+    if (output_ >= args_.out.cols) return;
+    if (is_aligned()) return Store(address, sums);
+    NYBBLE_UNROLL
+    for (int i = 0; i < kLaneOutputs; ++i) address[i] = sums.at[i];
   }
 
  private:
+  // A linear of several matrices gives each its own columns, which may start anywhere.
+  NYBBLE_DEVICE bool is_aligned() const {
+    return reinterpret_cast<uintptr_t>(args_.out.data) % sizeof(Floats4) == 0;
+  }
+
   NYBBLE_DEVICE float* AddressOf(int row) const {
     return RowOf<float>(args_.out, __shfl_sync(kAllLanes, out_row_, row / kWarps)) + output_;
   }

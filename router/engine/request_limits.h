@@ -23,9 +23,9 @@ struct RequestLimits {
   bool bounded_by_cache = false;  // Its size sets `max_total_tokens`.
   bool prefix_caching = true;
   ModelDefaults defaults;
-  std::optional<TokenId> bos_token_id;  // What an empty prompt becomes.
+  std::optional<TokenId> bos_token_id;   // What an empty prompt becomes.
   std::vector<std::string> adapter_ids;  // By the adapters' numbers.
-  std::optional<Pooling> pooling;       // A model with this makes embeddings, and no text.
+  std::optional<Pooling> pooling;        // A model with this makes embeddings, and no text.
 };
 
 }  // namespace nybble::engine

@@ -34,7 +34,7 @@ struct RequestRecord {
   absl::Status error;                         // Counts only without a `finish_reason`.
 
   std::string adapter_id;  // One of the server's, or empty.
-  bool embeds = false;  // It asks for embeddings, and has no `finish_reason`.
+  bool embeds = false;     // It asks for embeddings, and has no `finish_reason`.
   int choices = 0;
   int64_t prompt_tokens = 0;  // These four are over all choices.
   int64_t cached_tokens = 0;

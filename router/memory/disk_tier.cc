@@ -15,6 +15,9 @@ using Action = DiskTask::Action;
 // A sequence does not wait for the disk to gain fewer pages of positions than this.
 constexpr int kLeastPagesGained = 2;
 
+// On a slow disk, further renewals are left out.
+constexpr int kMostRenewals = 64;
+
 // The disk is stalled while a task has taken longer than this many seconds.
 constexpr double kReadPatience = 5;
 constexpr double kWritePatience = 60;
@@ -27,23 +30,35 @@ DiskTier::DiskTier(const Capacity& capacity)
       states_(capacity.disk_state_buffers) {}
 
 void DiskTier::Save(int group, const PageKey& key) {
-  if (pages_.size() > 0 && unsaved_.insert({key, group}).second) backlog_.push_back({key, group});
+  if (is_on() && unsaved_.insert({key, group}).second) backlog_.push_back({key, group});
 }
 
-// Even a sequence that does not wait is looked up. That keeps its entries from being deleted as
-// unused, and shows which of them must be written again.
-void DiskTier::Look(PageTable& table, int limit) {
+void DiskTier::Renew(std::vector<DiskEntry> entries) {
+  std::erase_if(entries, [this](const DiskEntry& entry) { return unsaved_.contains(entry); });
+  if (entries.empty() || renewals_ == kMostRenewals) return;
+  ++renewals_;
+  Add({.action = Action::kRenew, .entries = std::move(entries)});
+}
+
+// What is in memory is taken to be on disk too. That matters only if it is evicted meanwhile, and a
+// read then tells.
+void DiskTier::Look(PageTable& table, int limit, const PageStore& store) {
   limit = std::min(limit, table.keys.size());
-  if (pages_.size() == 0 || limit == 0 || Stalls(Action::kRead)) return;
-  DiskTask search{.action = Action::kFind};
-  for (int index = 0; index < limit; ++index) {
+  if (!is_on() || limit - table.size() < kLeastPagesGained || StallsReads()) return;
+  const auto windows = std::ranges::find_if(groups_, &StateGroup::window);
+  DiskTask search{.vital_groups = static_cast<int32_t>(windows - groups_.begin())};
+  Fetch fetch{
+      .table = &table, .limit = limit, .on_disk = std::vector(limit * groups_.size(), true)};
+  for (int index = table.size(); index < limit; ++index) {
     for (int group = 0; group < std::ssize(groups_); ++group) {
+      if (store.Find(group, table.keys[index]) != nullptr) continue;
       search.entries.push_back({table.keys[index], group});
+      fetch.sought.push_back({group, index});
     }
   }
-  const uint64_t task = Add(std::move(search));
-  table.awaits_disk = limit - table.full_pages() >= kLeastPagesGained;
-  if (table.awaits_disk) fetches_.push_back({.table = &table, .limit = limit, .search = task});
+  fetch.search = Add(std::move(search));
+  fetches_.push_back(std::move(fetch));
+  table.awaits_disk = true;
 }
 
 void DiskTier::Forget(const PageTable& table) {
@@ -67,8 +82,12 @@ void DiskTier::Install(PageStore& store, std::span<PageTable* const> admitted) {
   const bool is_reading =
       std::ranges::any_of(std::views::values(pending_),
                           [](const Pending& each) { return each.task.action == Action::kRead; });
-  const bool is_stalled = Stalls(Action::kRead);
-  const Fetch* first = fetches_.empty() ? nullptr : &fetches_.front();
+  const bool is_stalled = StallsReads();
+  Fetch* first = fetches_.empty() ? nullptr : &fetches_.front();
+  if (first != nullptr && !first->search && first->unread.empty() && !is_reading &&
+      !std::exchange(first->was_checked, true)) {
+    ChooseReads(*first, store);
+  }
   fetches_.remove_if([&](const Fetch& fetch) {
     const bool has_more = fetch.search || !fetch.unread.empty() || (&fetch == first && is_reading);
     fetch.table->awaits_disk = has_more && !is_stalled;
@@ -77,7 +96,7 @@ void DiskTier::Install(PageStore& store, std::span<PageTable* const> admitted) {
 }
 
 bool DiskTier::HasWork() const {
-  return !fetches_.empty() || !installed_.empty() || (!unsaved_.empty() && !Stalls(Action::kWrite));
+  return !fetches_.empty() || !installed_.empty() || (pending_writes() > 0 && !StallsWrites());
 }
 
 void DiskTier::AddTasks(const PageStore& store, Step& step) {
@@ -89,7 +108,8 @@ void DiskTier::AddTasks(const PageStore& store, Step& step) {
     pending.step = step.id;
     step.disk_tasks.push_back(pending.task);
   }
-  step.polls_disk = !pending_.empty();
+  // A buffer is free again only once every shard has answered the step that empties it.
+  step.polls_disk = !pending_.empty() || !installed_.empty();
 }
 
 uint64_t DiskTier::Add(DiskTask task, PagePlace place) {
@@ -117,7 +137,7 @@ void DiskTier::AddReads(const PageStore& store) {
 
 // Writes leave half of the buffers to reads.
 void DiskTier::AddWrites(const PageStore& store) {
-  const bool is_stalled = !backlog_.empty() && Stalls(Action::kWrite);
+  const bool is_stalled = !backlog_.empty() && StallsWrites();
   for (; !backlog_.empty(); backlog_.pop_front()) {
     const DiskEntry& entry = backlog_.front();
     const Page* page = store.Find(entry.group, entry.key);
@@ -136,7 +156,7 @@ void DiskTier::AddWrites(const PageStore& store) {
   }
 }
 
-void DiskTier::Receive(const StepResult& result, double seconds, const PageStore& store) {
+void DiskTier::Receive(const StepResult& result, double seconds, PageStore& store) {
   for (; !installed_.empty() && installed_.front().step == result.id; installed_.pop_front()) {
     BuffersFor(installed_.front().task.pool).Free(installed_.front().task.buffer);
   }
@@ -151,7 +171,9 @@ void DiskTier::Receive(const StepResult& result, double seconds, const PageStore
     std::vector<bool> results = succeeded;
     results.resize(task.entries.size());
     if (task.action == Action::kFind) {
-      EndSearch(task, results, store);
+      EndSearch(id, results, store);
+    } else if (task.action == Action::kRenew) {
+      EndRenewal(task, results);
     } else if (task.action == Action::kRead) {
       EndRead(std::move(ended.mapped()), results.front(), store);
     } else {
@@ -162,35 +184,37 @@ void DiskTier::Receive(const StepResult& result, double seconds, const PageStore
   }
 }
 
-void DiskTier::EndSearch(const DiskTask& task, const std::vector<bool>& found,
-                         const PageStore& store) {
-  for (size_t i = 0; i < found.size(); ++i) {
-    const auto& [key, group] = task.entries[i];
-    if (!found[i] && groups_[group].window == 0 && store.Find(group, key) != nullptr) {
-      Save(group, key);
-    }
-  }
-  const auto fetch = std::ranges::find(fetches_, task.id, &Fetch::search);
+void DiskTier::EndSearch(uint64_t task, const std::vector<bool>& found, PageStore& store) {
+  const auto fetch = std::ranges::find(fetches_, task, &Fetch::search);
   if (fetch == fetches_.end()) return;
   fetch->search.reset();
-  fetch->on_disk = found;
+  for (size_t i = 0; i < found.size(); ++i) fetch->on_disk[EntryOf(fetch->sought[i])] = found[i];
   ChooseReads(*fetch, store);
 }
 
+void DiskTier::EndRenewal(const DiskTask& task, const std::vector<bool>& found) {
+  --renewals_;
+  for (size_t i = 0; i < found.size(); ++i) {
+    if (!found[i]) Save(task.entries[i].group, task.entries[i].key);
+  }
+}
+
 // Without one of its entries, the hit must end sooner, and may need other windows and a snapshot.
-void DiskTier::EndRead(Pending read, bool succeeded, const PageStore& store) {
+void DiskTier::EndRead(Pending read, bool succeeded, PageStore& store) {
   if (succeeded) return arrived_.push_back(std::move(read));
   BuffersFor(read.task.pool).Free(read.task.buffer);
-  const auto [group, index] = read.place;
+  const int index = read.place.index;
   for (Fetch& fetch : fetches_) {
     if (fetch.search || index >= fetch.limit) continue;
     if (fetch.table->keys[index] != read.task.entries.front().key) continue;
-    fetch.on_disk[index * groups_.size() + group] = false;
+    fetch.on_disk[EntryOf(read.place)] = false;
     ChooseReads(fetch, store);
   }
 }
 
-void DiskTier::ChooseReads(Fetch& fetch, const PageStore& store) const {
+// The hit's pages that are in memory become the most recently used, or those that are read would
+// evict them.
+void DiskTier::ChooseReads(Fetch& fetch, PageStore& store) const {
   PageTable& table = *fetch.table;
   const PrefixSearch search(store, groups_, table.keys, &fetch.on_disk);
   const int from = table.size();
@@ -201,23 +225,28 @@ void DiskTier::ChooseReads(Fetch& fetch, const PageStore& store) const {
   fetch.unread.clear();
   for (int index = from; index < hit; ++index) {
     for (int group = 0; group < std::ssize(groups_); ++group) {
-      if (index >= groups_[group].FirstPageSeen(hit * kPageTokens) &&
-          store.Find(group, table.keys[index]) == nullptr) {
+      if (index < groups_[group].FirstPageSeen(hit * kPageTokens)) continue;
+      Page* page = store.Find(group, table.keys[index]);
+      if (page == nullptr) {
         fetch.unread.push_back({group, index});
+      } else if (page->users.empty()) {
+        store.Reconsider(*page, Reuse::kLikely);
       }
     }
   }
 }
 
-// Searches share their thread and their patience with reads. A write that holds a buffer for long
-// cannot hold up a read, which has the other half.
-bool DiskTier::Stalls(Action action) const {
-  const bool of_writes = action == Action::kWrite;
-  return std::ranges::any_of(std::views::values(pending_), [&](const Pending& pending) {
-    const bool is_write = pending.task.action == Action::kWrite;
-    return (of_writes || !is_write) &&
-           pending.seconds > (is_write ? kWritePatience : kReadPatience);
+bool DiskTier::StallsReads() const {
+  return std::ranges::any_of(std::views::values(pending_), [](const Pending& pending) {
+    const Action action = pending.task.action;
+    return (action == Action::kFind || action == Action::kRead) && pending.seconds > kReadPatience;
   });
+}
+
+// Reads that hang may hold every buffer. Writes cannot, since they leave half of them.
+bool DiskTier::StallsWrites() const {
+  const auto is_late = [](const Pending& pending) { return pending.seconds > kWritePatience; };
+  return StallsReads() || std::ranges::any_of(std::views::values(pending_), is_late);
 }
 
 }  // namespace nybble::memory

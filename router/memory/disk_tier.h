@@ -30,11 +30,17 @@ class DiskTier {
  public:
   explicit DiskTier(const Capacity& capacity);
 
+  bool is_on() const { return pages_.size() > 0; }
+
   // Has a page or snapshot written soon, if it is then still on the device.
   void Save(int group, const PageKey& key);
 
-  // Looks up the first `limit` pages of a table that has just been admitted.
-  void Look(PageTable& table, int limit);
+  // Keeps entries from being deleted as unused, and has those that were lost written again. Each is
+  // of no use without those before it.
+  void Renew(std::vector<DiskEntry> entries);
+
+  // Looks for what memory lacks of the first `limit` pages of a table that has just been admitted.
+  void Look(PageTable& table, int limit, const PageStore& store);
   void Forget(const PageTable& table);
 
   // Before a step is planned: caches what has been read, and lets go the sequences that have all.
@@ -47,11 +53,11 @@ class DiskTier {
   void AddTasks(const PageStore& store, Step& step);
 
   // Takes the result of the oldest step in flight, which took `seconds`.
-  void Receive(const StepResult& result, double seconds, const PageStore& store);
+  void Receive(const StepResult& result, double seconds, PageStore& store);
 
   int64_t entries_read() const { return entries_read_; }
   int64_t entries_written() const { return entries_written_; }
-  int pending_writes() const { return static_cast<int>(unsaved_.size()); }
+  int pending_writes() const { return static_cast<int>(unsaved_.size()) + renewals_; }
 
  private:
   // A task that has not ended.
@@ -68,17 +74,22 @@ class DiskTier {
     int limit = 0;
     std::optional<uint64_t> search;  // The task, until it has ended.
     std::vector<bool> on_disk;       // As PrefixSearch takes it.
+    std::vector<PagePlace> sought;   // The entries of the search.
     std::deque<PagePlace> unread;
+    bool was_checked = false;  // For pages that were evicted while others were read.
   };
 
   IdPool& BuffersFor(PoolKind pool) { return pool == PoolKind::kState ? states_ : pages_; }
-  bool Stalls(DiskTask::Action action) const;
+  bool StallsReads() const;
+  bool StallsWrites() const;
   uint64_t Add(DiskTask task, PagePlace place = {});
   void AddReads(const PageStore& store);
   void AddWrites(const PageStore& store);
-  void EndSearch(const DiskTask& task, const std::vector<bool>& found, const PageStore& store);
-  void EndRead(Pending read, bool succeeded, const PageStore& store);
-  void ChooseReads(Fetch& fetch, const PageStore& store) const;
+  void EndSearch(uint64_t task, const std::vector<bool>& found, PageStore& store);
+  void EndRenewal(const DiskTask& task, const std::vector<bool>& found);
+  void EndRead(Pending read, bool succeeded, PageStore& store);
+  void ChooseReads(Fetch& fetch, PageStore& store) const;
+  size_t EntryOf(PagePlace place) const { return place.index * groups_.size() + place.group; }
 
   std::vector<StateGroup> groups_;  // As GroupsToRestore gives them.
   IdPool pages_;                    // The buffers.
@@ -92,6 +103,7 @@ class DiskTier {
   std::deque<DiskEntry> backlog_;        // What is to be written.
   std::set<DiskEntry> unsaved_;          // That, and what is being written.
 
+  int renewals_ = 0;
   int64_t entries_read_ = 0;
   int64_t entries_written_ = 0;
 };

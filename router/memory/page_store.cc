@@ -1,5 +1,7 @@
 #include "router/memory/page_store.h"
 
+#include <algorithm>
+
 #include "absl/log/check.h"
 
 namespace nybble::memory {
@@ -33,6 +35,7 @@ Page& PageStore::New(Pool pool, PagePlace place, PageUser& user) {
   const auto node =
       used.insert(used.end(), {.pool = pool, .id = id, .place = place, .users = {&user}});
   node->node = node;
+  if (pool == Pool::kState) node->worth = place.index + 1;
   return *node;
 }
 
@@ -53,7 +56,7 @@ void PageStore::Release(Page& page, PageUser& user, Reuse reuse) {
   if (page.pool == Pool::kHost) --user.host_pages;
   page.worth_keeping |= reuse == Reuse::kLikely;
   if (!page.users.empty()) return;
-  ListOf(page).splice(ListOf(page).end(), Of(page.pool).used, page.node);
+  Cache(page, Of(page.pool).used);
   if (!page.key) Drop(page);
 }
 
@@ -106,6 +109,11 @@ void PageStore::Install(PagePlace place, const PageKey& key, int buffer) {
 void PageStore::Reconsider(Page& page, Reuse reuse) {
   std::list<Page>& old_list = ListOf(page);
   page.worth_keeping = reuse == Reuse::kLikely;
+  Cache(page, old_list);
+}
+
+void PageStore::Cache(Page& page, std::list<Page>& old_list) {
+  page.rank = evicted_rank_ + page.worth;
   ListOf(page).splice(ListOf(page).end(), old_list, page.node);
 }
 
@@ -125,7 +133,12 @@ int PageStore::TakeId(Pool pool) {
   Lists& lists = Of(pool);
   if (lists.ids.available() == 0) {
     CHECK_GT(cached(pool), 0);
-    Evict((lists.expendable.empty() ? lists.worth_keeping : lists.expendable).front());
+    Page* victim = &(lists.expendable.empty() ? lists.worth_keeping : lists.expendable).front();
+    if (victim->worth_keeping && victim->place.group == snapshot_group()) {
+      victim = &*std::ranges::min_element(lists.worth_keeping, {}, &Page::rank);
+      evicted_rank_ = std::max(evicted_rank_, victim->rank);
+    }
+    Evict(*victim);
   }
   return lists.ids.Take();
 }

@@ -46,6 +46,11 @@ struct Page {
   bool worth_keeping = false;    // Some user has released it as Reuse::kLikely.
   std::vector<PageUser*> users;  // In the order in which they came.
   std::list<Page>::iterator node;
+
+  // These three concern only snapshots.
+  int worth = 0;     // The pages of positions that would be run again without it.
+  int64_t rank = 0;  // The lowest is evicted first.
+  int branches = 0;  // How many requests are known to go on from it.
 };
 
 // Whether a later request can be expected to hit a page.
@@ -55,6 +60,10 @@ enum class Reuse { kLikely, kUnlikely };
 // a cached one: first those that are unlikely to be reused, and within each kind the least recently
 // used. An evicted page moves from the device to the host if it is worth keeping and there is room,
 // or else is dropped.
+//
+// Snapshots all have one size, but one saves a few tokens and another a hundred thousand. So they
+// go by the GreedyDual rule: a snapshot's rank is its worth plus the rank of the last one that was
+// evicted when it was last used. Long ones outlast many short ones, but not for ever.
 class PageStore {
  public:
   explicit PageStore(const Capacity& capacity);
@@ -112,6 +121,7 @@ class PageStore {
   std::list<Page>& ListOf(const Page& page);
   void CountJoined(const Page& page, PageUser& user, int change) const;
   int TakeId(Pool pool);
+  void Cache(Page& page, std::list<Page>& old_list);
   void Evict(Page& page);
   Pool OtherTierOf(Pool pool) const;
 
@@ -119,6 +129,7 @@ class PageStore {
   std::array<Lists, 5> pools_;
   std::vector<absl::flat_hash_map<PageKey, Page*>> by_key_;  // [group]
   std::vector<PageMove> moves_;
+  int64_t evicted_rank_ = 0;
 };
 
 }  // namespace nybble::memory

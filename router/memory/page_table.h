@@ -20,6 +20,7 @@ struct HeldStates {
   std::vector<Page*> after_drafts;  // One for each draft in flight.
   // These count pages of positions.
   int latest = 0;             // Its last snapshot, if that is only kept until the next. Else 0.
+  int resumed = 0;            // Its last prefix hit.
   std::vector<int> branches;  // Where sequences that wait for this one will part from it.
 };
 

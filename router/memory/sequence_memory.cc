@@ -133,6 +133,7 @@ void SequenceMemory::RestoreFromHost(PageTable& table) {
 void SequenceMemory::Release(PageTable& table) {
   Publish(table);
   StatesOf(table).Release();
+  if (disk_.is_on()) RenewOnDisk(table);
   disk_.Forget(table);
   std::erase(admitted_, &table);
   open_pages_set_aside_ -= OpenPagesSetAsideFor(table);
@@ -261,6 +262,21 @@ void SequenceMemory::Publish(PageTable& table) {
     }
   }
   StatesOf(table).Publish();
+}
+
+// Names what a request would need to resume where this sequence ends, or at the end of its prompt.
+void SequenceMemory::RenewOnDisk(PageTable& table) {
+  std::vector<DiskEntry> entries;
+  for (int index = 0; index < table.published; ++index) {
+    for (int group = 0; group < table.group_count; ++group) {
+      if (ReuseOfPassedPage(table, {group, index}) == Reuse::kUnlikely) continue;
+      entries.push_back({table.keys[index], group});
+    }
+  }
+  for (const PageKey& key : StatesOf(table).KeysToKeep()) {
+    entries.push_back({key, store_.snapshot_group()});
+  }
+  disk_.Renew(std::move(entries));
 }
 
 // A long prompt passes far more window pages than it holds. If the cache kept them like any others,

@@ -78,7 +78,7 @@ class SequenceMemory {
   bool AdoptCachedPages(PageTable& table, int length);
 
   // Has the disk searched for the first `length` positions of a table that was just admitted.
-  void LookOnDisk(PageTable& table, int length) { disk_.Look(table, length / kPageTokens); }
+  void LookOnDisk(PageTable& table, int length) { disk_.Look(table, length / kPageTokens, store_); }
 
   // Brings the table's pages back from the host, as far as that is worthwhile.
   void RestoreFromHost(PageTable& table);
@@ -125,6 +125,7 @@ class SequenceMemory {
   std::vector<PageAssignment> Describe(PageTable& table) const;
   void Advance(PageTable& table, int length);
   void Publish(PageTable& table);
+  void RenewOnDisk(PageTable& table);
   Reuse ReuseOfPassedPage(const PageTable& table, PagePlace place) const;
 
   Capacity capacity_;

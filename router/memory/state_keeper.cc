@@ -10,6 +10,12 @@ namespace {
 // that answer is history. No template's opening is longer than this.
 constexpr int kOpeningTokens = 16;
 
+// Running fewer pages than this again is about as quick as reading a snapshot from the disk.
+constexpr int kLeastPagesOnDisk = 4;
+
+// Drafts leave this share of the states to the snapshots that they hold.
+constexpr int kSnapshotShareDivisor = 3;
+
 }  // namespace
 
 void StateKeeper::Admit() {
@@ -22,6 +28,19 @@ void StateKeeper::Resume(int page_count) {
   store_.Acquire(snapshot, table_);
   if (snapshot.pool == Pool::kHostState) store_.Move(snapshot);
   StartFrom(&snapshot);
+  snapshot.worth = held_.resumed = page_count;
+  ++snapshot.branches;
+  const auto is_kept = [&](const Page& page) {
+    return page.branches > 1 || IsRevisable(page.place.index + 1) ||
+           page.place.index + 1 == PromptEnd();
+  };
+  for (int earlier = 1; earlier < page_count; ++earlier) {
+    Page* page = Cached(earlier);
+    if (page != nullptr && page->users.empty() && !is_kept(*page)) {
+      store_.Reconsider(*page, Reuse::kUnlikely);
+    }
+  }
+  ReplaceLatest(is_kept(snapshot) ? 0 : page_count);
 }
 
 void StateKeeper::Assign(int length) {
@@ -40,7 +59,9 @@ void StateKeeper::Assign(int length) {
 
 int StateKeeper::AssignDrafts(int count) {
   if (held_.own == nullptr) return count;
-  count = std::min(count, store_.available(Pool::kState));
+  const int kept =
+      std::min(store_.cached(Pool::kState), store_.size(Pool::kState) / kSnapshotShareDivisor);
+  count = std::min(count, store_.available(Pool::kState) - kept);
   for (int i = 0; i < count; ++i) {
     held_.after_drafts.push_back(&store_.New(Pool::kState, PlaceOf(0), table_));
   }
@@ -71,12 +92,15 @@ void StateKeeper::Publish() {
   while (!held_.snapshots.empty() && held_.snapshots.front()->place.index < known) {
     Page& snapshot = *held_.snapshots.front();
     held_.snapshots.erase(held_.snapshots.begin());
-    const PagePlace place = snapshot.place;
-    const bool is_branch = IsBranch(place.index + 1);
-    ReplaceLatest(is_branch ? 0 : place.index + 1);
-    store_.Publish(snapshot, table_.keys[place.index]);
+    const int page_count = snapshot.place.index + 1;
+    const bool is_branch = IsBranch(page_count);
+    if (IsShared(page_count)) snapshot.branches = 2;
+    // Without one at the end of the answer, there is still the one at the end of the prompt.
+    if (page_count > PromptEnd()) snapshot.worth = page_count - PromptEnd();
+    ReplaceLatest(is_branch ? 0 : page_count);
+    store_.Publish(snapshot, table_.keys[page_count - 1]);
     store_.Release(snapshot, table_);
-    if (is_branch) disk_.Save(place.group, table_.keys[place.index]);
+    if (is_branch) Save(page_count);
   }
 }
 
@@ -84,7 +108,7 @@ void StateKeeper::Publish() {
 // reasoning began, to which the conversation returns when the template drops that reasoning.
 void StateKeeper::Release() {
   if (held_.own == nullptr) return;
-  if (held_.latest > 0) disk_.Save(store_.snapshot_group(), table_.keys[held_.latest - 1]);
+  if (held_.latest != held_.resumed) Save(held_.latest);
   StartFrom(nullptr);
   SettleDrafts(0);
   for (Page* snapshot : held_.snapshots) store_.Release(*snapshot, table_);
@@ -98,10 +122,42 @@ void StateKeeper::Release() {
   }
 }
 
-bool StateKeeper::IsBranch(int page_count) const {
-  return page_count == (table_.prompt_length - kOpeningTokens) / kPageTokens ||
-         page_count == table_.revisable_from / kPageTokens || page_count == table_.common ||
+std::vector<PageKey> StateKeeper::KeysToKeep() const {
+  const int revisable = table_.revisable_from / kPageTokens;
+  std::vector<PageKey> keys;
+  for (const int page_count :
+       {revisable - 1, revisable, PromptEnd(), held_.latest, held_.resumed}) {
+    const Page* snapshot = Cached(page_count);
+    if (page_count < kLeastPagesOnDisk || snapshot == nullptr || !snapshot->worth_keeping) continue;
+    keys.push_back(table_.keys[page_count - 1]);
+  }
+  return keys;
+}
+
+int StateKeeper::PromptEnd() const {
+  return std::max(table_.prompt_length - kOpeningTokens, 0) / kPageTokens;
+}
+
+// The request that took it saw the reasoning open at the very end of its prompt, or not yet at all.
+bool StateKeeper::IsRevisable(int page_count) const {
+  const int revisable = table_.revisable_from / kPageTokens;
+  return page_count == revisable || page_count == revisable - 1;
+}
+
+// A parting within a page of the hit is only that of a chat's next turn from the last one's answer.
+bool StateKeeper::IsShared(int page_count) const {
+  return (page_count == table_.common && page_count > held_.resumed + 1) ||
          std::ranges::count(held_.branches, page_count) > 0;
+}
+
+bool StateKeeper::IsBranch(int page_count) const {
+  return page_count == PromptEnd() || page_count == table_.revisable_from / kPageTokens ||
+         IsShared(page_count);
+}
+
+void StateKeeper::Save(int page_count) {
+  if (page_count >= kLeastPagesOnDisk)
+    disk_.Save(store_.snapshot_group(), table_.keys[page_count - 1]);
 }
 
 Page* StateKeeper::Cached(int page_count) const {

@@ -3,6 +3,8 @@
 #ifndef NYBBLE_ROUTER_MEMORY_STATE_KEEPER_H_
 #define NYBBLE_ROUTER_MEMORY_STATE_KEEPER_H_
 
+#include <vector>
+
 #include "common/protocol/step.h"
 #include "router/memory/disk_tier.h"
 #include "router/memory/page_store.h"
@@ -15,9 +17,12 @@ namespace nybble::memory {
 // ends of pages where a request is likely to resume:
 //
 // - At a branch: shortly before the end of the prompt, where a chat's reasoning begins, and where
-//   the sequence parts from another. These stay until they are evicted.
+//   the sequence parts from another.
 // - At the last end of a page that the sequence has passed. Each of these replaces the one before.
 //   The last of all serves the next turn of a chat, or the sequence itself after a preemption.
+//
+// Once a sequence has resumed from a snapshot, the earlier ones of its conversation are expendable,
+// unless several requests go on from them. So a conversation keeps two, however long it gets.
 //
 // A snapshot is skipped if every state is in use. In a model without recurrent layers, no method
 // does anything. An object serves one call.
@@ -49,8 +54,15 @@ class StateKeeper {
 
   void Release();
 
+  // The snapshots of a table that is being released which are worth keeping on disk.
+  std::vector<PageKey> KeysToKeep() const;
+
  private:
+  int PromptEnd() const;
+  bool IsRevisable(int page_count) const;
+  bool IsShared(int page_count) const;
   bool IsBranch(int page_count) const;
+  void Save(int page_count);
   PagePlace PlaceOf(int page_count) const { return {store_.snapshot_group(), page_count - 1}; }
   Page* Cached(int page_count) const;
   void ReplaceLatest(int page_count);

@@ -19,7 +19,7 @@ namespace nybble::net {
 
 struct HttpRequest {
   std::string method;
-  std::string path;  // Without the query, doubled slashes or a final one.
+  std::string path;           // Without the query, doubled slashes or a final one.
   std::string authorization;  // Without that header, "Bearer " and any x-api-key.
   std::string host;
   std::string origin;

@@ -27,6 +27,7 @@ namespace {
 
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(200);
 constexpr absl::Duration kDrainInterval = absl::Milliseconds(10);
+constexpr absl::Duration kDiskWriteTime = absl::Seconds(3);
 
 absl::Status Watch(const scheduler::Scheduler& scheduler, grpc_api::GrpcServer& grpc) {
   while (!launch::AwaitStopSignal(kWatchInterval)) {
@@ -49,6 +50,16 @@ void Drain(scheduler::Scheduler& scheduler, absl::FunctionRef<bool()> idle,
     absl::SleepFor(kDrainInterval);
   }
   LOG_IF(WARNING, !idle()) << "Ending the requests that are still open";
+}
+
+// The last answers' pages and snapshots are what the next start will be asked for.
+void AwaitDiskWrites(const scheduler::Scheduler& scheduler) {
+  const absl::Time deadline = absl::Now() + kDiskWriteTime;
+  for (; absl::Now() < deadline && scheduler.status().ok(); absl::SleepFor(kDrainInterval)) {
+    const scheduler::SchedulerLoad load = scheduler.load();
+    // The load still counts a sequence until it counts that sequence's writes.
+    if (load.pending_disk_writes == 0 && (load.running == 0 || !scheduler.idle())) return;
+  }
 }
 
 }  // namespace
@@ -113,6 +124,7 @@ absl::Status Serve(const launch::ServerContext& context, const engine::ServerInf
   ABSL_RETURN_IF_ERROR(Watch(scheduler, *grpc));
   const auto idle = [&] { return engine.idle() && !http->IsAnswering(); };
   Drain(scheduler, idle, *grpc, absl::Seconds(options.timeouts.drain));
+  if (!options.kv_disk_path.empty()) AwaitDiskWrites(scheduler);
   return scheduler.status();
 }
 

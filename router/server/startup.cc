@@ -34,6 +34,10 @@ std::string StateLine(const Capacity& capacity, int64_t state_bytes) {
   if (capacity.host_states > 0) {
     absl::StrAppend(&line, ", and ", capacity.host_states, " on the host");
   }
+  if (capacity.states < Capacity::kStatesForReuse) {
+    absl::StrAppend(&line, "; prefix reuse needs ", Capacity::kStatesForReuse,
+                    ", so raise --kv-cache-memory");
+  }
   return line;
 }
 

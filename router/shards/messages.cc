@@ -103,6 +103,7 @@ void WriteDiskTask(const DiskTask& task, wire::DiskTask& message) {
   message.set_pool(static_cast<int32_t>(task.pool));
   message.set_buffer(task.buffer);
   message.set_device_page(task.device_page);
+  message.set_vital_groups(task.vital_groups);
 }
 
 }  // namespace

@@ -60,7 +60,11 @@ absl::Status DiskCache::Install(const PageMove& move) {
 
 absl::Status DiskCache::StartReading(const DiskTask& task) {
   if (task.action == DiskTask::Action::kFind) {
-    Start(task, reader_, [this](const EntryName& name) { return folder_.Touch(name); });
+    Start(task, reader_, [this](const EntryName& name) { return folder_.Has(name); });
+    return absl::OkStatus();
+  }
+  if (task.action == DiskTask::Action::kRenew) {
+    Start(task, writer_, [this](const EntryName& name) { return folder_.Touch(name); });
     return absl::OkStatus();
   }
   const std::span<std::byte> buffer = BufferOf(task.pool, task.buffer);
@@ -100,18 +104,18 @@ bool DiskCache::FailsAsBusy(const DiskTask& task) {
   return true;
 }
 
-// Entries are taken from the last, so that a search leaves the start of a prefix the most recently
-// used. The rest of the prefix is worthless without it.
 void DiskCache::Start(const DiskTask& task, TaskQueue& queue,
                       std::function<bool(const EntryName&)> act) {
-  const std::byte* buffer =
-      task.action == DiskTask::Action::kFind ? nullptr : BufferOf(task.pool, task.buffer).data();
+  const std::byte* buffer = task.has_buffer() ? BufferOf(task.pool, task.buffer).data() : nullptr;
   const std::scoped_lock lock(mutex_);
   busy_.insert(buffer);
   queue.Add([this, task, buffer, act = std::move(act), scope = scope_, epoch = epoch_] {
     DiskOutcome outcome{task.id, std::vector<bool>(task.entries.size())};
-    for (size_t i = task.entries.size(); i-- > 0;) {
+    const size_t count = task.entries.size();
+    for (size_t done = 0; done < count; ++done) {
+      const size_t i = task.action == DiskTask::Action::kRenew ? count - 1 - done : done;
       outcome.succeeded[i] = act(NameOf(scope, task.entries[i]));
+      if (!outcome.succeeded[i] && task.entries[i].group < task.vital_groups) break;
     }
     const std::scoped_lock ending(mutex_);
     busy_.erase(buffer);

@@ -23,7 +23,8 @@
 namespace nybble::disk {
 
 // The thread that runs the steps calls every method, and never touches a file. One thread of this
-// class reads and another writes, so that a request never waits behind a write.
+// class reads and searches, and another writes and renews, so that a request never waits behind
+// those.
 class DiskCache {
  public:
   // Takes the buffers that `capacity` counts.
@@ -37,7 +38,7 @@ class DiskCache {
   // Enqueues the copy of a buffer that has been read to the device.
   absl::Status Install(const PageMove& move);
 
-  // Starts a search or a read.
+  // Starts any task but a write.
   absl::Status StartReading(const DiskTask& task);
 
   // A write has two halves. The first enqueues the copy to its buffer. If that gives true, the

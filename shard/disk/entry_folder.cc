@@ -100,6 +100,10 @@ fs::path EntryFolder::PathOf(const EntryName& name) const {
   return path_ / absl::BytesToHexString(AsText(std::as_bytes(std::span(name))));
 }
 
+bool EntryFolder::Has(const EntryName& name) const {
+  return access(PathOf(name).c_str(), F_OK) == 0;
+}
+
 bool EntryFolder::Touch(const EntryName& name) const {
   return utimensat(AT_FDCWD, PathOf(name).c_str(), nullptr, AT_SYMLINK_NOFOLLOW) == 0;
 }
@@ -115,6 +119,7 @@ absl::Status EntryFolder::Read(const EntryName& name, std::span<std::byte> bytes
       std::cmp_equal(status.st_size, sizeof(header) + bytes.size()) &&
       TransferAll(read, file, std::as_writable_bytes(std::span(&header, 1))) &&
       TransferAll(read, file, bytes) && header == HeaderOf(name, bytes)) {
+    futimens(file, nullptr);
     return absl::OkStatus();
   }
   unlink(path.c_str());

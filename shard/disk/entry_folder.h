@@ -32,11 +32,12 @@ class EntryFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
-  // Whether the entry exists. If so, it now counts as the most recently used.
+  bool Has(const EntryName& name) const;
+  // The same, and if it exists, it now counts as the most recently used.
   bool Touch(const EntryName& name) const;
 
-  // Fails with NOT_FOUND if there is no such entry. One that is damaged, has another size or
-  // belongs to another user is deleted, and gives DATA_LOSS.
+  // Touches the entry too. Fails with NOT_FOUND if there is no such entry. One that is damaged, has
+  // another size or belongs to another user is deleted, and gives DATA_LOSS.
   absl::Status Read(const EntryName& name, std::span<std::byte> bytes) const;
 
   // Makes the folder if need be, and first deletes the least recently used entries if it is full.

@@ -39,9 +39,10 @@ std::string UsualName(const TensorNames& names, std::string_view stored) {
 
 ModuleNames::ModuleNames(const TensorNames& names, const TensorFinder& finder)
     : names_(names), finder_(finder) {
+  // Early releases of transformers 5 saved Qwen3.5 under the first of these.
   for (const std::string& prefix :
-       {absl::StrCat(names.body, kWrapped), absl::StrCat(kWrapped, names.body),
-        std::string(kWrapped), std::string(names.body)}) {
+       {absl::StrCat(names.body, kWrapped, kWrapped, kWrapped), absl::StrCat(names.body, kWrapped),
+        absl::StrCat(kWrapped, names.body), std::string(kWrapped), std::string(names.body)}) {
     if (finder.HasUnder(prefix)) body_prefixes_.push_back(prefix);
   }
   body_prefixes_.emplace_back(finder.is_random() ? names.body : "");

@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "shard/disk/entry_folder.h"
 #include "shard/load/checkpoint/mapped_file.h"
 
@@ -24,6 +25,13 @@ void AddRopes(const ModelConfig& config, std::string& text) {
       for (const float frequency : *frequencies) absl::StrAppendFormat(&text, " %a", frequency);
     }
   }
+}
+
+// These may come from another file than config.json.
+void AddQuantization(const Quantization& settings, std::string& text) {
+  absl::StrAppendFormat(&text, " %s, groups %s, flags %d%d%d%d", settings.Description(),
+                        absl::StrJoin(settings.group_sizes, " "), settings.act_order,
+                        settings.symmetric, settings.zeros_less_one, settings.zeros_may_be_lost);
 }
 
 void AddFormats(const load::ModelWeights& weights, std::string& text) {
@@ -49,6 +57,7 @@ absl::StatusOr<std::string> DiskIdentity(const blocks::ShardPlan& plan,
   absl::StrAppend(&text, " program ", program.bytes.size(), " ", ChecksumOf(program.bytes),
                   " shard ", rank, " of ", shard_count, " config ", plan.config.checksum);
   AddRopes(plan.config, text);
+  AddQuantization(plan.config.quantization, text);
   AddFormats(plan.weights, text);
   for (const load::Adapter& adapter : adapters) {
     absl::StrAppend(&text, " adapter ", adapter.checksum);

@@ -49,9 +49,10 @@ DiskTask FromWire(const wire::DiskTask& message) {
   std::vector<DiskEntry> entries(message.entries().size() / sizeof(DiskEntry));
   message.entries().copy(reinterpret_cast<char*>(entries.data()),
                          entries.size() * sizeof(DiskEntry));
-  return {message.id(),       DiskTask::Action{message.action()},
-          std::move(entries), PoolKind{message.pool()},
-          message.buffer(),   message.device_page()};
+  return {message.id(),          DiskTask::Action{message.action()},
+          std::move(entries),    PoolKind{message.pool()},
+          message.buffer(),      message.device_page(),
+          message.vital_groups()};
 }
 
 }  // namespace

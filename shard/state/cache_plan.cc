@@ -114,8 +114,9 @@ int OpenPages(const CacheRequest& request, int64_t budget, int64_t needed) {
 // Beyond the state of one sequence, they get at most half of what the longest sequence leaves.
 int States(const CacheRequest& request, int64_t budget, int64_t needed) {
   if (request.state_bytes == 0) return 0;
-  const int64_t bytes =
-      std::min(budget / kStateShareDivisor, (budget - needed) / 2 + request.state_bytes);
+  const int least = request.caches_prefixes ? Capacity::kStatesForReuse : 1;
+  const int64_t bytes = std::min(std::max(budget / kStateShareDivisor, least * request.state_bytes),
+                                 (budget - needed) / 2 + request.state_bytes);
   return std::max(PagesIn(bytes, request.state_bytes, request.slots + kMostSnapshots), 1);
 }
 

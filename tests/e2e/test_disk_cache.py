@@ -1,6 +1,7 @@
 """The prefix cache on disk: what comes back, what must not, and disks that misbehave."""
 
 import contextlib
+import json
 import os
 import random
 import shutil
@@ -18,8 +19,10 @@ HYBRID = {
     "model_type": "qwen3_5_text",
     "num_hidden_layers": 2,
     "layer_types": ["linear_attention", "full_attention"],
-    "linear_num_key_heads": 2, "linear_num_value_heads": 4,
-    "linear_key_head_dim": 32, "linear_value_head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
 }
 WINDOWS = {"model_type": "gemma2", "num_hidden_layers": 2, "sliding_window": 100}
 
@@ -94,6 +97,43 @@ def test_an_entry_serves_only_the_setting_and_the_tenant_that_made_it(tmp_path):
         assert ask(server, user="another")[1] == 0
         assert ask(server) == (bits, CACHED)
     assert ask_anew(*flags_for(tmp_path, rms_norm_eps=1e-3))[1] == 0
+
+
+def test_settings_of_quantization_outside_the_config_count_too(tmp_path, test_data):
+    released = test_data / "released/14887d5/gptq-8bit-asymmetric-act-order"
+    model = shutil.copytree(released, tmp_path / "model", copy_function=shutil.copyfile)
+    config = json.loads((model / "config.json").read_text()) | {"max_position_embeddings": 1024}
+    settings = config.pop("quantization_config")
+    (model / "config.json").write_text(json.dumps(config))
+    flags = ("--model-id", model, "--kv-disk-path", tmp_path / "kv")
+    for version, cached in [("gptq", 0), ("gptq_v2", 0), ("gptq", CACHED)]:
+        (model / "quantize_config.json").write_text(
+            json.dumps(settings | {"checkpoint_format": version})
+        )
+        assert ask_anew(*flags, prompt=[id % 100 for id in IDS])[1] == cached
+
+
+def test_a_stop_waits_for_the_last_snapshot(tmp_path):
+    large = {
+        "linear_num_value_heads": 256,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+    }
+    flags = flags_for(tmp_path, **HYBRID | large)
+    with Server(*flags) as server:
+        tokens = server.generate(IDS[:300], max_new_tokens=24, ignore_eos=True).details.tokens
+        assert server.stop() == 0
+    assert ask_anew(*flags, prompt=IDS[:300] + [token.id for token in tokens])[1] == 320
+
+
+def test_a_long_conversations_old_snapshots_make_way_for_its_new_ones(tmp_path):
+    large = {"linear_num_value_heads": 8, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    flags = flags_for(tmp_path, "--kv-disk-size", "6MiB", **HYBRID | large)
+    text = IDS * 4
+    with Server(*flags) as server:
+        for length in range(300, 2001, 100):
+            ask(server, text[:length])
+    assert ask_anew(*flags, prompt=text[:2000])[1] == 1984
 
 
 def test_only_its_owner_can_read_it(tmp_path):

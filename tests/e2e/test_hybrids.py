@@ -137,11 +137,11 @@ def test_emulated_gpus_resume_from_snapshots_in_memory_and_on_disk(folders, tmp_
     flags = ("--model-id", folders("qwen3.5"), "--device", "cuda", "--skip-self-test")
     flags += ("--max-batch-prefill-tokens", 90, "--max-concurrent-requests", 2, "--speculate", 2)
     flags += ("--kv-cache-dtype", "fp16", "--disable-fast-paths", "bf16-all-reduce")
-    expected = reference.logprobs(reference.load(folders("qwen3.5")), IDS[:220])[-1].max()
-    for hits in ([0, 192], [192]):
+    expected = reference.logprobs(reference.load(folders("qwen3.5")), IDS[:280])[-1].max()
+    for hits in ([0, 256], [256]):
         with Server(*flags, "--kv-disk-path", tmp_path, programs=EMULATED_BIN_DIR) as server:
             for hit in hits:
-                details = server.generate(IDS[:220], max_new_tokens=2, ignore_eos=True).details
+                details = server.generate(IDS[:280], max_new_tokens=2, ignore_eos=True).details
                 assert details.cached_tokens == hit
                 assert details.tokens[0].logprob == pytest.approx(float(expected), abs=0.02)
             web.wait_for_disk(server)
@@ -171,10 +171,20 @@ def test_the_slots_follow_from_the_memory(folders):
     assert "use --kv-cache-memory" in serve_error(*flags, "--kv-cache-memory", "100KiB")
 
 
-def test_skips_the_prediction_head_and_the_vision_model_without_a_warning(folders, tmp_path):
+@pytest.mark.parametrize("repeats", [0, 2])
+def test_skips_the_prediction_head_and_the_vision_model_without_a_warning(
+    folders, tmp_path, repeats
+):
+    """Some releases of transformers repeat a part of the names."""
     shutil.copytree(folders("qwen3.5-wrapped"), tmp_path, dirs_exist_ok=True)
     tensors = safetensors.torch.load_file(tmp_path / "model.safetensors")
     assert "model.language_model.norm.weight" in tensors
+    tensors = {
+        name.replace("language_model.", "language_model." * (1 + repeats)).replace(
+            "visual.", "language_model." * (repeats // 2) + "visual."
+        ): tensor
+        for name, tensor in tensors.items()
+    }
     tensors["mtp.layers.0.input_layernorm.weight"] = torch.ones(96)
     safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
     with Server("--model-id", tmp_path) as server:

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from sentencepiece import SentencePieceProcessor
 from tokenizers import Regex, Tokenizer, pre_tokenizers, processors
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, Qwen2Tokenizer, Qwen3_5Tokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter, bytes_to_unicode
 from transformers.integrations.mistral.tokenizer import MistralConverter
 
@@ -165,6 +165,18 @@ def test_fix_mistral_regex(tmp_path, model_type, fixed):
     model = {"model_type": model_type, "transformers_version": "4.50.0"}
     assert_equals_transformers(write(tmp_path, config=model, tokenizer_config=config))
     assert (encode(tmp_path, TEXTS) != [tokenizer.encode(text).ids for text in TEXTS]) == fixed
+
+
+def test_a_qwen35_that_was_saved_as_qwen2_keeps_marks_within_words(tmp_path):
+    text = "हिन्दी विकिपीडिया, naïve"
+    original = Qwen3_5Tokenizer().train_new_from_iterator([text] * 9, vocab_size=330)
+    model = json.loads(original.backend_tokenizer.to_str())["model"]
+    saved = Qwen2Tokenizer(model["vocab"], [tuple(pair) for pair in model["merges"]])
+    saved.save_pretrained(tmp_path)
+    assert saved.encode(text) != original.encode(text)
+    for model_type, expected in [("qwen3", saved), ("qwen3_5_moe", original)]:
+        write(tmp_path, config={"model_type": model_type})
+        assert encode(tmp_path, [text]) == [expected.encode(text)]
 
 
 def test_merges_as_an_editor_saves_them(tmp_path):

@@ -70,6 +70,21 @@ TEST_P(LinearTest, MatchesTheReferenceOnAModelsShapes) {
   }
 }
 
+// As the second matrix of a linear does, after a first one of a few outputs.
+TEST_P(LinearTest, WritesColumnsThatStartAnywhere) {
+  for (const WeightFormat format : {WeightFormat::kFp16, WeightFormat::kInt4}) {
+    const kernel_checks::RandomMatrix matrix({format, 6, 64, 32}, 1);
+    const kernel_checks::Values in = kernel_checks::ExactlyRepresentable(3, matrix.spec);
+    TestDevice tuned = Tuned();
+    const Tensor out = tuned.NewTensor(3, 64).Cols(6, 6);
+    tuned.backend().Run(LinearOp{.in = tuned.NewLinearInput(in, 64),
+                                 .matrix = tuned.NewMatrix(matrix),
+                                 .out = out,
+                                 .same_on_all_shards = true});
+    EXPECT_EQ(tuned.Read(out), Multiply(tuned, matrix, in));
+  }
+}
+
 // One input at a time, so that no error can hide in a sum.
 TEST_P(LinearTest, EveryCodeHasItsValue) {
   for (const WeightFormat format : WeightFormats(OnGpu())) {

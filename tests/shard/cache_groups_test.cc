@@ -104,7 +104,8 @@ TEST(CacheGroupsTest, Gemma3At32768TokensTakesAQuarterOfWhatFullLengthPagesWould
       for (int length = chunk; length <= kTokens; length += chunk) {
         ASSERT_EQ(memory.Assign(table, length), length);
         ASSERT_LE(store.used(store.history_pool()) * request.page.history(), quarter);
-        memory.Commit(table, length);
+        SequenceStep rows;
+        memory.Commit(table, length, rows);
         ASSERT_LE(store.used(memory::Pool::kOpen) * request.page.open +
                       store.used(memory::Pool::kSealed) * request.page.sealed,
                   quarter);
@@ -138,7 +139,8 @@ bool LongestSequenceRuns(const Capacity& capacity) {
   memory.Admit(table, table.max_length);
   for (int length = kPageTokens; length < table.max_length + kPageTokens; length += kPageTokens) {
     if (memory.SparePages() < 0 || memory.Assign(table, length) < length) return false;
-    memory.Commit(table, length);
+    SequenceStep rows;
+    memory.Commit(table, length, rows);
   }
   return true;
 }

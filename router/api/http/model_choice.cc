@@ -24,8 +24,7 @@ absl::StatusOr<std::string> AdapterOfModel(std::string_view model, const engine:
                            ", but the server has no such model or adapter; /v1/models lists them"));
 }
 
-void ChooseModel(const JsonCursor& model, const engine::ServerInfo& info,
-                 std::string& adapter_id) {
+void ChooseModel(const JsonCursor& model, const engine::ServerInfo& info, std::string& adapter_id) {
   if (info.limits.adapter_ids.empty()) return;
   const absl::StatusOr<std::string> adapter = AdapterOfModel(model.Or(std::string()), info);
   model.Record(adapter.status());

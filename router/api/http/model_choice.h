@@ -19,8 +19,7 @@ absl::StatusOr<std::string> AdapterOfModel(std::string_view model, const engine:
 
 // Sets `adapter_id`, which has that field of a request, if its `model` names an adapter.
 // Errors are recorded in the document.
-void ChooseModel(const JsonCursor& model, const engine::ServerInfo& info,
-                 std::string& adapter_id);
+void ChooseModel(const JsonCursor& model, const engine::ServerInfo& info, std::string& adapter_id);
 
 // What an answer gives as its model.
 inline const std::string& ModelName(const std::string& adapter_id, const engine::ServerInfo& info) {

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <memory>
 #include <string>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>

@@ -26,6 +26,9 @@ using source::SourceText;
 constexpr std::string_view kQwenPattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwen35Pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kLlama3Pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
@@ -65,7 +68,20 @@ void RemoveStages(std::string_view type, const char* list_key, Json& stage) {
 
 bool IsQwen(const TokenizerConfig& config) {
   const std::string& name = config.tokenizer_class();
-  return name == "Qwen2Tokenizer" || (name.empty() && config.model_type().starts_with("qwen"));
+  return name == "Qwen2Tokenizer" || name == "Qwen3_5Tokenizer" ||
+         (name.empty() && config.model_type().starts_with("qwen"));
+}
+
+// From Qwen3.5 on, combining marks count as letters. Those models still name Qwen2's class, with
+// which transformers writes Qwen2's pattern into the tokenizer.json of every fine-tune.
+bool IsQwen35(const TokenizerConfig& config) {
+  return config.tokenizer_class() == "Qwen3_5Tokenizer" ||
+         (IsQwen(config) && config.model_type().starts_with("qwen3_5"));
+}
+
+std::string_view QwenPattern(const TokenizerConfig& config) {
+  if (IsQwen35(config)) return kQwen35Pattern;
+  return IsQwen(config) ? kQwenPattern : "";
 }
 
 // `add_prefix_space` outranks tokenizer.json for the stages that transformers gives it to.
@@ -76,7 +92,7 @@ void SetPrefixSpace(bool wanted, const TokenizerConfig& config, Json& document) 
   if (HasType(words, "ByteLevel")) {
     words["add_prefix_space"] = wanted;
   } else if (wanted && (IsQwen(config) || config.tokenizer_class() == "GPT2Tokenizer")) {
-    words = ByteLevelWords(IsQwen(config) ? kQwenPattern : "", wanted);
+    words = ByteLevelWords(QwenPattern(config), wanted);
   } else if (!wanted && config.tokenizer_class() == "LlamaTokenizer") {
     RemoveStages("Prepend", "normalizers", document["normalizer"]);
     RemoveStages("Strip", "decoders", document["decoder"]);
@@ -203,6 +219,10 @@ absl::StatusOr<BpeDocument> ReadTokenizerJson(SourceText file, const TokenizerCo
   if (const JsonCursor flag = settings["add_prefix_space"]; flag.is_set()) {
     SetPrefixSpace(flag.Flag(false), config, root);
   }
+  if (IsQwen35(config) && HasType(root["decoder"], "ByteLevel")) {
+    root["pre_tokenizer"] =
+        ByteLevelWords(kQwen35Pattern, settings["add_prefix_space"].Flag(false));
+  }
   // Some of Mistral's files were published with another model's pattern.
   if (!settings["fix_mistral_regex"].is_off() && IsMistral(config) &&
       HasType(root["decoder"], "ByteLevel")) {
@@ -222,6 +242,7 @@ absl::StatusOr<BpeDocument> ReadVocabAndMerges(source::Vocabulary files,
                                            "GPTNeoXTokenizer",
                                            "PreTrainedTokenizer",
                                            "Qwen2Tokenizer",
+                                           "Qwen3_5Tokenizer",
                                            "TokenizersBackend"};
   absl::Status status;
   const JsonCursor settings = config.Root(status);
@@ -242,7 +263,7 @@ absl::StatusOr<BpeDocument> ReadVocabAndMerges(source::Vocabulary files,
       },
       "two tokens with one space between them"));
   const bool is_qwen = IsQwen(config);
-  Json root = ByteLevelDocument(ByteLevelWords(is_qwen ? kQwenPattern : "", add_prefix_space),
+  Json root = ByteLevelDocument(ByteLevelWords(QwenPattern(config), add_prefix_space),
                                 /*ignores_merges=*/false, std::move(vocab), std::move(merges));
   if (is_qwen || name == "GPTNeoXTokenizer") root["normalizer"]["type"] = "NFC";
   constexpr char kEnd[] = "<|endoftext|>";

@@ -17,13 +17,17 @@ std::vector<DiskOutcome> FakeDisk::Poll() {
       continue;
     }
     DiskOutcome& outcome = ended.emplace_back(task.id);
-    for (const DiskEntry& entry : task.entries) outcome.succeeded.push_back(Succeeds(task, entry));
+    for (const DiskEntry& entry : task.entries) {
+      outcome.succeeded.push_back(Succeeds(task, entry));
+      if (!outcome.succeeded.back() && entry.group < task.vital_groups) break;
+    }
+    outcome.succeeded.resize(task.entries.size());
   }
   return ended;
 }
 
 bool FakeDisk::Succeeds(const DiskTask& task, const DiskEntry& entry) {
-  if (task.action == DiskTask::Action::kFind) return entries.contains(entry);
+  if (!task.has_buffer()) return entries.contains(entry);
   FakePage& buffer = Buffer(task.pool, task.buffer);
   if (fails_one_in > 0 && random_() % fails_one_in == 0) {
     entries.erase(entry);

@@ -197,6 +197,7 @@ void FakeExecutor::UseDisk(const Step& step, StepResult& result) {
     CHECK_LT(task.buffer, is_state ? capacity_.disk_state_buffers : capacity_.disk_page_buffers);
     if (task.action != DiskTask::Action::kWrite) disk_.Start(task);
   }
+  CHECK(step.polls_disk || std::ranges::none_of(step.moves, &PageMove::from_disk));
   if (step.polls_disk) result.disk_outcomes = disk_.Poll();
   for (const DiskTask& task : step.disk_tasks) {
     if (task.action != DiskTask::Action::kWrite) continue;

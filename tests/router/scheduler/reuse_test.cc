@@ -102,6 +102,27 @@ TEST(SnapshotTest, RequestsThatArriveTogetherReadWhatTheyShareOnce) {
   EXPECT_EQ(RowsRun(rig), 1472 + 4 * (1700 - 1472));
 }
 
+TEST(SnapshotTest, NineStatesServeSixUsersWhoseAnswersAreDropped) {
+  Rig rig(Hybrid(9), 512);
+  std::vector<Tokens> prompts(6);
+  for (int turn = 0; turn < 5; ++turn) {
+    for (int user = 0; Tokens& prompt : prompts) {
+      const auto before = std::ssize(prompt);
+      prompt = Continued(prompt, SIZE_MAX, turn == 0 ? 1000 : 150, ++user);
+      EXPECT_GT(Ask(rig, prompt, 140).cached_tokens, before - 80) << turn << " " << user;
+    }
+  }
+}
+
+TEST(SnapshotTest, ALongConversationOutlastsShortRequestsAndDrafts) {
+  Rig rig(Hybrid(9), 512, /*max_drafts=*/8);
+  const Tokens prompt = Continued({}, 0, 2000, 1);
+  Ask(rig, prompt);
+  for (int topic = 2; topic < 14; ++topic) Ask(rig, Continued({kEchoToken}, 1, 90, topic), 60);
+  EXPECT_GT(rig.batcher.load().accepted_tokens, 0);
+  EXPECT_EQ(Ask(rig, Continued(prompt, 2000, 30, 2)).cached_tokens, 1984);
+}
+
 TEST(SnapshotTest, OneThatIsEvictedComesBackFromTheHost) {
   Capacity capacity = Hybrid(3);
   capacity.host_states = 8;
@@ -129,13 +150,29 @@ TEST_P(DiskTierTest, AConversationOutlivesItsEviction) {
   EXPECT_GT(rig.batcher.load().disk_reads, 40);
 }
 
+TEST_P(DiskTierTest, ReadingTheEndOfAConversationDoesNotEvictItsStart) {
+  Rig rig(GetParam(), 512);
+  const Turn first = Ask(rig, Continued({}, 0, 2600, 1));
+  Ask(rig, Continued({}, 0, 2600, 2));
+  EXPECT_EQ(Ask(rig, first.history).cached_tokens, 2560);
+}
+
+TEST_P(DiskTierTest, ARequestWaitsOnlyForWhatMemoryLacks) {
+  Rig rig(GetParam(), 512);
+  const Turn first = Ask(rig, Continued({}, 0, 3000, 1));
+  rig.steps.clear();
+  Ask(rig, Continued(first.history, 3010, 200, 2));
+  ASSERT_EQ(rig.steps.front().disk_tasks.size(), 1U);
+  EXPECT_LE(rig.steps.front().disk_tasks.front().entries.size(), 2U * 3);
+}
+
 TEST_P(DiskTierTest, LostEntriesAreWrittenAgainFromMemory) {
   Rig rig(GetParam(), 512);
   const Turn first = Ask(rig, Continued({}, 0, 3000, 1));
   rig.executor.disk().entries.clear();
-  const Turn second = Ask(rig, Continued(first.history, 3010, 400, 2));
+  Ask(rig, first.history);
   rig.Restart(GetParam());
-  EXPECT_EQ(Ask(rig, second.history).cached_tokens, 3392);
+  EXPECT_EQ(Ask(rig, first.history).cached_tokens, 3008);
 }
 
 TEST_P(DiskTierTest, ADiskThatHangsHoldsUpOneRequestBrieflyAndNoStream) {

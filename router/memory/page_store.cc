@@ -35,7 +35,6 @@ Page& PageStore::New(Pool pool, PagePlace place, PageUser& user) {
   const auto node =
       used.insert(used.end(), {.pool = pool, .id = id, .place = place, .users = {&user}});
   node->node = node;
-  if (pool == Pool::kState) node->worth = place.index + 1;
   return *node;
 }
 
@@ -102,6 +101,7 @@ void PageStore::Install(PagePlace place, const PageKey& key, int buffer) {
   Page& page = New(DevicePoolOf(place), place, disk);
   moves_.push_back(
       {.device_page = page.id, .host_page = buffer, .pool = KindOf(page.pool), .from_disk = true});
+  page.worth = place.index + 1;
   Publish(page, key);
   Release(page, disk);
 }
@@ -113,7 +113,7 @@ void PageStore::Reconsider(Page& page, Reuse reuse) {
 }
 
 void PageStore::Cache(Page& page, std::list<Page>& old_list) {
-  page.rank = evicted_rank_ + page.worth;
+  page.last_use = sequences_;
   ListOf(page).splice(ListOf(page).end(), old_list, page.node);
 }
 
@@ -129,16 +129,31 @@ void PageStore::CountJoined(const Page& page, PageUser& user, int change) const 
   }
 }
 
+// The worth has halved when as many sequences have passed as the pool has states.
+double PageStore::DiscountedWorth(const Page& snapshot) const {
+  const double age = static_cast<double>(sequences_ - snapshot.last_use) / size(snapshot.pool);
+  return snapshot.worth / (1 + age * age);
+}
+
+Page& PageStore::NextToEvict(Pool pool) {
+  Lists& lists = Of(pool);
+  if (!lists.expendable.empty()) return lists.expendable.front();
+  if (pool != Pool::kState && pool != Pool::kHostState) return lists.worth_keeping.front();
+  return *std::ranges::min_element(lists.worth_keeping, {},
+                                   [this](const Page& page) { return DiscountedWorth(page); });
+}
+
+double PageStore::CostOfState() {
+  if (Of(Pool::kState).ids.available() > 0) return 0;
+  const Page& victim = NextToEvict(Pool::kState);
+  return victim.worth_keeping ? DiscountedWorth(victim) : 0;
+}
+
 int PageStore::TakeId(Pool pool) {
   Lists& lists = Of(pool);
   if (lists.ids.available() == 0) {
     CHECK_GT(cached(pool), 0);
-    Page* victim = &(lists.expendable.empty() ? lists.worth_keeping : lists.expendable).front();
-    if (victim->worth_keeping && victim->place.group == snapshot_group()) {
-      victim = &*std::ranges::min_element(lists.worth_keeping, {}, &Page::rank);
-      evicted_rank_ = std::max(evicted_rank_, victim->rank);
-    }
-    Evict(*victim);
+    Evict(NextToEvict(pool));
   }
   return lists.ids.Take();
 }

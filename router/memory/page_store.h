@@ -48,9 +48,9 @@ struct Page {
   std::list<Page>::iterator node;
 
   // These three concern only snapshots.
-  int worth = 0;     // The pages of positions that would be run again without it.
-  int64_t rank = 0;  // The lowest is evicted first.
-  int branches = 0;  // How many requests are known to go on from it.
+  int worth = 0;         // The pages of positions that would be run again without it.
+  int64_t last_use = 0;  // By the count of sequences.
+  int branches = 0;      // How many requests are known to go on from it.
 };
 
 // Whether a later request can be expected to hit a page.
@@ -61,9 +61,9 @@ enum class Reuse { kLikely, kUnlikely };
 // used. An evicted page moves from the device to the host if it is worth keeping and there is room,
 // or else is dropped.
 //
-// Snapshots all have one size, but one saves a few tokens and another a hundred thousand. So they
-// go by the GreedyDual rule: a snapshot's rank is its worth plus the rank of the last one that was
-// evicted when it was last used. Long ones outlast many short ones, but not for ever.
+// Snapshots all have one size, but one saves a few tokens and another a hundred thousand. So the
+// one goes first whose worth is least after a discount for its age. Long ones outlast many short
+// ones, but not for ever.
 class PageStore {
  public:
   explicit PageStore(const Capacity& capacity);
@@ -96,6 +96,12 @@ class PageStore {
   // Takes a full history page or a snapshot to the other tier, which must have room.
   void Move(Page& page);
 
+  // Snapshots age by the sequences that are admitted.
+  void CountSequence() { ++sequences_; }
+
+  // The discounted worth of the snapshot that a new state would evict. 0 if it would cost nothing.
+  double CostOfState();
+
   // Caches the content of a disk buffer. The place's pool must have a page available.
   void Install(PagePlace place, const PageKey& key, int buffer);
 
@@ -122,6 +128,8 @@ class PageStore {
   void CountJoined(const Page& page, PageUser& user, int change) const;
   int TakeId(Pool pool);
   void Cache(Page& page, std::list<Page>& old_list);
+  double DiscountedWorth(const Page& snapshot) const;
+  Page& NextToEvict(Pool pool);
   void Evict(Page& page);
   Pool OtherTierOf(Pool pool) const;
 
@@ -129,7 +137,7 @@ class PageStore {
   std::array<Lists, 5> pools_;
   std::vector<absl::flat_hash_map<PageKey, Page*>> by_key_;  // [group]
   std::vector<PageMove> moves_;
-  int64_t evicted_rank_ = 0;
+  int64_t sequences_ = 0;
 };
 
 }  // namespace nybble::memory

@@ -19,7 +19,9 @@ constexpr int kSnapshotShareDivisor = 3;
 }  // namespace
 
 void StateKeeper::Admit() {
-  if (store_.size(Pool::kState) > 0) held_.own = &store_.New(Pool::kState, PlaceOf(0), table_);
+  if (store_.size(Pool::kState) == 0) return;
+  store_.CountSequence();
+  held_.own = &store_.New(Pool::kState, PlaceOf(0), table_);
 }
 
 void StateKeeper::Resume(int page_count) {
@@ -50,10 +52,14 @@ void StateKeeper::Assign(int length) {
     if (page_count < last && !IsBranch(page_count)) continue;
     if (Cached(page_count) != nullptr || store_.available(Pool::kState) == 0) continue;
     // In a small pool, the snapshot that this one replaces makes room, and no other is evicted.
-    if (store_.used(Pool::kState) + store_.cached(Pool::kState) == store_.size(Pool::kState)) {
-      ReplaceLatest(0);
-    }
+    if (store_.CostOfState() > 0 && held_.start == nullptr) ReplaceLatest(0);
+    // Without one at the end of the answer, there is still the one at the end of the prompt.
+    const int worth = page_count > PromptEnd() ? page_count - PromptEnd() : page_count;
+    // With a host tier, what it evicts is not lost.
+    const bool displaces = store_.size(Pool::kHostState) == 0 && store_.CostOfState() > worth;
+    if (displaces && !IsBranch(page_count)) continue;
     held_.snapshots.push_back(&store_.New(Pool::kState, PlaceOf(page_count), table_));
+    held_.snapshots.back()->worth = worth;
   }
 }
 
@@ -95,8 +101,6 @@ void StateKeeper::Publish() {
     const int page_count = snapshot.place.index + 1;
     const bool is_branch = IsBranch(page_count);
     if (IsShared(page_count)) snapshot.branches = 2;
-    // Without one at the end of the answer, there is still the one at the end of the prompt.
-    if (page_count > PromptEnd()) snapshot.worth = page_count - PromptEnd();
     ReplaceLatest(is_branch ? 0 : page_count);
     store_.Publish(snapshot, table_.keys[page_count - 1]);
     store_.Release(snapshot, table_);

@@ -24,8 +24,9 @@ namespace nybble::memory {
 // Once a sequence has resumed from a snapshot, the earlier ones of its conversation are expendable,
 // unless several requests go on from them. So a conversation keeps two, however long it gets.
 //
-// A snapshot is skipped if every state is in use. In a model without recurrent layers, no method
-// does anything. An object serves one call.
+// A snapshot is skipped if every state is in use, and one of the second kind also if it would evict
+// a better one. In a model without recurrent layers, no method does anything. An object serves one
+// call.
 class StateKeeper {
  public:
   StateKeeper(PageStore& store, DiskTier& disk, PageTable& table)

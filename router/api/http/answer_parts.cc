@@ -50,7 +50,9 @@ void PartsFormat::AppendEvents(engine::TokenEvent event, std::string& events) {
 
 void PartsFormat::MoveOnTo(AnswerPart part, std::string& events) {
   CloseOpenPart(events);
-  Open(open_.emplace(std::move(part)), events);
+  AnswerPart& opened = open_.emplace();
+  opened = std::move(part);
+  Open(opened, events);
 }
 
 void PartsFormat::Add(Kind kind, std::string_view text, std::string& events) {
@@ -61,7 +63,8 @@ void PartsFormat::Add(Kind kind, std::string_view text, std::string& events) {
 }
 
 void PartsFormat::CloseOpenPart(std::string& events) {
-  if (open_) Close(*open_, events);
+  if (!open_) return;
+  Close(*open_, events);
   open_.reset();
 }
 

@@ -100,7 +100,7 @@ absl::StatusOr<StepResult> FakeExecutor::Collect() {
   if (!error_.ok()) return error_;
   if (crashed_) return absl::UnavailableError("Crashed");
   CHECK(!results_.empty());
-  StepResult result = std::move(results_.front());
+  absl::StatusOr<StepResult> result = results_.front();
   results_.pop_front();
   return result;
 }
@@ -198,7 +198,7 @@ void FakeExecutor::UseDisk(const Step& step, StepResult& result) {
     if (task.action != DiskTask::Action::kWrite) disk_.Start(task);
   }
   CHECK(step.polls_disk || std::ranges::none_of(step.moves, &PageMove::from_disk));
-  if (step.polls_disk) result.disk_outcomes = disk_.Poll();
+  if (step.polls_disk) result.disk_outcomes.emplace(disk_.Poll());
   for (const DiskTask& task : step.disk_tasks) {
     if (task.action != DiskTask::Action::kWrite) continue;
     disk_.Buffer(task.pool, task.buffer) = OnDevice(task.pool, task.device_page);

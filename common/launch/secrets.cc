@@ -128,7 +128,7 @@ absl::Status ReadApiKeys(ServeOptions& options) {
   if (options.api_key.is_set()) options.api_keys.push_back({"default", options.api_key.value});
   if (options.api_keys_file.empty()) return absl::OkStatus();
   const absl::Status read = AddKeysOfFile(options.api_keys_file, options.api_keys);
-  if (read.ok()) return read;
+  if (read.ok()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("--api-keys-file: ", read.message()));
 }
 

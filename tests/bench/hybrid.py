@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from against_peers import against_peers
 from engines import DECODE, PREFILL, STREAMS, Work, time_nybble
 from harness import Server, web
-from peers import against_peers
 from setting import INT4, Setting, Table, ratios
 from shapes import Shape, write_random_gguf
 

@@ -4,10 +4,10 @@ import json
 import sys
 from functools import partial
 
+from against_peers import against_peers
 from engines import DECODE, PREFILL, STREAMS, Work, time_nybble
 from footprint import peak_memory
 from harness import GRANITE_MOE, Server, model_folder
-from peers import against_peers
 from setting import INT4, Setting, Table, ratios
 
 MODEL = ("--model-id", GRANITE_MOE, "--device", "cpu")

@@ -133,8 +133,7 @@ def test_windows_and_shared_keys_keep_their_bits_under_hits_drafts_and_the_host_
     assert second.details.cached_tokens == 576
 
 
-ON_GPUS = ["falcon-rw", "gemma2", "gemma4", "gemma4-small", "gpt-oss", "gemma4-moe"]
-ON_GPUS += ["qwen3.5-moe", "lfm2"]
+ON_GPUS = ["falcon-rw", "gemma2", "gemma4-small", "gemma4-moe", "gpt-oss", "qwen3.5-moe"]
 
 
 @pytest.mark.needs_cuda

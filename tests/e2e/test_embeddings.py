@@ -13,7 +13,7 @@ import tokenizers
 import torch
 import transformers
 
-from harness import Server, emulated_server, families, run_nybble, wait_until, web
+from harness import Server, emulated_server, families, freeze, run_nybble, wait_until, web
 from harness.embedding_files import add_pooling
 
 END = "<|endoftext|>"
@@ -178,7 +178,7 @@ def test_a_request_is_logged_and_counted_and_ends_with_its_client(server):
 
     body = json.dumps({"input": [f"{index:04}" * 120 for index in range(2000)]})
     with server.abandoned_work():
-        server.shards[0].suspend()
+        freeze(server.shards[0])
         connection = web.connect(server)
         connection.request("POST", "/v1/embeddings", body, {"x-request-id": "e2"})
         server.wait_for_requests(2000)

@@ -10,7 +10,7 @@ import socket
 import grpc
 import pytest
 
-from harness import Server, serve_error, web
+from harness import Server, freeze, serve_error, web
 
 TEMPLATE = ("--chat-template", "{% for m in messages %}{{ m.content }}{% endfor %}")
 LIMIT = 100_000
@@ -181,7 +181,7 @@ def test_unknown_routes_and_methods(server):
     assert (reply.status, reply.headers["allow"]) == (405, "POST")
     reply = web.post(server, "/chat/completions")
     assert reply.status == 404 and "/v1" in reply.json()["error"]
-    assert "/v1/embeddings" in web.post(server, "/v1/embeddings").json()["error"]["message"]
+    assert "/v1/moderations" in web.post(server, "/v1/moderations").json()["error"]["message"]
 
 
 @pytest.mark.parametrize(("path", "fields"), ENDLESS)
@@ -208,7 +208,7 @@ def test_a_full_queue_refuses_before_any_stream_starts(server):
 
 def test_a_waiting_stream_gets_its_headers_and_keep_alives(long_model):
     with Server(*long_model, "--max-batch-size", 1, "--threads", 1) as server:
-        server.shards[0].suspend()
+        freeze(server.shards[0])
         try:
             with started(server, *ENDLESS[1]) as connection:
                 assert connection.getresponse().readline() == b":\n"

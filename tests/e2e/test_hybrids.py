@@ -15,6 +15,7 @@ from harness import (
     EMULATED_BIN_DIR,
     PTX_BIN_DIR,
     Server,
+    only_in_full,
     output_bits,
     reference,
     serve_error,
@@ -194,8 +195,8 @@ def test_skips_the_prediction_head_and_the_vision_model_without_a_warning(
 @pytest.mark.parametrize(
     "name",
     [
-        *("Qwen3.5-27B", "Qwen3.5-35B-A3B", "Qwen3.5-122B-A10B"),
-        *("Qwen3.6-27B-NVFP4", "Qwen3.6-35B-A3B-NVFP4"),
+        *("Qwen3.5-27B", "Qwen3.5-35B-A3B"),
+        *only_in_full("Qwen3.5-122B-A10B", "Qwen3.6-27B-NVFP4", "Qwen3.6-35B-A3B-NVFP4"),
     ],
 )
 def test_published_configs_start_with_fewer_layers(test_data, tmp_path, name):

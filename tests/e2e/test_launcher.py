@@ -20,6 +20,7 @@ from harness import (
     DISTILGPT2,
     Server,
     error_line,
+    freeze,
     model_folder,
     run_nybble,
     serve_error,
@@ -173,7 +174,7 @@ def test_nothing_outlives_a_killed_launcher(tiny_model, frozen):
     with Server(*tiny_model, "--num-shard", 2) as server:
         assert len(server.children) == 3
         for child in server.children if frozen else []:
-            child.suspend()
+            freeze(child)
         assert server.stop(signal.SIGKILL) == -signal.SIGKILL
 
 
@@ -184,7 +185,7 @@ def test_sigterm_turns_unready_and_lets_open_requests_finish(tiny_model, everyon
         expected = server.generate("a", **fields)
         processes = [server.process, *server.children] if everyone else [server.process]
         shards = server.shards
-        shards[0].suspend()
+        freeze(shards[0])
         stream = server.stream("a", **fields)
         server.wait_for_requests(1)
         for process in processes:  # systemd signals them all.

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from harness import BIN_DIR, BUILD_DIR, Server, pb, pb_grpc, sockets, wait_until, web
+from harness import BIN_DIR, BUILD_DIR, Server, freeze, pb, pb_grpc, sockets, wait_until, web
 
 MILLION_TOKENS = {"inputs": "a" * 1_000_000}  # The answer of /tokenize has about 50 MB.
 DROPS = "nybble_dropped_answers_total"
@@ -30,7 +30,7 @@ def test_idle_connections_give_way_and_streams_do_not(long_model):
         contextlib.ExitStack() as stack,
     ):
         stream = connect(server, stack)
-        server.shards[0].suspend()
+        freeze(server.shards[0])
         stack.callback(server.shards[0].resume)
         body = b'{"inputs": "a"}'
         stream.sendall(sockets.head("/generate_stream", len(body)) + body)

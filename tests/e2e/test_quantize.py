@@ -13,7 +13,16 @@ import safetensors.torch
 import tokenizers
 import torch
 
-from harness import BIN_DIR, SMOLLM2, error_line, families, model_folder, reference, run_nybble
+from harness import (
+    BIN_DIR,
+    SMOLLM2,
+    error_line,
+    families,
+    model_folder,
+    only_in_full,
+    reference,
+    run_nybble,
+)
 from harness.programs import environment
 from harness.server import serve_error, wait_until
 from harness.upstream import checkpoint, gptq, sources
@@ -122,7 +131,13 @@ def test_gptqmodel_loads_the_result_and_agrees_with_the_server(tmp_path, text, n
 
 
 @pytest.mark.parametrize(
-    "name", ["gemma4", "gemma4-wrapped", "gemma3-wrapped", "granite", "qwen3.5-wrapped", "lfm2"]
+    "name",
+    [
+        "gemma4",
+        "gemma4-wrapped",
+        "qwen3.5-wrapped",
+        *only_in_full("gemma3-wrapped", "granite", "lfm2"),
+    ],
 )
 def test_quantizes_every_kind_of_block_better_than_rounding_at_load(tmp_path, text, name):
     source = families.save_random(tmp_path / "model", *families.MODELS[name][:2])
@@ -142,7 +157,7 @@ def test_quantizes_every_kind_of_block_better_than_rounding_at_load(tmp_path, te
 
 
 @pytest.mark.parametrize(
-    "name", ["granite-shared", "gpt-oss", "glm4-moe", "gemma4-moe", "qwen3-next"]
+    "name", ["gpt-oss", "gemma4-moe", *only_in_full("granite-shared", "glm4-moe", "qwen3-next")]
 )
 def test_quantizes_mixtures_better_than_rounding_at_load(tmp_path, text, name):
     source = families.save_random(tmp_path / "model", *families.MODELS[name][:2])

@@ -25,6 +25,7 @@ from harness import (
     Server,
     chaos,
     error_line,
+    freeze,
     model_folder,
     run_nybble,
     wait_until,
@@ -64,7 +65,7 @@ def test_only_the_shard_that_failed_is_replaced(tiny_model, rank, kills):
     with Server(*tiny_model, "--num-shard", 2, "--shard-timeout", 3) as server:
         expected = tokens_of(server.stream("a", **FIELDS))
         before = server.shards
-        before[rank].suspend()
+        freeze(before[rank])
         stream = server.stream("a", **FIELDS)
         if kills:
             server.wait_for_requests(1)
@@ -266,7 +267,7 @@ def test_a_log_that_nobody_reads_stops_neither_requests_nor_the_exit(tiny_model,
 def test_a_restarted_router_has_a_deadline_too(tmp_path):
     flags = ("--model-id", write_tiny_config(tmp_path), "--load-format", "dummy")
     with Server(*flags, "--recovery-timeout", 3, "--shard-timeout", 600) as server:
-        server.shards[0].suspend()
+        freeze(server.shards[0])
         server.router.kill()
         server.wait_for_log("Restarting the router")
         assert server.wait() == 1

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from harness import Server, pb, pb_grpc, wait_until
+from harness import Server, freeze, pb, pb_grpc, wait_until
 
 PLACES = 4
 
@@ -25,7 +25,7 @@ def start_unary(server):
 
 @contextlib.contextmanager
 def frozen(process):
-    process.suspend()
+    freeze(process)
     try:
         yield
     finally:

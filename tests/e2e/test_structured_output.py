@@ -14,6 +14,7 @@ from harness import (
     EMULATED_BIN_DIR,
     PTX_BIN_DIR,
     Server,
+    freeze,
     output_bits,
     wait_until,
     web,
@@ -161,7 +162,7 @@ def test_a_slow_compile_holds_nobody_up_and_ends_with_its_client(server):
     slow = server.stream("a", regex=SLOW_REGEX)
     wait_until(lambda: set(helpers(server)) - before, "it is being compiled")
     [compiler] = set(helpers(server)) - before
-    compiler.suspend()  # So that it cannot end before the others have.
+    freeze(compiler)  # So that it cannot end before the others have.
     assert text_of(complete(server, regex="another")) == "another"
     assert server.generate("a", max_new_tokens=3, ignore_eos=True).details.generated_tokens == 3
     slow.cancel()
@@ -197,7 +198,7 @@ def test_the_death_of_the_grammars_processes_fails_only_their_requests(server):
     expected = server.generate("a", **free).generated_text
     [shard] = server.shards
     with ThreadPoolExecutor() as pool:
-        shard.suspend()
+        freeze(shard)
         doomed = pool.submit(complete, server, regex="z{300}")
         other = pool.submit(server.generate, "a", **free)
         server.wait_for_requests(2)

@@ -10,7 +10,7 @@ import grpc
 import pytest
 from google.protobuf import empty_pb2, unknown_fields
 
-from harness import ROOT, Server, pb, run_nybble, wait_until, web
+from harness import ROOT, Server, freeze, pb, run_nybble, wait_until, web
 from harness.server import free_ports
 
 # As TGI's reference lists them, less those of steps that Nybble does not have.
@@ -72,7 +72,7 @@ def test_the_cache_s_usage_counts_running_sequences_and_not_cached_prefixes(tiny
         tokens = web.metrics(server)["tgi_batch_max_total_tokens"]
         server.generate([1] * 1000, max_new_tokens=1)
         assert web.metrics(server)["nybble_kv_cache_usage_ratio"] == 0
-        server.shards[0].suspend()
+        freeze(server.shards[0])
         stream = server.stream([2] * 1000, max_new_tokens=5)
         wait_until(lambda: web.metrics(server)["tgi_batch_current_size"] == 1, "it runs")
         usage = web.metrics(server)["nybble_kv_cache_usage_ratio"]

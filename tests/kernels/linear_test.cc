@@ -76,7 +76,7 @@ TEST_P(LinearTest, WritesColumnsThatStartAnywhere) {
     const kernel_checks::RandomMatrix matrix({format, 6, 64, 32}, 1);
     const kernel_checks::Values in = kernel_checks::ExactlyRepresentable(3, matrix.spec);
     TestDevice tuned = Tuned();
-    const Tensor out = tuned.NewTensor(3, 64).Cols(6, 6);
+    const Tensor out = tuned.NewTensor(4, 64).FirstRows(3).Cols(6, 6);
     tuned.backend().Run(LinearOp{.in = tuned.NewLinearInput(in, 64),
                                  .matrix = tuned.NewMatrix(matrix),
                                  .out = out,

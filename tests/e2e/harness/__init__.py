@@ -23,7 +23,7 @@ from harness.programs import (
     error_line,
     run_nybble,
 )
-from harness.server import Server, emulated_server, output_bits, serve_error, wait_until
+from harness.server import Server, emulated_server, freeze, output_bits, serve_error, wait_until
 
 __all__ = [
     "BIN_DIR",
@@ -38,6 +38,7 @@ __all__ = [
     "Server",
     "emulated_server",
     "error_line",
+    "freeze",
     "model_folder",
     "only_in_full",
     "output_bits",

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 LEAST_MARGIN = 0.02
 
 
-class _Margins(TorchFunctionMode):
+class _Margins(TorchFunctionMode):  # type: ignore[misc]
     """Watches every top-k of a forward pass, and keeps each token's narrowest margin."""
 
     def __init__(self, tokens: int) -> None:

@@ -35,6 +35,12 @@ def wait_until(condition: Callable[[], object], what: str, timeout: float = 60) 
         time.sleep(0.01)
 
 
+def freeze(process: psutil.Process) -> None:
+    """A process runs on until one of its threads has taken the signal."""
+    process.suspend()
+    wait_until(lambda: process.status() == psutil.STATUS_STOPPED, "the process has stopped")
+
+
 def _request(prompt: Prompt, fields: Mapping[str, object]) -> Any:
     parameters = pb.Parameters(**fields)
     if isinstance(prompt, str):

@@ -136,7 +136,12 @@ class RandomLoad {
   }
 
   std::shared_ptr<Recorder> AddRequest(Rig& rig, int max_total) {
-    const int prompt_length = Between(1, Chance(2) ? max_total - 1 : max_total / 4);
+    // Snapshots lie near the ends of prompts, so hits need requests that go on from the last one.
+    const bool goes_on = features_.recurrence && !histories_.empty() && Chance(3);
+    const int prompt_length = goes_on
+                                  ? std::min(last_prompt_length_ + Between(0, 99), max_total - 1)
+                                  : Between(1, Chance(2) ? max_total - 1 : max_total / 4);
+    last_prompt_length_ = prompt_length;
     const int room = max_total - prompt_length;
     SequenceRequest request = MakeRequest(prompt_length, Chance(2) ? room : Between(1, room));
     request.score_prompt = Chance(4);
@@ -144,7 +149,10 @@ class RandomLoad {
     if (features_.recurrence && Chance(3)) request.revisable_from = Between(1, prompt_length);
     if (Chance(2)) request.prompt.front() = kEchoToken;
     if (!Chance(5)) request.cache_salt = Chance(5) ? "other" : "";
-    if (!histories_.empty() && !Chance(3)) {
+    if (goes_on) {
+      const int common = std::min(prompt_length, static_cast<int>(histories_.back().size()));
+      std::copy_n(histories_.back().begin(), common, request.prompt.begin());
+    } else if (!histories_.empty() && !Chance(3)) {
       const std::vector<TokenId>& earlier = histories_[random_() % histories_.size()];
       const int common = std::min(prompt_length, static_cast<int>(earlier.size()));
       std::copy_n(earlier.begin(), Chance(2) ? common : Between(0, common), request.prompt.begin());
@@ -187,6 +195,7 @@ class RandomLoad {
   std::mt19937 random_;
   int groups_;
   Features features_;
+  int last_prompt_length_ = 0;
   std::vector<std::vector<TokenId>> histories_;  // Each request's prompt and output.
 };
 

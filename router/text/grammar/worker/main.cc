@@ -150,7 +150,8 @@ void ServeSequence(const xgrammar::CompiledGrammar& grammar, const Vocabulary& v
         std::min(saved_seconds, kMaxSavedSeconds) + kSecondsPerMask * (1 + drafts.size());
     LimitProcessorTime(saved_seconds);
     for (const TokenId id : std::span(message->begin(), separator)) {
-      if (!matcher.AcceptToken(last = id)) return;
+      if (!matcher.AcceptToken(id)) return;
+      last = id;
     }
     std::vector<uint32_t> rows;
     AppendRow(matcher, vocabulary, last, rows);

@@ -176,7 +176,7 @@ size_t PromptSize(const Prompt& prompt) {
   for (const chat::Tool& tool : chat.tools) {
     size += kMarkupBytes + tool.name.size() + tool.description.size() + tool.parameters.size();
   }
-  for (const std::string& name : chat.tool_choice.allowed) size += sizeof(name) + name.size();
+  for (const std::string& name : chat.tool_choice.allowed) size += kMarkupBytes + name.size();
   return size;
 }
 

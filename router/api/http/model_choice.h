@@ -22,7 +22,7 @@ absl::StatusOr<std::string> AdapterOfModel(std::string_view model, const engine:
 void ChooseModel(const JsonCursor& model, const engine::ServerInfo& info, std::string& adapter_id);
 
 // What an answer gives as its model.
-inline const std::string& ModelName(const std::string& adapter_id, const engine::ServerInfo& info) {
+inline std::string ModelName(const std::string& adapter_id, const engine::ServerInfo& info) {
   return adapter_id.empty() ? info.model_id : adapter_id;
 }
 

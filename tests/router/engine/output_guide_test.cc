@@ -55,7 +55,7 @@ TEST(OutputGuideTest, ADeadEndIsAnErrorUnlessOnlyADraftLeadsThere) {
 class BudgetTest : public testing::Test {
  protected:
   // The text that follows `output` by force.
-  std::string Forced(std::string output, bool starts_inside = false) {
+  std::string Forced(const std::string& output, bool starts_inside = false) {
     const grammar::ReasoningBudget budget{4, "<t>", "</t>", starts_inside, ByteIds(".</t>\n")};
     OutputGuide guide({.budget = budget}, nullptr, {}, {*tokenizer_, 256});
     std::string forced;

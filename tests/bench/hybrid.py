@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from against_peers import against_peers
-from engines import DECODE, PREFILL, STREAMS, Work, time_nybble
+from engines import DECODE, PREFILL, Work, time_nybble
 from harness import Server, web
 from setting import INT4, Setting, Table, ratios
 from shapes import Shape, write_random_gguf
@@ -77,7 +77,7 @@ def hybrid_peers(setting: Setting) -> Table:
     gguf = _write_gguf(setting.scratch / "hybrid.gguf")
     with setting.serve(HYBRID, *INT4, "--kv-cache-dtype", "int4") as server:
         weights = server.info().shards[0].weight_bytes
-        yield from against_peers(setting, server, gguf, weights, (PREFILL, DECODE, STREAMS))
+        yield from against_peers(setting, server, gguf, weights, (PREFILL, DECODE))
 
 
 def _first_token_seconds(server: Server, prompt: list[int]) -> float:

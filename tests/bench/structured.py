@@ -57,8 +57,9 @@ def _first_token_seconds(server: Server, schema: str) -> float:
     return time.perf_counter() - start
 
 
-def _speed_beside_a_compile(server: Server) -> float:
+def _speed_beside_a_compile(server: Server, head_start: float) -> float:
     slow = server.stream([1], regex=SLOW_REGEX)
+    time.sleep(head_start)
     speed = _speed(server, 1)
     assert slow.cancel(), "the compile has ended too soon"
     time.sleep(0.2)
@@ -85,7 +86,11 @@ def structured_output(setting: Setting) -> Table:
                 functools.partial(free, json_schema=_people()), free, warm_up=False
             )
             yield f"constrained against free speed, batch {batch}", ratios(*sides)
-        sides = setting.alternate(
-            lambda: _speed_beside_a_compile(server), lambda: _speed(server, 1), warm_up=False
-        )
-        yield "a stream's speed beside a slow compile, against alone", ratios(*sides)
+        # A compile has the usual priority for its first quarter of a second.
+        for part, head_start in (("the start", 0.0), ("the rest", 0.6)):
+            sides = setting.alternate(
+                functools.partial(_speed_beside_a_compile, server, head_start),
+                lambda: _speed(server, 1),
+                warm_up=False,
+            )
+            yield f"a stream's speed beside {part} of a slow compile, against alone", ratios(*sides)

@@ -181,7 +181,11 @@ FlagValue ShardAddressesValue(ServeOptions& options) {
 
 FlagValue QuantizeValue(std::optional<Quantize>& target) {
   using enum Quantize;
-  FlagValue value = ChoiceValue<Quantize>(target, {{"int8", kInt8},
+  FlagValue value = ChoiceValue<Quantize>(target, {{"q3", kQ3},
+                                                   {"q4", kQ4},
+                                                   {"q5", kQ5},
+                                                   {"q6", kQ6},
+                                                   {"int8", kInt8},
                                                    {"int4", kInt4},
                                                    {"nf4", kNf4},
                                                    {"fp4", kFp4},

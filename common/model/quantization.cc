@@ -134,6 +134,16 @@ Quantization ParseModelOpt(const JsonCursor& settings) {
   return {Method::kFp8, WeightPrecision::kFp8};
 }
 
+Quantization ParseCalibrated(const JsonCursor& settings) {
+  const JsonCursor version = settings["version"];
+  if (version.Count(1 << 20) != kCalibratedFormatVersion) {
+    version.Reject(absl::StrCat(kCalibratedFormatVersion, "; a later one needs a newer Nybble"));
+  }
+  return {.method = Method::kCalibrated,
+          .precision = WeightPrecision::kMixed,
+          .recipe = OneOf(settings["format"], {"q4", "q3", "q5", "q6"})};
+}
+
 Quantization ParseByMethod(const JsonCursor& settings) {
   // The first checkpoints of bitsandbytes and of ModelOpt name no method.
   std::string method;
@@ -147,9 +157,15 @@ Quantization ParseByMethod(const JsonCursor& settings) {
   if (method == "fp8" || method == "fbgemm_fp8") return ParseFp8(settings);
   if (method == "modelopt") return ParseModelOpt(settings);
   if (method == "mxfp4") return {Method::kMxfp4, WeightPrecision::kMxfp4};
+  if (method == "nybble") return ParseCalibrated(settings);
+  if (method == "gguf") {
+    return {.method = Method::kGguf,
+            .precision = WeightPrecision::kMixed,
+            .recipe = std::string(settings["recipe"].String())};
+  }
   settings["quant_method"].Reject(
       "one that Nybble reads: gptq, awq, bitsandbytes, compressed-tensors, fp8, fbgemm_fp8, "
-      "modelopt or mxfp4");
+      "modelopt, mxfp4 or nybble");
   return {};
 }
 
@@ -174,6 +190,7 @@ std::optional<WeightPrecision> PrecisionNamedBy(Quantize flag) {
 
 bool Describes(Quantize flag, const Quantization& checkpoint) {
   const Method method = checkpoint.method;
+  if (CalibratedBits(flag) > 0) return checkpoint.recipe == absl::StrCat("q", CalibratedBits(flag));
   if (flag == Quantize::kGptq) return method == Method::kGptq;
   if (flag == Quantize::kAwq) return method == Method::kAwq;
   if (flag == Quantize::kCompressedTensors) return method == Method::kCompressedTensors;
@@ -188,10 +205,12 @@ bool Describes(Quantize flag, const Quantization& checkpoint) {
 }  // namespace
 
 std::string Quantization::Description() const {
-  constexpr std::array kMethods = {"", "GPTQ ", "AWQ ", "bitsandbytes ", "compressed-tensors ",
-                                   "", ""};
-  constexpr std::array kPrecisions = {"16-bit", "int8", "int4", "nf4", "fp4", "fp8", "mxfp4"};
-  return absl::StrCat(kMethods[static_cast<int>(method)], kPrecisions[static_cast<int>(precision)]);
+  constexpr std::array kMethods = {"", "GPTQ ", "AWQ ",      "bitsandbytes ", "compressed-tensors ",
+                                   "", "",      "ModelOpt ", "GGUF ",         ""};
+  constexpr std::array kPrecisions = {"16-bit", "int8",  "int4",  "nf4", "fp4",
+                                      "fp8",    "mxfp4", "nvfp4", ""};
+  return absl::StrCat(kMethods[static_cast<int>(method)], kPrecisions[static_cast<int>(precision)],
+                      recipe);
 }
 
 absl::StatusOr<Quantization> ParseQuantization(const JsonCursor& settings) {
@@ -206,7 +225,7 @@ std::span<const std::string_view> CodeTensorEndings() {
   static constexpr std::string_view kEndings[] = {
       // Of the formats that Nybble reads.
       ".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv", ".absmax", ".SCB",
-
+      ".weight_codes",
       // The same for stacked experts.
       "_proj_blocks", "_proj_packed", "_proj_scale", "_proj_scale_inv",
       // HQQ, AQLM, ExLlama 2 and 3, Quanto, EETQ, Marlin, MLX, torchao and sparse weights.

@@ -16,10 +16,24 @@ namespace nybble::inline model {
 
 inline constexpr int kMaxGroupSize = 1 << 20;
 
+// Of the checkpoints with calibrated weights. docs/calibrated-format.md describes it.
+inline constexpr int kCalibratedFormatVersion = 1;
+
 // A checkpoint may leave any layer in floats, or give it its own width and groups. So the readers
 // go by each layer's tensors, and use these settings only for what the tensors do not show.
 struct Quantization {
-  enum class Method { kNone, kGptq, kAwq, kBitsandbytes, kCompressedTensors, kFp8, kMxfp4 };
+  enum class Method {
+    kNone,
+    kGptq,
+    kAwq,
+    kBitsandbytes,
+    kCompressedTensors,
+    kFp8,
+    kMxfp4,
+    kModelOpt,
+    kGguf,
+    kCalibrated
+  };
 
   std::string Description() const;  // Such as "GPTQ int4".
 
@@ -27,6 +41,8 @@ struct Quantization {
   WeightPrecision precision = WeightPrecision::kFloat16;  // Of most layers.
   std::vector<int> group_sizes;  // And the sides of blocks. Empty for one scale an output.
   bool act_order = false;
+  // With the precision kMixed, the name of the whole: "q4", or for GGUF one such as "Q4_K_M".
+  std::string recipe;
 
   // Weights that were merged or converted back to floats often keep the settings of their quantized
   // parent. So the settings count only once the tensors are known to be codes.

@@ -3,7 +3,27 @@
 #include <cmath>
 #include <random>
 
+#include "kernels/formats/code_values.h"
+
 namespace nybble::kernel_checks {
+namespace {
+
+// Powers of two, so that a rotation can be undone exactly. 11 is prime to every size of a block.
+float InputScale(int input) {
+  return std::ldexp(input * input % 11 < 4 ? -1.0F : 1.0F, -2 - input % 11 % 3);
+}
+
+// About the largest that a code's value is, times its multiplier.
+float LargestValue(WeightFormat format) {
+  const FormatDescription& description = DescriptionOf(format);
+  if (description.rounds_table || format == WeightFormat::kFp8) return 1;
+  const float code = HasTable(format) ? description.zero * description.step
+                                      : std::ldexp(1.0F, description.bits - 1);
+  if (!HasSubgroups(format) || description.subgroups.is_fp8) return code;
+  return code * MultiplierValue(format, (1 << description.subgroups.bits) - 1);
+}
+
+}  // namespace
 
 Values RandomValues(size_t count, int seed, float deviation) {
   std::mt19937 random(seed);
@@ -23,6 +43,17 @@ Values ExactlyRepresentable(int rows, const MatrixSpec& spec) {
       values.push_back(std::ldexp(steps, -6 - (row + at / 32) % 3));
     }
   }
+  if (!spec.rotated) return values;
+  // A block's steps add up to less than 2^11, so the inputs before the rotation fit fp16.
+  for (size_t i = 0; i < values.size(); ++i) {
+    const int at = static_cast<int>(i % spec.inputs);
+    const int size = i % 32 == i / 32 % 32 ? 127 : static_cast<int>(random() % 121) - 60;
+    values[i] = std::ldexp(size, -6 - static_cast<int>(i / spec.inputs + at / 32) % 3);
+  }
+  ApplyHadamard(values);
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] /= kRotationSize * InputScale(static_cast<int>(i % spec.inputs));
+  }
   return values;
 }
 
@@ -40,15 +71,33 @@ RandomMatrix::RandomMatrix(const MatrixSpec& spec, int seed) : spec(spec) {
     const uint8_t code = random() % levels;
     if (spec.format != WeightFormat::kFp8 || code % 128 != 127) codes.push_back(code);  // Not NaN.
   }
-  if (spec.format == WeightFormat::kMxfp4) {
+  for (int input = 0; spec.rotated && input < spec.inputs; ++input) {
+    input_scales.push_back(FloatToFp16(InputScale(input)));
+  }
+  if (HasExponents(spec.format)) {
     exponents.resize(rows * spec.GroupCount());
     for (uint8_t& exponent : exponents) exponent = 126 - random() % 4;  // Weights reach 3.
     return;
   }
+  const float largest = LargestValue(spec.format);
   for (const float scale : RandomValues(rows * spec.GroupCount(), seed)) {
-    halves.push_back(FloatToFp16(HasZeroPoints(spec.format) ? 2 * scale / levels : scale));
+    halves.push_back(FloatToFp16(scale / largest));
     if (HasZeroPoints(spec.format)) zeros.push_back(random() % levels);
+    if (HasMinimums(spec.format)) {
+      minimums.push_back(FloatToFp16(scale / largest * (random() % (8 * levels)) / 8));
+    }
   }
+  const Subgroups& subgroups = DescriptionOf(spec.format).subgroups;
+  for (size_t i = 0; i < rows * spec.SubgroupCount(); ++i) {
+    multipliers.push_back(random() % (subgroups.is_fp8 ? 127 : 1 << subgroups.bits));
+    if (HasMinimums(spec.format)) minimum_multipliers.push_back(random() % (1 << subgroups.bits));
+  }
+}
+
+std::vector<Half> RandomMatrix::InputScales(int member) const {
+  std::vector<Half> scales = input_scales;
+  for (Half& scale : scales) scale = FloatToFp16(Fp16ToFloat(scale) * std::pow(-2.0F, member % 3));
+  return scales;
 }
 
 std::vector<MatrixRow> RandomMatrix::Rows() const {
@@ -59,9 +108,15 @@ std::vector<MatrixRow> RandomMatrix::Rows() const {
       const size_t size = all.size() / count;
       return std::span(all).subspan(row * size, size);
     };
-    rows.push_back(IsQuantized(spec.format)
-                       ? MatrixRow{{}, part(codes), part(halves), part(zeros), part(exponents)}
-                       : MatrixRow{.halves = part(halves)});
+    rows.push_back(IsQuantized(spec.format) ? MatrixRow{{},
+                                                        part(codes),
+                                                        part(halves),
+                                                        part(zeros),
+                                                        part(exponents),
+                                                        part(minimums),
+                                                        part(multipliers),
+                                                        part(minimum_multipliers)}
+                                            : MatrixRow{.halves = part(halves)});
   }
   return rows;
 }

@@ -45,6 +45,10 @@ struct SampledMatrix {
     const std::vector<MatrixRow> distinct_rows = distinct.Rows();
     on_reference = static_cast<const reference::PlainMatrix*>(trial.reference.NewMatrix(distinct));
     on_device = trial.device.NewEmptyMatrix(spec);
+    for (const int member : members) {
+      if (on_device != nullptr && spec.rotated)
+        on_device->WriteInputScales(member, distinct.input_scales);
+    }
 
     const int last = (spec.outputs - 1) / Matrix::kRowBlock;
     for (const int block : std::set{0, last / 2, last}) {
@@ -92,7 +96,7 @@ double ShareOfNorm(Trial& trial, const MatrixSpec& spec) {
   // Tensor cores also cut each of their sums toward zero, and that error grows with the length.
   if (trial.Rounding() > 0) return 8 * trial.Rounding() + 0x1p-23 * spec.inputs;
   // The CPU rounds the tables of bitsandbytes to steps of 1/120.
-  return HasTable(spec.format) && spec.format != WeightFormat::kMxfp4 ? 0x1p-4 : 0x1p-16;
+  return DescriptionOf(spec.format).rounds_table ? 0x1p-4 : 0x1p-16;
 }
 
 struct ExpectedSum {

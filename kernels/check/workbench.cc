@@ -39,6 +39,7 @@ const Matrix* Workbench::NewMatrix(const RandomMatrix& source) {
   const std::vector<MatrixRow> rows = source.Rows();
   Matrix* matrix = NewEmptyMatrix(source.spec);
   for (int member = 0; matrix != nullptr && member < source.spec.members; ++member) {
+    if (source.spec.rotated) matrix->WriteInputScales(member, source.InputScales(member));
     for (int first = 0; first < outputs; first += Matrix::kRowBlock) {
       matrix->WriteRows(member, first,
                         std::span(rows).subspan(member * outputs + first,

@@ -1,3 +1,3 @@
 nybble_library(nybble_formats
-  SOURCES float_types.cc quantize_weights.cc
+  SOURCES code_values.cc float_types.cc quantize_weights.cc
   DEPS nybble_base nybble_simd)

@@ -1,29 +1,15 @@
-// What the codes of the table and FP8 weight formats stand for, before their scale.
+// What the stored numbers of a weight format stand for.
 #ifndef NYBBLE_KERNELS_FORMATS_CODE_VALUES_H_
 #define NYBBLE_KERNELS_FORMATS_CODE_VALUES_H_
 
-#include <array>
 #include <bit>
 #include <cstdint>
+#include <span>
 
 #include "kernels/formats/matrix.h"
 
 namespace nybble::inline formats {
 
-using CodeTable = std::array<float, 16>;
-
-// The tables of bitsandbytes. NF4 is from QLoRA (Dettmers et al.). This FP4 is not E2M1.
-inline constexpr CodeTable kNf4Table = {-1.0F,         -0.696192801F, -0.525073051F, -0.394917488F,
-                                        -0.284441382F, -0.18477343F,  -0.091050036F, 0.0F,
-                                        0.0795802996F, 0.160930201F,  0.246112302F,  0.337915242F,
-                                        0.440709829F,  0.562617004F,  0.722956836F,  1.0F};
-inline constexpr CodeTable kFp4Table = {
-    0.0F, 0.0625F / 12,  8.0F / 12,  1.0F,  4.0F / 12,  0.5F,  2.0F / 12,  0.25F,
-    0.0F, -0.0625F / 12, -8.0F / 12, -1.0F, -4.0F / 12, -0.5F, -2.0F / 12, -0.25F};
-
-// E2M1, from the Open Compute Project's Microscaling Formats.
-inline constexpr CodeTable kMxfp4Table = {0.0F, 0.5F,  1.0F,  1.5F,  2.0F,  3.0F,  4.0F,  6.0F,
-                                          0.0F, -0.5F, -1.0F, -1.5F, -2.0F, -3.0F, -4.0F, -6.0F};
 inline constexpr int kMxfp4GroupSize = 32;
 inline constexpr uint8_t kLargestMxfp4Exponent = 127 + 13;  // Every weight then fits fp16.
 
@@ -32,12 +18,9 @@ constexpr float Mxfp4Scale(uint8_t exponent) {
   return std::bit_cast<float>(uint32_t{exponent} << 23);
 }
 
-constexpr const CodeTable& TableOf(WeightFormat format) {
-  if (format == WeightFormat::kMxfp4) return kMxfp4Table;
-  return format == WeightFormat::kNf4 ? kNf4Table : kFp4Table;
-}
+constexpr const CodeTable& TableOf(WeightFormat format) { return *DescriptionOf(format).table; }
 
-// The code of a weight of 0 in a format without zero points.
+// The code of a weight of 0 in NF4, FP4, MXFP4 and FP8.
 constexpr uint8_t CodeOfZero(WeightFormat format) { return format == WeightFormat::kNf4 ? 7 : 0; }
 
 inline constexpr float kFp8Divisor = 256;
@@ -52,11 +35,26 @@ constexpr float Fp8Value(uint8_t code) {
   return static_cast<float>(code >> 7 == 0 ? steps : -steps) * 0x1p-17F;
 }
 
-// For any quantized format.
+// For any quantized format. `zero` counts only in those with zero points.
 constexpr float CodeValue(WeightFormat format, uint8_t code, uint8_t zero) {
   if (HasZeroPoints(format)) return static_cast<float>(code - zero);
-  return format == WeightFormat::kFp8 ? Fp8Value(code) : TableOf(format)[code];
+  if (HasTable(format)) return TableOf(format)[code];
+  return format == WeightFormat::kFp8 ? Fp8Value(code) : code - DescriptionOf(format).zero;
 }
+
+constexpr float MultiplierValue(WeightFormat format, uint8_t stored) {
+  const Subgroups& subgroups = DescriptionOf(format).subgroups;
+  return subgroups.is_fp8 ? Fp8Value(stored) : (stored - subgroups.zero) * subgroups.step;
+}
+
+// The weights of a row, [spec.inputs], as they are stored: any rotation is not undone.
+void DecodeRow(const MatrixSpec& spec, const MatrixRow& row, std::span<float> weights);
+
+// Multiplies each block of kRotationSize values by the Hadamard matrix of MatrixSpec::rotated.
+void ApplyHadamard(std::span<float> values);
+
+// Turns the stored weights of a rotated matrix into those that its own inputs meet.
+void UndoRotation(std::span<const Half> input_scales, std::span<float> weights);
 
 }  // namespace nybble::inline formats
 

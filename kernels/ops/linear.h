@@ -27,11 +27,12 @@ struct EmbedOp {
   TableSlice positions;  // Optional, and no wider than WorkLimits::linear_inputs.
   Tensor out;
   float scale = 1;
+  bool accumulates = false;  // The result is added to what `out` holds.
 };
 
 // out = in * transpose(matrix) + bias. With a quantized matrix, a back end may round `in` to 8 bits
-// in blocks of 32 values of one row. `in` has the back end's linear_input_type, as have the outputs
-// of NormOp, ActivateOp and AttendOp.
+// in blocks of 32 values of one row, after any rotation. `in` has the back end's linear_input_type,
+// as have the outputs of NormOp, ActivateOp and AttendOp.
 struct LinearOp {
   Tensor in;
   const Matrix* matrix = nullptr;

@@ -17,6 +17,7 @@ class PlainMatrix final : public Matrix {
       : Matrix(spec), weights_(size_t{1} * spec.members * spec.outputs * spec.inputs) {}
 
   void WriteRows(int member, int first_output, std::span<const MatrixRow> rows) override;
+  void WriteInputScales(int member, std::span<const Half> scales) override;
 
   const float* Row(size_t output, size_t member = 0) const {
     return &weights_[(member * spec().outputs + output) * spec().inputs];
@@ -24,6 +25,7 @@ class PlainMatrix final : public Matrix {
 
  private:
   std::vector<float> weights_;
+  std::vector<Half> input_scales_;
 };
 
 void Run(const EmbedOp& op);

@@ -52,27 +52,24 @@ void PlainMatrix::WriteRows(int member, int first_output, std::span<const Matrix
   for (size_t output = size_t{1} * member * spec().outputs + first_output;
        const MatrixRow& row : rows) {
     const std::span<float> weights(&weights_[output++ * inputs], inputs);
-    if (!IsQuantized(spec().format)) {
-      ToFloats(HalfType(spec().format), row.halves.data(), weights);
-      continue;
-    }
-    for (int input = 0; input < spec().inputs; ++input) {
-      const int group = spec().GroupOf(input);
-      const uint8_t zero = row.zeros.empty() ? 0 : row.zeros[group];
-      const float scale = spec().format == WeightFormat::kMxfp4 ? Mxfp4Scale(row.exponents[group])
-                                                                : Fp16ToFloat(row.scales[group]);
-      weights[input] = scale * CodeValue(spec().format, row.codes[input], zero);
-    }
+    DecodeRow(spec(), row, weights);
+    if (spec().rotated) UndoRotation({&input_scales_[member * inputs], inputs}, weights);
   }
+}
+
+void PlainMatrix::WriteInputScales(int member, std::span<const Half> scales) {
+  input_scales_.resize(spec().members * scales.size());
+  std::ranges::copy(scales, &input_scales_[member * scales.size()]);
 }
 
 void Run(const EmbedOp& op) {
   for (int row = 0; row < op.out.rows; ++row) {
     const auto [slot, position] = op.rows.data[row];
     for (int col = 0; col < op.out.cols; ++col) {
-      op.out.FloatRow(row)[col] =
-          op.scale * LookUp(op.tokens, op.history.Row(slot)[position], col) +
-          LookUp(op.positions, position, col);
+      float& out = op.out.FloatRow(row)[col];
+      out = (op.accumulates ? out : 0) +
+            op.scale * LookUp(op.tokens, op.history.Row(slot)[position], col) +
+            LookUp(op.positions, position, col);
     }
   }
 }

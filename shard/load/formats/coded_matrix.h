@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +13,7 @@
 
 #include "kernels/formats/device_memory.h"
 #include "kernels/formats/matrix.h"
+#include "shard/load/checkpoint/stored_tensor.h"
 
 namespace nybble::load {
 
@@ -36,13 +39,18 @@ struct CodeBlock {
   size_t stride = 0;
 };
 
-// A quantized [outputs][inputs] matrix, where weight = scale * CodeValue(format, code, zero), with
-// a scale and a zero point for each output and group of inputs. It is valid while its checkpoint
-// lives, and any number of threads may read it.
+// A quantized [outputs][inputs] matrix, with the parts that kernels/formats/weight_format.h
+// describes. It is valid while its checkpoint lives, and any number of threads may read it.
 struct CodedMatrix {
   struct Group {
     float scale = 0;
     uint8_t zero = 0;
+    float minimum = 0;
+  };
+
+  struct Subgroup {
+    uint8_t multiplier = 0;
+    uint8_t minimum_multiplier = 0;
   };
 
   int GroupOf(int input) const { return groups.empty() ? input / group_size : groups[input]; }
@@ -52,6 +60,16 @@ struct CodedMatrix {
   std::vector<int32_t> groups;  // With act-order: the group of each input.
   std::function<void(const CodeBlock&)> read_codes;
   std::function<Group(int output, int group)> read_group;
+  // For a format with subgroups, which has no act-order, and groups that are multiples of 32.
+  std::function<Subgroup(int output, int subgroup)> read_subgroup;
+
+  // [inputs] in fp16, if the matrix is rotated (see MatrixSpec::rotated).
+  std::optional<StoredTensor> input_scales;
+
+  // If set, it holds the outputs from `first_of_rest` on, in another format. Its readers count
+  // outputs from the start of the whole matrix too.
+  std::shared_ptr<const CodedMatrix> rest;
+  int first_of_rest = 0;
 };
 
 // Makes a `read_codes` from code_at(output, input), for a file that has a row for each output. The

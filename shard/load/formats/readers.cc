@@ -17,6 +17,9 @@ std::optional<CodedMatrix> ReadCodedMatrix(const Module& module, const Quantizat
   if (quantization.method == kBitsandbytes) return ReadBitsandbytes(module, quantization, finder);
   if (quantization.method == kFp8) return ReadFp8(module, quantization, finder);
   if (quantization.method == kMxfp4) return ReadMxfp4(module, quantization, finder);
+  if (quantization.method == kModelOpt) return ReadModelOpt(module, quantization, finder);
+  if (quantization.method == kGguf) return ReadGguf(module, quantization, finder);
+  if (quantization.method == kCalibrated) return ReadCalibrated(module, quantization, finder);
   return ReadCompressedTensors(module, quantization, finder);
 }
 

@@ -17,7 +17,7 @@ namespace nybble::load {
 // A reader returns nothing if the module is stored as floats, or if the finder has an error.
 using FormatReader = std::optional<CodedMatrix>(const Module&, const Quantization&, TensorFinder&);
 FormatReader ReadGptq, ReadAwq, ReadBitsandbytes, ReadCompressedTensors, ReadFp8, ReadMxfp4,
-    MakeRandomCodes;
+    ReadModelOpt, ReadGguf, ReadCalibrated, MakeRandomCodes;
 
 // Reads a module with the reader that `quantization` calls for.
 FormatReader ReadCodedMatrix;

@@ -18,10 +18,24 @@ void AddWeights(WeightFormat format, Workload& workload) {
   workload.embeddings.push_back({format, 300, 300, groups_of(64)});
 }
 
+// One product for each way in which a format can hold its codes and its scales.
+void AddMixedWeights(Workload& workload) {
+  using enum WeightFormat;
+  for (const WeightFormat format : {kQ3, kQ4, kQ5, kQ7, kQ8}) {
+    workload.linears.push_back({{format, 40, 288, 256, 0, 1, true}, format == kQ4 ? kMostRows : 8});
+  }
+  for (const WeightFormat format : {kQ2K, kQ4K, kQ6K, kIq4Xs, kNvfp4}) {
+    workload.linears.push_back({{format, 40, 288, 256, 96}, 8});
+  }
+  workload.linears.push_back({{kQ5One, 40, 160, 32}, 8});
+  workload.embeddings.push_back({kQ4, 300, 288, 256, 0, 1, true});
+}
+
 // Banks have the kernels of linears, so a few formats will do: those of experts, and the two thin
 // matrices of adapters.
 void AddBanks(Workload& workload) {
   workload.banks = {{{WeightFormat::kMxfp4, 136, 160, kMxfp4GroupSize, 0, 3}, 2},
+                    {{WeightFormat::kQ4, 40, 160, 256, 0, 3, true}, 2},
                     {{WeightFormat::kInt4, 40, 544, 64, 0, 3}, 2},
                     {{WeightFormat::kFp16, 24, 544, 0, 0, 2}, 1},
                     {{WeightFormat::kFp16, 136, 24, 0, 0, 2}, 1}};
@@ -92,6 +106,7 @@ Workload EveryKernel(const BackendTraits& traits) {
   for (const WeightFormat format : {kInt4, kNf4, kFp4, kMxfp4, kInt8, kFp8, kFp16, kBf16}) {
     if (format != kBf16 || traits.holds_bf16) AddWeights(format, workload);
   }
+  AddMixedWeights(workload);
   AddBanks(workload);
   AddRecurrences(workload);
   for (const KvFormat format : {KvFormat::kInt4, KvFormat::kInt2, KvFormat::kK4v2, KvFormat::kK8v4,

@@ -10,10 +10,14 @@
 #define NYBBLE_KERNELS_CPU_BLOCK_DOT_INL_H_
 #endif
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <cstring>
+#include <limits>
+#include <utility>
 
-#include "kernels/cpu/packed_matrix.h"
+#include "kernels/cpu/integer_matrix.h"
 #include "kernels/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,22 +27,38 @@ using CodeTag = hn::Repartition<uint8_t, IntTag>;
 using ActivationTag = hn::Repartition<int8_t, IntTag>;
 using Codes = hn::Vec<CodeTag>;
 
-// VNNI multiplies whole bytes into 32 bits. Without it, x86 goes through 16 bits, which only
-// nibbles fit; Arm has a signed dot product, which nibbles fit too.
+// VNNI multiplies whole bytes into 32 bits. Without it, x86 goes through 16 bits, which bytes of up
+// to 127 fit; Arm has a signed dot product, which those fit too.
 inline constexpr bool kHasByteDot = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
 
-// What a stored code is: an integer, or the index of a byte in a table.
-enum class Coding { kInt4, kInt8, kTable, kMxfp4 };
+// What of a format shapes the inner loop. Formats that agree in it share a kernel.
+struct Coding {
+  int bits = 0;
+  bool looks_up = false;      // A code is the index of a byte in a table.
+  bool splits_bytes = false;  // A byte is multiplied as two nibbles.
+  int quads_per_sum = 8;      // The products of this many add up without widening.
+  int parts = 1;              // Of a block, each with scales of its own.
+};
 
-constexpr int BitsOf(Coding coding) { return coding == Coding::kInt8 ? 8 : 4; }
-
-// Whether a byte is multiplied as two nibbles. MXFP4's bytes are small enough to stay whole.
-constexpr bool SplitsBytes(Coding coding) {
-  return !kHasByteDot && (coding == Coding::kInt8 || coding == Coding::kTable);
+constexpr Coding CodingOf(WeightFormat format) {
+  const FormatDescription& description = DescriptionOf(format);
+  int largest = (1 << description.bits) - 1;
+  if (HasTable(format)) {
+    const int codes = std::exchange(largest, 0) + 1;
+    for (int code = 0; code < codes; ++code) {
+      largest = std::max<int>(largest, TableByte(description, code));
+    }
+  }
+  Coding coding{description.bits, HasTable(format), !kHasByteDot && largest > 127};
+  coding.parts = std::max(SubgroupsInBlock(format), 1);
+  coding.quads_per_sum /= coding.parts;
+  if (!kHasByteDot && HWY_ARCH_X86 && !coding.splits_bytes) {
+    // A quad adds two products to each 16-bit sum.
+    const unsigned fitting = std::numeric_limits<int16_t>::max() / (2 * 127 * largest);
+    coding.quads_per_sum = std::min<int>(coding.quads_per_sum, std::bit_floor(fitting));
+  }
+  return coding;
 }
-
-// Whether a block's products need two sums. Sixteen of MXFP4's would overflow 16 bits.
-constexpr bool HasTwoSums(Coding coding) { return !kHasByteDot && coding != Coding::kInt4; }
 
 // Activations [4 * quad, 4 * quad + 4) in every lane.
 HWY_INLINE hn::Vec<ActivationTag> BroadcastQuad(const int8_t* activations, int quad) {
@@ -52,7 +72,7 @@ struct TableVectors {
   HWY_INLINE TableVectors(const IntegerMatrix& matrix, Coding coding)
       : codes(hn::LoadDup128(CodeTag(), matrix.table_bytes().data())),
         high_nibbles(hn::ShiftRight<4>(codes)) {
-    if (SplitsBytes(coding)) codes = hn::And(codes, hn::Set(CodeTag(), 15));
+    if (coding.splits_bytes) codes = hn::And(codes, hn::Set(CodeTag(), 15));
   }
 
   Codes codes;
@@ -62,24 +82,45 @@ struct TableVectors {
 // Four consecutive inputs in each lane.
 struct Quad {
   Codes codes;
-  Codes high_nibbles;  // Only with SplitsBytes.
+  Codes high_nibbles;  // Only with Coding::splits_bytes.
 };
+
+// Adds to `codes` the plane of kWidth bits, if codes of kBits have one. See integer_matrix.h.
+template <int kBits, int kWidth>
+HWY_INLINE Codes AddPlane(const uint8_t* lines, int quad, Codes codes) {
+  if constexpr ((kBits & kWidth) == 0) return codes;
+  constexpr int kDone = kBits % 8 & -(2 * kWidth);  // The bits of the wider planes.
+  const Codes bytes =
+      hn::Load(CodeTag(), lines + (kDone + quad * kWidth / 8) * IntegerMatrix::kLineBytes);
+  if constexpr (kWidth == 4) {
+    return quad % 2 == 0 ? hn::And(bytes, hn::Set(CodeTag(), 15)) : hn::ShiftRight<4>(bytes);
+  }
+  // x86 cannot shift bytes. The mask removes what a wider shift brings in from a neighbour.
+  const auto pairs = hn::BitCast(hn::Repartition<uint16_t, IntTag>(), bytes);
+  const int shift = quad * kWidth % 8 - kDone;
+  const auto moved =
+      shift >= 0 ? hn::ShiftRightSame(pairs, shift) : hn::ShiftLeftSame(pairs, -shift);
+  const Codes mask = hn::Set(CodeTag(), ((1 << kWidth) - 1) << kDone);
+  return kDone == 0 ? hn::And(hn::BitCast(CodeTag(), moved), mask)
+                    : hn::OrAnd(codes, hn::BitCast(CodeTag(), moved), mask);
+}
 
 // `lines` points to a vector's part of the block's first line.
 template <Coding kCoding>
 HWY_INLINE Quad Unpack(const uint8_t* lines, int quad, const TableVectors& table) {
-  constexpr int kBits = BitsOf(kCoding);
-  const Codes bytes = hn::Load(CodeTag(), lines + quad * kBits / 8 * IntegerMatrix::kLineBytes);
-  const Codes low = hn::And(bytes, hn::Set(CodeTag(), 15));
-  const Codes high = hn::ShiftRight<4>(bytes);
-  if constexpr (kBits == 8) return {kHasByteDot ? bytes : low, high};
-  const Codes nibbles = quad % 2 == 0 ? low : high;
-  if constexpr (kCoding == Coding::kInt4) return {nibbles, nibbles};
-  return {hn::TableLookupBytes(table.codes, nibbles),
-          hn::TableLookupBytes(table.high_nibbles, nibbles)};
+  if constexpr (kCoding.bits == 8) {
+    const Codes bytes = hn::Load(CodeTag(), lines + quad * IntegerMatrix::kLineBytes);
+    return {kHasByteDot ? bytes : hn::And(bytes, hn::Set(CodeTag(), 15)), hn::ShiftRight<4>(bytes)};
+  }
+  Codes codes = AddPlane<kCoding.bits, 4>(lines, quad, hn::Zero(CodeTag()));
+  codes = AddPlane<kCoding.bits, 2>(lines, quad, codes);
+  codes = AddPlane<kCoding.bits, 1>(lines, quad, codes);
+  if constexpr (!kCoding.looks_up) return {codes, codes};
+  return {hn::TableLookupBytes(table.codes, codes),
+          hn::TableLookupBytes(table.high_nibbles, codes)};
 }
 
-// The sum of a block's products in each lane.
+// The sum of up to Coding::quads_per_sum products in each lane.
 class QuadSum {
  public:
   HWY_INLINE QuadSum() : sum_(hn::Zero(SumTag())) {}
@@ -94,7 +135,6 @@ class QuadSum {
   }
 
  private:
-  // Sixteen products of at most 15 * 127 add up within 16 bits, so we widen only once.
   using ShortTag = hn::Repartition<int16_t, IntTag>;
   using Shorts = hn::Vec<ShortTag>;
   using SumTag = hwy::If<kHasByteDot || HWY_ARCH_ARM, IntTag, ShortTag>;
@@ -123,34 +163,29 @@ class QuadSum {
   hn::Vec<SumTag> sum_;
 };
 
-// The same for Quads.
+// The sum of the products of one part of a block.
 template <Coding kCoding>
-class BlockDot {
+class PartDot {
  public:
-  // NOLINTNEXTLINE(modernize-use-equals-default): that would not be built for the instruction set.
-  HWY_INLINE BlockDot() {}
+  HWY_INLINE PartDot() : total_(hn::Zero(kI32)) {}
 
-  // `index` is the quad's place in its block.
+  // `index` is the quad's place in its part.
   HWY_INLINE void Add(int index, const Quad& quad, hn::Vec<ActivationTag> activations) {
-    if constexpr (SplitsBytes(kCoding)) {
-      first_.Add(quad.codes, activations);
-      second_.Add(quad.high_nibbles, activations);
-    } else if (HasTwoSums(kCoding) && index % 2 == 1) {
-      second_.Add(quad.codes, activations);
-    } else {
-      first_.Add(quad.codes, activations);
-    }
+    low_.Add(quad.codes, activations);
+    if constexpr (kCoding.splits_bytes) high_.Add(quad.high_nibbles, activations);
+    if ((index + 1) % kCoding.quads_per_sum != 0) return;
+    total_ = index < kCoding.quads_per_sum ? low_.Total() : hn::Add(total_, low_.Total());
+    low_ = QuadSum();
   }
 
   HWY_INLINE Ints Total() const {
-    constexpr int kSecondWeight = SplitsBytes(kCoding) ? 16 : 1;
-    return HasTwoSums(kCoding) ? hn::Add(first_.Total(), second_.Total<kSecondWeight>())
-                               : first_.Total();
+    return kCoding.splits_bytes ? hn::Add(total_, high_.Total<16>()) : total_;
   }
 
  private:
-  QuadSum first_;
-  QuadSum second_;
+  QuadSum low_;
+  QuadSum high_;
+  Ints total_;
 };
 
 }  // namespace nybble::cpu::HWY_NAMESPACE

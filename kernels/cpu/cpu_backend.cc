@@ -12,6 +12,7 @@
 #include "common/base/host_resources.h"
 #include "hwy/targets.h"
 #include "kernels/cpu/host_memory.h"
+#include "kernels/cpu/integer_matrix.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/linear_work.h"
 #include "kernels/cpu/packed_matrix.h"

@@ -5,7 +5,6 @@
 #ifndef NYBBLE_KERNELS_CPU_PACKED_MATRIX_H_
 #define NYBBLE_KERNELS_CPU_PACKED_MATRIX_H_
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -14,6 +13,11 @@
 #include "kernels/formats/matrix.h"
 
 namespace nybble::cpu {
+
+// Of all members, with kTensorAlignment outputs each.
+inline size_t TileCount(const MatrixSpec& spec) {
+  return size_t{1} * spec.members * DivideUp(spec.outputs, kTensorAlignment);
+}
 
 class PackedMatrix : public Matrix {
  public:
@@ -71,66 +75,6 @@ class Fp8Matrix final : public PackedMatrix {
  private:
   Buffer storage_;
   Half* scales_;
-};
-
-// Integer weights as [tile][block][line][output in tile][4 bytes].
-//
-// The four bytes of an int8 line are four consecutive inputs. An int4 line holds eight: the first
-// four in the low nibbles and the next four in the high ones. Blocks sit at multiples of 32 of the
-// unsplit matrix, so that none spans two groups; the activations are padded with zeros to match.
-//
-// Table codes lie as int4 does. The kernel looks each up as a byte, so that it has integers again.
-class IntegerMatrix final : public PackedMatrix {
- public:
-  static constexpr int kTileOutputs = kTensorAlignment;
-  static constexpr int kBlockInputs = 32;
-  static constexpr int kLineBytes = 4 * kTileOutputs;
-
-  struct Group {
-    std::array<Half, kTileOutputs> scales;
-    std::array<uint8_t, kTileOutputs> zeros;
-  };
-
-  struct Mxfp4Group {
-    std::array<uint8_t, kTileOutputs> exponents;
-  };
-
-  // MXFP4's entries are halves from -6 to 6, so their bytes are 0 to 24.
-  static constexpr uint8_t kMxfp4Zero = 12;
-
-  static size_t Bytes(const MatrixSpec& spec);
-
-  IntegerMatrix(const MatrixSpec& spec, Buffer storage);
-
-  void WriteRows(int member, int first_output, std::span<const MatrixRow> rows) override;
-  void ReadRow(int output, float* weights) const override;
-
-  // Unused inputs at the start of the first block.
-  int lead() const { return spec().group_offset % kBlockInputs; }
-  int block_count() const { return block_count_; }
-  size_t tile_bytes() const { return tile_bytes_; }  // Of its codes.
-
-  uint8_t* TileCodes(size_t tile) const { return codes_ + tile * tile_bytes_; }
-  template <typename StoredGroup>
-  StoredGroup* TileGroups(size_t tile) const {
-    return reinterpret_cast<StoredGroup*>(groups_) + tile * group_count_;
-  }
-
-  // A table's entries, rounded to (byte - zero) * step(). Without a table, the step is 1.
-  const std::array<uint8_t, 16>& table_bytes() const { return table_bytes_; }
-  float step() const { return step_; }
-
- private:
-  void WriteRow(size_t tile, int lane, const MatrixRow& row, std::span<uint8_t> padded_codes);
-
-  int block_count_;
-  int group_count_;
-  size_t tile_bytes_;
-  Buffer storage_;
-  uint8_t* codes_;
-  uint8_t* groups_;
-  std::array<uint8_t, 16> table_bytes_ = {};
-  float step_ = 1;
 };
 
 }  // namespace nybble::cpu

@@ -225,14 +225,19 @@ void Embed(const EmbedOp& op, const Context& context) {
   context.pool.ParallelFor(op.out.rows, [&](int row, int thread) {
     const TokenRef token = op.rows.data[row];
     float* out = op.out.FloatRow(row);
-    LookUp(op.tokens, op.history.Row(token.slot)[token.position], {out, cols});
+    float* spare = reinterpret_cast<float*>(context.scratch) + thread * cols;
+    const auto add_spare = [&] {
+      for (size_t i = 0; i < cols; ++i) out[i] += spare[i];
+    };
+    const std::span embedding(op.accumulates ? spare : out, cols);
+    LookUp(op.tokens, op.history.Row(token.slot)[token.position], embedding);
     if (op.scale != 1) {
-      for (float& value : std::span(out, cols)) value *= op.scale;
+      for (float& value : embedding) value *= op.scale;
     }
+    if (op.accumulates) add_spare();
     if (op.positions.matrix == nullptr) return;
-    float* learned = reinterpret_cast<float*>(context.scratch) + thread * cols;
-    LookUp(op.positions, token.position, {learned, cols});
-    for (size_t i = 0; i < cols; ++i) out[i] += learned[i];
+    LookUp(op.positions, token.position, {spare, cols});
+    add_spare();
   });
 }
 

@@ -27,7 +27,8 @@ struct EmbedOp {
   TableSlice positions;  // Optional, and no wider than WorkLimits::linear_inputs.
   Tensor out;
   float scale = 1;
-  bool accumulates = false;  // The result is added to what `out` holds.
+  // The result is added to what `out` holds, which is no wider than WorkLimits::linear_inputs.
+  bool accumulates = false;
 };
 
 // out = in * transpose(matrix) + bias. With a quantized matrix, a back end may round `in` to 8 bits

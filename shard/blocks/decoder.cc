@@ -114,7 +114,14 @@ Tensor Decoder::Embed(const Batch& batch, comm::Communicator& shards) {
   if (position_embedding_ != nullptr) {
     op.positions = TableOf(*position_embedding_, plan_.slice.Of(config.context_length));
   }
-  backend_->Run(op);
+  // A table whose rows differ in format has a matrix for each band of them.
+  for (const load::MatrixWeights& band : token_embedding_->matrices) {
+    op.tokens.matrix = band.matrix.get();
+    backend_->Run(op);
+    op.tokens.first_id += band.spec.outputs;
+    op.positions = {};
+    op.accumulates = true;
+  }
   shards.AllReduce(op.out, comm::SumPrecision::kFp32);
   return op.out;
 }

@@ -26,9 +26,10 @@ void AddFusedPart(const load::LinearSource& fused, int key_heads, load::Range he
   }
 }
 
-Sources QkvzSources(const DeltaNetSpec& spec, const BlockSite& site, const load::HeadShare& share) {
+Sources QkvzSources(const DeltaNetSpec& spec, const BlockSite& site, const load::HeadShare& share,
+                    bool is_fused) {
   Sources sources;
-  if (spec.fused_qkvz.empty()) {
+  if (!is_fused) {
     for (const load::Range rows : QkvChannels(spec, share)) {
       sources.push_back({site.Module(spec.qkv), 2 * spec.keys() + spec.values(), {rows}});
     }
@@ -73,8 +74,14 @@ DeltaNet::DeltaNet(const DeltaNetSpec& spec, const BlockSite& site) : width_(spe
   heads_ = {own.size(), per_key, own.begin % per_key, spec.key_size, spec.value_size};
 
   const int hidden = plan.config.hidden_size;
+  // A GGUF keeps Qwen3-Next's z apart, as Qwen3.5 does.
+  const bool is_fused = !spec.fused_qkvz.empty();
   const load::LinearWeights& qkvz =
-      locator.Linear({QkvzSources(spec, site, share), hidden, site.AllHidden()});
+      locator.Linear({.sources = QkvzSources(spec, site, share,
+                                             is_fused && !locator.HasModule(site.Module(spec.z))),
+                      .inputs = hidden,
+                      .cols = site.AllHidden(),
+                      .adapted_sources = QkvzSources(spec, site, share, is_fused)});
   qkvz_ = plan.DeclareProjection(qkvz, site.in,
                                  plan.workspace.DeclareLinearOutput("projected", qkvz.outputs()));
   const load::LinearWeights& gates = locator.Linear({.sources = GateSources(spec, site, own),

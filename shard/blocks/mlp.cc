@@ -17,8 +17,8 @@ std::vector<load::LinearSource> FusedSources(const MlpSpec& spec, const BlockSit
 
 std::vector<load::LinearSource> UpSources(const MlpSpec& spec, const BlockSite& site,
                                           const load::Selection& channels) {
-  // GPTQModel saves the two halves of a fused projection apart.
-  if (!spec.fused_gate_up.empty() && !site.locator.Has(site.Module(spec.gate) + ".qweight")) {
+  // GPTQModel and GGUF keep the two halves of a fused projection apart.
+  if (!spec.fused_gate_up.empty() && !site.locator.HasModule(site.Module(spec.gate))) {
     return FusedSources(spec, site, channels);
   }
   const load::LinearSource up{site.Module(spec.up), spec.size, channels};

@@ -131,7 +131,7 @@ kernel_checks::Workload WorkloadOf(const blocks::Decoder& decoder, CacheUse cach
   AddLinear(decoder.head(), decoder.logit_rows(), workload.linears);
   for (const load::LinearWeights& table : plan.weights.tables) {
     if (&table == &decoder.head() && &table != &decoder.token_embedding()) continue;
-    workload.embeddings.push_back(table.matrices.front().spec);
+    for (const load::MatrixWeights& band : table.matrices) workload.embeddings.push_back(band.spec);
   }
   return workload;
 }

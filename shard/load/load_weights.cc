@@ -29,8 +29,24 @@ absl::Status LoadComputedRows(const MatrixWeights& weights, int member, int firs
   return absl::OkStatus();
 }
 
+absl::Status LoadInputScales(const MatrixWeights& weights, int member) {
+  const MatrixSource& source = weights.members[member];
+  const std::optional<CodedMatrix>& coded = source.parts.front().stored->coded;
+  if (!coded || !coded->input_scales) return absl::OkStatus();
+  std::vector<float> floats(weights.spec.inputs);
+  coded->input_scales->Read(0, source.InputOf(0), floats);
+  ABSL_RETURN_IF_ERROR(CheckRange(coded->input_scales->name, floats, kFp16Max));
+  std::vector<Half> halves(floats.size());
+  ToHalves(FloatType::kFp16, floats, halves.data());
+  weights.matrix->WriteInputScales(member, halves);
+  return absl::OkStatus();
+}
+
 absl::Status LoadMatrix(MatrixWeights& weights, Backend& backend, ThreadPool& pool) {
   ABSL_ASSIGN_OR_RETURN(weights.matrix, backend.CreateMatrix(weights.spec));
+  for (int member = 0; weights.spec.rotated && member < weights.spec.members; ++member) {
+    ABSL_RETURN_IF_ERROR(LoadInputScales(weights, member));
+  }
   std::vector<std::optional<RowConverter>> converters(pool.thread_count());
   std::vector<absl::Status> statuses(pool.thread_count());
   const int blocks = DivideUp(weights.spec.outputs, Matrix::kRowBlock);

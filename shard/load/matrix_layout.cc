@@ -20,8 +20,39 @@ std::vector<int32_t> Identity(int size) {
 
 bool CanStack(const StoredMatrix& a, const StoredMatrix& b) {
   if (!a.coded || !b.coded) return !a.coded && !b.coded;
+  const std::optional<StoredTensor>& a_scales = a.coded->input_scales;
+  const std::optional<StoredTensor>& b_scales = b.coded->input_scales;
+  const bool rotate_alike = a_scales && b_scales
+                                ? HaveSameValues(*a_scales, *b_scales, 1, a.module.inputs)
+                                : !a_scales && !b_scales;
   return a.coded->format == b.coded->format && a.coded->group_size == b.coded->group_size &&
-         a.coded->groups == b.coded->groups;
+         a.coded->groups == b.coded->groups && rotate_alike;
+}
+
+// Cuts each part where its rows pass from one band of a stored matrix to another. In the result, no
+// stored matrix has a CodedMatrix::rest.
+std::vector<MatrixPart> CutIntoBands(const std::vector<MatrixPart>& parts) {
+  std::vector<MatrixPart> pieces;
+  for (const auto& [stored, outputs] : parts) {
+    if (!stored->coded || !stored->coded->rest) {
+      pieces.push_back({stored, outputs});
+      continue;
+    }
+    const CodedMatrix* current = nullptr;
+    for (int i = 0; i < outputs.size(); ++i) {
+      const CodedMatrix* band = &*stored->coded;
+      while (band->rest && outputs[i] >= band->first_of_rest) band = band->rest.get();
+      if (std::exchange(current, band) != band) {
+        CodedMatrix alone = *band;
+        alone.rest = nullptr;
+        pieces.push_back(
+            {std::make_shared<StoredMatrix>(stored->module, std::move(alone)), outputs});
+        pieces.back().outputs.range.begin += i;
+      }
+      pieces.back().outputs.range.end = outputs.range.begin + i + 1;
+    }
+  }
+  return pieces;
 }
 
 // Whether each of the groups that `spec` describes lies within one of the checkpoint's.
@@ -57,6 +88,24 @@ void GatherByGroup(const CodedMatrix& coded, MatrixSource& source, MatrixSpec& s
   spec.group_offset = 0;
 }
 
+// For a matrix with subgroups or a rotation, whose slices are whole blocks of the unsplit one.
+void TakeWholeBlocks(const StoredMatrix& stored, bool always_gathers, MatrixSource& source,
+                     MatrixSpec& spec) {
+  const Range own = source.inputs.range.Plus(source.inputs.offset);
+  const Range whole{own.begin - own.begin % kBlockInputs,
+                    std::min(RoundUp(own.end, kBlockInputs), stored.module.inputs)};
+  spec.inputs = whole.size();
+  spec.rotated = stored.coded->input_scales.has_value();
+  const bool one_group = stored.coded->group_size >= stored.module.inputs;
+  spec.group_size = one_group ? RoundUp(spec.inputs, kBlockInputs) : stored.coded->group_size;
+  spec.group_offset = one_group ? 0 : whole.begin % spec.group_size;
+  if (whole == own && !always_gathers) return;
+  source.whole_blocks = whole;
+  source.gather.assign(whole.size(), kPadding);
+  std::iota(source.gather.begin() + (own.begin - whole.begin),
+            source.gather.begin() + (own.end - whole.begin), 0);
+}
+
 // Chooses the format, groups and input order of a matrix for `stored`. It has no outputs yet.
 MatrixWeights EmptyMatrixLike(const StoredMatrix& stored, const LayoutRequest& request) {
   MatrixWeights matrix{.members = {{.inputs = request.inputs}},
@@ -76,6 +125,10 @@ MatrixWeights EmptyMatrixLike(const StoredMatrix& stored, const LayoutRequest& r
 
   const CodedMatrix& coded = *stored.coded;
   spec.format = coded.format;
+  if (HasSubgroups(coded.format) || coded.input_scales) {
+    TakeWholeBlocks(stored, request.always_gathers, source, spec);
+    return matrix;
+  }
   if (coded.group_size >= stored.module.inputs) {
     spec.group_size = RoundUp(spec.inputs, kBlockInputs);
   } else {
@@ -92,7 +145,7 @@ MatrixWeights EmptyMatrixLike(const StoredMatrix& stored, const LayoutRequest& r
 
 std::vector<MatrixWeights> LayOutMatrices(const LayoutRequest& request) {
   std::vector<MatrixWeights> matrices;
-  for (const MatrixPart& part : request.parts) {
+  for (const MatrixPart& part : CutIntoBands(request.parts)) {
     if (matrices.empty() ||
         !CanStack(*matrices.back().members.front().parts.back().stored, *part.stored)) {
       matrices.push_back(EmptyMatrixLike(*part.stored, request));

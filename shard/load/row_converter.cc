@@ -19,6 +19,11 @@ absl::Status HoldsNan(std::string_view tensor) {
       "the tensor ", tensor, " holds NaN or infinity; download or save the model again"));
 }
 
+absl::Status BadScale(const Module& module) {
+  return absl::DataLossError(
+      absl::StrCat("a scale of ", module.name, " is NaN or beyond fp16; quantize the model again"));
+}
+
 }  // namespace
 
 absl::Status CheckRange(std::string_view tensor, std::span<const float> values, float largest) {
@@ -50,7 +55,7 @@ RowConverter::RowConverter(const MatrixWeights& weights, int member)
     float_inputs_ = {float_inputs_.begin - spec.group_offset,
                      std::min(RoundUp(float_inputs_.end, spec.group_size), stored.module.inputs)};
   }
-  floats_.resize(stored.coded ? spec.GroupCount() : float_inputs_.size());
+  floats_.resize(stored.coded ? 2 * spec.GroupCount() : float_inputs_.size());
   half_stride_ = IsQuantized(spec.format) ? spec.GroupCount() : spec.inputs;
   halves_.resize(Matrix::kRowBlock * half_stride_);
   if (!IsQuantized(spec.format)) return;
@@ -60,7 +65,11 @@ RowConverter::RowConverter(const MatrixWeights& weights, int member)
   code_stride_ = RoundUp(std::max(spec.group_offset + spec.inputs, float_inputs_.size()), 64) | 64;
   codes_.resize(Matrix::kRowBlock * code_stride_);
   zeros_.resize(halves_.size());
-  if (spec.format == WeightFormat::kMxfp4) exponents_.resize(halves_.size());
+  if (HasExponents(spec.format)) exponents_.resize(halves_.size());
+  multipliers_.resize(size_t{Matrix::kRowBlock} * spec.SubgroupCount());
+  if (!HasMinimums(spec.format)) return;
+  minimums_.resize(halves_.size());
+  minimum_multipliers_.resize(multipliers_.size());
 }
 
 absl::Status RowConverter::Load(int first_output) {
@@ -110,43 +119,64 @@ absl::Status RowConverter::FromCodes(const StoredMatrix& stored, int first_row) 
     return HoldsNan(stored.module.Tensor("weight"));
   }
   for (size_t row = first_row; const int32_t output : outputs_) {
-    for (size_t group = 0; group < stored_groups_.size(); ++group) {
-      const auto [scale, zero] = coded.read_group(output, stored_groups_[group]);
-      floats_[group] = scale;
-      zeros_[row * half_stride_ + group] = zero;
-    }
-    ABSL_RETURN_IF_ERROR(StoreScales(stored, row++));
+    ABSL_RETURN_IF_ERROR(ReadGroups(stored, output, row));
+    ABSL_RETURN_IF_ERROR(ReadSubgroups(stored, output, row++));
   }
   return absl::OkStatus();
 }
 
-absl::Status RowConverter::StoreScales(const StoredMatrix& stored, size_t row) {
-  const bool is_mxfp4 = weights_.spec.format == WeightFormat::kMxfp4;
-  if (!AllWithin(floats_, is_mxfp4 ? Mxfp4Scale(kLargestMxfp4Exponent) : kFp16Max)) {
-    return absl::DataLossError(absl::StrCat("a scale of ", stored.module.name,
-                                            " is NaN or beyond fp16; quantize the model again"));
+absl::Status RowConverter::ReadGroups(const StoredMatrix& stored, int output, size_t row) {
+  const WeightFormat format = weights_.spec.format;
+  const size_t first = row * half_stride_;
+  const std::span scales = std::span(floats_).first(half_stride_);
+  const std::span minimums = std::span(floats_).last(half_stride_);
+  for (size_t group = 0; group < stored_groups_.size(); ++group) {
+    const CodedMatrix::Group read = stored.coded->read_group(output, stored_groups_[group]);
+    scales[group] = read.scale;
+    minimums[group] = read.minimum;
+    zeros_[first + group] = read.zero;
   }
-  if (is_mxfp4) {
-    std::ranges::transform(floats_, &exponents_[row * half_stride_],
+  if (!AllWithin(floats_, HasExponents(format) ? Mxfp4Scale(kLargestMxfp4Exponent) : kFp16Max)) {
+    return BadScale(stored.module);
+  }
+  if (HasExponents(format)) {
+    std::ranges::transform(scales, &exponents_[first],
                            [](float scale) { return std::bit_cast<uint32_t>(scale) >> 23; });
   } else {
-    ToHalves(FloatType::kFp16, floats_, &halves_[row * half_stride_]);
+    ToHalves(FloatType::kFp16, scales, &halves_[first]);
+  }
+  if (HasMinimums(format)) ToHalves(FloatType::kFp16, minimums, &minimums_[first]);
+  return absl::OkStatus();
+}
+
+absl::Status RowConverter::ReadSubgroups(const StoredMatrix& stored, int output, size_t row) {
+  const MatrixSpec& spec = weights_.spec;
+  const Subgroups& subgroups = DescriptionOf(spec.format).subgroups;
+  const int count = spec.SubgroupCount();
+  const int first = count == 0 ? 0 : source_.InputOf(0) / subgroups.size;
+  for (int i = 0; i < count; ++i) {
+    const CodedMatrix::Subgroup read = stored.coded->read_subgroup(output, first + i);
+    if (subgroups.is_fp8 && IsFp8Nan(read.multiplier)) return BadScale(stored.module);
+    multipliers_[row * count + i] = read.multiplier;
+    if (HasMinimums(spec.format)) minimum_multipliers_[row * count + i] = read.minimum_multiplier;
   }
   return absl::OkStatus();
 }
 
 MatrixRow RowConverter::RowAt(int row) const {
   const MatrixSpec& spec = weights_.spec;
-  const std::span halves(&halves_[row * half_stride_], half_stride_);
-  if (!IsQuantized(spec.format)) return {.halves = halves};
-  const std::span codes(&codes_[row * code_stride_ + spec.group_offset], spec.inputs);
-  if (spec.format == WeightFormat::kMxfp4) {
-    return {.codes = codes, .exponents = std::span(&exponents_[row * half_stride_], half_stride_)};
-  }
-  return {.codes = codes,
-          .scales = halves,
-          .zeros = std::span(&zeros_[row * half_stride_],
-                             HasZeroPoints(spec.format) ? half_stride_ : 0)};
+  const auto row_of = [row](const auto& block) {
+    const size_t size = block.size() / Matrix::kRowBlock;
+    return std::span(block).subspan(row * size, size);
+  };
+  if (!IsQuantized(spec.format)) return {.halves = row_of(halves_)};
+  return {.codes = row_of(codes_).subspan(spec.group_offset, spec.inputs),
+          .scales = row_of(halves_).first(HasExponents(spec.format) ? 0 : half_stride_),
+          .zeros = row_of(zeros_).first(HasZeroPoints(spec.format) ? half_stride_ : 0),
+          .exponents = row_of(exponents_),
+          .minimums = row_of(minimums_),
+          .multipliers = row_of(multipliers_),
+          .minimum_multipliers = row_of(minimum_multipliers_)};
 }
 
 }  // namespace nybble::load

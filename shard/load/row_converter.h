@@ -31,8 +31,9 @@ class RowConverter {
   // These convert rows of one part, which become the block's rows from `first_row` on.
   absl::Status FromFloats(const StoredTensor& tensor, int first_row);
   absl::Status FromCodes(const StoredMatrix& stored, int first_row);
-  // Narrows the scales in `floats_` to those of one row.
-  absl::Status StoreScales(const StoredMatrix& stored, size_t row);
+  // These read a stored output's numbers into one row of the block.
+  absl::Status ReadGroups(const StoredMatrix& stored, int output, size_t row);
+  absl::Status ReadSubgroups(const StoredMatrix& stored, int output, size_t row);
 
   MatrixRow RowAt(int row) const;
 
@@ -49,8 +50,11 @@ class RowConverter {
   std::vector<float> floats_;
   std::vector<Half> halves_;  // [rows][weights or scales]
   std::vector<uint8_t> codes_;
-  std::vector<uint8_t> zeros_;      // [rows][groups]
-  std::vector<uint8_t> exponents_;  // The same.
+  std::vector<uint8_t> zeros_;                // [rows][groups]
+  std::vector<uint8_t> exponents_;            // The same,
+  std::vector<Half> minimums_;                // and the same.
+  std::vector<uint8_t> multipliers_;          // [rows][subgroups]
+  std::vector<uint8_t> minimum_multipliers_;  // The same.
 };
 
 }  // namespace nybble::load

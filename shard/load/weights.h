@@ -68,6 +68,7 @@ struct MatrixPart {
 struct MatrixSource {
   // The stored input that a column holds, or kPadding.
   int InputOf(int column) const {
+    if (whole_blocks) return whole_blocks->begin + column;
     if (gather.empty()) return inputs[column];
     return gather[column] == kPadding ? kPadding : inputs[gather[column]];
   }
@@ -76,6 +77,10 @@ struct MatrixSource {
       parts;                    // Stacked, so that Q, K and V are one product. Loading clears them.
   Selection inputs;             // This shard's, in the order of its activations.
   std::vector<int32_t> gather;  // As GatherOp::columns, if the matrix needs another order.
+  // A rotation or a subgroup cannot be cut. If `inputs` would cut one, the matrix holds these
+  // stored inputs, and `gather` pads the activations with zeros to match. The shards' sum is then
+  // right.
+  std::optional<Range> whole_blocks;
   // In place of all those, for a 16-bit matrix that no file holds as it is. `row` starts as zeros.
   std::function<absl::Status(int output, std::span<float> row)> compute_row;
 };

@@ -2,4 +2,6 @@ nybble_test_program(machine_limits SOURCES machine_limits.cc DEPS nybble_cpu_bac
 nybble_test_program(bare_grpc_server SOURCES bare_grpc_server.cc DEPS nybble_api_proto)
 nybble_test_program(steps_at_depth
   SOURCES steps_at_depth.cc DEPS nybble_launch nybble_shard_group)
-nybble_only_in_full_runs(machine_limits bare_grpc_server steps_at_depth)
+nybble_test_program(format_speeds
+  SOURCES format_speeds.cc DEPS nybble_cpu_backend nybble_kernel_checks)
+nybble_only_in_full_runs(format_speeds machine_limits bare_grpc_server steps_at_depth)

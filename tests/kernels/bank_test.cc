@@ -103,7 +103,7 @@ TEST_P(BankTest, MatchesTheReferenceOnAwkwardShapes) {
     for (const auto [rows, per_row, members, outputs, inputs, group_offset] :
          {Shape{1, 1, 1, 1, 1, 0}, Shape{1, 4, 5, 97, 704, 0}, Shape{3, 2, 7, 130, 88, 32},
           Shape{15, 2, 3, 33, 530, 0}, Shape{25, 3, 4, 17, 97, 0}, Shape{75, 2, 3, 40, 160, 32}}) {
-      ++options;
+      if (!TakesShape(format, ++options - static_cast<int>(format), OnGpu())) continue;
       ExpectSameAsReference({format, outputs, inputs, 64, group_offset, members},
                             {Skewed(rows * per_row, members), per_row, (options & 1) != 0,
                              (options & 2) != 0, (options & 4) != 0});
@@ -158,6 +158,13 @@ TEST_P(BankTest, MatchesTheReferenceOnSlicesOfRealExperts) {
   }
 }
 
+TEST_P(BankTest, EachMemberRotatesInItsOwnWay) {
+  for (const int rows : {1, 9, 75}) {
+    ExpectSameAsReference({WeightFormat::kQ4, 70, 160, 256, 128, 5, true},
+                          {Skewed(rows * 3, 5), 3, rows != 9, true, rows == 75});
+  }
+}
+
 // A GPU's sums are split by the shape of the batch. But they do not depend on the order in which
 // its grouping happens to put the choices.
 TEST_P(BankTest, ARowDoesNotDependOnItsNeighboursOrTheThreads) {
@@ -166,6 +173,7 @@ TEST_P(BankTest, ARowDoesNotDependOnItsNeighboursOrTheThreads) {
   const Members members = Skewed(rows * kPerRow, 4);
   TestDevice one = Tuned(1);
   for (const WeightFormat format : WeightFormats(OnGpu())) {
+    if (!TakesShape(format, 0, OnGpu())) continue;
     const RandomMatrix bank(WithValidGroups({format, 70, 300, 64, 0, 4}), 2);
     const Values in = RandomValues(rows * 300, 1);
     const auto run = [&](TestDevice& device, int first, int count) {

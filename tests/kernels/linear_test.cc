@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
@@ -41,12 +42,15 @@ TEST_P(LinearTest, MatchesTheReferenceOnAwkwardShapes) {
     int rows, outputs, inputs, group_size, group_offset;
   };
   for (const WeightFormat format : WeightFormats(OnGpu())) {
-    for (const auto [rows, outputs, inputs, group_size, group_offset] :
+    for (int index = 0;
+         const auto [rows, outputs, inputs, group_size, group_offset] :
          {Shape{1, 1, 1, 32, 0}, Shape{1, 97, 576, 64, 0}, Shape{2, 17, 97, 32, 0},
           Shape{3, 130, 96, 64, 32}, Shape{5, 16, 200, 128, 96}, Shape{7, 33, 48, 64, 48},
           Shape{33, 65, 50, 128, 20}, Shape{70, 47, 160, 64, 0}, Shape{4, 200, 2080, 128, 0},
           Shape{16, 300, 704, 128, 64}, Shape{9, 129, 416, 416, 0}, Shape{64, 40, 1024, 96, 0},
-          Shape{30, 8, 130, 128, 0}, Shape{260, 900, 72, 64, 0}}) {
+          Shape{30, 8, 130, 128, 0}, Shape{260, 900, 72, 64, 0}, Shape{1, 40, 1120, 256, 160},
+          Shape{12, 33, 600, 256, 0}, Shape{2, 32, 544, 256, 224}}) {
+      if (!TakesShape(format, index++, OnGpu())) continue;
       if (OnGpu() && group_offset % 32 != 0) continue;
       SCOPED_TRACE(absl::StrCat(WeightFormatName(format), " ", rows, "x", outputs, "x", inputs));
       const kernel_checks::RandomMatrix matrix(
@@ -56,6 +60,71 @@ TEST_P(LinearTest, MatchesTheReferenceOnAwkwardShapes) {
           rows % 2 == 1 ? kernel_checks::RandomValues(outputs, 3) : kernel_checks::Values();
       ExpectProduct(Tuned(), Reference(), Rounding(), matrix, in, bias);
     }
+  }
+}
+
+TEST_P(LinearTest, RotatesItsInputs) {
+  struct Shape {
+    int rows, outputs, inputs, group_offset;
+  };
+  for (int bits = 2; bits <= 8; ++bits) {
+    const WeightFormat format = CalibratedFormat(bits);
+    for (int index = 0; const auto [rows, outputs, inputs, group_offset] :
+                        {Shape{1, 97, 576, 0}, Shape{2, 17, 32, 0}, Shape{13, 130, 352, 160},
+                         Shape{30, 8, 160, 224}, Shape{70, 47, 96, 0}, Shape{260, 40, 64, 0}}) {
+      if (!TakesShape(format, index++, OnGpu() && bits != 4)) continue;
+      SCOPED_TRACE(absl::StrCat(WeightFormatName(format), " ", rows, "x", outputs, "x", inputs));
+      const kernel_checks::RandomMatrix matrix(
+          {format, outputs, inputs, 256, group_offset, 1, true}, 1);
+      ExpectProduct(Tuned(), Reference(), Rounding(), matrix,
+                    kernel_checks::ExactlyRepresentable(rows, matrix.spec));
+    }
+  }
+}
+
+// With weights that choose one rotated input each, the products are the rotation's own entries.
+TEST_P(LinearTest, TheRotationIsSylvestersMatrixAfterTheInputScales) {
+  kernel_checks::RandomMatrix matrix({WeightFormat::kInt4, 64, 64, 64, 0, 1, true}, 1);
+  for (int i = 0; i < 64 * 64; ++i) matrix.codes[i] = i % 65 == 0 ? 1 : 0;
+  std::ranges::fill(matrix.zeros, 0);
+  std::ranges::fill(matrix.halves, FloatToFp16(1));
+  kernel_checks::Values identity(64 * 64);
+  for (int i = 0; i < 64; ++i) identity[i * 65] = 1;
+  TestDevice tuned = Tuned();
+  const kernel_checks::Values products = Multiply(tuned, matrix, identity);
+  for (unsigned input = 0; input < 64; ++input) {
+    for (unsigned output = 0; output < 64; ++output) {
+      const float sign = std::popcount(input & output & 31) % 2 == 0 ? 1 : -1;
+      const float scale = input / 32 == output / 32 ? Fp16ToFloat(matrix.input_scales[input]) : 0;
+      ASSERT_FLOAT_EQ(products[input * 64 + output], sign * scale) << input << " to " << output;
+    }
+  }
+}
+
+// The sizes are those of ggml's blocks of 256 weights, and of NVFP4 with one scale a row.
+TEST_P(LinearTest, WeightsTakeTheirStoredSize) {
+  using enum WeightFormat;
+  struct Size {
+    WeightFormat format;
+    int group_size, bytes;
+  };
+  for (const auto [format, group_size, bytes] : {Size{kQ4Zero, 32, 144},
+                                                 {kQ4One, 32, 160},
+                                                 {kQ5Zero, 32, 176},
+                                                 {kQ5One, 32, 192},
+                                                 {kQ8Zero, 32, 272},
+                                                 {kIq4Nl, 32, 144},
+                                                 {kQ2K, 256, 84},
+                                                 {kQ3K, 256, 110},
+                                                 {kQ4K, 256, 144},
+                                                 {kQ5K, 256, 176},
+                                                 {kQ6K, 256, 210},
+                                                 {kIq4Xs, 256, 136},
+                                                 {kQ4, 256, 136},
+                                                 {kNvfp4, 4096, 144}}) {
+    const double held = Tuned().backend().MatrixBytes({format, 256, 4096, group_size}) / 4096.0;
+    // A GPU stores a group's scales again for every 128 inputs.
+    EXPECT_NEAR(held, bytes, OnGpu() ? 4 : 0.125) << WeightFormatName(format);
   }
 }
 
@@ -92,8 +161,9 @@ TEST_P(LinearTest, EveryCodeHasItsValue) {
     kernel_checks::Values identity(40 * 40);
     for (int i = 0; i < 40; ++i) identity[i * 41] = 1;
     // The CPU's tables are in steps of 1/127 of a scale, and no scale here exceeds 3.
-    const float tolerance =
-        !OnGpu() && HasTable(format) && format != WeightFormat::kMxfp4 ? 1.5F / 127 : 1e-7F;
+    float tolerance = !OnGpu() && DescriptionOf(format).rounds_table ? 1.5F / 127 : 1e-7F;
+    // A weight is then the difference of two rounded numbers, each of up to 6.
+    if (HasMinimums(format)) tolerance = 12 * (0x1p-24F + Rounding());
     ExpectSameValues([&](TestDevice& device) { return Multiply(device, matrix, identity); },
                      tolerance, 1e-6F + 2 * Rounding());
   }
@@ -135,16 +205,26 @@ TEST_P(LinearTest, Mxfp4TakesFourAndAQuarterBits) {
 }
 
 TEST_P(LinearTest, LargestCodesAndActivationsDoNotOverflow) {
-  for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
-    const int top = (1 << BitsPerWeight(format)) - 1;
-    kernel_checks::RandomMatrix matrix({format, 1, 64, 64}, 1);
+  for (const WeightFormat format : WeightFormats(OnGpu())) {
+    const FormatDescription& description = DescriptionOf(format);
+    if (!IsQuantized(format) || format == WeightFormat::kFp8 || description.rounds_table) continue;
+    int top = (1 << description.bits) - 1;
+    if (HasTable(format)) top = std::ranges::max_element(TableOf(format)) - TableOf(format).begin();
+    kernel_checks::RandomMatrix matrix(WithValidGroups({format, 1, 64, 64}), 1);
     std::ranges::fill(matrix.codes, top);
-    matrix.zeros = {0};
-    matrix.halves = {FloatToFp16(1)};
+    std::ranges::fill(matrix.zeros, 0);
+    std::ranges::fill(matrix.minimums, 0);
+    std::ranges::fill(matrix.halves, FloatToFp16(1));
+    std::ranges::fill(matrix.exponents, 127);
+    const uint8_t multiplier = description.subgroups.is_fp8 ? 120 : description.subgroups.zero + 1;
+    std::ranges::fill(matrix.multipliers, multiplier);
+    const float weight = CodeValue(format, top, 0) *
+                         (HasSubgroups(format) ? MultiplierValue(format, multiplier) : 1);
     TestDevice tuned = Tuned();
     for (const float sign : {1.0F, -1.0F}) {
       EXPECT_FLOAT_EQ(Multiply(tuned, matrix, kernel_checks::Values(64, sign * 127))[0],
-                      sign * 127 * top * 64);
+                      sign * 127 * weight * 64)
+          << description.name;
     }
   }
 }
@@ -177,6 +257,7 @@ TEST_P(LinearTest, ARowDoesNotDependOnItsNeighboursOrTheThreads) {
       OnGpu() ? kernel_checks::ExactlyRepresentable(kRows, {.inputs = kInputs})
               : kernel_checks::RandomValues(kRows * kInputs, 1);
   for (const WeightFormat format : WeightFormats(OnGpu())) {
+    if (!TakesShape(format, 0, OnGpu())) continue;
     // FP8 is summed in pieces, which a long group outlasts.
     const int group_size = format == WeightFormat::kFp8 && !OnGpu() ? 288 : 64;
     const kernel_checks::RandomMatrix matrix(
@@ -233,6 +314,26 @@ TEST_P(LinearTest, EmbeddingReadsTheSameWeights) {
           8 * Rounding());
     }
   }
+}
+
+TEST_P(LinearTest, EmbeddingUndoesTheRotationAndAddsBands) {
+  const kernel_checks::RandomMatrix first({WeightFormat::kQ8, 40, 96, 256, 0, 1, true}, 1);
+  const kernel_checks::RandomMatrix second({WeightFormat::kQ3, 150, 96, 256, 0, 1, true}, 2);
+  ExpectSameValues(
+      [&](TestDevice& device) {
+        EmbedOp op{
+            .rows = device.memory().NewCopy<TokenRef>({{0, 0}, {0, 1}, {0, 2}, {0, 3}, {0, 4}}),
+            .history = {device.memory().NewCopy<TokenId>({0, 39, 40, 189, 190}).data, 5},
+            .tokens = {device.NewMatrix(first), 0},
+            .out = device.NewTensor(5, 96),
+            .scale = 0.5};
+        device.Run(op);
+        op.tokens = {device.NewMatrix(second), 40};
+        op.accumulates = true;
+        device.Run(op);
+        return device.Read(op.out);
+      },
+      16 * Rounding());
 }
 
 }  // namespace

@@ -11,7 +11,11 @@ namespace nybble {
 
 std::vector<WeightFormat> WeightFormats(bool on_gpu);
 
-// `spec`, with the only groups that MXFP4 has if that is its format.
+// Whether a test runs its `index`-th shape in this format. An emulated GPU is slow, so there the
+// formats of GGUF and of calibration each take every third.
+bool TakesShape(WeightFormat format, int index, bool on_gpu);
+
+// `spec`, with groups that its format can have.
 MatrixSpec WithValidGroups(MatrixSpec spec);
 
 // How far a back end's product of one row of weights with one row of inputs may be from the exact
@@ -25,6 +29,7 @@ class ProductTolerance {
   double Of(size_t row, const float* in) const;
 
  private:
+  const kernel_checks::RandomMatrix& matrix_;
   size_t inputs_;
   kernel_checks::Values errors_;  // The most by which rounding moves each weight.
 };

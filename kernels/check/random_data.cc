@@ -35,21 +35,21 @@ Values RandomValues(size_t count, int seed, float deviation) {
 
 Values ExactlyRepresentable(int rows, const MatrixSpec& spec) {
   std::mt19937 random(rows);
+  const auto draw = [&](int most) { return static_cast<int>(random() % (2 * most + 1)) - most; };
+  const auto steps = [&](bool is_largest) {
+    // Only 0 and the largest are kept both by 8 bits and by the 7 that a CPU may use for q4.
+    if (spec.format == WeightFormat::kQ4) return 64 * (is_largest ? 1 : draw(1));
+    // A rotated block's steps add up to less than 2^11, so its inputs before the rotation fit fp16.
+    return is_largest ? 127 : draw(spec.rotated ? 60 : 127);
+  };
   Values values;
   for (int row = 0; row < rows; ++row) {
     for (int input = 0; input < spec.inputs; ++input) {
       const int at = spec.group_offset + input;
-      const int steps = input == 0 || at % 32 == 0 ? 127 : static_cast<int>(random() % 255) - 127;
-      values.push_back(std::ldexp(steps, -6 - (row + at / 32) % 3));
+      values.push_back(std::ldexp(steps(input == 0 || at % 32 == 0), -6 - (row + at / 32) % 3));
     }
   }
   if (!spec.rotated) return values;
-  // A block's steps add up to less than 2^11, so the inputs before the rotation fit fp16.
-  for (size_t i = 0; i < values.size(); ++i) {
-    const int at = static_cast<int>(i % spec.inputs);
-    const int size = i % 32 == i / 32 % 32 ? 127 : static_cast<int>(random() % 121) - 60;
-    values[i] = std::ldexp(size, -6 - static_cast<int>(i / spec.inputs + at / 32) % 3);
-  }
   ApplyHadamard(values);
   for (size_t i = 0; i < values.size(); ++i) {
     values[i] /= kRotationSize * InputScale(static_cast<int>(i % spec.inputs));

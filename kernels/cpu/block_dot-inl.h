@@ -1,6 +1,6 @@
 // The integer inner loop: 32 weight codes of each output in a vector, times 32 int8 activations.
 //
-// The sums are exact, so every instruction set gives the same ones.
+// The sums are exact.
 
 // Highway includes this file once per instruction set.
 #if defined(NYBBLE_KERNELS_CPU_BLOCK_DOT_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -40,6 +40,12 @@ struct Coding {
   int parts = 1;              // Of a block, each with scales of its own.
 };
 
+// What a block's largest activation is rounded to. In 16-bit sums, q4's table leaves room for 7
+// bits at the speed of int4. Rotated inputs have no outliers, so they lose little by that.
+constexpr int LargestActivation(WeightFormat format) {
+  return format == WeightFormat::kQ4 && HWY_ARCH_X86 && !kHasByteDot ? 63 : 127;
+}
+
 constexpr Coding CodingOf(WeightFormat format) {
   const FormatDescription& description = DescriptionOf(format);
   int largest = (1 << description.bits) - 1;
@@ -54,7 +60,8 @@ constexpr Coding CodingOf(WeightFormat format) {
   coding.quads_per_sum /= coding.parts;
   if (!kHasByteDot && HWY_ARCH_X86 && !coding.splits_bytes) {
     // A quad adds two products to each 16-bit sum.
-    const unsigned fitting = std::numeric_limits<int16_t>::max() / (2 * 127 * largest);
+    const unsigned fitting =
+        std::numeric_limits<int16_t>::max() / (2 * LargestActivation(format) * largest);
     coding.quads_per_sum = std::min<int>(coding.quads_per_sum, std::bit_floor(fitting));
   }
   return coding;

@@ -12,6 +12,7 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/cpu/block_dot-inl.h"
 #include "kernels/cpu/integer_matrix.h"
 #include "kernels/cpu/simd-inl.h"
 
@@ -58,8 +59,15 @@ HWY_INLINE void Rotate(const Half* input_scales, Floats (&values)[kBlockVectors]
   }
 }
 
+// What a weight format asks of the rounding.
+struct Rounding {
+  float largest_code;
+  float step;  // Its inverse.
+  bool sums_halves;
+};
+
 // `input_scales` is null unless the block is to be rotated.
-HWY_INLINE void RoundBlock(const float* inputs, const Half* input_scales, bool sums_halves,
+HWY_INLINE void RoundBlock(const float* inputs, const Half* input_scales, const Rounding& rounding,
                            ActivationBlock& block) {
   Floats values[kBlockVectors];
   HWY_UNROLL(8)
@@ -70,7 +78,7 @@ HWY_INLINE void RoundBlock(const float* inputs, const Half* input_scales, bool s
   HWY_UNROLL(8)
   for (int i = 1; i < kBlockVectors; ++i) sizes = hn::Max(sizes, hn::Abs(values[i]));
   const float largest = std::max(hn::ReduceMax(kF32, sizes), 1e-20F);
-  const Floats inverse = hn::Set(kF32, 127 / largest);
+  const Floats inverse = hn::Set(kF32, rounding.largest_code / largest);
   const hn::Rebind<int8_t, IntTag> i8;
   Ints halves[2] = {hn::Zero(kI32), hn::Zero(kI32)};
   HWY_UNROLL(8)
@@ -79,8 +87,8 @@ HWY_INLINE void RoundBlock(const float* inputs, const Half* input_scales, bool s
     hn::StoreU(hn::DemoteTo(i8, codes), i8, &block.codes[i * kLanes]);
     halves[2 * i / kBlockVectors] = hn::Add(halves[2 * i / kBlockVectors], codes);
   }
-  block.scale = largest * (1.0F / 127);
-  if (sums_halves) {
+  block.scale = largest * rounding.step;
+  if (rounding.sums_halves) {
     block.code_sums[1] = static_cast<float>(hn::ReduceSum(kI32, halves[1]));
   } else {
     halves[0] = hn::Add(halves[0], halves[1]);
@@ -92,20 +100,20 @@ HWY_INLINE void RoundBlock(const float* inputs, const Half* input_scales, bool s
 inline void RoundRow(const float* inputs, const IntegerMatrix& matrix, int member,
                      ActivationBlock* blocks, int stride) {
   const int cols = matrix.spec().inputs;
-  const bool sums_halves = SubgroupsInBlock(matrix.spec().format) == 2;
+  const auto largest = static_cast<float>(LargestActivation(matrix.spec().format));
+  const Rounding rounding{largest, 1 / largest, SubgroupsInBlock(matrix.spec().format) == 2};
   const Half* scales = matrix.spec().rotated ? matrix.InputScales(member) : nullptr;
   const int lead = matrix.lead();
   for (int first = -lead; first < cols; first += kBlockInputs, blocks += stride) {
     if (first >= 0 && first + kBlockInputs <= cols) {
-      RoundBlock(inputs + first, scales == nullptr ? nullptr : scales + first, sums_halves,
-                 *blocks);
+      RoundBlock(inputs + first, scales == nullptr ? nullptr : scales + first, rounding, *blocks);
       continue;
     }
     std::array<float, kBlockInputs> padded = {};
     for (int i = std::max(first, 0); i < std::min(first + kBlockInputs, cols); ++i) {
       padded[i - first] = inputs[i];
     }
-    RoundBlock(padded.data(), nullptr, sums_halves, *blocks);
+    RoundBlock(padded.data(), nullptr, rounding, *blocks);
   }
 }
 

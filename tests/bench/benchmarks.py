@@ -12,6 +12,7 @@ from pathlib import Path
 import throughput
 from cliffs import cliffs
 from footprint import peak_memory, quantizing_cost, seconds_until_ready
+from formats import formats
 from harness import BUILD_DIR, SMOLLM2, Server, model_folder, write_tiny_config
 from hybrid import conversations, hybrid_peers
 from long_context import (
@@ -229,6 +230,7 @@ SECTIONS = {
             throughput.wide_peers,
             throughput.batch_sizes,
             cliffs,
+            formats,
             throughput.checkpoints,
             throughput.scaling,
             adapters,

@@ -28,7 +28,8 @@ constexpr std::array kSubcommands = {
     Subcommand{"check", "Check this host's kernels and collectives against the reference",
                RunCheck},
     Subcommand{"eval", "Measure what quantizing costs on a model", RunEval},
-    Subcommand{"quantize", "Make a GPTQ checkpoint of a model", RunQuantize},
+    Subcommand{"quantize", "Make a calibrated or GPTQ checkpoint of a model",
+               RunQuantize},
     Subcommand{"download", "Fetch a model into the cache, or update it", RunDownload},
     Subcommand{"host", "Run one host's shards of a server that spans several", RunHost},
 };

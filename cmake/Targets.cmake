@@ -24,6 +24,7 @@ nybble_folder(common/model/families families common/model)
 nybble_folder(common/model/source source common/model)
 nybble_folder(common/launch/settings launch common/base)
 nybble_folder(common/launch launch common/launch/settings common/model/source)
+nybble_folder(common/calibration calibration common/launch)
 
 nybble_folder(kernels/formats "inline formats" common/model)
 nybble_folder(kernels/ops "inline ops" kernels/formats)
@@ -40,7 +41,7 @@ nybble_folder(shard/blocks blocks shard/comm shard/load shard/state)
 nybble_folder(shard/disk disk shard/state)
 nybble_folder(shard/step step shard/blocks shard/disk)
 nybble_folder(shard/check self_test shard/blocks kernels/check)
-nybble_folder(shard/server shard shard/step shard/check common/launch)
+nybble_folder(shard/server shard shard/step shard/check common/calibration)
 
 nybble_folder(router/text/tokenizer text common/model/source)
 nybble_folder(router/text/grammar grammar router/text/tokenizer)
@@ -64,10 +65,11 @@ nybble_folder(router/server router
   router/api/grpc router/api/pages router/api/tgi router/api/openai router/api/responses
   router/api/anthropic router/shards router/telemetry common/launch)
 
-nybble_folder(cli cli router/engine router/net common/launch)
+nybble_folder(cli cli router/engine router/net common/calibration)
+nybble_folder(cli/plot plot common/base)
 nybble_folder(cli/corpus corpus router/text/tokenizer)
-nybble_folder(cli/eval eval cli/corpus router/engine shard/server)
-nybble_folder(cli/quantize quantize cli/corpus shard/server)
+nybble_folder(cli/eval eval cli/corpus cli/plot router/engine shard/server)
+nybble_folder(cli/quantize quantize cli/corpus router/scheduler router/text/chat shard/server)
 
 # Each folder gets an include root with links to the folders it may use, so an #include that crosses
 # the layers does not compile. Tests see the whole tree.

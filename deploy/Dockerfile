@@ -27,6 +27,7 @@ RUN apt-get update \
  && install --directory --mode=1777 /data
 # HF_HOME and PORT are as in TGI's image. That image runs as root, so this one does too by default;
 # otherwise it could not add to a volume that TGI has filled. Any other user works too.
+# The weights of --quantize q3 to q6 go under HF_HOME too, so a volume on /data keeps them.
 ENV PATH=/opt/nybble/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
     HF_HOME=/data \
     PORT=80

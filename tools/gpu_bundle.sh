@@ -1,10 +1,12 @@
 # Packs what tests/gpu/check.py needs on a host with no network. Part of ./run.
-# shellcheck shell=bash disable=SC2154 # ./run sets root, build_dir, env_dir and programs.
+# shellcheck shell=bash disable=SC2154 # ./run sets root, build_dir and env_dir.
 
 max_bundle_bytes=$((60 << 20))
 
 pack_gpu_bundle() {
   local checks=(gpu_bench gpu_kernels_test turing_gpu_bench turing_gpu_kernels_test)
+  # The checks make random weights, which spares the bundle nybble-quantize and its OpenBLAS.
+  local programs=(nybble nybble-grammar nybble-router nybble-shard)
   local stage=$build_dir/gpu-bundle archive=$root/dist/gpu-bundle.tar.xz
   # shellcheck disable=SC2034 # For choose_nvcc.
   needs_cuda=all-targets

@@ -30,7 +30,7 @@ pack_release() {
     *) fail "NYBBLE_CUDA takes auto, on, off, test, 12 or 13" ;;
   esac
   need_environment package
-  build "${programs[@]}" nybble-eval nybble-quantize
+  build "${programs[@]}" nybble-eval
 
   say "packing the wheel and the archive into dist/"
   pack_wheel

@@ -1,8 +1,5 @@
 // `nybble bench`: reads the flags, applies each load of the sweep to a server, and prints a report.
 #include <algorithm>
-#include <cerrno>
-#include <filesystem>
-#include <fstream>
 #include <random>
 #include <utility>
 
@@ -14,6 +11,7 @@
 #include "cli/client/interrupts.h"
 #include "cli/client/printing.h"
 #include "cli/commands.h"
+#include "cli/plot/svg.h"
 #include "common/base/host_resources.h"
 #include "common/launch/flag_values.h"
 #include "common/launch/token_limits.h"
@@ -148,20 +146,6 @@ std::vector<Load> Sweep(const Options& options, int replay_size) {
   return loads;
 }
 
-// With an empty `svg`, only checks that `path` can be written, so that a bad path fails before the
-// benchmark runs. An existing file is then left unchanged.
-absl::Status WritePlot(const std::string& path, std::string_view svg) {
-  if (path.empty()) return absl::OkStatus();
-  std::error_code ignored;
-  const bool is_new = !std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
-  std::ofstream file(path, svg.empty() ? std::ios::app : std::ios::trunc);
-  if (!(file << svg << std::flush)) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot write --plot ", path));
-  }
-  if (is_new && svg.empty()) std::filesystem::remove(path, ignored);
-  return absl::OkStatus();
-}
-
 // Warms the server up, then runs the sweep. After a stop, reports the loads that had finished.
 absl::StatusOr<Report> Measure(const Options& options, const std::vector<Request>& replay,
                                Target& target, const std::stop_token& stop) {
@@ -210,14 +194,14 @@ absl::Status Run(const Options& options) {
                         options.openai.url.empty()
                             ? ConnectOverGrpc(options.remote, timeout)
                             : ConnectOverHttp(options.openai, options.remote, timeout));
-  ABSL_RETURN_IF_ERROR(WritePlot(options.plot, ""));
+  ABSL_RETURN_IF_ERROR(plot::WritePlot(options.plot, ""));
   AllowManyOpenFiles();
   Interrupts interrupts;
   const std::stop_token stop = interrupts.Arm();
   ABSL_ASSIGN_OR_RETURN(const Report report, Measure(options, replay, *target, stop));
   if (!report.results.empty()) {
     ABSL_RETURN_IF_ERROR(Print(options.json ? AsJson(report) : AsTable(report)));
-    ABSL_RETURN_IF_ERROR(WritePlot(options.plot, AsSvg(report)));
+    ABSL_RETURN_IF_ERROR(plot::WritePlot(options.plot, AsSvg(report)));
   }
   if (stop.stop_requested()) return absl::CancelledError("interrupted");
   for (const Figures& row : report.results) {

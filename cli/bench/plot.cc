@@ -1,14 +1,12 @@
 // Draws a Report as SVG.
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <span>
 #include <string_view>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "cli/bench/report.h"
-#include "common/base/printable.h"
+#include "cli/plot/svg.h"
 
 namespace nybble::cli::bench {
 namespace {
@@ -22,35 +20,9 @@ constexpr int kHeight = 260;
 constexpr int kLegendTop = 400;
 constexpr int kLineHeight = 18;
 
-constexpr std::array<std::string_view, 6> kColours = {"#0072b2", "#d55e00", "#009e73",
-                                                      "#cc79a7", "#e69f00", "#56b4e9"};
-
+using plot::Axis;
+using plot::Text;
 using Curve = std::span<const Figures>;
-
-std::string Text(double x, double y, std::string_view text, std::string_view attributes = "") {
-  // XML has no way to write U+FFFE and U+FFFF.
-  const std::string escaped = absl::StrReplaceAll(
-      Printable(text),
-      {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\uFFFE", "\\ufffe"}, {"\uFFFF", "\\uffff"}});
-  return absl::StrFormat("<text x='%.1f' y='%.1f' %s>%s</text>\n", x, y, attributes, escaped);
-}
-
-// An axis from 0 to at least `largest`, with ticks at 1, 2 or 5 times a power of ten.
-struct Axis {
-  explicit Axis(double largest) {
-    largest = std::max(largest, 1e-3);
-    const double unit = std::pow(10, std::floor(std::log10(largest / 5)));
-    for (const int factor : {10, 5, 2, 1}) {
-      if (largest <= 6 * factor * unit) step = factor * unit;
-    }
-    steps = static_cast<int>(std::ceil(largest / step));
-  }
-
-  double Share(double value) const { return value / (step * steps); }
-
-  double step = 1;
-  int steps = 1;
-};
 
 // One chart: a latency (`times`) against output throughput.
 class Panel {
@@ -149,22 +121,18 @@ std::string AsSvg(const Report& report) {
   const std::vector<Curve> curves = CurvesOf(report.results);
   const Panel first(report, &Figures::first_token, 0);
   const Panel between(report, &Figures::between_tokens, 1);
-  std::string svg = absl::StrFormat(
-      "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 %d %d' font-family='sans-serif' "
-      "font-size='12'>\n<rect width='100%%' height='100%%' fill='white'/>\n",
-      2 * kPanelPitch, kLegendTop + kLineHeight * (curves.size() + 1));
-  svg += Text(kLeft, 26, report.model + " at " + report.server, "font-size='15'");
+  std::string svg = Text(kLeft, 26, report.model + " at " + report.server, "font-size='15'");
   svg += first.Frame("Time to first token, ms") + between.Frame("Time between tokens, ms");
   svg += Text(kLeft, kLegendTop,
               absl::StrFormat("Solid: p50. Dashed: p99. Points show the requests %s.",
                               report.results.front().load.rate ? "a second" : "at once"));
   for (size_t i = 0; i < curves.size(); ++i) {
-    const std::string_view colour = kColours[i % kColours.size()];
+    const std::string_view colour = plot::Colour(i);
     svg += first.Draw(curves[i], colour) + between.Draw(curves[i], colour);
     svg += Text(kLeft, kLegendTop + kLineHeight * (i + 1.0), Caption(curves[i]),
                 absl::StrFormat("fill='%s'", colour));
   }
-  return svg + "</svg>\n";
+  return plot::Picture(2 * kPanelPitch, kLegendTop + kLineHeight * (std::ssize(curves) + 1), svg);
 }
 
 }  // namespace nybble::cli::bench

@@ -119,7 +119,11 @@ absl::Status Run(ChatOptions options) {
           absl::StrCat("--address names a running server, but ", options.server_flags.front(),
                        " is for one that chat starts; leave one out"));
     }
-    if (terminal) absl::FPrintF(stderr, "Starting a server...\n");
+    const std::optional<Quantize> format = options.checked_here.quantize;
+    const bool calibrates = format && CalibratedBits(*format) > 0;
+    if (terminal)
+      absl::FPrintF(stderr, "Starting a server%s...\n",
+                    calibrates ? ", which calibrates the weights the first time" : "");
     ABSL_ASSIGN_OR_RETURN(server, OwnServer::Start(std::move(options.server_flags), stop));
     options.remote.address = server->address();
   }

@@ -14,20 +14,12 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/launch/launcher_link.h"
 
 namespace nybble::cli {
 namespace {
 
 constexpr int kPollMs = 20;
-
-ChildEnd AwaitEnd(ChildProcess& process) {
-  while (true) {
-    if (std::optional<ChildEnd> end = process.Reap()) return *std::move(end);
-    absl::SleepFor(absl::Milliseconds(kPollMs));
-  }
-}
 
 }  // namespace
 
@@ -45,12 +37,12 @@ absl::StatusOr<std::unique_ptr<OwnServer>> OwnServer::Start(std::vector<std::str
   }
   flags.insert(flags.begin(), {"serve", "--hostname=127.0.0.1", "--port=0", "--grpc-port=0",
                                launch::kPrintAddressFlag,
-                               absl::StrCat(launch::kErrorPipeFlag, "=", kChildErrorPipe)});
-  auto process = ChildProcess::Start({.name = "the server",
-                                      .program = ProgramFolder() / "nybble",
-                                      .arguments = std::move(flags),
-                                      .output = pipe[1],
-                                      .orphan_signal = SIGTERM});
+                               absl::StrCat(launch::kErrorPipeFlag, "=", launch::kChildErrorPipe)});
+  auto process = launch::ChildProcess::Start({.name = "the server",
+                                              .program = launch::ProgramFolder() / "nybble",
+                                              .arguments = std::move(flags),
+                                              .output = pipe[1],
+                                              .orphan_signal = SIGTERM});
   close(pipe[1]);
   ABSL_RETURN_IF_ERROR(process.status());
   auto server = std::make_unique<OwnServer>(*std::move(process));
@@ -64,14 +56,14 @@ absl::StatusOr<std::unique_ptr<OwnServer>> OwnServer::Start(std::vector<std::str
     server->address_.assign(line.data(), size - 1);
     return server;
   }
-  const ChildEnd end = AwaitEnd(*server->process_);
+  const launch::ChildEnd end = server->process_->Wait();
   return end.error.ok() ? absl::InternalError("the server ended while it was starting") : end.error;
 }
 
 OwnServer::~OwnServer() {
   if (!process_->running()) return;
   process_->Signal(SIGTERM);
-  AwaitEnd(*process_);
+  process_->Wait();
 }
 
 }  // namespace nybble::cli

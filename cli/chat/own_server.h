@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cli/serve/child_process.h"
+#include "common/launch/child_process.h"
 
 namespace nybble::cli {
 
@@ -19,7 +19,8 @@ class OwnServer {
   static absl::StatusOr<std::unique_ptr<OwnServer>> Start(std::vector<std::string> flags,
                                                           const std::stop_token& stop);
 
-  explicit OwnServer(std::unique_ptr<ChildProcess> process) : process_(std::move(process)) {}
+  explicit OwnServer(std::unique_ptr<launch::ChildProcess> process)
+      : process_(std::move(process)) {}
   OwnServer(const OwnServer&) = delete;
   OwnServer& operator=(const OwnServer&) = delete;
   ~OwnServer();  // Stops it and waits.
@@ -27,7 +28,7 @@ class OwnServer {
   const std::string& address() const { return address_; }
 
  private:
-  std::unique_ptr<ChildProcess> process_;
+  std::unique_ptr<launch::ChildProcess> process_;
   std::string address_;
 };
 

@@ -6,7 +6,9 @@
 #include <cerrno>
 #include <cmath>
 #include <filesystem>
+#include <numeric>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/byte_size.h"
@@ -24,6 +26,12 @@ double LogSum(std::span<const float> logits) {
   double sum = 0;
   for (const float logit : logits) sum += std::exp(logit - best);
   return best + std::log(sum);
+}
+
+void Add(double value, int window, std::vector<WindowSum>& sums) {
+  sums.resize(window + 1);
+  sums.back().sum += value;
+  ++sums.back().tokens;
 }
 
 }  // namespace
@@ -49,7 +57,7 @@ absl::Status Comparison::Open(int64_t logits) {
 }
 
 void Comparison::AddBaseline(std::span<const float> logits, TokenId next) {
-  baseline_loss_ += LogSum(logits) - logits[next];
+  baseline_losses_.push_back(LogSum(logits) - logits[next]);
   const float best = std::ranges::max(logits);
   row_.clear();
   for (const float logit : logits) {  // Only a largest logit is stored as 0.
@@ -60,12 +68,12 @@ void Comparison::AddBaseline(std::span<const float> logits, TokenId next) {
   file_.write(reinterpret_cast<const char*>(row_.data()), 2 * std::ssize(row_));
 }
 
-void Comparison::AddCandidate(std::span<const float> logits, TokenId next) {
-  if (compared_++ == 0) file_.seekg(0);
+void Comparison::AddCandidate(int window, std::span<const float> logits, TokenId next) {
+  if (compared_ == 0) file_.seekg(0);
   file_.read(reinterpret_cast<char*>(row_.data()), 2 * std::ssize(row_));
   const double log_sum = LogSum(logits);
-  loss_ += log_sum - logits[next];
-  if (row_[std::ranges::max_element(logits) - logits.begin()] == 0) ++agreed_;
+  Add(log_sum - logits[next] - baseline_losses_[compared_++], window, extra_losses_);
+  Add(row_[std::ranges::max_element(logits) - logits.begin()] == 0, window, agreements_);
 
   // With p the baseline's distribution, b its stored logits and q the candidate's distribution,
   // KL(p, q) = sum(p * (b - log q)) - log(sum(exp b)). One pass gathers both sums.
@@ -77,7 +85,16 @@ void Comparison::AddCandidate(std::span<const float> logits, TokenId next) {
     total += weight;
     weighted += weight * (logit - (logits[id] - log_sum));
   }
-  divergence_ += weighted / total - std::log(total);
+  Add(weighted / total - std::log(total), window, divergences_);
+}
+
+TextScores Comparison::TakeScores() {
+  compared_ = 0;
+  TextScores scores = {.kl_divergence = EstimateMean(std::exchange(divergences_, {})),
+                       .top1_agreement = EstimateMean(std::exchange(agreements_, {})),
+                       .extra_loss = EstimateMean(std::exchange(extra_losses_, {}))};
+  scores.kl_divergence.mean = std::max(scores.kl_divergence.mean, 0.0);
+  return scores;
 }
 
 absl::Status Comparison::status() const {
@@ -87,13 +104,8 @@ absl::Status Comparison::status() const {
       "room, or lower --windows");
 }
 
-TextScores Comparison::scores() const {
-  const auto count = static_cast<double>(compared_);
-  return {.tokens = compared_,
-          .baseline_perplexity = std::exp(baseline_loss_ / count),
-          .perplexity = std::exp(loss_ / count),
-          .kl_divergence = std::max(divergence_ / count, 0.0),
-          .top1_agreement = static_cast<double>(agreed_) / count};
+double Comparison::baseline_perplexity() const {
+  return std::exp(std::reduce(baseline_losses_.begin(), baseline_losses_.end()) / tokens());
 }
 
 }  // namespace nybble::eval

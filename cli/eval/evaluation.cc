@@ -1,7 +1,9 @@
 #include "cli/eval/evaluation.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <system_error>
 #include <utility>
@@ -14,6 +16,7 @@
 #include "cli/corpus/corpus.h"
 #include "cli/eval/retrieval.h"
 #include "common/base/progress.h"
+#include "common/calibration/calibrated_weights.h"
 #include "common/launch/serve_flags.h"
 #include "common/model/source/model_resolver.h"
 #include "common/model/source/model_settings.h"
@@ -28,9 +31,18 @@ namespace fs = std::filesystem;
 constexpr int kOpenTokens = 2 * kPageTokens;
 constexpr int64_t kMaxEvalTokens = 1 << 22;
 
+// A variant that is ready to load.
+struct Subject {
+  launch::ServeOptions options;
+  std::shared_ptr<const source::ModelSource> weights;
+  calibration::CalibratedWeights calibrated;  // Keeps them in their cache.
+};
+
 struct Job {
-  std::shared_ptr<const source::ModelSource> model;
-  std::shared_ptr<const source::ModelSource> baseline;
+  // By id and revision, so that all formats of a model are of one commit.
+  std::map<std::pair<std::string, std::string>, source::ResolvedModel> models;
+  Subject baseline;
+  std::vector<Subject> candidates;
   std::unique_ptr<text::Tokenizer> tokenizer;
   corpus::Sequences windows;
   std::vector<RetrievalTask> tasks;
@@ -56,42 +68,58 @@ absl::Status CheckWindows(const corpus::Sequences& windows, const std::string& p
   return absl::OkStatus();
 }
 
-// The scores mean something only if both models give each id the same text.
-absl::Status CheckSameVocabulary(const Job& job, const EvalSettings& settings) {
-  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, source::ReadModelConfig(*job.baseline));
+// The scores mean something only if all models give each id the same text.
+absl::Status CheckSameVocabulary(const Job& job, const EvalSettings& settings,
+                                 const Variant& variant, const source::ModelSource& model) {
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, source::ReadModelConfig(model));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<text::Tokenizer> tokenizer,
-                        text::Tokenizer::LoadFor(settings.serve.model.load_format, *job.baseline));
+                        text::Tokenizer::LoadFor(settings.serve.model.load_format, model));
   bool same = config.vocab_size == job.vocab_size;
   // A quantizer may add a token for padding.
   const int shared = std::min(tokenizer->vocab_size(), job.tokenizer->vocab_size());
   for (TokenId id = 0; same && id < shared; ++id) {
-    same = tokenizer->TokenBytes(id) == job.tokenizer->TokenBytes(id) || tokenizer->IsSpecial(id);
+    same = tokenizer->TokenBytes(id) == job.tokenizer->TokenBytes(id) || tokenizer->IsSpecial(id) ||
+           job.tokenizer->IsSpecial(id);
   }
   if (same) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("--baseline ", settings.baseline, " has another vocabulary than ",
-                   settings.serve.model.model_id, "; give the model that it was made from"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      variant.flag, " ", variant.model_id, " has another vocabulary than ",
+      settings.serve.model.model_id, "; give a model and those that were made from it"));
 }
 
-absl::Status FindBaseline(const EvalSettings& settings, const source::HubSettings& hub, Job& job) {
-  job.baseline = job.model;
-  if (settings.baseline.empty()) return absl::OkStatus();
-  launch::ServeOptions options = settings.serve;
-  options.model.model_id = settings.baseline;
-  options.model.revision = settings.baseline_revision;
-  options.quantize.reset();
-  const absl::StatusOr<source::ResolvedModel> model =
-      source::ResolveModel(launch::ModelRequestFor(options), hub);
-  if (!model.ok()) {
-    return {model.status().code(),
-            absl::StrReplaceAll(model.status().message(), {{"--model-id", "--baseline"},
-                                                           {"--revision", "--baseline-revision"}})};
+absl::StatusOr<source::ResolvedModel> Resolve(const launch::ServeOptions& options,
+                                              const std::string& flag) {
+  absl::StatusOr<source::ResolvedModel> model =
+      source::ResolveModel(launch::ModelRequestFor(options), source::HubSettingsFor(options.model));
+  if (model.ok()) return model;
+  return absl::Status(
+      model.status().code(),
+      absl::StrReplaceAll(
+          model.status().message(),
+          {{"--model-id", flag},
+           {"--revision", flag == "--baseline" ? "--baseline-revision" : "--revision"}}));
+}
+
+// Finds or downloads the variant's model, and calibrates it if its format calls for that.
+absl::StatusOr<Subject> MakeReady(Job& job, const EvalSettings& settings, const Variant& variant) {
+  Subject subject{.options = settings.serve};
+  launch::ServeOptions& options = subject.options;
+  options.model.model_id = variant.model_id;
+  options.model.revision = variant.revision;
+  options.quantize = variant.quantize;
+  options.quantize_head = variant.quantize_head;
+  options.kv_cache_dtype = variant.cache_format;
+  source::ResolvedModel& model = job.models[{variant.model_id, variant.revision}];
+  if (model.source == nullptr) {
+    ABSL_ASSIGN_OR_RETURN(model, Resolve(options, variant.flag));
+    ABSL_RETURN_IF_ERROR(CheckSameVocabulary(job, settings, variant, *model.source));
   }
-  job.baseline = model->source;
-  return CheckSameVocabulary(job, settings);
+  ABSL_ASSIGN_OR_RETURN(subject.calibrated, calibration::PrepareWeights(options, model));
+  subject.weights = subject.calibrated.ApplyTo(options, model.source);
+  return subject;
 }
 
-// Finds both models, and cuts the text into windows and retrieval tasks. Also sets the context
+// Finds all models, and cuts the text into windows and retrieval tasks. Also sets the context
 // length and the number of shards in `settings.serve`.
 absl::StatusOr<Job> Prepare(EvalSettings& settings) {
   launch::ServeOptions& options = settings.serve;
@@ -102,8 +130,10 @@ absl::StatusOr<Job> Prepare(EvalSettings& settings) {
                                               std::min(most_tokens, kMaxEvalTokens)));
 
   const source::HubSettings hub = source::HubSettingsFor(options.model);
-  ABSL_ASSIGN_OR_RETURN(const source::ResolvedModel model,
-                        source::ResolveModel(launch::ModelRequestFor(options), hub));
+  const bool reads_with_baseline = options.model.model_id == settings.baseline.model_id;
+  ABSL_ASSIGN_OR_RETURN(
+      const source::ResolvedModel model,
+      Resolve(options, reads_with_baseline ? settings.baseline.flag : "--model-id"));
   ABSL_ASSIGN_OR_RETURN(const ModelConfig config,
                         source::ReadModelConfig(*model.source, settings.context, options.rope));
   if (settings.context > config.context_length &&
@@ -118,7 +148,9 @@ absl::StatusOr<Job> Prepare(EvalSettings& settings) {
     options.num_shard = std::clamp(shard::UsableGpuCount(), 1, config.query_heads);
   }
 
-  Job job{.model = model.source, .vocab_size = config.vocab_size, .on_terminal = hub.progress_bar};
+  Job job{.models = {{{options.model.model_id, options.model.revision}, model}},
+          .vocab_size = config.vocab_size,
+          .on_terminal = hub.progress_bar};
   ABSL_ASSIGN_OR_RETURN(job.tokenizer,
                         text::Tokenizer::LoadFor(options.model.load_format, *model.source));
   ABSL_ASSIGN_OR_RETURN(
@@ -136,31 +168,40 @@ absl::StatusOr<Job> Prepare(EvalSettings& settings) {
   if (!settings.no_retrieval) {
     ABSL_ASSIGN_OR_RETURN(job.tasks, MakeRetrievalTasks(job.windows.front(), *job.tokenizer));
   }
-  ABSL_RETURN_IF_ERROR(FindBaseline(settings, hub, job));
+  ABSL_ASSIGN_OR_RETURN(job.baseline, MakeReady(job, settings, settings.baseline));
+  for (const Variant& variant : settings.candidates) {
+    ABSL_ASSIGN_OR_RETURN(job.candidates.emplace_back(), MakeReady(job, settings, variant));
+  }
   return job;
 }
 
-// Loads the baseline or the candidate, gives its logits to `comparison`, and runs the retrieval
-// tasks. The model is freed on return.
-absl::StatusOr<Evaluation::Side> Measure(const Job& job, const launch::ServeOptions& options,
-                                         bool is_baseline, Comparison& comparison) {
+// Loads a model, gives its logits to `comparison`, and runs the retrieval tasks. The model is freed
+// on return. Run 0 is the baseline's, and the candidates follow.
+absl::StatusOr<Evaluation::Side> Measure(const Job& job, int run, Comparison& comparison) {
+  const Subject& subject = run == 0 ? job.baseline : job.candidates[run - 1];
   std::optional<Progress> progress;
   int64_t done = 0;
   LocalModel model([&](int count) { progress->Update(done += count); });
-  ABSL_RETURN_IF_ERROR(model.Load(options, is_baseline ? *job.baseline : *job.model));
+  ABSL_RETURN_IF_ERROR(model.Load(subject.options, *subject.weights));
+  Evaluation::Side side{.model_id = subject.options.model.model_id, .footprint = model.footprint()};
   progress.emplace(Progress::Job{
-      .name = is_baseline ? "1/2, the baseline" : "2/2, the chosen formats",
+      .name = absl::StrCat(run + 1, "/", job.candidates.size() + 1, ", ",
+                           run == 0 ? "the baseline" : side.footprint.weight_format),
       .size =
           corpus::TokenCount(job.windows) + std::ssize(job.tasks) * std::ssize(job.windows.front()),
       .in_bytes = false,
       .on_terminal = job.on_terminal});
 
-  const auto add = is_baseline ? &Comparison::AddBaseline : &Comparison::AddCandidate;
-  for (const std::vector<TokenId>& window : job.windows) {
-    ABSL_RETURN_IF_ERROR(model.Score(window, std::bind_front(add, &comparison)));
+  for (int window = 0; window < std::ssize(job.windows); ++window) {
+    const auto add = [&](std::span<const float> logits, TokenId next) {
+      run == 0 ? comparison.AddBaseline(logits, next)
+               : comparison.AddCandidate(window, logits, next);
+    };
+    ABSL_RETURN_IF_ERROR(model.Score(job.windows[window], add));
     ABSL_RETURN_IF_ERROR(comparison.status());
   }
-  Evaluation::Side side{.footprint = model.footprint()};
+  if (run > 0) side.scores = comparison.TakeScores();
+  side.perplexity = comparison.baseline_perplexity() * std::exp(side.scores.extra_loss.mean);
   for (const RetrievalTask& task : job.tasks) {
     ABSL_ASSIGN_OR_RETURN(const std::vector<TokenId> answer,
                           model.Continue(task.prompt, task.answer_tokens));
@@ -169,45 +210,44 @@ absl::StatusOr<Evaluation::Side> Measure(const Job& job, const launch::ServeOpti
   return side;
 }
 
+absl::Status BaselineDoesNotFit(const EvalSettings& settings, std::string_view cause) {
+  const bool weights_matter = settings.baseline.quantize != settings.candidates.front().quantize &&
+                              !settings.serve.kv_cache_memory &&
+                              settings.baseline.flag == "--model-id";
+  return absl::ResourceExhaustedError(
+      absl::StrCat("for the baseline, whose cache is fp16, ",
+                   absl::StrReplaceAll(cause, {{"--max-total-tokens", "--context"}}),
+                   weights_matter ? "; --cache-only quantizes its weights too" : ""));
+}
+
 }  // namespace
 
 absl::StatusOr<Evaluation> Evaluate(EvalSettings settings) {
   ABSL_ASSIGN_OR_RETURN(const Job job, Prepare(settings));
-  Evaluation result{
-      .model_id = settings.serve.model.model_id,
-      .baseline_id = settings.baseline.empty() ? settings.serve.model.model_id : settings.baseline,
-      .context = static_cast<int>(job.windows.front().size()),
-      .windows = static_cast<int>(job.windows.size())};
+  Evaluation result{.context = static_cast<int>(job.windows.front().size()),
+                    .windows = static_cast<int>(job.windows.size())};
   for (const RetrievalTask& task : job.tasks) result.depths.push_back(task.depth);
 
-  launch::ServeOptions baseline = settings.serve;
-  baseline.kv_cache_dtype = KvFormat::kFp16;
-  if (!settings.cache_only) {
-    baseline.quantize.reset();
-    baseline.quantize_head.reset();
-  }
   Comparison comparison;
   ABSL_RETURN_IF_ERROR(comparison.Open(corpus::TokenCount(job.windows) * job.vocab_size));
-  absl::StatusOr<Evaluation::Side> first = Measure(job, baseline, /*is_baseline=*/true, comparison);
+  absl::StatusOr<Evaluation::Side> first = Measure(job, 0, comparison);
   if (absl::IsResourceExhausted(first.status())) {
-    const std::string_view cause = first.status().message();
-    const bool weights_matter = baseline.quantize != settings.serve.quantize &&
-                                !settings.serve.kv_cache_memory && settings.baseline.empty();
-    return absl::ResourceExhaustedError(
-        absl::StrCat("for the baseline, whose cache is fp16, ",
-                     absl::StrReplaceAll(cause, {{"--max-total-tokens", "--context"}}),
-                     weights_matter ? "; --cache-only quantizes its weights too" : ""));
+    return BaselineDoesNotFit(settings, first.status().message());
   }
   ABSL_ASSIGN_OR_RETURN(result.baseline, std::move(first));
-  ABSL_ASSIGN_OR_RETURN(result.candidate,
-                        Measure(job, settings.serve, /*is_baseline=*/false, comparison));
-  result.scores = comparison.scores();
-  std::error_code ignored;
-  result.measures_weights =
-      !fs::equivalent(job.model->path(), job.baseline->path(), ignored) ||
-      result.baseline.footprint.weight_format != result.candidate.footprint.weight_format;
-  LOG_IF(WARNING, !result.measures_weights && !settings.cache_only)
-      << "The weights are not being measured, because both runs have the same. For a quantized "
+  result.tokens = comparison.tokens();
+
+  for (int run = 1; const Subject& subject : job.candidates) {
+    ABSL_ASSIGN_OR_RETURN(Evaluation::Side side, Measure(job, run++, comparison));
+    std::error_code ignored;
+    side.measures_weights =
+        !fs::equivalent(subject.weights->path(), job.baseline.weights->path(), ignored) ||
+        side.footprint.weight_format != result.baseline.footprint.weight_format;
+    result.candidates.push_back(std::move(side));
+  }
+  LOG_IF(WARNING, !settings.cache_only &&
+                      std::ranges::none_of(result.candidates, &Evaluation::Side::measures_weights))
+      << "The weights are not being measured, because all runs have the same. For a quantized "
          "checkpoint, give --baseline the model that it was made from; for another, give "
          "--quantize";
   return result;

@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "common/base/rounding.h"
+#include "common/protocol/shard_description.h"
 #include "router/scheduler/batcher.h"
 
 namespace nybble::eval {
@@ -39,18 +40,21 @@ absl::Status LocalModel::Load(const launch::ServeOptions& options,
 
 ModelFootprint LocalModel::footprint() const {
   const shard::ShardReport& first = shards_.report(0);
-  ModelFootprint footprint{.weight_format = std::string(WeightFormatName(first.weight_format)),
-                           .head_format = std::string(WeightFormatName(first.head_format)),
+  ModelFootprint footprint{.weight_format = first.weights_name,
+                           .head_format = first.head_name,
                            .cache_format = std::string(KvFormatName(first.cache_format))};
   // Bytes per token are averaged over the longest sequence, because a sliding-window layer keeps
   // only that sequence's last pages.
   const int length = DivideUp(shards_.capacity().max_total_tokens, kPageTokens);
   const int64_t pages = shards_.capacity().PagesHeldFor(length);
+  std::vector<shard::ShardReport> reports;
   for (int rank = 0; rank < shards_.count(); ++rank) {
+    reports.push_back(shards_.report(rank));
     footprint.weight_bytes += shards_.report(rank).weight_bytes;
     footprint.cache_bytes_per_token +=
         shards_.report(rank).page_bytes * pages / length / kPageTokens;
   }
+  footprint.bits_per_weight = MeanBitsPerWeight(reports);
   return footprint;
 }
 

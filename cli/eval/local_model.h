@@ -21,6 +21,7 @@ struct ModelFootprint {
   std::string weight_format;
   std::string head_format;
   std::string cache_format;
+  float bits_per_weight = 0;
   int64_t weight_bytes = 0;  // This and the next are sums over all shards.
   int64_t cache_bytes_per_token = 0;
 };

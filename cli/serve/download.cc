@@ -2,6 +2,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "cli/commands.h"
+#include "common/calibration/calibrated_weights.h"
 #include "common/launch/adapter_flags.h"
 #include "common/launch/flag_values.h"
 #include "common/launch/serve_flags.h"
@@ -11,16 +12,22 @@
 namespace nybble::cli {
 
 absl::Status RunDownload(const std::vector<std::string>& arguments) {
-  source::ModelOptions options;
+  launch::ServeOptions serve;
+  source::ModelOptions& options = serve.model;
   launch::Command command{
       .name = "nybble download",
       .summary =
           "Fetches the newest commit of a model into the Hugging Face cache, and prints "
-          "its folder.",
+          "its folder. With --quantize q3 to q6, it also calibrates the weights, so that a server "
+          "need not.",
       .flags = launch::ModelFlags(options),
       .footer =
           "HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE apply as for "
           "huggingface_hub."};
+  command.Add(launch::QuantizeFlags(serve));
+  command.flags.push_back(
+      {"--threads", launch::IntegerValue(serve.threads, 1, 1024),
+       launch::WithDefault("CPU threads for calibration", "the available cores")});
   std::vector<source::AdapterOption> adapters;
   command.flags.push_back(launch::AdaptersFlag(adapters));
   command.flags.push_back(
@@ -36,6 +43,8 @@ absl::Status RunDownload(const std::vector<std::string>& arguments) {
       .check = [&](const ModelConfig& config) { return source::CheckAdapters(adapters, config); }};
   ABSL_ASSIGN_OR_RETURN(const source::ResolvedModel model,
                         source::ResolveModel(request, source::HubSettingsFor(options)));
+  ABSL_RETURN_IF_ERROR(
+      calibration::PrepareWeights(serve, model, calibration::IfUnwritable::kFail).status());
   absl::PrintF("%s\n", model.source->path().string());
   return absl::OkStatus();
 }

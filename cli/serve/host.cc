@@ -20,7 +20,8 @@ constexpr char kCountFlag[] = "--shards-per-host";
 
 // Takes normalized arguments, in which each is a flag with its value.
 std::vector<std::string> ShardArguments(const std::vector<std::string>& flags) {
-  std::vector<std::string> kept = {absl::StrCat(launch::kErrorPipeFlag, "=", kChildErrorPipe)};
+  std::vector<std::string> kept = {
+      absl::StrCat(launch::kErrorPipeFlag, "=", launch::kChildErrorPipe)};
   for (const std::string& flag : flags) {
     if (!flag.starts_with(kIndexFlag) && !flag.starts_with(kCountFlag)) kept.push_back(flag);
   }
@@ -60,8 +61,8 @@ absl::Status RunHost(const std::vector<std::string>& arguments) {
   GroupSpec group{.silence_limit = absl::Seconds(options.timeouts.shard),
                   .drain_timeout = absl::Seconds(options.timeouts.drain)};
   for (int rank = index * count; rank < (index + 1) * count; ++rank) {
-    ChildSpec shard{absl::StrCat("shard ", rank), ProgramFolder() / "nybble-shard",
-                    shard_arguments};
+    launch::ChildSpec shard{absl::StrCat("shard ", rank), launch::ProgramFolder() / "nybble-shard",
+                            shard_arguments};
     shard.arguments.insert(shard.arguments.begin(), absl::StrCat("--rank=", rank));
     group.shards.push_back(std::move(shard));
   }

@@ -6,14 +6,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
-#include "cli/serve/child_process.h"
+#include "common/launch/child_process.h"
 #include "common/launch/launcher_link.h"
 
 namespace nybble::cli {
 namespace {
 
 absl::Status Become(const char* name, std::vector<std::string> arguments) {
-  std::string program = ProgramFolder() / name;
+  std::string program = launch::ProgramFolder() / name;
   std::vector<char*> pointers = {program.data()};
   for (std::string& argument : arguments) pointers.push_back(argument.data());
   pointers.push_back(nullptr);

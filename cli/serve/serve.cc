@@ -21,6 +21,7 @@
 #include "cli/serve/serve_arguments.h"
 #include "cli/serve/supervisor.h"
 #include "common/base/logging.h"
+#include "common/calibration/calibrated_weights.h"
 #include "common/launch/adapter_flags.h"
 #include "common/launch/flag_values.h"
 #include "common/launch/launcher_link.h"
@@ -74,8 +75,8 @@ absl::Status CheckStillPrivate(const fs::path& socket_folder) {
 absl::StatusOr<int> CountGpus() {
   std::array<int, 2> pipe{};
   if (pipe2(pipe.data(), O_CLOEXEC) != 0) return 0;
-  const auto child = ChildProcess::Start(
-      {"a shard", ProgramFolder() / "nybble-shard", {launch::kCountGpusFlag}, pipe[1]});
+  const auto child = launch::ChildProcess::Start(
+      {"a shard", launch::ProgramFolder() / "nybble-shard", {launch::kCountGpusFlag}, pipe[1]});
   close(pipe[1]);
   std::array<char, PIPE_BUF> text{};
   const ssize_t size = TEMP_FAILURE_RETRY(read(pipe[0], text.data(), text.size()));
@@ -106,12 +107,15 @@ GroupSpec DescribeGroup(const launch::ServeOptions& options, const source::Resol
   std::vector<std::string> arguments = {
       absl::StrCat("--shard-uds-path=", options.shard_uds_path),
       absl::StrCat("--num-shard=", options.num_shard),
-      absl::StrCat(launch::kErrorPipeFlag, "=", kChildErrorPipe),
+      absl::StrCat(launch::kErrorPipeFlag, "=", launch::kChildErrorPipe),
       absl::StrCat(launch::kModelFolderFlag, "=", model.source->path().string())};
   if (!model.commit.empty())
     arguments.push_back(absl::StrCat(launch::kModelCommitFlag, "=", model.commit));
   for (const source::AdapterOption& adapter : options.adapters) {
     arguments.push_back(absl::StrCat(launch::kAdapterFolderFlag, "=", adapter.folder));
+  }
+  if (!options.calibration.entry.empty()) {
+    arguments.push_back(absl::StrCat(launch::kCalibratedEntryFlag, "=", options.calibration.entry));
   }
   if (!socket_folder.empty()) {
     arguments.push_back(absl::StrCat(launch::kSocketFolderFlag, "=", socket_folder.string()));
@@ -120,10 +124,10 @@ GroupSpec DescribeGroup(const launch::ServeOptions& options, const source::Resol
 
   // An orphan's Heartbeat cleans up and ends it, so a stopped one only needs to run.
   const auto child = [&arguments](std::string name, const char* program) {
-    return ChildSpec{.name = std::move(name),
-                     .program = ProgramFolder() / program,
-                     .arguments = arguments,
-                     .orphan_signal = SIGCONT};
+    return launch::ChildSpec{.name = std::move(name),
+                             .program = launch::ProgramFolder() / program,
+                             .arguments = arguments,
+                             .orphan_signal = SIGCONT};
   };
   GroupSpec group{.router = child("the router", "nybble-router"),
                   .silence_limit = absl::Seconds(options.timeouts.shard),
@@ -133,7 +137,7 @@ GroupSpec DescribeGroup(const launch::ServeOptions& options, const source::Resol
     group.check_surroundings = [socket_folder] { return CheckStillPrivate(socket_folder); };
   }
   for (int rank = 0; rank < options.num_shard; ++rank) {
-    ChildSpec shard = child(absl::StrCat("shard ", rank), "nybble-shard");
+    launch::ChildSpec shard = child(absl::StrCat("shard ", rank), "nybble-shard");
     shard.arguments.insert(shard.arguments.begin(), absl::StrCat("--rank=", rank));
     group.shards.push_back(std::move(shard));
   }
@@ -159,7 +163,7 @@ absl::Status Serve(launch::ServeOptions options, const std::vector<std::string>&
   ABSL_RETURN_IF_ERROR(net::CheckCanListen(launch::PortOptionsOf(options)));
 
   std::signal(SIGPIPE, SIG_IGN);  // A server outlives the reader of its log.
-  launch::ExitOnStopSignals();    // A download resumes where it was cut.
+  launch::ExitOnStopSignals();    // A download or a calibration resumes where it was cut.
   ABSL_ASSIGN_OR_RETURN(const std::optional<int> gpus, GpusToUse(options));
   ABSL_RETURN_IF_ERROR(launch::FindAdapters(options.model, /*update=*/false, options.adapters));
   source::ModelRequest request = launch::ModelRequestFor(options);
@@ -176,6 +180,9 @@ absl::Status Serve(launch::ServeOptions options, const std::vector<std::string>&
     ABSL_ASSIGN_OR_RETURN(const ModelConfig config, source::ReadModelConfig(*model.source));
     options.num_shard = std::clamp(*gpus, 1, std::min(config.query_heads, launch::kMaxShards));
   }
+  ABSL_ASSIGN_OR_RETURN(const calibration::CalibratedWeights calibrated,
+                        calibration::PrepareWeights(options, model));
+  if (calibrated.entry != nullptr) options.calibration.entry = calibrated.entry->folder();
 
   fs::path socket_folder;
   const absl::Cleanup remove_sockets = [&socket_folder] {

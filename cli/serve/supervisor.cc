@@ -29,7 +29,7 @@ struct Failure {
   absl::Status status;
 };
 
-Failure Explain(const std::string& name, const ChildEnd& end) {
+Failure Explain(const std::string& name, const launch::ChildEnd& end) {
   if (!end.error.ok()) {
     const bool echo = absl::IsUnavailable(end.error) || absl::IsAborted(end.error) ||
                       absl::IsCancelled(end.error);
@@ -87,8 +87,8 @@ class Signals {
 };
 
 struct Member {
-  const ChildSpec& spec;
-  std::unique_ptr<ChildProcess> process;
+  const launch::ChildSpec& spec;
+  std::unique_ptr<launch::ChildProcess> process;
   absl::Duration silence;
   bool frozen = false;  // And killed for it.
   absl::Time started_at;
@@ -103,7 +103,7 @@ class Group {
  public:
   explicit Group(const GroupSpec& spec) : spec_(spec), restarts_(!spec.router) {
     if (spec.router) members_.push_back({*spec.router});
-    for (const ChildSpec& shard : spec.shards) members_.push_back({shard});
+    for (const launch::ChildSpec& shard : spec.shards) members_.push_back({shard});
   }
 
   absl::Status Run() {
@@ -140,7 +140,7 @@ class Group {
     member.started_at = absl::Now();
     member.ready_at.reset();
     member.restart_at = absl::InfiniteFuture();
-    ABSL_ASSIGN_OR_RETURN(member.process, ChildProcess::Start(member.spec));
+    ABSL_ASSIGN_OR_RETURN(member.process, launch::ChildProcess::Start(member.spec));
     return absl::OkStatus();
   }
 
@@ -221,7 +221,7 @@ class Group {
     for (Member& member : members_) {
       if (member.running()) {
         Listen(member, elapsed);
-        if (const std::optional<ChildEnd> end = member.process->Reap()) {
+        if (const std::optional<launch::ChildEnd> end = member.process->Reap()) {
           // The router may just have become ready, or shard 0 have run a step.
           for (Member& any : members_) Listen(any, absl::ZeroDuration());
           if (end->last_news.ran_step) EndBackoff();

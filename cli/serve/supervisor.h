@@ -8,13 +8,13 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "cli/serve/child_process.h"
+#include "common/launch/child_process.h"
 
 namespace nybble::cli {
 
 struct GroupSpec {
-  std::optional<ChildSpec> router;
-  std::vector<ChildSpec> shards;
+  std::optional<launch::ChildSpec> router;
+  std::vector<launch::ChildSpec> shards;
   absl::Duration silence_limit = absl::InfiniteDuration();  // Then a process is killed as frozen.
   absl::Duration drain_timeout;                             // The processes' own, after SIGTERM.
   std::optional<int> recovery_seconds;  // For a restarted router to become ready.

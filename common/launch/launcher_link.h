@@ -19,6 +19,9 @@ inline constexpr char kAdapterFolderFlag[] = "--adapter-folder";  // Once for ea
 inline constexpr char kSocketFolderFlag[] = "--socket-folder";
 inline constexpr char kErrorPipeFlag[] = "--error-pipe";
 
+// Names the calibrated weights that the launcher prepared, so that a restarted shard has the same.
+inline constexpr char kCalibratedEntryFlag[] = "--calibrated-entry";
+
 // Makes the router print its gRPC address once it is ready, for `nybble chat`.
 inline constexpr char kPrintAddressFlag[] = "--print-address";
 

@@ -39,6 +39,15 @@ struct Timeouts {
   int drain = 90;
 };
 
+// For --quantize q3 to q6.
+struct CalibrationOptions {
+  std::string recipe;                       // "quick" or "full". Default: by the model's size.
+  std::string cache_path;                   // Default: beside the download cache.
+  int64_t cache_size = int64_t{128} << 30;  // Bytes, beyond which unused models are removed.
+  std::string entry;      // The entry of that cache which `nybble serve` has prepared.
+  uint32_t checksum = 0;  // Of all the calibrated weights, once a shard has found them.
+};
+
 struct ServeOptions {
   source::ModelOptions model;
   std::vector<source::AdapterOption> adapters;
@@ -60,6 +69,7 @@ struct ServeOptions {
   std::optional<Dtype> dtype;                    // Default: bf16 for a bf16 checkpoint, else fp16.
   std::optional<Quantize> quantize;              // Default: as the checkpoint is.
   std::optional<WeightPrecision> quantize_head;  // Default: int8 if quantizing, else unchanged.
+  CalibrationOptions calibration;
   KvFormat kv_cache_dtype = KvFormat::kInt8;
   std::optional<int64_t> kv_cache_memory;    // Bytes per shard.
   int64_t kv_host_memory = 0;                // The same.

@@ -39,6 +39,11 @@ absl::Status CheckAgainstModel(const ServeOptions& options, const ModelConfig& c
         *options.max_input_tokens, config.context_length - 1));
   }
   ABSL_RETURN_IF_ERROR(source::CheckAdapters(options.adapters, config));
+  // Calibration knows best what it can start from.
+  if (options.quantize && CalibratedBits(*options.quantize) > 0 &&
+      config.quantization.method != Quantization::Method::kCalibrated) {
+    return absl::OkStatus();
+  }
   // A checkpoint that TGI quantized shows it only in its tensors.
   if (config.quantization.method == Quantization::Method::kNone) return absl::OkStatus();
   return PrecisionAtLoad(options.quantize, config.quantization).status();
@@ -58,6 +63,10 @@ absl::Status CheckServeOptions(const ServeOptions& options) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "--max-input-tokens is %d; it must be below --max-total-tokens, which is %d",
         *options.max_input_tokens, *options.max_total_tokens));
+  }
+  if (options.quantize && CalibratedBits(*options.quantize) > 0 && options.quantize_head) {
+    return absl::InvalidArgumentError(
+        "--quantize q3 to q6 choose the widths of the head themselves; leave out --quantize-head");
   }
   if (!options.kv_disk_path.empty() && !options.prefix_caching) {
     return absl::InvalidArgumentError(

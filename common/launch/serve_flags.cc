@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <iterator>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -198,7 +199,7 @@ FlagValue QuantizeValue(std::optional<Quantize>& target) {
                                                    {"awq", kAwq},
                                                    {"marlin", kMarlin},
                                                    {"compressed-tensors", kCompressedTensors}});
-  value.placeholder = "int8|int4|nf4|fp4";
+  value.placeholder = "q3|q4|q5|q6|int8|int4|nf4|fp4";
   return value;
 }
 
@@ -258,13 +259,10 @@ std::vector<Flag> RopeFlags(RopeOptions& rope) {
 std::vector<Flag> FormatFlags(ServeOptions& options) {
   using enum WeightPrecision;
   return {
-      {"--quantize", QuantizeValue(options.quantize),
-       WithDefault("Quantize the weights while loading; TGI's names work too",
-                   "as the checkpoint is")},
       {"--quantize-head",
        ChoiceValue<WeightPrecision>(options.quantize_head,
                                     {{"fp16", kFloat16}, {"int8", kInt8}, {"int4", kInt4}}),
-       WithDefault("The embedding and the output head",
+       WithDefault("The embedding and the output head, except with q3 to q6",
                    "int8 if the layers are quantized while loading, else as the checkpoint is")},
       {"--dtype",
        ChoiceValue<Dtype>(options.dtype,
@@ -423,19 +421,43 @@ FlagValue DeviceValue(Device& device) {
 
 std::vector<Flag> ModelFlags(source::ModelOptions& options) {
   std::vector<Flag> flags;
-  Append(flags, "Model",
-         {{"--model-id", TextValue(options.model_id, "MODEL"),
-           WithDefault("A Hugging Face Hub id or a folder", options.model_id)},
-          {"--revision", TextValue(options.revision, "NAME"),
-           WithDefault("A branch, tag or commit on the Hub", options.revision)}});
+  Append(
+      flags, "Model",
+      {{"--model-id", TextValue(options.model_id, "MODEL"),
+        WithDefault(
+            "A Hugging Face Hub id, a folder, a GGUF file, or OWNER/REPO:Q4_K_M for one on the Hub",
+            options.model_id)},
+       {"--revision", TextValue(options.revision, "NAME"),
+        WithDefault("A branch, tag or commit on the Hub", options.revision)}});
   flags.push_back({"--huggingface-hub-cache", TextValue(options.hub_cache, "DIR"),
                    WithDefault("The download cache", "HF_HUB_CACHE, or HF_HOME/hub"), "Model"});
+  return flags;
+}
+
+std::vector<Flag> QuantizeFlags(ServeOptions& options) {
+  CalibrationOptions& calibration = options.calibration;
+  std::vector<Flag> flags;
+  Append(
+      flags, "Formats",
+      {{"--quantize", QuantizeValue(options.quantize),
+        WithDefault("q3 to q6 calibrate the weights once, and stay closest to the model. The "
+                    "others round them while loading, and TGI's names work too",
+                    "as the checkpoint is")},
+       {"--calibration-recipe",
+        ChoiceValue<std::string_view>(calibration.recipe, {{"quick", "quick"}, {"full", "full"}}),
+        WithDefault("How much work goes into q3 to q6", "full, or quick for a large model")},
+       {"--calibration-cache", TextValue(calibration.cache_path, "DIR"),
+        WithDefault("Where their weights are kept", "HF_HOME/assets/nybble")},
+       {"--calibration-cache-size", SizeValue(calibration.cache_size),
+        WithDefault("Beyond this, the models that have been unused longest are removed",
+                    FormatByteSize(calibration.cache_size))}});
   return flags;
 }
 
 std::vector<Flag> ShardFlags(ServeOptions& options) {
   std::vector<Flag> flags = ModelFlags(options.model);
   Append(flags, "Model", RopeFlags(options.rope));
+  std::ranges::move(QuantizeFlags(options), std::back_inserter(flags));
   Append(flags, "Formats", FormatFlags(options));
   Append(flags, "Hardware", HardwareFlags(options));
   return flags;

@@ -22,7 +22,10 @@ FlagValue DeviceValue(Device& device);
 // The flags that say which model to take, and from where.
 std::vector<Flag> ModelFlags(source::ModelOptions& options);
 
-// Those, and the flags that say in which formats and on which devices it runs.
+// --quantize, and the flags for the calibration of q3 to q6.
+std::vector<Flag> QuantizeFlags(ServeOptions& options);
+
+// Both of those, and the flags that say in which formats and on which devices it runs.
 std::vector<Flag> ShardFlags(ServeOptions& options);
 
 // A command with every flag of a server.

@@ -56,6 +56,8 @@ Command Describe(ServerRole role, Invocation& invocation) {
   command.flags.push_back({kModelFolderFlag, TextValue(invocation.model_folder, "PATH")});
   command.flags.push_back({kSocketFolderFlag, TextValue(invocation.socket_folder, "PATH")});
   command.flags.push_back({kModelCommitFlag, TextValue(context.model_commit, "HASH")});
+  command.flags.push_back(
+      {kCalibratedEntryFlag, TextValue(context.options.calibration.entry, "PATH")});
   const auto add_folder = [&invocation](std::string_view folder) {
     invocation.adapter_folders.emplace_back(folder);
     return true;

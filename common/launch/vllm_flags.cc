@@ -149,8 +149,9 @@ void AddValues(std::vector<Flag>& flags, ServeOptions& options) {
   add_synonyms("--max-total-tokens", {{"-1", "auto"}});
   add_synonyms("--dtype", {{"half", "float16"}});
   add_synonyms("--kv-cache-dtype", {{"auto", "fp16"}, {"fp8_e4m3", "fp8"}});
-  add_synonyms("--load-format",
-               {{"safetensors", "auto"}, {"pt", "auto"}, {"bitsandbytes", "auto"}});
+  add_synonyms(
+      "--load-format",
+      {{"safetensors", "auto"}, {"pt", "auto"}, {"bitsandbytes", "auto"}, {"gguf", "auto"}});
   add_synonyms("--generation-config", {{"vllm", "none"}});
 }
 
@@ -173,11 +174,15 @@ void AddVllmFlags(std::vector<Flag>& flags, ServeOptions& options) {
   std::vector<Flag> others = {
       // No alias, because `bitsandbytes` is nf4 in vLLM, and int8 in TGI.
       {.name = "--quantization",
-       .value = WithSynonyms(Named(flags, "--quantize").value, {{"bitsandbytes", "nf4"},
-                                                                {"awq_marlin", "awq"},
-                                                                {"gptq_marlin", "gptq"},
-                                                                {"fbgemm_fp8", "fp8"},
-                                                                {"modelopt", "fp8"}}),
+       .value = WithSynonyms(WithAuto(Named(flags, "--quantize").value, options.quantize),
+                             {{"bitsandbytes", "nf4"},
+                              {"awq_marlin", "awq"},
+                              {"gptq_marlin", "gptq"},
+                              {"fbgemm_fp8", "fp8"},
+                              {"gguf", "auto"},
+                              {"modelopt", "auto"},
+                              {"modelopt_fp4", "auto"},
+                              {"modelopt_mixed", "auto"}}),
        .letter = 'q'},
       {"--enable-prefix-caching", Switch(options.prefix_caching)},
       {"--no-enable-prefix-caching", Action([&](bool on) { options.prefix_caching = !on; })},

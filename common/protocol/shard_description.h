@@ -19,8 +19,20 @@ struct ShardDescription {
   int64_t cache_bytes = 0;
   int64_t workspace_bytes = 0;
   int64_t host_cache_bytes = 0;
-  int64_t state_bytes = 0;  // Of one sequence's recurrent state.
+  int64_t state_bytes = 0;   // Of one sequence's recurrent state.
+  int64_t weight_count = 0;  // The numbers that `weight_bytes` hold.
 };
+
+// The mean size of a weight in memory, with its share of the scales, over a list of shards.
+float MeanBitsPerWeight(const auto& shards) {
+  int64_t bytes = 0;
+  int64_t count = 0;
+  for (const auto& shard : shards) {
+    bytes += shard.weight_bytes;
+    count += shard.weight_count;
+  }
+  return count == 0 ? 0 : 8.0 * bytes / count;
+}
 
 }  // namespace nybble::inline protocol
 

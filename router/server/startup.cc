@@ -80,8 +80,9 @@ std::vector<std::string> StartupReport(const engine::ServerInfo& info) {
       absl::StrCat("Model: ", info.model_id, " (", info.model_type,
                    info.model_commit.empty() ? "" : ", commit ", info.model_commit.substr(0, 8),
                    ")"),
-      absl::StrFormat("Formats: weights %s, embedding and head %s, KV cache %s",
-                      first.weight_format, first.head_format, first.cache_format),
+      absl::StrFormat("Formats: weights %s, embedding and head %s, KV cache %s; %.2f bits a weight",
+                      first.weight_format, first.head_format, first.cache_format,
+                      MeanBitsPerWeight(info.shards)),
   };
   if (!info.limits.adapter_ids.empty()) {
     lines.push_back("Adapters: " + absl::StrJoin(info.limits.adapter_ids, ", "));

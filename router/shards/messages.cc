@@ -145,7 +145,9 @@ absl::Status CheckShardsAgree(std::span<const wire::Hello> hellos) {
   for (const wire::Hello& hello : hellos) {
     if (hello.weights_checksum() == hellos.front().weights_checksum()) continue;
     return absl::FailedPreconditionError(absl::StrFormat(
-        "Shard %d has other weights than shard 0; give them the same model files", hello.rank()));
+        "Shard %d has other weights than shard 0; give them the same model files, and with "
+        "--quantize q3 to q6, the same --calibration-recipe and a shared --calibration-cache",
+        hello.rank()));
   }
   return absl::OkStatus();
 }
@@ -167,7 +169,8 @@ ShardDescription ReadDescription(const wire::Hello& hello, const wire::Ready& re
           .cache_bytes = ready.cache_bytes(),
           .workspace_bytes = hello.workspace_bytes(),
           .host_cache_bytes = ready.host_cache_bytes(),
-          .state_bytes = hello.state_bytes()};
+          .state_bytes = hello.state_bytes(),
+          .weight_count = hello.weight_count()};
 }
 
 void WriteStepMessage(const Step& step, wire::Step& message) {

@@ -12,7 +12,7 @@ endif()
 
 nybble_library(nybble_shard_service
   SOURCES check_command.cc check_table.cc messages.cc servers.cc service.cc watchdog.cc
-  DEPS nybble_devices nybble_shard nybble_shard_identity nybble_shard_proto)
+  DEPS nybble_calibration nybble_devices nybble_shard nybble_shard_identity nybble_shard_proto)
 
 nybble_program(nybble-shard
   SOURCES main.cc

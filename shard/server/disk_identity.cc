@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/base/mapped_file.h"
 #include "shard/disk/entry_folder.h"
-#include "shard/load/checkpoint/mapped_file.h"
 
 namespace nybble::shard {
 namespace {
@@ -51,7 +51,7 @@ absl::StatusOr<std::string> DiskIdentity(const blocks::ShardPlan& plan,
                                          const load::Checkpoint& checkpoint,
                                          std::span<const load::Adapter> adapters,
                                          std::string settings) {
-  ABSL_ASSIGN_OR_RETURN(const load::MappedFile program, load::MappedFile::Open("/proc/self/exe"));
+  ABSL_ASSIGN_OR_RETURN(const MappedFile program, MappedFile::Open("/proc/self/exe"));
   const auto [rank, shard_count] = plan.slice;
   std::string text = std::move(settings);
   absl::StrAppend(&text, " program ", program.bytes.size(), " ", ChecksumOf(program.bytes),

@@ -14,10 +14,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/logging.h"
+#include "common/calibration/calibrated_weights.h"
 #include "common/launch/launcher_link.h"
 #include "common/launch/serve_flags.h"
 #include "common/launch/server_program.h"
 #include "common/launch/stop_signal.h"
+#include "common/model/source/model_settings.h"
 #include "shard/server/check_command.h"
 #include "shard/server/gpu.h"
 #include "shard/server/servers.h"
@@ -100,7 +102,7 @@ std::string GpuCountOrWhyNone() {
 
 absl::Status Serve(const launch::ServerContext& context, const std::vector<char*>& arguments,
                    const std::function<void()>& on_ready) {
-  const launch::ServeOptions& options = context.options;
+  launch::ServeOptions options = context.options;
   const auto on_device_loss = [&](const absl::Status& error, std::optional<FastPaths> remedy) {
     if (!remedy) return context.exit_now(error);
     LOG(WARNING) << "Self-test: " << error.message() << ", and starts again with that";
@@ -108,12 +110,22 @@ absl::Status Serve(const launch::ServerContext& context, const std::vector<char*
   };
   ABSL_ASSIGN_OR_RETURN(OpenedDevice device,
                         OpenDevice(launch::DeviceOptionsOf(options, context.rank)));
-  ABSL_ASSIGN_OR_RETURN(const auto shard, Shard::Load(options, *context.model, context.rank,
+  // The router knows only the original, so the identity is that of its config.
+  ABSL_ASSIGN_OR_RETURN(
+      const ModelConfig original,
+      source::ReadModelConfig(*context.model, options.max_total_tokens, options.rope));
+  const absl::Time before_calibration = absl::Now();
+  ABSL_ASSIGN_OR_RETURN(
+      const calibration::CalibratedWeights calibrated,
+      calibration::PrepareWeights(options, {context.model, context.model_commit}));
+  const absl::Duration calibration_time = absl::Now() - before_calibration;  // A restart saves it.
+  const auto weights = calibrated.ApplyTo(options, context.model);
+  ABSL_ASSIGN_OR_RETURN(const auto shard, Shard::Load(options, *weights, context.rank,
                                                       std::move(device.backend), on_device_loss));
   Watchdog watchdog;
   const auto service = ShardService::Create(
-      {*shard, *device.rendezvous, watchdog, launch::ModelIdentity(context, shard->config()),
-       absl::Now() - context.started, context.report_first_step});
+      {*shard, *device.rendezvous, watchdog, launch::ModelIdentity(context, original),
+       absl::Now() - context.started - calibration_time, context.report_first_step});
   launch::CatchStopSignals();
   const ShardPorts ports = PortsOf(context);
   ABSL_RETURN_IF_ERROR(ListenForRouters(ports, *service));

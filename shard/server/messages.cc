@@ -64,13 +64,14 @@ void ToWire(const ShardReport& report, wire::Hello& hello) {
   hello.set_max_prefill_tokens(report.max_prefill_tokens);
   hello.set_max_sequences(report.max_sequences);
   hello.set_device(report.device);
-  hello.set_weight_format(WeightFormatName(report.weight_format));
-  hello.set_head_format(WeightFormatName(report.head_format));
+  hello.set_weight_format(report.weights_name);
+  hello.set_head_format(report.head_name);
   hello.set_cache_format(KvFormatName(report.cache_format));
   hello.set_query_heads(report.query_heads);
   hello.set_kv_heads(report.kv_heads);
   hello.set_weights_checksum(report.weights_checksum);
   hello.set_weight_bytes(report.weight_bytes);
+  hello.set_weight_count(report.weight_count);
   hello.set_workspace_bytes(report.workspace_bytes);
   hello.set_state_bytes(report.state_bytes);
   hello.set_disk_identity(report.disk_identity);

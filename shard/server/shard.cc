@@ -43,11 +43,13 @@ absl::StatusOr<std::unique_ptr<load::Checkpoint>> CheckpointFor(const source::Mo
 }
 
 // Tells a model from its fine-tunes, which have the same config, at one page of reading a tensor.
-// Adapters are small, and count in full.
-uint32_t SampleChecksum(const load::Checkpoint& checkpoint,
-                        std::span<const load::Adapter> adapters) {
+// Adapters are small, and count in full. So do weights that a host has calibrated for itself,
+// through `calibrated_checksum`, since another kind of CPU may round just a few of them
+// differently.
+uint32_t SampleChecksum(const load::Checkpoint& checkpoint, std::span<const load::Adapter> adapters,
+                        uint32_t calibrated_checksum) {
   constexpr size_t kSampleBytes = 256;
-  absl::crc32c_t checksum{};
+  absl::crc32c_t checksum{calibrated_checksum};
   for (const auto& [name, record] : checkpoint.records()) {
     checksum =
         absl::ExtendCrc32c(checksum, record.bytes.substr(record.bytes.size() / 2, kSampleBytes));
@@ -56,6 +58,29 @@ uint32_t SampleChecksum(const load::Checkpoint& checkpoint,
     checksum = absl::ExtendCrc32c(checksum, absl::StrCat(adapter.checksum, ","));
   }
   return static_cast<uint32_t>(checksum);
+}
+
+int64_t CountWeights(load::ModelWeights& weights) {
+  int64_t count = 0;
+  for (const load::MatrixWeights* matrix : weights.Matrices()) {
+    count += int64_t{matrix->spec.members} * matrix->spec.outputs * matrix->spec.inputs;
+  }
+  for (const load::VectorWeights* vector : weights.Vectors()) {
+    for (const load::VectorPart& part : vector->parts) count += part.elements.size();
+  }
+  return count;
+}
+
+// All shards must give the same names. A calibrated head has rows of several widths, which lie in
+// different shards, so it too goes by the name of the whole.
+void NameFormats(const Quantization& stored, std::optional<Quantize> flag, ShardReport& report) {
+  const int bits = flag ? CalibratedBits(*flag) : 0;
+  const std::string recipe = bits > 0 ? absl::StrCat("q", bits) : stored.recipe;
+  const bool is_calibrated = bits > 0 || stored.method == Quantization::Method::kCalibrated;
+  const bool is_mixed =
+      !recipe.empty() && (is_calibrated || !flag) && IsQuantized(report.weight_format);
+  report.weights_name = is_mixed ? recipe : WeightFormatName(report.weight_format);
+  report.head_name = is_mixed && is_calibrated ? recipe : WeightFormatName(report.head_format);
 }
 
 // Shards that start together each find all of the memory free.
@@ -103,7 +128,8 @@ std::string ArithmeticOf(const Backend& backend, KvFormat cache_format) {
 absl::Status ModelDoesNotFit(const launch::ServeOptions& options, const ShardReport& report,
                              int64_t free_bytes, bool on_accelerator) {
   std::string fix = "use a smaller model, or free some memory";
-  if (BitsPerWeight(report.weight_format) > 4) fix = "use --quantize int4, or a smaller model";
+  if (BitsPerWeight(report.weight_format) > 4)
+    fix = "use --quantize q4 (or --quantize int4, which does not calibrate), or a smaller model";
   if (on_accelerator)
     absl::StrAppend(&fix, ", or split it over more GPUs than ", options.num_shard);
   if (!on_accelerator && options.kv_host_memory > 0)
@@ -155,20 +181,23 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(
   const load::HeadShare& heads = shard->decoder_->plan().attention_kinds.all().front().heads;
 
   ShardReport& report = shard->report_;
-  report = {.rank = rank,
-            .shard_count = options.num_shard,
-            .max_prefill_tokens = options.max_batch_prefill_tokens.value_or(
-                shard->on_accelerator() ? launch::kGpuPrefillTokens : launch::kCpuPrefillTokens),
-            .max_sequences = std::min({options.max_concurrent_requests,
-                                       options.max_batch_size.value_or(kMaxSlots), kMaxSlots}),
-            .device = shard->backend_->Description(),
-            .weight_format = weights.LayerFormat(),
-            .head_format = shard->decoder_->head().matrices.front().spec.format,
-            .cache_format = options.kv_cache_dtype,
-            .query_heads = heads.query_heads.size(),
-            .kv_heads = heads.kv_heads.size(),
-            .weight_bytes = load::WeightBytes(weights, *shard->backend_),
-            .weights_checksum = SampleChecksum(*checkpoint, adapters)};
+  report = {
+      .rank = rank,
+      .shard_count = options.num_shard,
+      .max_prefill_tokens = options.max_batch_prefill_tokens.value_or(
+          shard->on_accelerator() ? launch::kGpuPrefillTokens : launch::kCpuPrefillTokens),
+      .max_sequences = std::min(
+          {options.max_concurrent_requests, options.max_batch_size.value_or(kMaxSlots), kMaxSlots}),
+      .device = shard->backend_->Description(),
+      .weight_format = weights.LayerFormat(),
+      .head_format = shard->decoder_->head().matrices.front().spec.format,
+      .cache_format = options.kv_cache_dtype,
+      .query_heads = heads.query_heads.size(),
+      .kv_heads = heads.kv_heads.size(),
+      .weight_bytes = load::WeightBytes(weights, *shard->backend_),
+      .weight_count = CountWeights(weights),
+      .weights_checksum = SampleChecksum(*checkpoint, adapters, options.calibration.checksum)};
+  NameFormats(config.quantization, options.quantize, report);
   report.page_bytes = state::LayOutCache(shard->cache_shape()).page.history();
   report.state_bytes = static_cast<int64_t>(shard->cache_shape().state_floats * sizeof(float));
   ABSL_RETURN_IF_ERROR(shard->ReserveWorkspace());
@@ -195,6 +224,10 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Load(
   LOG_IF(INFO, rank == 0 && options.quantize == Quantize::kFp8 &&
                    report.weight_format == WeightFormat::kInt8)
       << "--quantize fp8 gives int8, which is closer to the weights in the same size";
+  LOG_IF(INFO, rank == 0 && options.quantize == Quantize::kInt4 &&
+                   config.quantization.method == Quantization::Method::kNone)
+      << "--quantize int4 rounds each weight by itself; --quantize q4 stays much closer to the "
+         "model in about the same size, and calibrates once";
   Progress progress(
       {.name = "Loading weights", .size = report.weight_bytes, .log_interval = kProgressInterval});
   ABSL_RETURN_IF_ERROR(load::LoadWeights(weights, *shard->backend_, shard->memory_,

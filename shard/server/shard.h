@@ -33,11 +33,15 @@ struct ShardReport {
   std::string device;
   WeightFormat weight_format = WeightFormat::kFp16;
   WeightFormat head_format = WeightFormat::kFp16;
+  // For people: those of the two formats, or that of a mix of formats, such as "q4" or "Q4_K_M".
+  std::string weights_name;
+  std::string head_name;
   KvFormat cache_format = KvFormat::kFp16;
   int query_heads = 0;
   int kv_heads = 0;  // Of the first layer.
   int64_t weight_bytes = 0;
-  uint32_t weights_checksum = 0;  // Of samples of the whole checkpoint, and of the adapters.
+  int64_t weight_count = 0;       // The numbers that those bytes hold.
+  uint32_t weights_checksum = 0;  // Of the checkpoint or samples of it, and of the adapters.
   int64_t workspace_bytes = 0;
   int64_t page_bytes = 0;     // Of one state group's page in the cache's format.
   int64_t state_bytes = 0;    // Of one sequence's recurrent state.

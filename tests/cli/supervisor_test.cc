@@ -30,7 +30,7 @@ class SupervisorTest : public testing::Test {
     std::filesystem::remove_all(folder_);
   }
 
-  ChildSpec Script(const std::string& name, std::string_view body) const {
+  launch::ChildSpec Script(const std::string& name, std::string_view body) const {
     // An error record begins with its code: 3 is INVALID_ARGUMENT, and octal 16 is UNAVAILABLE.
     constexpr char kFunctions[] = R"sh(
       cd "$0"

@@ -260,6 +260,27 @@ def test_only_shards_get_the_volume_for_the_cache_on_disk(render):
         assert ("--kv-disk-path=/kv" in own["args"]) == has_it
 
 
+def test_calibration_gets_a_volume_and_time(render):
+    model = {"id": "acme/model:F16"}
+    values = {"model": model, "flags": {"quantize": "q4"}, "calibrationVolume": {"size": "20Gi"}}
+    objects = render(GROUP | values | {"lifecycle": {"startup": 100, "calibration": 900}})
+    name = objects["PersistentVolumeClaim", "-calibrated"]["metadata"]["name"]
+    volume = {"name": "calibrated-weights", "persistentVolumeClaim": {"claimName": name}}
+    for key, has_it in [(("StatefulSet", "-shards"), True), (("Deployment", ""), False)]:
+        own = container(objects[key])
+        assert (volume in objects[key]["spec"]["template"]["spec"]["volumes"]) == has_it
+        assert (
+            {"name": volume["name"], "mountPath": "/calibrated"} in own["volumeMounts"]
+        ) == has_it
+        assert ("--calibration-cache=/calibrated" in own["args"]) == has_it
+        assert "--model-id=acme/model:F16" in own["args"]
+        assert (
+            own["startupProbe"]["failureThreshold"] * own["startupProbe"]["periodSeconds"] == 1000
+        )
+    plain = container(render({"lifecycle": {"startup": 100}})["Deployment", ""])["startupProbe"]
+    assert plain["failureThreshold"] * plain["periodSeconds"] == 100
+
+
 def test_a_pod_is_not_killed_while_it_drains(render):
     deployment = render({"lifecycle": {"preStop": 20, "drain": 300}})["Deployment", ""]
     assert deployment["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] > 320

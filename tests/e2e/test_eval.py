@@ -2,6 +2,8 @@
 
 import json
 import math
+import statistics
+from xml.etree import ElementTree
 
 import pytest
 import tokenizers
@@ -104,6 +106,70 @@ def test_measures_mixtures_and_hybrids(tmp_path, text, name):
     assert result["kl_divergence"] == pytest.approx(reference.mean_kl(*rows), rel=0.1)
 
 
+def test_several_formats_and_checkpoints_against_one_baseline(tmp_path, text):
+    original = sources.make_each_byte_a_token(sources.save_source("llama", tmp_path / "original"))
+    coded = tmp_path / "<b>&coded"
+    rounded = compressed.write(original, coded, "pack-quantized", num_bits=4, group_size=128)
+    common = ("--text", text, "--context", 256, "--windows", 3, "--no-retrieval")
+    common += ("--kv-cache-dtype", "fp16")
+    flags = (*common, "--model-id", original, "--quantize", "int8, INT4", "--compare", coded)
+    result = evaluate(*flags, "--plot", tmp_path / "plot.svg")
+    int8, int4, checkpoint = result["candidates"]
+    assert [side["weight_format"] for side in result["candidates"]] == ["int8", "int4", "int4"]
+    assert result["kl_divergence"] == int8["kl_divergence"] < int4["kl_divergence"]
+    assert evaluate(*common, "--baseline", original, "--compare", coded)["candidates"] == [
+        checkpoint
+    ]
+
+    ids = tokenizers.Tokenizer.from_file(str(original / "tokenizer.json")).encode(PROSE).ids
+    plain = reference.load(original)
+    divergences = [
+        reference.mean_kl(
+            *(reference.logprobs(model, ids[at : at + 256])[:-1] for model in (plain, rounded))
+        )
+        for at in (0, 256, 512)
+    ]
+    assert checkpoint["kl_divergence"] == pytest.approx(statistics.mean(divergences), rel=0.1)
+    # The margin is that of Student's t for the three windows' means, each of which a run gives.
+    totals = [
+        count
+        * evaluate(*common, "--baseline", original, "--compare", coded, "--windows", count)[
+            "kl_divergence"
+        ]
+        for count in (1, 2)
+    ]
+    means = [totals[0], totals[1] - totals[0], 3 * checkpoint["kl_divergence"] - totals[1]]
+    margin = 0.95 * math.sqrt(2 / (1 - 0.95**2)) * statistics.stdev(means) / math.sqrt(3)
+    assert checkpoint["kl_divergence_margin"] == pytest.approx(margin, rel=0.001)
+
+    count = sum(weight.numel() for weight in plain.parameters())
+    for side in (result["baseline"], *result["candidates"]):
+        assert side["bits_per_weight"] == pytest.approx(8 * side["weight_bytes"] / count)
+
+    svg = ElementTree.parse(tmp_path / "plot.svg")
+    points = [(float(c.get("cx")), float(c.get("cy"))) for c in svg.findall(".//{*}circle")]
+    assert len(points) == 3 and points[0] > points[1] and points[0][1] > points[1][1]
+    assert any(label.text.endswith(str(coded)) for label in svg.findall(".//{*}text"))
+
+    table = run_nybble("eval", *flags).stdout.splitlines()
+    [row] = [line for line in table if line.endswith(str(coded))]
+    assert f"{checkpoint['kl_divergence']:.4f}"[:5] in row and " +/- " in row
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("--quantize", "int4,int5"), "several with commas between"),
+        (("--quantize", "int4,int8", "--cache-only"), "one format"),
+        (("--quantize", "q4", "--quantize-head", "int8"), "leave out --quantize-head"),
+        (("--compare", "/no/such/model"), "give --compare"),
+        (("--plot", "/no/such/folder/plot.svg"), "cannot write --plot"),
+    ],
+)
+def test_flags_that_cannot_work(tiny_model, text, flags, cause):
+    assert cause in error_line(run_nybble("eval", *tiny_model, "--text", text, *flags))
+
+
 def test_a_real_model_finds_the_planted_facts_and_the_table_says_so(text):
     flags = ("--quantize", "int8", "--cache-only", "--kv-cache-dtype", "int4", "--windows", 1)
     result = run_nybble("eval", "--model-id", SMOLLM2, "--text", text, "--context", 256, *flags)
@@ -115,13 +181,11 @@ def test_a_real_model_finds_the_planted_facts_and_the_table_says_so(text):
 
 def test_fewer_bits_diverge_more_and_a_random_model_finds_nothing(tiny_model, text):
     flags = (*tiny_model, "--text", text, "--context", 512, "--num-shard", 2)
-    results = [
-        evaluate(*flags, "--kv-cache-dtype", cache) for cache in ("fp16", "int8", "k8v4", "k4v2")
-    ]
+    results = evaluate(*flags, "--kv-cache-dtype", "fp16,int8,k8v4,k4v2")["candidates"]
     same, *others = [result["kl_divergence"] for result in results]
     assert same < 1e-7 and others[0] < others[1] < others[2]
     assert results[0]["top1_agreement"] == 1
-    assert [fact["found"] for fact in results[0]["chosen"]["retrieval"]] == [False] * 5
+    assert [fact["found"] for fact in results[0]["retrieval"]] == [False] * 5
 
 
 def test_a_file_as_an_editor_saves_it(tiny_model, text, tmp_path):

@@ -12,14 +12,14 @@ image:
   pullSecrets: []
 
 model:
-  # A Hub id, or a folder under /data.
+  # A Hub id, one with a GGUF type such as owner/repo:Q4_K_M, or a folder or GGUF file under /data.
   id: HuggingFaceTB/SmolLM2-135M-Instruct
   # Name a commit, so that pods that start on different days serve the same weights.
   revision: main
   # LoRA adapters by name, such as {sql: acme/sql-lora@9f86d08, tone: /data/adapters/tone}.
   adapters: {}
 
-# Other flags of `nybble serve`, without their dashes, such as {quantize: int4, max-batch-size: 64}.
+# Other flags of `nybble serve`, without their dashes, such as {quantize: q4, max-batch-size: 64}.
 flags: {}
 # More environment variables for every container, such as NCCL's, in the form of a pod's `env`.
 env: []
@@ -71,6 +71,15 @@ modelVolume:
   accessMode: ReadWriteMany
   # For an existing claim that already has the model.
   readOnly: false
+
+# /calibrated, for the weights of flags.quantize q3 to q6. With neither a claim nor a size, they go to
+# /data, or if that is read-only, each new pod makes its own. Pods that share them calibrate once.
+calibrationVolume:
+  existingClaim: ""
+  # Makes a claim of this size, which outlives the release.
+  size: ""
+  storageClass: ""
+  accessMode: ReadWriteMany
 
 # /kv, for the prefix cache on disk, which is off with neither a claim nor a size. Replicas that share
 # it find each other's conversations. flags.kv-disk-size limits it, by default to 16 GiB.
@@ -124,6 +133,8 @@ ingress:
 lifecycle:
   # How long a pod may take to download and load the model.
   startup: 1800
+  # How much longer it may take with flags.quantize q3 to q6, in case it has to calibrate.
+  calibration: 14400
   # How long a deleted pod still takes new requests, while proxies learn that it is leaving.
   preStop: 10
   # How long open requests then get to finish.

@@ -159,6 +159,7 @@ void WriteInfo(const engine::ServerInfo& info, const scheduler::SchedulerLoad& l
   message.set_max_client_batch_size(info.limits.options.max_client_batch_size);
 
   message.set_weight_format(info.shards.front().weight_format);
+  message.set_bits_per_weight(MeanBitsPerWeight(info.shards));
   message.set_head_format(info.shards.front().head_format);
   message.set_kv_cache_dtype(info.shards.front().cache_format);
   message.set_kv_cache_tokens(info.capacity.CacheTokens());

@@ -196,6 +196,7 @@ void WriteTgiInfo(const engine::ServerInfo& info, JsonWriter& json) {
       const ShardDescription& shard = info.shards.front();
       json.Member("device", shard.device);
       json.Member("weight_format", shard.weight_format);
+      json.Member("bits_per_weight", MeanBitsPerWeight(info.shards));
       json.Member("head_format", shard.head_format);
       json.Member("cache_format", shard.cache_format);
     }

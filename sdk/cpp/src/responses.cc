@@ -150,7 +150,8 @@ Info FromMessage(const v1::InfoResponse& message) {
             .tool_format = message.tool_format(),
             .max_n = message.max_n(),
             .max_client_batch_size = message.max_client_batch_size(),
-            .adapter_ids = {message.adapter_ids().begin(), message.adapter_ids().end()}};
+            .adapter_ids = {message.adapter_ids().begin(), message.adapter_ids().end()},
+            .bits_per_weight = message.bits_per_weight()};
   if (message.has_pooling()) {
     const v1::Pooling& pooling = message.pooling();
     info.pooling = {.mode = pooling.mode(),

@@ -313,3 +313,4 @@ class Info:
     max_n: int = 0
     max_client_batch_size: int = 0
     adapter_ids: list[str] = field(default_factory=list)
+    bits_per_weight: float = 0

@@ -21,6 +21,9 @@ The parts that all pods share. Each takes root, and the pod's role: "server" (`n
 {{- if include "nybble.kvClaim" . -}}
 {{- $_ := set $own "kv-disk-path" "/kv" -}}
 {{- end -}}
+{{- if include "nybble.calibrationClaim" . -}}
+{{- $_ := set $own "calibration-cache" "/calibrated" -}}
+{{- end -}}
 {{- if eq .role "server" -}}
 {{- $_ := set $own "num-shard" $v.shardsPerPod -}}
 {{- else -}}
@@ -56,6 +59,21 @@ The parts that all pods share. Each takes root, and the pod's role: "server" (`n
 {{- if and (ne .role "router") (or $volume.existingClaim $volume.size) -}}
 {{- $volume.existingClaim | default (printf "%s-kv" (include "nybble.name" .root)) -}}
 {{- end -}}
+{{- end }}
+
+{{/* Likewise for the calibrated weights. */}}
+{{- define "nybble.calibrationClaim" -}}
+{{- $volume := .root.Values.calibrationVolume -}}
+{{- if and (ne .role "router") (or $volume.existingClaim $volume.size) -}}
+{{- $volume.existingClaim | default (printf "%s-calibrated" (include "nybble.name" .root)) -}}
+{{- end -}}
+{{- end }}
+
+{{/* The seconds that a pod may take to become ready. A router waits as long for its shards. */}}
+{{- define "nybble.startupSeconds" -}}
+{{- $v := .root.Values -}}
+{{- $calibrates := regexMatch "^[qQ][3-6]$" (toString (get $v.flags "quantize")) -}}
+{{- add $v.lifecycle.startup (ternary $v.lifecycle.calibration 0 $calibrates) -}}
 {{- end }}
 
 {{/* From a folder under /secrets to the name of the secret in it. */}}
@@ -122,6 +140,10 @@ volumes:
   - name: kv-disk
     persistentVolumeClaim: {claimName: {{ quote . }}}
   {{- end }}
+  {{- with include "nybble.calibrationClaim" . }}
+  - name: calibrated-weights
+    persistentVolumeClaim: {claimName: {{ quote . }}}
+  {{- end }}
   - name: tmp
     emptyDir: {}
   - name: shm
@@ -159,6 +181,9 @@ volumeMounts:
   - {name: data, mountPath: /data, readOnly: {{ $v.modelVolume.readOnly }}}
   {{- if include "nybble.kvClaim" . }}
   - {name: kv-disk, mountPath: /kv}
+  {{- end }}
+  {{- if include "nybble.calibrationClaim" . }}
+  - {name: calibrated-weights, mountPath: /calibrated}
   {{- end }}
   - {name: tmp, mountPath: /tmp}
   - {name: shm, mountPath: /dev/shm}

@@ -19,7 +19,7 @@
 {{- fail (printf "flags.%s is not a flag that the chart takes; `nybble serve --help` lists them" $flag) }}
 {{- end }}
 {{- end }}
-{{- $volumes := list "data" "kv-disk" "tmp" "shm" "api-secret" "api-keys-secret" "tls-secret" "shard-secret" }}
+{{- $volumes := list "data" "calibrated-weights" "kv-disk" "tmp" "shm" "api-secret" "api-keys-secret" "tls-secret" "shard-secret" }}
 {{- range $v.extraVolumes }}
 {{- if has .name $volumes }}
 {{- fail (printf "extraVolumes: the name %s is taken" .name) }}
@@ -53,6 +53,9 @@
 {{- end }}
 {{- if gt (len (compact (list $v.kvVolume.existingClaim $v.kvVolume.size (get $v.flags "kv-disk-path")))) 1 }}
 {{- fail "set only one of kvVolume.existingClaim, kvVolume.size and flags.kv-disk-path" }}
+{{- end }}
+{{- if gt (len (compact (list $v.calibrationVolume.existingClaim $v.calibrationVolume.size (get $v.flags "calibration-cache")))) 1 }}
+{{- fail "set only one of calibrationVolume.existingClaim, calibrationVolume.size and flags.calibration-cache" }}
 {{- end }}
 {{- if and $v.modelVolume.readOnly (not $v.modelVolume.existingClaim) }}
 {{- fail "modelVolume.readOnly needs a modelVolume.existingClaim that has the model" }}

@@ -8,7 +8,7 @@ spec:
   {{- if not $v.autoscaling.enabled }}
   replicas: {{ int $v.replicas }}
   {{- end }}
-  progressDeadlineSeconds: {{ add $v.lifecycle.startup 600 }}
+  progressDeadlineSeconds: {{ add (include "nybble.startupSeconds" $pod) 600 }}
   strategy:
     type: RollingUpdate
     {{- if $v.multiHost.enabled }}
@@ -38,7 +38,7 @@ spec:
             httpGet: {path: /live, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
-            failureThreshold: {{ div (add $v.lifecycle.startup 4) 5 }}
+            failureThreshold: {{ div (add (include "nybble.startupSeconds" $pod) 4) 5 }}
           # A recovering replica leaves new requests to the others. A group's router is the only one,
           # so it stays in the Service and queues them.
           readinessProbe:

@@ -30,7 +30,7 @@ spec:
             grpc: {port: {{ int $v.multiHost.healthPort }}, service: ready}
             periodSeconds: 5
             timeoutSeconds: 5
-            failureThreshold: {{ div (add $v.lifecycle.startup 4) 5 }}
+            failureThreshold: {{ div (add (include "nybble.startupSeconds" $pod) 4) 5 }}
           readinessProbe:
             grpc: {port: {{ int $v.multiHost.healthPort }}, service: ready}
             periodSeconds: 5

@@ -271,6 +271,7 @@ struct Info {
   int32_t max_n = 0;
   int32_t max_client_batch_size = 0;
   std::vector<std::string> adapter_ids{};
+  float bits_per_weight = 0;
 };
 
 }  // namespace sdk

@@ -1,4 +1,4 @@
-#include "cli/serve/child_process.h"
+#include "common/launch/child_process.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -13,7 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace nybble::cli {
+namespace nybble::launch {
 namespace {
 
 // Runs between fork and exec, where only system calls are safe.
@@ -28,6 +28,7 @@ namespace {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
+  if (spec.kept_open >= 0) fcntl(spec.kept_open, F_DUPFD, kChildErrorPipe + 1);
   dup2(spec.output, STDOUT_FILENO);
   dup2(error_pipe, kChildErrorPipe);
   fcntl(kChildErrorPipe, F_SETFD, 0);
@@ -74,8 +75,8 @@ void ChildProcess::Signal(int signal) const {
   if (running()) kill(pid_, signal);
 }
 
-launch::ChildNews ChildProcess::Listen() {
-  launch::ChildNews news = launch::ReceiveNews(error_pipe_);
+ChildNews ChildProcess::Listen() {
+  ChildNews news = ReceiveNews(error_pipe_);
   error_.Update(news.error);
   return news;
 }
@@ -83,12 +84,22 @@ launch::ChildNews ChildProcess::Listen() {
 std::optional<ChildEnd> ChildProcess::Reap() {
   int status = 0;
   if (!running() || waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
+  return Ended(status);
+}
+
+ChildEnd ChildProcess::Wait() {
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
+  return Ended(status);
+}
+
+ChildEnd ChildProcess::Ended(int status) {
   pid_ = 0;
-  const launch::ChildNews news = Listen();
+  const ChildNews news = Listen();
   return ChildEnd{.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
                   .exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
                   .error = error_,
                   .last_news = news};
 }
 
-}  // namespace nybble::cli
+}  // namespace nybble::launch

@@ -1,6 +1,6 @@
 // A process that cannot outlive the one that started it.
-#ifndef NYBBLE_CLI_SERVE_CHILD_PROCESS_H_
-#define NYBBLE_CLI_SERVE_CHILD_PROCESS_H_
+#ifndef NYBBLE_COMMON_LAUNCH_CHILD_PROCESS_H_
+#define NYBBLE_COMMON_LAUNCH_CHILD_PROCESS_H_
 
 #include <sys/types.h>
 #include <unistd.h>
@@ -15,7 +15,7 @@
 #include "absl/status/statusor.h"
 #include "common/launch/launcher_link.h"
 
-namespace nybble::cli {
+namespace nybble::launch {
 
 // The descriptor on which a child may use launcher_link.h.
 inline constexpr int kChildErrorPipe = 3;
@@ -26,13 +26,14 @@ struct ChildSpec {
   std::vector<std::string> arguments;
   int output = STDOUT_FILENO;
   int orphan_signal = SIGKILL;
+  int kept_open = -1;  // A descriptor that the child holds too, so that its lock lasts as long.
 };
 
 struct ChildEnd {
   int signal = 0;  // If one ended it.
   int exit_code = 0;
-  absl::Status error;           // What it sent, if anything.
-  launch::ChildNews last_news;  // Since the last Listen.
+  absl::Status error;   // What it sent, if anything.
+  ChildNews last_news;  // Since the last Listen.
 };
 
 class ChildProcess {
@@ -52,12 +53,17 @@ class ChildProcess {
   void Signal(int signal) const;
 
   // Never blocks. An error is kept for Reap.
-  launch::ChildNews Listen();
+  ChildNews Listen();
 
   // Never blocks, and reports the end once.
   std::optional<ChildEnd> Reap();
 
+  // Blocks until the end, which Reap must not have seen.
+  ChildEnd Wait();
+
  private:
+  ChildEnd Ended(int status);
+
   std::string name_;
   pid_t pid_;
   int error_pipe_;
@@ -69,6 +75,6 @@ inline std::filesystem::path ProgramFolder() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path();
 }
 
-}  // namespace nybble::cli
+}  // namespace nybble::launch
 
-#endif  // NYBBLE_CLI_SERVE_CHILD_PROCESS_H_
+#endif  // NYBBLE_COMMON_LAUNCH_CHILD_PROCESS_H_

@@ -1,0 +1,1 @@
+nybble_library(nybble_plot SOURCES svg.cc DEPS nybble_base)

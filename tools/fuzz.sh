@@ -1,7 +1,7 @@
 # Builds the fuzzers with clang, in build-fuzz, and runs them. Part of ./run.
 # shellcheck shell=bash disable=SC2154 # ./run sets root and env_dir.
 
-fuzzers=(pickle replies requests safetensors schemas templates tokenizer)
+fuzzers=(gguf pickle replies requests safetensors schemas templates tokenizer)
 
 # Against the C++ library of .env/build, for which the other libraries were built.
 build_fuzzers() {

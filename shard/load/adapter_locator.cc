@@ -135,7 +135,11 @@ const AdapterWeights* AdapterLocator::Linear(const LinearRequest& request,
 }
 
 const AdapterWeights* AdapterLocator::Head(const LinearWeights& head) {
-  const auto& [stored, rows] = head.matrices.front().members.front().parts.front();
+  const MatrixPart& first = head.matrices.front().members.front().parts.front();
+  const std::shared_ptr<const StoredMatrix>& stored = first.stored;
+  // The head may be several matrices, each with a band of this shard's rows.
+  const int begin = first.outputs[0];
+  const Selection rows{{begin, begin + head.outputs()}};
   const std::string name(config_.names.head);
   for (const Adapter& adapter : adapters_) {
     const auto found = adapter.updates.find(name);

@@ -20,10 +20,22 @@ constexpr std::string_view kDerivedBuffers[] = {
     ".causal_mask", ".attn.bias",  ".self_attn.bias", ".self_attention.bias"};
 
 // How other engines round activations and the cache, which we keep at our own precision.
-constexpr std::string_view kActivationScales[] = {
-    ".input_scale",       ".input_zero_point", ".activation_scale", ".output_scale",
-    ".output_zero_point", ".k_scale",          ".v_scale",          ".kv_scale",
-    ".q_scale",           ".k_zero_point",     ".v_zero_point",     ".input_scale_ub"};
+constexpr std::string_view kActivationScales[] = {".input_scale",
+                                                  ".input_zero_point",
+                                                  ".activation_scale",
+                                                  ".output_scale",
+                                                  ".output_zero_point",
+                                                  ".k_scale",
+                                                  ".v_scale",
+                                                  ".kv_scale",
+                                                  ".q_scale",
+                                                  ".k_zero_point",
+                                                  ".v_zero_point",
+                                                  ".input_scale_ub",
+                                                  ".input_global_scale",
+                                                  ".output_global_scale",
+                                                  ".k_bias",
+                                                  ".v_bias"};
 
 bool EndsWithAny(std::string_view name, std::span<const std::string_view> endings) {
   return std::ranges::any_of(endings, [=](std::string_view end) { return name.ends_with(end); });

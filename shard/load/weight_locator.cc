@@ -7,6 +7,16 @@
 #include "shard/load/formats/readers.h"
 
 namespace nybble::load {
+namespace {
+
+const LinearWeights& WithoutBands(const LinearWeights& table, std::string_view name,
+                                  TensorFinder& finder) {
+  if (table.matrices.size() > 1)
+    finder.Fail(name, "has rows in several formats, but must have one");
+  return table;
+}
+
+}  // namespace
 
 WeightLocator::WeightLocator(const Checkpoint& checkpoint, const ModelConfig& config,
                              const WeightChoices& choices, ModelWeights& weights,
@@ -18,12 +28,24 @@ WeightLocator::WeightLocator(const Checkpoint& checkpoint, const ModelConfig& co
       adapters_(adapters),
       names_(config.names, finder_),
       quantization_(WithStoredSettings(config.quantization, finder_)) {
+  const int calibrated_bits = choices.quantize ? CalibratedBits(*choices.quantize) : 0;
+  if (finder_.is_random() && calibrated_bits > 0 &&
+      quantization_.method == Quantization::Method::kNone) {
+    quantization_ = {.method = Quantization::Method::kCalibrated,
+                     .precision = WeightPrecision::kMixed,
+                     .recipe = absl::StrCat("q", calibrated_bits)};
+  }
   quantization_.confirmed = finder_.is_random() || HoldsCodes(checkpoint);
   if (!quantization_.confirmed) quantization_.precision = WeightPrecision::kFloat16;
   const absl::StatusOr<WeightPrecision> precision =
       PrecisionAtLoad(choices.quantize, quantization_);
   status_ = precision.status();
   precision_ = precision.value_or(precision_);
+  if (precision_ != WeightPrecision::kMixed) return;
+  precision_ = WeightPrecision::kFloat16;
+  status_ = absl::FailedPreconditionError(absl::StrCat(
+      "--quantize q", calibrated_bits, " needs calibrated weights; start it with `nybble ",
+      "serve`, or make them with `nybble quantize --format q", calibrated_bits, "`"));
 }
 
 const VectorWeights& WeightLocator::Vector(const std::string& tensor, int size, float factor) {
@@ -116,6 +138,7 @@ WeightLocator::TokenTables WeightLocator::Tokens(Range rows) {
   StoredMatrix embedding =
       StoredTable({names_.InBody(config_.names.token_embedding), config_.vocab_size, hidden});
   StoredMatrix head = StoredTable({names_.Head(), config_.vocab_size, hidden});
+  if (finder_.is_random() && config_.tied_embeddings) head.coded.reset();
   const std::optional<WeightPrecision> chosen = choices_.quantize_head;
   if (chosen && head.coded && head.coded->format != FormatOf(*chosen)) {
     finder_.Fail(head.module.name, absl::StrCat("is already ", WeightFormatName(head.coded->format),
@@ -138,13 +161,17 @@ WeightLocator::TokenTables WeightLocator::Tokens(Range rows) {
 const LinearWeights& WeightLocator::Positions(Range rows) {
   const Module module{names_.InBody(config_.names.position_embedding), config_.context_length,
                       config_.hidden_size};
-  return Embedding(StoredTable(module), rows, {0, module.inputs}, WeightPrecision::kFloat16);
+  StoredMatrix table = finder_.is_random() ? StoredMatrix{module} : StoredTable(module);
+  return WithoutBands(
+      Embedding(std::move(table), rows, {0, module.inputs}, WeightPrecision::kFloat16), module.name,
+      finder_);
 }
 
 const LinearWeights& WeightLocator::TokenTable(std::string_view module, int width, Range rows,
                                                Range cols) {
-  return Embedding(StoredTable({names_.InBody(module), config_.vocab_size, width}), rows, cols,
-                   TablePrecision());
+  const std::string name = names_.InBody(module);
+  StoredMatrix table = StoredTable({name, config_.vocab_size, width});
+  return WithoutBands(Embedding(std::move(table), rows, cols, TablePrecision()), name, finder_);
 }
 
 absl::Status WeightLocator::CheckUnused(bool logs) const {
@@ -225,7 +252,10 @@ WeightPrecision WeightLocator::TablePrecision() const {
 // Its floats are looked up later, because a tied table may be stored under the other's name.
 StoredMatrix WeightLocator::StoredTable(const Module& module) {
   StoredMatrix table{module};
-  if (!finder_.is_random()) table.coded = ReadCodedMatrix(module, quantization_, finder_);
+  // Of published checkpoints, only those that mix formats have codes here.
+  if (!finder_.is_random() || quantization_.precision == WeightPrecision::kMixed) {
+    table.coded = ReadCodedMatrix(module, quantization_, finder_);
+  }
   return table;
 }
 

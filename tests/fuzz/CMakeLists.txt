@@ -9,6 +9,7 @@ function(nybble_fuzzer name)
   endif()
 endfunction()
 
+nybble_fuzzer(gguf nybble_checkpoint nybble_text)
 nybble_fuzzer(pickle nybble_checkpoint)
 nybble_fuzzer(replies nybble_parsers)
 nybble_fuzzer(requests nybble_http_routes nybble_fake_executor)

@@ -4,14 +4,17 @@ import base64
 import io
 import json
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as pre
 
+from harness import gguf_files
 from harness.jinja_cases import FAILING, RENDERING
 from harness.schemas import random_schema
 
@@ -26,6 +29,46 @@ def tensors() -> dict[str, torch.Tensor]:
 def safetensors_seeds() -> Iterator[bytes]:
     yield safetensors.torch.save(tensors())
     yield safetensors.torch.save({"a": torch.ones(1, 1).half()}, {"format": "pt"})
+
+
+def gguf_seeds() -> Iterator[bytes]:
+    """A model of one small layer in each architecture, with each kind of tokenizer."""
+    sizes = {"block_count": 1, "context_length": 64, "embedding_length": 32, "expert_count": 2}
+    sizes |= {"attention.head_count": 2, "attention.head_count_kv": 1, "feed_forward_length": 32}
+    sizes |= {"expert_used_count": 1, "expert_feed_forward_length": 32, "expert_shared_count": 1}
+    sizes |= {"ssm.conv_kernel": 2, "ssm.state_size": 32, "ssm.group_count": 2}
+    sizes |= {"ssm.time_step_rank": 4, "ssm.inner_size": 128, "shortconv.l_cache": 2}
+    keys: dict[str, object] = {f".{name}": size for name, size in sizes.items()}
+    keys |= {f".attention.layer_norm_{kind}epsilon": 1e-5 for kind in ("", "rms_")}
+    keys |= {"general.sampling.temp": 0.5, "tokenizer.chat_template": "{{ bos_token }}"}
+    vocabulary: dict[str, object] = {
+        "pre": "qwen2",
+        "tokens": ["<unk>", "<s>", "<|end|>", "a", "▁", "▁a", "<0x0A>", "<b>"],
+        "token_type": [2, 3, 3, 1, 1, 1, 6, 4],
+        "scores": [0.0, 0.0, 0.0, -2.0, -3.0, -1.0, 0.0, 0.0],
+        "merges": ["▁ a"],
+    }
+    keys |= {f"tokenizer.ggml.{name}": value for name, value in vocabulary.items()}
+    common = {
+        "token_embd.weight": gguf_files.random_blocks("Q4_0", [8, 32]),
+        "rope_freqs.weight": np.ones(8, np.float32),
+        "blk.0.attn_norm.weight": np.ones(32, np.float32),
+    }
+    attention = {"blk.0.attn_qkv.weight": gguf_files.random_blocks("Q4_0", [64, 32])}
+    experts = {"blk.0.ffn_down_exps.weight": gguf_files.random_blocks("Q4_0", [2, 32, 32])}
+    recurrent = {"blk.0.ssm_out.weight": gguf_files.random_blocks("Q4_0", [32, 128])}
+    recurrent_keys = {".block_count": 2}
+    dense = ["falcon", "gemma2", "gemma3", "gpt2", "lfm2", "mistral3", "phi3", "qwen2", "smollm3"]
+    mixtures = ["gemma4", "glm4moe", "gpt-oss", "granitemoe", "lfm2moe", "llama", "qwen3moe"]
+    hybrids = ["qwen35", "qwen35moe", "qwen3next"]
+    for index, name in enumerate(dense + mixtures + hybrids):
+        own = recurrent if name in hybrids else attention | (experts if name in mixtures else {})
+        file = gguf_files.Gguf(
+            name, keys | (recurrent_keys if name in hybrids else {}), common | own
+        )
+        file = file.changed({"tokenizer.ggml.model": ["llama", "gpt2", "gemma4"][index % 3]})
+        with tempfile.TemporaryDirectory() as folder:
+            yield file.write(Path(folder, "seed.gguf")).read_bytes()
 
 
 def pickle_seeds() -> Iterator[bytes]:
@@ -235,6 +278,7 @@ def requests_seeds() -> Iterator[bytes]:
 
 def main() -> None:
     for make in (
+        gguf_seeds,
         pickle_seeds,
         replies_seeds,
         requests_seeds,

@@ -5,7 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "common/base/rounding.h"
-#include "common/model/source/folder_source.h"
+#include "common/model/source/model_source.h"
 #include "shard/comm/shared_memory_communicator.h"
 
 namespace nybble {
@@ -25,7 +25,7 @@ absl::StatusOr<ShardGroup> ShardGroup::Load(const launch::ServeOptions& options,
                                             const std::filesystem::path& folder,
                                             const DeviceFactory& open_device) {
   ShardGroup group;
-  ABSL_RETURN_IF_ERROR(group.Start(options, source::FolderSource(folder), open_device));
+  ABSL_RETURN_IF_ERROR(group.Start(options, *source::OpenModelSource(folder), open_device));
   return group;
 }
 

@@ -131,9 +131,9 @@ absl::StatusOr<FileLookup> HubClient::Find(const std::string& revision, const st
   return lookup;
 }
 
-absl::StatusOr<std::vector<std::string>> HubClient::List(const std::string& commit) {
-  const std::string url =
-      absl::StrCat(settings_.endpoint, "/api/models/", model_id_, "/revision/", commit);
+absl::StatusOr<Listing> HubClient::List(const std::string& revision) {
+  const std::string url = absl::StrCat(settings_.endpoint, "/api/models/", model_id_, "/revision/",
+                                       UrlEscape(revision));
   std::string text;
   const BodySink keep = [&text](int64_t /*position*/, std::string_view bytes) {
     text += bytes;
@@ -145,16 +145,19 @@ absl::StatusOr<std::vector<std::string>> HubClient::List(const std::string& comm
     text.clear();
     ABSL_ASSIGN_OR_RETURN(const HttpResponse response,
                           Follow({.url = url, .body = keep}, ToTheEnd));
-    return response.status == 200 ? absl::OkStatus() : Refusal(response, commit);
+    return response.status == 200 ? absl::OkStatus() : Refusal(response, revision);
   };
   ABSL_RETURN_IF_ERROR(Retry(attempt));
   ABSL_ASSIGN_OR_RETURN(Json info, ParseJsonObject(text, url));
-  std::vector<std::string> names;
+  Listing listing;
+  if (const Json& sha = info["sha"]; sha.is_string() && IsCommitHash(sha.get<std::string>())) {
+    listing.commit = sha.get<std::string>();
+  }
   for (const Json& file : info["siblings"]) {
     const auto name = file.find("rfilename");
-    if (name != file.end() && name->is_string()) names.push_back(name->get<std::string>());
+    if (name != file.end() && name->is_string()) listing.names.push_back(name->get<std::string>());
   }
-  return names;
+  return listing;
 }
 
 absl::Status HubClient::Read(const RemoteFile& file, int64_t offset, const BodySink& sink) {

@@ -29,6 +29,11 @@ struct FileLookup {
   std::string answer;  // The 404, for errors.
 };
 
+struct Listing {
+  std::string commit;              // Empty if the server does not say.
+  std::vector<std::string> names;  // The paths of all files.
+};
+
 // Whether a request is repeated after a failure that may pass. PauseBeforeRetry says how often.
 enum class Retries { kOff, kOn };
 
@@ -38,8 +43,7 @@ class HubClient {
 
   absl::StatusOr<FileLookup> Find(const std::string& revision, const std::string& name);
 
-  // The paths of all files of a commit.
-  absl::StatusOr<std::vector<std::string>> List(const std::string& commit);
+  absl::StatusOr<Listing> List(const std::string& revision);
 
   // Reads from `offset` to the end, resuming after failures. If the server cannot resume, the
   // positions that `sink` sees go back to 0.

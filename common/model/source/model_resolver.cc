@@ -1,6 +1,7 @@
 #include "common/model/source/model_resolver.h"
 
 #include <algorithm>
+#include <climits>
 #include <optional>
 #include <system_error>
 #include <vector>
@@ -15,10 +16,12 @@
 #include "common/model/source/adapter_files.h"
 #include "common/model/source/file_download.h"
 #include "common/model/source/folder_source.h"
+#include "common/model/source/gguf/file_names.h"
+#include "common/model/source/gguf/repository_files.h"
 #include "common/model/source/hub_client.h"
+#include "common/model/source/local_model.h"
 #include "common/model/source/model_cache.h"
 #include "common/model/source/model_files.h"
-#include "common/model/source/model_settings.h"
 #include "common/model/source/weight_files.h"
 
 namespace nybble::source {
@@ -45,14 +48,16 @@ bool IsHubId(std::string_view id) {
 
 // What tells the repository of a model from that of an adapter.
 struct RepositoryKind {
-  const char* config_file;          // Every repository of the kind has it.
-  std::string_view without_config;  // These two end an error with advice.
+  const char* config_file;          // Every repository of the kind has it, or else a GGUF.
+  std::string_view without_config;  // These two end an error with advice. Empty if a tag is given.
   std::string_view if_incomplete;
+  bool may_be_gguf = false;
 };
 
 constexpr RepositoryKind kModelRepository = {
-    kConfigFile, "--model-id must name a model in the transformers format",
-    "choose a model with safetensors or PyTorch weights and a tokenizer"};
+    kConfigFile, "--model-id must name a model in the transformers format, or in GGUF",
+    "choose a model with safetensors or PyTorch weights and a tokenizer", true};
+constexpr RepositoryKind kGgufRepository = {"GGUF", "", "choose another GGUF", true};
 constexpr RepositoryKind kAdapterRepository = {kAdapterConfigFile,
                                                "--lora-adapters takes adapters in PEFT's format",
                                                "choose an adapter that PEFT saved"};
@@ -78,14 +83,7 @@ absl::StatusOr<CacheState> Inspect(const RepositoryRequest& request, const Model
     if (!cache.IsKnownAbsent(commit, name)) state.unknown.push_back(name);
     return false;
   };
-  const auto list = [&] {
-    std::vector<std::string> names;
-    std::error_code error;
-    for (const fs::directory_entry& entry : fs::directory_iterator(cache.Snapshot(commit), error)) {
-      names.push_back(entry.path().filename());
-    }
-    return names;
-  };
+  const auto list = [&] { return FilesUnder(cache.Snapshot(commit), /*max_depth=*/INT_MAX); };
   ABSL_ASSIGN_OR_RETURN(state.missing, request.gather({cache.Snapshot(commit), look, list}));
   return state;
 }
@@ -106,6 +104,33 @@ absl::Status WithAdviceOnSize(const absl::Status& status, const RemoteFile& file
       "download ", request.model_id, " --revision ", request.revision, "` with this cache first"));
 }
 
+// Empty for a mirror that does not list files.
+absl::StatusOr<Listing> ListIfPossible(HubClient& hub, const std::string& revision) {
+  absl::StatusOr<Listing> listing = hub.List(revision);
+  if (absl::IsNotFound(listing.status()) || absl::IsPermissionDenied(listing.status())) {
+    return Listing();
+  }
+  return listing;
+}
+
+absl::StatusOr<std::string> NewestCommit(const RepositoryRequest& request, HubClient& hub) {
+  const RepositoryKind& kind = request.kind;
+  if (kind.without_config.empty()) {
+    ABSL_ASSIGN_OR_RETURN(const Listing listing, hub.List(request.revision));
+    if (!listing.commit.empty()) return listing.commit;
+    return absl::FailedPreconditionError("the list of its files lacks a commit; check HF_ENDPOINT");
+  }
+  ABSL_ASSIGN_OR_RETURN(const FileLookup config, hub.Find(request.revision, kind.config_file));
+  if (config.file) return config.file->commit;
+  if (kind.may_be_gguf) {
+    ABSL_ASSIGN_OR_RETURN(const Listing listing, ListIfPossible(hub, request.revision));
+    if (!listing.commit.empty() && !GgufModelsAmong(listing.names).empty()) return listing.commit;
+  }
+  return absl::NotFoundError(absl::StrCat("there is no such folder here, and no ", kind.config_file,
+                                          " there at revision \"", request.revision, "\" (",
+                                          config.answer, "); ", kind.without_config));
+}
+
 // Downloads the files that the cache lacks of `commit` or, without one, of the revision's newest
 // commit. Returns the commit.
 absl::StatusOr<std::string> Fetch(const RepositoryRequest& request, const HubSettings& settings,
@@ -116,15 +141,9 @@ absl::StatusOr<std::string> Fetch(const RepositoryRequest& request, const HubSet
     return FetchError(request, settings, status);
   };
   if (!commit) {
-    const absl::StatusOr<FileLookup> config = hub.Find(request.revision, request.kind.config_file);
-    if (!config.ok()) return failed(config.status());
-    if (!config->file) {
-      return failed(absl::NotFoundError(
-          absl::StrCat("there is no such folder here, and no ", request.kind.config_file,
-                       " there at revision \"", request.revision, "\" (", config->answer, "); ",
-                       request.kind.without_config)));
-    }
-    commit = config->file->commit;
+    const absl::StatusOr<std::string> newest = NewestCommit(request, hub);
+    if (!newest.ok()) return failed(newest.status());
+    commit = *newest;
   }
 
   std::vector<std::string> in_doubt;
@@ -146,13 +165,9 @@ absl::StatusOr<std::string> Fetch(const RepositoryRequest& request, const HubSet
     return true;
   };
   const auto list = [&]() -> absl::StatusOr<std::vector<std::string>> {
-    absl::StatusOr<std::vector<std::string>> names = hub.List(*commit);
-    if (names.ok()) return names;
-    // Not every mirror lists files.
-    if (absl::IsNotFound(names.status()) || absl::IsPermissionDenied(names.status())) {
-      return std::vector<std::string>();
-    }
-    return failed(names.status());
+    const absl::StatusOr<Listing> listing = ListIfPossible(hub, *commit);
+    if (!listing.ok()) return failed(listing.status());
+    return listing->names;
   };
   const auto peek = [&](const std::string& name, int64_t size) -> absl::StatusOr<std::string> {
     const absl::StatusOr<FileLookup> found = hub.Find(*commit, name);
@@ -223,20 +238,35 @@ ModelCache ChooseCache(const RepositoryRequest& request, const HubSettings& sett
   return own;
 }
 
-absl::StatusOr<ResolvedModel> ResolveFolder(const ModelRequest& request, const fs::path& folder) {
-  if (std::error_code error; !fs::exists(folder / kConfigFile, error) && !error) {
-    if (fs::exists(folder / kAdapterConfigFile, error)) {
-      return absl::NotFoundError(absl::StrCat("the folder ", folder.string(),
-                                              " holds an adapter; give it to "
-                                              "--lora-adapters, and its base model to --model-id"));
+// A repository is read as a checkpoint if it has one, unless a tag asks for a GGUF. Many that have
+// only GGUFs have a config.json too.
+absl::StatusOr<ResolvedModel> ResolveRepository(const ModelRequest& request, const std::string& id,
+                                                std::string_view tag, const HubSettings& settings) {
+  std::string gguf;  // As chosen by the last gathering that found everything.
+  const auto gather = [&](const SnapshotFiles& files) -> absl::StatusOr<std::string> {
+    std::string missing;
+    if (tag.empty()) {
+      ABSL_ASSIGN_OR_RETURN(missing, GatherModelFiles(request, files));
+      if (missing.empty()) gguf.clear();
+      if (missing.empty() || HoldsCheckpointWeights(files.snapshot)) return missing;
     }
-    return absl::NotFoundError(
-        absl::StrCat("the folder ", folder.string(),
-                     " has no config.json; give --model-id the folder that holds the model"));
+    ABSL_ASSIGN_OR_RETURN(const GatheredGguf found, GatherGgufFiles(request, id, tag, files));
+    if (found.chosen.empty() && found.missing.empty()) return missing;
+    if (found.missing.empty()) gguf = found.chosen;
+    return found.missing;
+  };
+  const RepositoryRequest repository{tag.empty() ? kModelRepository : kGgufRepository, id,
+                                     request.revision, request.update, gather};
+  const ModelCache cache = ChooseCache(repository, settings);
+  ABSL_ASSIGN_OR_RETURN(const std::string commit, ResolveCommit(repository, settings, cache));
+  if (gguf.empty()) {
+    return ResolvedModel{.source = OpenModelSource(cache.Snapshot(commit)), .commit = commit};
   }
-  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(FolderSource(folder)));
-  ABSL_RETURN_IF_ERROR(request.check(config));
-  return ResolvedModel{.source = OpenModelSource(fs::absolute(folder))};
+  LOG_IF(INFO, tag.empty()) << "Taking " << gguf << " from " << id << "; " << id
+                            << ":NAME chooses another GGUF";
+  ABSL_ASSIGN_OR_RETURN(ResolvedModel model, OpenChecked(request, cache.Snapshot(commit) / gguf));
+  model.commit = commit;
+  return model;
 }
 
 absl::StatusOr<std::string> FindOrFetchAdapter(const AdapterOption& adapter, bool update,
@@ -281,12 +311,20 @@ absl::StatusOr<ResolvedModel> ResolveModel(const ModelRequest& request,
                                            const HubSettings& settings) {
   const fs::path path = ExpandHome(request.model_id);
   std::error_code error;
-  if (fs::is_directory(path, error)) return ResolveFolder(request, path);
-  if (fs::exists(path, error)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        path.string(), " is a file; give --model-id the folder that holds config.json"));
+  if (fs::exists(path, error)) return ResolveLocalModel(request, path, /*tag=*/"");
+  const size_t colon = std::min(request.model_id.rfind(':'), request.model_id.size());
+  const std::string id = request.model_id.substr(0, colon);
+  const std::string tag = request.model_id.substr(std::min(colon + 1, request.model_id.size()));
+  if (fs::is_directory(ExpandHome(id), error))
+    return ResolveLocalModel(request, ExpandHome(id), tag);
+  // A few repositories have such a name too.
+  if (HasGgufExtension(id) &&
+      (!IsHubId(id) || !path.has_parent_path() || fs::exists(path.parent_path(), error))) {
+    return absl::NotFoundError(
+        absl::StrCat("there is no file ", path.string(),
+                     "; give --model-id a GGUF here, or one on the Hub as owner/name:Q4_K_M"));
   }
-  if (!IsHubId(request.model_id)) {
+  if (!IsHubId(id)) {
     return absl::NotFoundError(
         absl::StrCat("there is no folder ", path.string(),
                      "; give --model-id a model's folder, or a Hub id of the form owner/name"));
@@ -295,12 +333,7 @@ absl::StatusOr<ResolvedModel> ResolveModel(const ModelRequest& request,
     return absl::InvalidArgumentError(absl::StrCat(
         "--revision \"", request.revision, "\" is not the name of a branch, a tag or a commit"));
   }
-  const RepositoryRequest repository{
-      kModelRepository, request.model_id, request.revision, request.update,
-      [&request](const SnapshotFiles& files) { return GatherModelFiles(request, files); }};
-  const ModelCache cache = ChooseCache(repository, settings);
-  ABSL_ASSIGN_OR_RETURN(const std::string commit, ResolveCommit(repository, settings, cache));
-  return ResolvedModel{.source = OpenModelSource(cache.Snapshot(commit)), .commit = commit};
+  return ResolveRepository(request, id, tag, settings);
 }
 
 }  // namespace nybble::source

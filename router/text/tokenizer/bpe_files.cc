@@ -14,6 +14,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/model/source/word_patterns.h"
 #include "router/text/tokenizer/byte_level.h"
 #include "router/text/tokenizer/file_values.h"
 #include "router/text/tokenizer/unicode.h"
@@ -22,20 +23,6 @@ namespace nybble::text {
 namespace {
 
 using source::SourceText;
-
-constexpr std::string_view kQwenPattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
-    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kQwen35Pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
-    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kLlama3Pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
-    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kMistralPattern =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
-    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N})"
-    R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // The special tokens of a tekken.json that lists none, by id, with spaces between.
 constexpr std::string_view kFirstTekkenNames =
@@ -80,8 +67,8 @@ bool IsQwen35(const TokenizerConfig& config) {
 }
 
 std::string_view QwenPattern(const TokenizerConfig& config) {
-  if (IsQwen35(config)) return kQwen35Pattern;
-  return IsQwen(config) ? kQwenPattern : "";
+  if (IsQwen35(config)) return source::kQwen35Pattern;
+  return IsQwen(config) ? source::kQwenPattern : "";
 }
 
 // `add_prefix_space` outranks tokenizer.json for the stages that transformers gives it to.
@@ -221,12 +208,12 @@ absl::StatusOr<BpeDocument> ReadTokenizerJson(SourceText file, const TokenizerCo
   }
   if (IsQwen35(config) && HasType(root["decoder"], "ByteLevel")) {
     root["pre_tokenizer"] =
-        ByteLevelWords(kQwen35Pattern, settings["add_prefix_space"].Flag(false));
+        ByteLevelWords(source::kQwen35Pattern, settings["add_prefix_space"].Flag(false));
   }
   // Some of Mistral's files were published with another model's pattern.
   if (!settings["fix_mistral_regex"].is_off() && IsMistral(config) &&
       HasType(root["decoder"], "ByteLevel")) {
-    root["pre_tokenizer"] = ByteLevelWords(kMistralPattern, /*add_prefix_space=*/false);
+    root["pre_tokenizer"] = ByteLevelWords(source::kMistralPattern, /*add_prefix_space=*/false);
   }
   ABSL_RETURN_IF_ERROR(status);
   if (config.tokenizer_class() == "LlamaTokenizer") document.defaults.bos = "<s>";
@@ -307,8 +294,9 @@ absl::StatusOr<BpeDocument> ReadTiktoken(const SourceText& file) {
                DecodeToken(line.substr(0, space), tokens.emplace_back());
       },
       "a token in Base64 and the next rank"));
-  return BpeDocument{.file = {.origin = file.origin, .json = FromRanks({}, tokens, kLlama3Pattern)},
-                     .defaults = {.keeps_listed_ids = true}};
+  return BpeDocument{
+      .file = {.origin = file.origin, .json = FromRanks({}, tokens, source::kLlama3Pattern)},
+      .defaults = {.keeps_listed_ids = true}};
 }
 
 }  // namespace

@@ -7,8 +7,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/mapped_file.h"
+#include "common/model/source/gguf/gguf_model.h"
 #include "shard/load/checkpoint/file_formats.h"
-#include "shard/load/checkpoint/mapped_file.h"
+#include "shard/load/checkpoint/gguf_names.h"
 
 namespace nybble::load {
 namespace {
@@ -110,6 +112,8 @@ absl::StatusOr<StoredTensor> ViewOf(const std::string& name, const TensorRecord&
   if (shape.empty()) return tensor;
   tensor.row_stride = record.strides.empty() ? shape.back() : record.strides.front();
   tensor.col_stride = record.strides.empty() ? 1 : record.strides.back();
+  if (!record.row_order.empty()) tensor.row_order = record.row_order.data();
+  if (!record.col_order.empty()) tensor.col_order = record.col_order.data();
   return tensor;
 }
 
@@ -121,6 +125,9 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenWeightFiles(const fs::path& fold
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const source::ModelSource& model,
                                                            const ModelConfig& config) {
   ABSL_ASSIGN_OR_RETURN(const source::WeightFiles files, model.FindWeights(config));
+  if (const fs::path first = files.folder / files.names.front(); source::IsGgufFile(first)) {
+    return OpenGgufCheckpoint(first, config);
+  }
   return Open(files.folder, files.names, files.index);
 }
 

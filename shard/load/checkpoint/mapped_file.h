@@ -1,22 +1,11 @@
-// A whole file, mapped read-only.
+// PLACEHOLDER: include common/base/mapped_file.h.
 #ifndef NYBBLE_SHARD_LOAD_CHECKPOINT_MAPPED_FILE_H_
 #define NYBBLE_SHARD_LOAD_CHECKPOINT_MAPPED_FILE_H_
 
-#include <filesystem>
-#include <memory>
-#include <string_view>
-
-#include "absl/status/statusor.h"
+#include "common/base/mapped_file.h"
 
 namespace nybble::load {
-
-struct MappedFile {
-  static absl::StatusOr<MappedFile> Open(const std::filesystem::path& path);
-
-  std::string_view bytes;
-  std::shared_ptr<void> mapping;
-};
-
+using base::MappedFile;
 }  // namespace nybble::load
 
 #endif  // NYBBLE_SHARD_LOAD_CHECKPOINT_MAPPED_FILE_H_

@@ -11,7 +11,10 @@ void ReadStrided(const StoredTensor& tensor, int row, int first_col, std::span<f
   std::array<Element, 256> piece;
   for (size_t done = 0; done < out.size(); done += piece.size()) {
     const size_t count = std::min(piece.size(), out.size() - done);
-    for (size_t i = 0; i < count; ++i) piece[i] = tensor.At<Element>(row, first_col + done + i);
+    for (size_t i = 0; i < count; ++i) {
+      const size_t col = first_col + done + i;
+      piece[i] = tensor.At<Element>(row, tensor.col_order != nullptr ? tensor.col_order[col] : col);
+    }
     ToFloats(tensor.type, piece.data(), out.subspan(done, count));
   }
 }
@@ -33,7 +36,8 @@ std::optional<FloatType> FloatTypeOf(std::string_view dtype) {
 }
 
 void StoredTensor::Read(int row, int first_col, std::span<float> out) const {
-  if (col_stride == 1) {
+  if (row_order != nullptr) row = row_order[row];
+  if (col_stride == 1 && col_order == nullptr) {
     ToFloats(type, data + (row * row_stride + first_col) * SizeOf(type), out);
   } else if (type == FloatType::kFp32) {
     ReadStrided<float>(*this, row, first_col, out);

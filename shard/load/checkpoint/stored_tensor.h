@@ -24,6 +24,9 @@ struct TensorRecord {
   Shape shape;
   std::string_view bytes;
   Shape strides;  // In elements. Empty if the tensor fills `bytes` in row-major order.
+  // For a matrix that a converter has reordered: the row or column of `bytes` that holds each.
+  std::span<const int32_t> row_order;
+  std::span<const int32_t> col_order;
 };
 
 struct NamedRecord {
@@ -42,8 +45,13 @@ struct StoredTensor {
   const std::byte* data = nullptr;
   size_t row_stride = 0;  // In elements.
   size_t col_stride = 1;
+  // As in TensorRecord, or null. Only Read and FloatAt follow them.
+  const int32_t* row_order = nullptr;
+  const int32_t* col_order = nullptr;
 
-  StoredTensor Transposed() const { return {name, type, data, col_stride, row_stride}; }
+  StoredTensor Transposed() const {
+    return {name, type, data, col_stride, row_stride, col_order, row_order};
+  }
 
   // Reads columns [first_col, first_col + out.size()) of a row of floats.
   void Read(int row, int first_col, std::span<float> out) const;

@@ -12,7 +12,7 @@ namespace {
 std::string PartOfStack(std::string_view ending) {
   if (ending.empty()) return "weight";
   for (const char* of_weight :
-       {"_packed", "_scale", "_scale_inv", "_zero_point", "_g_idx", "_shape"}) {
+       {"_packed", "_scale", "_scale_inv", "_zero_point", "_global_scale", "_g_idx", "_shape"}) {
     if (ending == of_weight) return absl::StrCat("weight", ending);
   }
   return std::string(ending.substr(1));

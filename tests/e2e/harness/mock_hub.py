@@ -27,7 +27,7 @@ class Reply:
 
 
 def is_large(name: str) -> bool:
-    return name.endswith((".safetensors", ".bin"))
+    return name.endswith((".safetensors", ".bin", ".gguf"))
 
 
 def etag_of(name: str, data: bytes) -> str:
@@ -44,7 +44,7 @@ def _content(request: Request, data: bytes, headers: dict[str, str]) -> Reply:
     if "range" not in request.headers:
         return Reply(200, headers, data)
     first, last = request.headers["range"].removeprefix("bytes=").split("-")
-    start, stop = int(first), int(last) + 1 if last else len(data)
+    start, stop = int(first), min(int(last) + 1, len(data)) if last else len(data)
     content_range = f"bytes {start}-{stop - 1}/{len(data)}"
     return Reply(206, {**headers, "Content-Range": content_range}, data[start:stop])
 
@@ -96,9 +96,12 @@ class MockHub:
             headers = {"ETag": f'W/"{etag_of(name, data)}"', "X-Repo-Commit": commit}
             return _content(request, data, headers)
         if request.path.startswith(f"/api/models/{self.model_id}/revision/"):
-            files = self._commits[request.path.rsplit("/", 1)[1]]
-            siblings = [{"rfilename": name} for name in files]
-            return Reply(200, {}, json.dumps({"siblings": siblings}).encode())
+            revision = unquote(request.path.rsplit("/", 1)[1])
+            commit = self._refs.get(revision, revision)
+            if commit not in self._commits:
+                return _error(404, "RevisionNotFound")
+            siblings = [{"rfilename": name} for name in self._commits[commit]]
+            return Reply(200, {}, json.dumps({"sha": commit, "siblings": siblings}).encode())
         model_id, _, rest = request.path[1:].partition("/resolve/")
         if model_id != self.model_id:
             return _error(401, "RepoNotFound")

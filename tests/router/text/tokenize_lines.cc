@@ -1,4 +1,4 @@
-// Lets tests in other languages drive the tokenizer of a folder: one JSON object a line, each way.
+// Lets tests in other languages drive the tokenizer of a model: one JSON object a line, each way.
 //
 //   {"text": "...", "add_special_tokens": true} -> {"ids": [...], "spans": [[start, stop], ...]}
 //   {"ids": [...], "context": [...]}            -> {"text": "..."}
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/log/check.h"
-#include "common/model/source/folder_source.h"
+#include "common/model/source/model_source.h"
 #include "nlohmann/json.hpp"
 #include "router/text/tokenizer/detokenizer.h"
 #include "router/text/tokenizer/tokenizer.h"
@@ -58,10 +58,10 @@ json Answer(const text::Tokenizer& tokenizer, const json& request) {
 
 int main(int argc, char** argv) {
   if (argc != 2) {
-    std::cerr << "usage: tokenize_lines FOLDER < requests\n";
+    std::cerr << "usage: tokenize_lines MODEL < requests\n";
     return 2;
   }
-  const auto tokenizer = nybble::text::Tokenizer::Load(nybble::source::FolderSource(argv[1]));
+  const auto tokenizer = nybble::text::Tokenizer::Load(*nybble::source::OpenModelSource(argv[1]));
   if (!tokenizer.ok()) {
     std::cerr << tokenizer.status().message() << "\n";
     return 1;

@@ -103,6 +103,7 @@ void ScaleAsLongRope(Draft& rope, ModelConfig& config) {
       std::max(rope.scaling["factor"].Positive(config.context_length / original), 1.0);
   rope.scale = rope.scaling["attention_factor"].Positive(
       std::sqrt(1 + std::log(stretch) / std::log(original)));
+  if (for_long == rope.frequencies) return;  // As from a GGUF, which stores Llama 3's scaling so.
   config.rope_choice = "LongRoPE's short factors";
   if (rope.max_total_tokens.value_or(config.context_length) <= original) return;
   SwitchPast(rope.original_length, rope, config);

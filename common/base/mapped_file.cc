@@ -1,4 +1,4 @@
-#include "shard/load/checkpoint/mapped_file.h"
+#include "common/base/mapped_file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -10,7 +10,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 
-namespace nybble::load {
+namespace nybble::inline base {
 
 absl::StatusOr<MappedFile> MappedFile::Open(const std::filesystem::path& path) {
   const auto failure = [&](int error) {
@@ -30,4 +30,4 @@ absl::StatusOr<MappedFile> MappedFile::Open(const std::filesystem::path& path) {
                     {data, [size](void* mapped) { munmap(mapped, size); }}};
 }
 
-}  // namespace nybble::load
+}  // namespace nybble::inline base

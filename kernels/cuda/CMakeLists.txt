@@ -1,7 +1,8 @@
 # Host code, which leaves it to the program whether the kernels and libraries are real or emulated.
 nybble_library(nybble_cuda_backend
-  SOURCES attention_plan.cc attention_runner.cc blas.cc cuda_backend.cc device_matrix.cc gpus.cc
-    linear_runner.cc page_stager.cc stream.cc tiered_attention.cc upload_ring.cc
+  SOURCES attention_plan.cc attention_runner.cc blas.cc byte_table.cc cuda_backend.cc
+    device_matrix.cc gpus.cc linear_runner.cc pack_direct.cc pack_normalized.cc page_stager.cc
+    stream.cc tiered_attention.cc upload_ring.cc weight_layout.cc
   DEPS nybble_cpu_backend nybble_cuda_headers absl::time)
 
 nybble_library(nybble_cuda_libraries

@@ -136,12 +136,17 @@ class CudaBackend final : public Backend, private GraphRecorder {
 
  private:
   void Enqueue(const EmbedOp& op) {
-    const auto table = [](const TableSlice& slice) {
-      return EmbedArgs::Table{DeviceMatrix::ViewOf(slice.matrix), slice.first_id};
-    };
-    stream_.Launch(
-        Fitted(embed_, op.out.cols), dim3(op.out.rows),
-        {op.rows.data, op.history, table(op.tokens), table(op.positions), op.out, op.scale});
+    RunOnRows(embed_, op.out,
+              {op.rows.data, op.history, DeviceMatrix::ViewOf(op.tokens.matrix), op.tokens.first_id,
+               op.out, op.scale, op.accumulates});
+    if (op.positions.matrix == nullptr) return;
+    RunOnRows(embed_, op.out,
+              {.rows = op.rows.data,
+               .weights = DeviceMatrix::ViewOf(op.positions.matrix),
+               .first_id = op.positions.first_id,
+               .out = op.out,
+               .accumulates = true,
+               .by_position = true});
   }
   void Enqueue(const NormOp& op) { RunOnRows(norm_, op.residual, op); }
   void Enqueue(const GatherOp& op) { RunOnRows(gather_, op.out, op); }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/cuda/stream.h"
@@ -27,15 +28,16 @@ class DeviceMatrix final : public Matrix {
   DeviceMatrix(const MatrixSpec& spec, Buffer storage, Stream& stream);
 
   void WriteRows(int member, int first_output, std::span<const MatrixRow> rows) override;
+  void WriteInputScales(int member, std::span<const Half> scales) override;
 
  private:
-  void PackCodes(int output, const MatrixRow& row, std::span<std::byte> tile) const;
-  void PackGroups(int output, const MatrixRow& row, std::span<std::byte> tile) const;
+  void Upload(int member, size_t offset, std::span<const std::byte> bytes);
 
   Buffer storage_;
   Stream& stream_;
   WeightView view_;
-  std::mutex room_mutex_;  // The threads that write rows take turns at Stream::MakeRoom.
+  std::vector<int> input_exponents_;  // [members]. Input scales are stored divided by 2^this.
+  std::mutex room_mutex_;             // The threads that write rows take turns at Stream::MakeRoom.
 };
 
 }  // namespace nybble::cuda

@@ -35,6 +35,7 @@ struct LinearArgs {
   Tensor out;
   float* partials = nullptr;     // With splits: [tile and row block][split][rows][kTileOutputs]
   uint32_t* arrivals = nullptr;  // With splits: [tile and row block], zero between launches.
+  const Half* zeros = nullptr;   // One piece of them.
 
   // For a bank.
   Groups groups;
@@ -53,7 +54,7 @@ struct ExpandArgs {
   Half* out = nullptr;  // [tiles * kTileOutputs][padded inputs]
 };
 
-// Writes quantized weights as fp16, for cuBLASLt.
+// Writes quantized weights as fp16, with any rotation undone, for cuBLASLt.
 Kernel<ExpandArgs> ExpandKernel();
 
 // One block per row.
@@ -66,19 +67,16 @@ struct FinishArgs {
 // out = out * row scale + bias, after cuBLASLt. Most rows need neither, and are not touched.
 Kernel<FinishArgs> FinishKernel();
 
-// One block per row. A table without data is empty.
+// One of the tables of an EmbedOp. One block per row.
 struct EmbedArgs {
-  struct Table {
-    WeightView weights;
-    int first_id = 0;
-  };
-
   const TokenRef* rows = nullptr;
   DeviceTable<const TokenId> history;
-  Table tokens;
-  Table positions;
+  WeightView weights;
+  int first_id = 0;
   Tensor out;
-  float scale = 1;  // Of the tokens' embeddings.
+  float scale = 1;
+  bool accumulates = false;
+  bool by_position = false;
 };
 
 Kernel<EmbedArgs> EmbedKernel();

@@ -40,6 +40,7 @@ LinearRunner::LinearRunner(Stream& stream, Allocations& memory, int most_inputs,
       busy_blocks_(BusyBlocks(stream)),
       partials_(memory.NewSpan<float>(size_t{1} * busy_blocks_ * kMostBlockRows * kTileOutputs)),
       arrivals_(memory.NewSpan<uint32_t>(busy_blocks_)),
+      zeros_(memory.NewSpan<Half>(kPieceBytes / sizeof(Half))),
       expansion_(memory.NewSpan<Half>(
           std::max(expansion_bytes / sizeof(Half),
                    size_t{kTileOutputs} * RoundUp(most_inputs, kStepInputs)))) {
@@ -77,8 +78,8 @@ void LinearRunner::Run(const BankLinearOp& op) {
   const int blocks = std::max(places, std::min(splitting.blocks, places * splitting.most_splits));
   stream_.Launch(
       kernel, dim3(blocks),
-      {weights, op.in, op.bias.data, op.out, partials_.data, arrivals_.data, groups, splitting,
-       op.in.rows == op.choices.count() ? 1 : op.choices.per_row, op.accumulates});
+      {weights, op.in, op.bias.data, op.out, partials_.data, arrivals_.data, zeros_.data, groups,
+       splitting, op.in.rows == op.choices.count() ? 1 : op.choices.per_row, op.accumulates});
 }
 
 void LinearRunner::Calibrate(const LinearOp& op) {
@@ -138,8 +139,9 @@ void LinearRunner::RunFused(const LinearOp& op) {
   Splitting splitting = SplittingOf(kernel, weights, kMostSplits);
   if (op.same_on_all_shards) splitting.blocks = std::min(splitting.blocks, kBlocksOfAnyGpu);
   const int splits = splitting.SplitsFor(row_blocks * tiles);
-  stream_.Launch(kernel, dim3(row_blocks, tiles, splits),
-                 {weights, op.in, op.bias.data, op.out, partials_.data, arrivals_.data});
+  stream_.Launch(
+      kernel, dim3(row_blocks, tiles, splits),
+      {weights, op.in, op.bias.data, op.out, partials_.data, arrivals_.data, zeros_.data});
 }
 
 void LinearRunner::RunLibrary(const LinearOp& op) {

@@ -48,6 +48,7 @@ class LinearRunner {
   int busy_blocks_;  // This many keep the GPU's memory busy.
   DeviceSpan<float> partials_;
   DeviceSpan<uint32_t> arrivals_;
+  DeviceSpan<Half> zeros_;
   DeviceSpan<Half> expansion_;
   std::map<Shape, bool> library_is_faster_;
 };

@@ -11,7 +11,7 @@ nybble_test(kernels_test
   SOURCES cpu_targets.cc read_ahead_test.cc weight_formats_test.cc DEPS kernel_tests)
 
 if(NYBBLE_CUDA)
-  add_library(cuda_kernel_tests OBJECT bf16_test.cc)
+  add_library(cuda_kernel_tests OBJECT bf16_test.cc gpu_codings_test.cc)
   target_link_libraries(cuda_kernel_tests PUBLIC nybble_cuda_backend nybble_kernel_checks GTest::gmock)
   target_include_directories(cuda_kernel_tests PRIVATE ${PROJECT_SOURCE_DIR})
   nybble_compile_as_test(cuda_kernel_tests)

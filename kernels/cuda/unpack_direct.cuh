@@ -1,6 +1,6 @@
-// Turns a lane's share of a patch of weights into fp16, in registers.
-#ifndef NYBBLE_KERNELS_CUDA_UNPACK_WEIGHTS_CUH_
-#define NYBBLE_KERNELS_CUDA_UNPACK_WEIGHTS_CUH_
+// Turns a lane's share of a patch of weights into fp16, in registers, for a direct coding.
+#ifndef NYBBLE_KERNELS_CUDA_UNPACK_DIRECT_CUH_
+#define NYBBLE_KERNELS_CUDA_UNPACK_DIRECT_CUH_
 
 #include "kernels/cuda/patch.cuh"
 #include "kernels/cuda/weight_layout.h"
@@ -28,7 +28,7 @@ NYBBLE_DEVICE Half2 Fp8ToHalves(uint32_t word, int first) {
   return MaskAndFill(in_high_bytes >> 1, 0x3F803F80, in_high_bytes & 0x80008000);
 }
 
-// Of a word from PackNibbles in device_matrix.cc. In fp16, an E2M1 number has a low byte of zero,
+// Of a word from PackNibbles in pack_direct.cc. In fp16, an E2M1 number has a low byte of zero,
 // so one byte permutation looks up four magnitudes.
 NYBBLE_DEVICE Octet E2m1ToHalves(uint32_t word) {
   constexpr uint32_t kSmall = 0x3E3C3800;  // The high bytes of 0, 0.5, 1 and 1.5,
@@ -63,7 +63,7 @@ NYBBLE_DEVICE Octet DecodeOctet(const WeightView& weights, const uint32_t* words
     octet = NibblesToHalves(words[0], zero, SubtractHalves(zero, k960s));
   } else if constexpr (kCoding == Coding::kMxfp4) {
     octet = E2m1ToHalves(words[0]);
-  } else if constexpr (kCoding == Coding::kTable) {
+  } else if constexpr (kCoding == Coding::kHalfTable) {
     const uint32_t indices = words[0] & 0x77777777;
     const uint32_t halves = MaskAndFill(words[0] >> 1, 0x44444444, 0x32103210);
     LookUpFour(weights, indices, halves, octet.at[0], octet.at[1]);
@@ -82,14 +82,13 @@ NYBBLE_DEVICE Octet DecodeOctet(const WeightView& weights, const uint32_t* words
 
 // Inputs [input, input + 8) of outputs [output, output + 4) of a record, wherever it lies.
 template <Coding kCoding>
-NYBBLE_DEVICE void UnpackOctets(const WeightView& weights, const std::byte* record, int output,
+NYBBLE_DEVICE void UnpackDirect(const WeightView& weights, const std::byte* record, int output,
                                 int input, Octet (&octets)[4]) {
   constexpr int kPieces = BitsOf(kCoding) / 4;
   Words4 pieces[kPieces];
   NYBBLE_UNROLL
   for (int piece = 0; piece < kPieces; ++piece) {
-    pieces[piece] = Load<Words4>(record + OctetOffset(kCoding, output & ~3, input) +
-                                 piece * kWarpLanes * kPieceBytes);
+    pieces[piece] = Load<Words4>(record + PieceOffset(kCoding, output, input, 4 * piece));
   }
   if constexpr (kCoding == Coding::kHalf) {
     NYBBLE_UNROLL
@@ -113,4 +112,4 @@ NYBBLE_DEVICE void UnpackOctets(const WeightView& weights, const std::byte* reco
 
 }  // namespace nybble::cuda
 
-#endif  // NYBBLE_KERNELS_CUDA_UNPACK_WEIGHTS_CUH_
+#endif  // NYBBLE_KERNELS_CUDA_UNPACK_DIRECT_CUH_

@@ -5,15 +5,22 @@
 
 #include "absl/status/status.h"
 #include "cli/corpus/corpus.h"
-#include "common/model/model_config.h"
+#include "cli/quantize/survey.h"
 
 namespace nybble::quantize {
 
 // Whether GPTQ's files can hold the model's matrices.
-absl::Status CheckModel(const ModelConfig& config);
+absl::Status CheckFitsGptq(const ModelConfig& config);
 
-// Whether the text is long enough and suits the model, and the job then fits in memory.
+// Whether the model's matrices are floats. Calibrated checkpoints can also keep MXFP4 experts.
+absl::Status CheckUnquantized(blocks::Decoder& model, bool makes_gptq);
+
+// Whether the user's text is long enough, and suits the model.
 absl::Status CheckCalibration(const corpus::Sequences& sequences, const ModelConfig& config);
+
+// Whether the work on the layers and tables fits in memory.
+absl::Status CheckMemory(const Survey& survey, const ModelConfig& config, int64_t tokens,
+                         int widest_panel);
 
 }  // namespace nybble::quantize
 

@@ -3,7 +3,9 @@
 #include <cblas.h>
 
 #include <algorithm>
+#include <array>
 #include <memory>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -15,8 +17,13 @@ namespace nybble::quantize {
 namespace {
 
 constexpr double kPriorTokensPerInput = 0.5;
-constexpr size_t kSampledTokensPerChannel = 4;  // For the prior of a down projection.
+// For the prior of a down projection: one for each channel, but at least this many.
+constexpr int kLeastSampledTokens = 512;
 constexpr size_t kChunkRows = 1024;
+constexpr int kOutputsOfTask = 512;
+// Up to this size of a projection, each thread takes experts of its own. Larger ones would take too
+// much memory that way, and have enough work for all threads.
+constexpr int64_t kMostWeightsOfLoneThread = 8 << 20;
 
 // [rows][cols] in memory of its own.
 class HostTensor {
@@ -37,8 +44,10 @@ class HostTensor {
 // One of an expert's three linears, taken out of whatever tensors hold it.
 struct Projection {
   // `own_bias` is null for none.
-  Projection(const load::MatrixPart& part, const load::VectorPart* own_bias)
-      : outputs(part.outputs.size()),
+  Projection(std::string new_name, const load::MatrixPart& part, const load::VectorPart* own_bias)
+      : name(std::move(new_name)),
+        stored_name(part.stored->module.name),
+        outputs(part.outputs.size()),
         inputs(part.stored->module.inputs),
         weights(size_t{1} * outputs * inputs) {
     for (int row = 0; row < outputs; ++row) {
@@ -48,42 +57,49 @@ struct Projection {
     }
   }
 
-  void Apply(const Tensor& in, const Tensor& out) const {
+  void Apply(const Tensor& in, const Tensor& out, ThreadPool& pool) const {
     for (int row = 0; row < out.rows; ++row) std::ranges::copy(bias, out.FloatRow(row));
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, in.rows, outputs, inputs, 1,
-                in.FloatRow(0), static_cast<int>(in.stride), weights.data(), inputs,
-                bias.empty() ? 0 : 1, out.FloatRow(0), static_cast<int>(out.stride));
+    pool.ParallelFor(DivideUp(outputs, kOutputsOfTask), [&](int task, int /*thread*/) {
+      const int first = task * kOutputsOfTask;
+      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, in.rows,
+                  std::min(kOutputsOfTask, outputs - first), inputs, 1, in.FloatRow(0),
+                  static_cast<int>(in.stride), &weights[size_t{1} * first * inputs], inputs,
+                  bias.empty() ? 0 : 1, out.FloatRow(0) + first, static_cast<int>(out.stride));
+    });
   }
 
-  void AddRounded(const std::string& module, const Compensation& plan, const GptqSettings& settings,
-                  TensorFile& file) const {
-    const load::StoredTensor stored{.data = reinterpret_cast<const std::byte*>(weights.data()),
-                                    .row_stride = static_cast<size_t>(inputs)};
-    file.AddRounded(module, RoundWithCompensation(stored, outputs, plan, settings), settings);
-    if (!bias.empty()) file.AddFloats(module + ".bias", bias);
+  FloatMatrix Matrix() const {
+    return {name,
+            stored_name,
+            {.name = stored_name,
+             .data = reinterpret_cast<const std::byte*>(weights.data()),
+             .row_stride = static_cast<size_t>(inputs)},
+            outputs};
   }
 
+  std::string name;
+  std::string stored_name;
   int outputs;
   int inputs;
   std::vector<float> weights;  // [outputs][inputs]
   std::vector<float> bias;     // [outputs], or empty.
 };
 
-// Part `part` of a bank's member.
-Projection ProjectionOf(const load::LinearWeights& bank, size_t member, size_t part) {
-  const std::vector<load::MatrixPart>& parts = bank.matrices.front().members[member].parts;
-  const std::vector<load::VectorPart>& biases = bank.bias.parts;
-  return {parts[part], biases.empty() ? nullptr : &biases[member * parts.size() + part]};
-}
-
 // An expert that was stored by itself keeps its modules' names. One from a stack gets the names
 // that quantizers usually give it.
-std::string ModuleName(const load::LinearWeights& bank, size_t member, size_t part,
-                       std::string_view usual) {
-  const std::string& stored = bank.matrices.front().members[member].parts[part].stored->module.name;
+std::string ModuleName(const std::string& stored, size_t member, std::string_view usual) {
   if (!stored.ends_with(']')) return stored;
   const std::string parent = stored.substr(0, stored.rfind('.'));
   return absl::StrCat(parent, parent.ends_with(".experts") ? "." : ".experts.", member, ".", usual);
+}
+
+// Part `part` of a bank's member.
+Projection ProjectionOf(const load::LinearWeights& bank, size_t member, size_t part,
+                        std::string_view usual, const TensorNames& names) {
+  const std::vector<load::MatrixPart>& parts = bank.matrices.front().members[member].parts;
+  const std::vector<load::VectorPart>& biases = bank.bias.parts;
+  return {load::UsualName(names, ModuleName(parts[part].stored->module.name, member, usual)),
+          parts[part], biases.empty() ? nullptr : &biases[member * parts.size() + part]};
 }
 
 }  // namespace
@@ -95,72 +111,93 @@ struct ExpertCalibration::Expert {
 };
 
 ExpertCalibration::ExpertCalibration(const ExpertsSpec& spec, const ModelConfig& config,
-                                     size_t tokens)
-    : spec_(spec), config_(config), tokens_(spec.count), of_all_(config.hidden_size) {
+                                     size_t tokens, int widest_panel)
+    : spec_(spec),
+      config_(config),
+      widest_panel_(widest_panel),
+      tokens_(spec.count),
+      of_all_(config.hidden_size, widest_panel) {
   inputs_.reserve(tokens * config.hidden_size);
 }
 
-void ExpertCalibration::Add(const Tensor& in, const Choices& choices) {
-  of_all_.Add(in);
+void ExpertCalibration::Add(const Tensor& in, const Choices& choices, float weight,
+                            ThreadPool& pool) {
+  of_all_.Add(in, weight, pool);
   for (int choice = 0; choice < choices.count(); ++choice) {
-    tokens_[choices.members.data[choice]].push_back(token_count() + choice / choices.per_row);
+    tokens_[choices.members.data[choice]].push_back(weights_.size() + choice / choices.per_row);
   }
   for (int row = 0; row < in.rows; ++row) {
     inputs_.insert(inputs_.end(), in.FloatRow(row), in.FloatRow(row) + in.cols);
+    weights_.push_back(weight);
   }
 }
 
 void ExpertCalibration::Observe(const Expert& expert, std::span<const size_t> tokens,
-                                Hessian* of_up, Hessian& of_down) const {
+                                Hessian* of_up, Hessian& of_down, ThreadPool& pool) const {
   const std::unique_ptr<Backend> backend = cpu::CreateCpuBackend({.threads = 1});
   const size_t hidden = config_.hidden_size;
+  const size_t most_rows = std::min(kChunkRows, tokens.size());
+  const HostTensor all_in(most_rows, config_.hidden_size);
+  const HostTensor all_projected(most_rows, 2 * spec_.size);
+  const HostTensor all_activated(most_rows, spec_.size);
   for (size_t first = 0; first < tokens.size(); first += kChunkRows) {
-    const size_t rows = std::min(kChunkRows, tokens.size() - first);
-    const HostTensor in(rows, config_.hidden_size);
-    for (int row = 0; const size_t token : tokens.subspan(first, rows)) {
-      std::copy_n(&inputs_[token * hidden], hidden, in.view().FloatRow(row++));
+    const int rows = static_cast<int>(std::min(kChunkRows, tokens.size() - first));
+    const Tensor in = all_in.view().FirstRows(rows);
+    const Tensor projected = all_projected.view().FirstRows(rows);
+    const Tensor activated = all_activated.view().FirstRows(rows);
+    for (int row = 0; row < rows; ++row) {
+      std::copy_n(&inputs_[tokens[first + row] * hidden], hidden, in.FloatRow(row));
     }
-    if (of_up != nullptr) of_up->Add(in.view());
-    const HostTensor projected(rows, 2 * spec_.size);
-    expert.gate.Apply(in.view(), projected.view().Cols(0, spec_.size));
-    expert.up.Apply(in.view(), projected.view().Cols(spec_.size, spec_.size));
-    const HostTensor activated(rows, spec_.size);
-    backend->Run(ActivateOp{projected.view(), spec_.activation, activated.view()});
-    of_down.Add(activated.view());
+    expert.gate.Apply(in, projected.Cols(0, spec_.size), pool);
+    expert.up.Apply(in, projected.Cols(spec_.size, spec_.size), pool);
+    backend->Run(ActivateOp{projected, spec_.activation, activated});
+    for (int row = 0; row < rows; ++row) {
+      const float weight = weights_[tokens[first + row]];
+      if (of_up != nullptr) of_up->Add(in.FloatRow(row), weight, pool);
+      of_down.Add(activated.FloatRow(row), weight, pool);
+    }
   }
+  if (of_up != nullptr) of_up->Flush(pool);
+  of_down.Flush(pool);
+}
+
+absl::Status ExpertCalibration::RoundExpert(const Expert& expert, std::span<const size_t> tokens,
+                                            const OutputFormat& format, Workers workers,
+                                            TensorFile& file) const {
+  const size_t count = weights_.size();
+  std::vector<size_t> sample(std::min<size_t>(std::max(spec_.size, kLeastSampledTokens), count));
+  for (size_t i = 0; i < sample.size(); ++i) sample[i] = i * count / sample.size();
+  Hessian of_up = of_all_;
+  Hessian of_down(spec_.size, widest_panel_);
+  Observe(expert, sample, /*of_up=*/nullptr, of_down, workers.pool);
+  for (Hessian* prior : {&of_up, &of_down}) prior->Reweigh(kPriorTokensPerInput * prior->inputs());
+  Observe(expert, tokens, &of_up, of_down, workers.pool);
+
+  for (const Projection* projection : {&expert.gate, &expert.up, &expert.down}) {
+    if (projection->bias.empty()) continue;
+    file.Add(projection->name + ".bias", "F32", {projection->outputs}, projection->bias);
+  }
+  ABSL_RETURN_IF_ERROR(
+      format.Round(std::array{expert.gate.Matrix(), expert.up.Matrix()}, of_up, workers, file));
+  return format.Round(std::array{expert.down.Matrix()}, of_down, workers, file);
 }
 
 absl::Status ExpertCalibration::Round(const load::LinearWeights& up,
-                                      const load::LinearWeights& down, const GptqSettings& settings,
-                                      TensorFile& file) const {
-  std::vector<size_t> sample(std::min(kSampledTokensPerChannel * spec_.size, token_count()));
-  for (size_t i = 0; i < sample.size(); ++i) sample[i] = i * token_count() / sample.size();
-  const auto prior_weight = [](int inputs, size_t tokens) {
-    return static_cast<float>(kPriorTokensPerInput * inputs / static_cast<double>(tokens));
-  };
-
-  for (size_t index = 0; index < tokens_.size(); ++index) {
-    const Expert expert{ProjectionOf(up, index, 0), ProjectionOf(up, index, 1),
-                        ProjectionOf(down, index, 0)};
-    Hessian of_up = of_all_;
-    of_up.Scale(prior_weight(config_.hidden_size, token_count()));
-    Hessian of_down(spec_.size);
-    Observe(expert, sample, /*of_up=*/nullptr, of_down);
-    of_down.Scale(prior_weight(spec_.size, sample.size()));
-    Observe(expert, tokens_[index], &of_up, of_down);
-
-    const auto name = [&](const load::LinearWeights& bank, size_t part, std::string_view usual) {
-      return load::UsualName(config_.names, ModuleName(bank, index, part, usual));
-    };
-    const std::string gate_name = name(up, 0, "gate_proj");
-    ABSL_ASSIGN_OR_RETURN(const Compensation up_plan, PlanCompensation(gate_name, of_up, settings));
-    expert.gate.AddRounded(gate_name, up_plan, settings, file);
-    expert.up.AddRounded(name(up, 1, "up_proj"), up_plan, settings, file);
-    const std::string down_name = name(down, 0, "down_proj");
-    ABSL_ASSIGN_OR_RETURN(const Compensation down_plan,
-                          PlanCompensation(down_name, of_down, settings));
-    expert.down.AddRounded(down_name, down_plan, settings, file);
-  }
+                                      const load::LinearWeights& down, const OutputFormat& format,
+                                      Workers workers, TensorFile& file) {
+  of_all_.Flush(workers.pool);
+  const int64_t weights = int64_t{spec_.size} * config_.hidden_size;
+  ThreadPool alone(1);  // It has no state, so all threads may use it.
+  const bool is_small = weights <= kMostWeightsOfLoneThread;
+  std::vector<absl::Status> statuses(spec_.count);
+  (is_small ? workers.pool : alone).ParallelFor(spec_.count, [&](int index, int /*thread*/) {
+    const Expert expert{ProjectionOf(up, index, 0, "gate_proj", config_.names),
+                        ProjectionOf(up, index, 1, "up_proj", config_.names),
+                        ProjectionOf(down, index, 0, "down_proj", config_.names)};
+    statuses[index] = RoundExpert(expert, tokens_[index], format,
+                                  {is_small ? alone : workers.pool, workers.meter}, file);
+  });
+  for (const absl::Status& status : statuses) ABSL_RETURN_IF_ERROR(status);
   return absl::OkStatus();
 }
 

@@ -1,4 +1,4 @@
-// Runs GPTQ on the experts of one layer.
+// Calibrates and rounds the experts of one layer.
 //
 // An expert is calibrated on the tokens that the router sends it. Some get very few, and a Hessian
 // of so few rows would fit the rounding to those alone. So each Hessian also gets a prior, worth
@@ -11,12 +11,10 @@
 
 #include <cstddef>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "cli/quantize/gptq.h"
-#include "cli/quantize/gptq_files.h"
+#include "cli/quantize/output_format.h"
 #include "common/model/model_config.h"
 #include "kernels/ops/banks.h"
 #include "shard/load/weights.h"
@@ -27,26 +25,30 @@ namespace nybble::quantize {
 // each expert, which is 17 GB for a layer of GLM-4.5.
 class ExpertCalibration {
  public:
-  ExpertCalibration(const ExpertsSpec& spec, const ModelConfig& config, size_t tokens);
+  ExpertCalibration(const ExpertsSpec& spec, const ModelConfig& config, size_t tokens,
+                    int widest_panel);
 
   // Adds tokens. `in` is [rows][hidden size] in host memory, as are the choices.
-  void Add(const Tensor& in, const Choices& choices);
+  void Add(const Tensor& in, const Choices& choices, float weight, ThreadPool& pool);
 
   // Adds every expert to `file`, as three modules of its own. The banks are not loaded.
   absl::Status Round(const load::LinearWeights& up, const load::LinearWeights& down,
-                     const GptqSettings& settings, TensorFile& file) const;
+                     const OutputFormat& format, Workers workers, TensorFile& file);
 
  private:
   struct Expert;
 
-  size_t token_count() const { return inputs_.size() / config_.hidden_size; }
   // Adds the tokens' inputs to `of_up`, if it is not null, and their activations to `of_down`.
   void Observe(const Expert& expert, std::span<const size_t> tokens, Hessian* of_up,
-               Hessian& of_down) const;
+               Hessian& of_down, ThreadPool& pool) const;
+  absl::Status RoundExpert(const Expert& expert, std::span<const size_t> tokens,
+                           const OutputFormat& format, Workers workers, TensorFile& file) const;
 
   const ExpertsSpec& spec_;
   const ModelConfig& config_;
+  int widest_panel_;
   std::vector<float> inputs_;                // [tokens][hidden size]
+  std::vector<float> weights_;               // [tokens]
   std::vector<std::vector<size_t>> tokens_;  // For each expert, those that chose it.
   Hessian of_all_;                           // Of all of `inputs_`.
 };

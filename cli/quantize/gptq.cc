@@ -1,115 +1,88 @@
 #include "cli/quantize/gptq.h"
 
-#include <cblas.h>
-
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <complex>
-#include <functional>
-#include <numeric>
-#include <span>
 #include <tuple>
 
-#define LAPACK_COMPLEX_CPP
-#define HAVE_LAPACK_CONFIG_H
-#include <lapacke.h>
-
-#include "absl/strings/str_cat.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_replace.h"
+#include "cli/quantize/compensation.h"
 #include "common/base/rounding.h"
+#include "common/launch/command_line.h"
+#include "nlohmann/json.hpp"
 
 namespace nybble::quantize {
 namespace {
-
-// Damping, which is added to the Hessian's diagonal as a share of the diagonal's mean. If the
-// Hessian still cannot be factored, the next value is tried.
-constexpr std::array kDampings = {0.01, 0.1, 1.0};
 
 // The scales tried for a group run from the one that clips nothing down to 0.7 of it.
 constexpr int kScaleTrials = 16;
 constexpr float kScaleStep = 0.02F;
 
-constexpr int kStrip = 64;  // Outputs whose scales are searched together, in the L1 cache.
-
 // Rounds to the nearest whole number, by adding a constant so large that the sum has no fraction
 // bits. Unlike std::nearbyint, this vectorizes on every x86.
-float Round(float value) {
+float Nearest(float value) {
   constexpr float kNoFraction = 0x1.8p23F;
   return value + kNoFraction - kNoFraction;
 }
 
 float CodeOf(float weight, float scale, float zero, float top) {
-  return std::min(std::max(Round(weight / scale) + zero, 0.0F), top);
+  return std::min(std::max(Nearest(weight / scale) + zero, 0.0F), top);
 }
 
-// Runs GPTQ on one linear. It holds the weights transposed, as [inputs in the order of
-// rounding][outputs], and a "line" is one input's weights for all outputs.
-//
-// For each group of inputs it chooses the scales, then rounds line by line. A line's error updates
-// the rest of its group at once. The later groups are updated afterwards, with the errors of the
-// whole group in one matrix product, which is much faster.
-class Rounder {
+// weight[output][input] = scales[group][output] * (codes[input][output] - zeros[group][output])
+struct RoundedMatrix {
+  int outputs = 0;
+  std::vector<int32_t> groups;  // [inputs]: the group of each input.
+  std::vector<uint8_t> codes;
+  std::vector<Half> scales;
+  std::vector<uint8_t> zeros;
+};
+
+// Rounds one strip of outputs. For each group it chooses the scales, and then rounds line by line.
+class StripRounder {
  public:
-  Rounder(const load::StoredTensor& stored, int outputs, const Compensation& compensation,
-          const GptqSettings& settings)
-      : inputs_(static_cast<int>(compensation.order.size())),
-        outputs_(outputs),
+  StripRounder(const GptqSettings& settings, int first_output, RoundedMatrix& result)
+      : settings_(settings),
         top_(static_cast<float>((1 << settings.bits) - 1)),
-        compensation_(compensation),
-        settings_(settings),
-        weights_(size_t{1} * inputs_ * outputs),
-        scales_(outputs),
-        zeros_(outputs) {
-    std::vector<float> row(inputs_);
-    for (int output = 0; output < outputs; ++output) {
-      stored.Read(output, 0, row);
-      for (int i = 0; i < inputs_; ++i) Line(i)[output] = row[compensation.order[i]];
+        first_output_(first_output),
+        count_(std::min(kStrip, result.outputs - first_output)),
+        result_(result) {}
+
+  void Run(const load::StoredTensor& floats, std::span<const Compensation> plans) {
+    const size_t inputs = result_.groups.size();
+    std::vector<float> rows(count_ * inputs);
+    for (int row = 0; row < count_; ++row) {
+      floats.Read(first_output_ + row, 0, std::span(rows).subspan(row * inputs, inputs));
     }
-  }
-
-  RoundedMatrix Run() {
-    const size_t scale_count = size_t{1} * DivideUp(inputs_, settings_.group_size) * outputs_;
-    RoundedMatrix result{outputs_, std::vector<int32_t>(inputs_),
-                         std::vector<uint8_t>(weights_.size()), std::vector<Half>(scale_count),
-                         std::vector<uint8_t>(scale_count)};
-    for (int first = 0; first < inputs_; first += settings_.group_size) {
-      const int end = std::min(first + settings_.group_size, inputs_);
-      for (int output = 0; output < outputs_; output += kStrip) FitScales(first, end, output);
-      const int group =
-          (settings_.act_order ? first : compensation_.order[first]) / settings_.group_size;
-      ToHalves(FloatType::kFp16, scales_, &result.scales[size_t{1} * group * outputs_]);
-      std::ranges::copy(zeros_, &result.zeros[size_t{1} * group * outputs_]);
-
-      for (int i = first; i < end; ++i) {
-        const size_t input = compensation_.order[i];
-        result.groups[input] = group;
-        RoundLine(i, end, &result.codes[input * outputs_]);
+    for (const Compensation& plan : plans) {
+      plan.ToLines(rows.data(), count_, inputs, lines_);
+      for (int first = 0; first < plan.size(); first += settings_.group_size) {
+        const int end = std::min(first + settings_.group_size, plan.size());
+        plan.TakeEarlierErrors(first, end, count_, lines_.data());
+        FitScales(plan, first, end);
+        const size_t place = Place(result_.groups[plan.order[first]]);
+        ToHalves(FloatType::kFp16, std::span(scales_).first(count_), &result_.scales[place]);
+        std::copy_n(zeros_.begin(), count_, &result_.zeros[place]);
+        for (int i = first; i < end; ++i) RoundLine(plan, first, i);
       }
-      // The group's lines now hold its errors. Pass them on to all later inputs.
-      if (end == inputs_) break;
-      cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, inputs_ - end, outputs_, end - first, -1,
-                  Factor(first) + end, inputs_, Line(first), outputs_, 1, Line(end), outputs_);
     }
-    return result;
   }
 
  private:
   using Strip = std::array<float, kStrip>;
 
-  float* Line(size_t i) { return &weights_[i * outputs_]; }
-  const float* Factor(size_t i) const { return &compensation_.factor[i * inputs_]; }
+  float* Line(size_t i) { return &lines_[i * kStrip]; }
+  size_t Place(size_t row) const { return row * result_.outputs + first_output_; }
 
-  // Chooses the scale and zero point of inputs [first, end) for one strip of outputs. A smaller
-  // scale clips the largest weights but rounds the others more finely, so kScaleTrials scales are
-  // tried, and the one with the least sum of (rounding error / U[i][i])^2 is kept. Dividing by
-  // U[i][i] weights each error by how little of it the later inputs can make up for.
-  void FitScales(int first, int end, int first_output) {
-    const int count = std::min(kStrip, outputs_ - first_output);
+  // Chooses the scale and zero point of lines [first, end). A smaller scale clips the largest
+  // weights but rounds the others more finely, so kScaleTrials scales are tried, and the one with
+  // the least error is kept. An error counts by how little of it later inputs can make up for.
+  void FitScales(const Compensation& plan, int first, int end) {
     Strip low = {};
     Strip high = {};
     for (int i = first; i < end; ++i) {
-      const float* line = Line(i) + first_output;
-      for (int j = 0; j < count; ++j) {
+      const float* line = Line(i);
+      for (int j = 0; j < count_; ++j) {
         low[j] = std::min(low[j], line[j]);
         high[j] = std::max(high[j], line[j]);
       }
@@ -118,24 +91,23 @@ class Rounder {
     for (int trial = 0; trial < kScaleTrials; ++trial) {
       Strip scales = {};
       Strip zeros = {};
-      for (int j = 0; j < count; ++j) {
+      for (int j = 0; j < count_; ++j) {
         std::tie(scales[j], zeros[j]) = Grid(low[j], high[j], 1 - kScaleStep * trial);
       }
       Strip costs = {};
       for (int i = first; i < end; ++i) {
-        const float* line = Line(i) + first_output;
-        const float importance = 1 / Factor(i)[i];
-        for (int j = 0; j < count; ++j) {
+        const float* line = Line(i);
+        const float importance = plan.importance[i];
+        for (int j = 0; j < count_; ++j) {
           const float rounded = (CodeOf(line[j], scales[j], zeros[j], top_) - zeros[j]) * scales[j];
-          const float error = (line[j] - rounded) * importance;
-          costs[j] += error * error;
+          costs[j] += (line[j] - rounded) * (line[j] - rounded) * importance;
         }
       }
-      for (int j = 0; j < count; ++j) {
+      for (int j = 0; j < count_; ++j) {
         if (trial > 0 && costs[j] >= least_costs[j]) continue;
         least_costs[j] = costs[j];
-        scales_[first_output + j] = scales[j];
-        zeros_[first_output + j] = zeros[j];
+        scales_[j] = scales[j];
+        zeros_[j] = zeros[j];
       }
     }
   }
@@ -149,96 +121,110 @@ class Rounder {
     if (settings_.bits == 8) share = 1 - (1 - share) / 16;
     const float scale = Fp16ToFloat(FloatToFp16(std::clamp(whole * share, 0x1p-24F, kFp16Max)));
     if (!settings_.asymmetric) return {scale, middle};
-    return {scale, std::clamp(Round((top_ - (high + low) / scale) / 2), 0.0F, top_)};
+    return {scale, std::clamp(Nearest((top_ - (high + low) / scale) / 2), 0.0F, top_)};
   }
 
-  // Rounds line `i` into `codes` ([outputs]), overwrites the line with its error divided by
-  // U[i][i], and passes that error on to the remaining lines of the group.
-  void RoundLine(int i, int group_end, uint8_t* codes) {
-    float* line = Line(i);
-    const float importance = 1 / Factor(i)[i];
-    for (int output = 0; output < outputs_; ++output) {
-      const float code = CodeOf(line[output], scales_[output], zeros_[output], top_);
-      codes[output] = static_cast<uint8_t>(code);
-      line[output] = (line[output] - (code - zeros_[output]) * scales_[output]) * importance;
+  // Adjusts line `i` for the earlier lines of its group, rounds it, and leaves its errors in it.
+  void RoundLine(const Compensation& plan, int group_start, int i) {
+    Strip weights;
+    std::copy_n(Line(i), kStrip, weights.begin());
+    for (int earlier = group_start; earlier < i; ++earlier) {
+      const float share = plan.Shares(i)[earlier];
+      const float* errors = Line(earlier);
+      for (int j = 0; j < count_; ++j) weights[j] -= share * errors[j];
     }
-    if (i + 1 == group_end) return;
-    cblas_sger(CblasRowMajor, group_end - i - 1, outputs_, -1, Factor(i) + i + 1, 1, line, 1,
-               Line(i + 1), outputs_);
+    uint8_t* codes = &result_.codes[Place(plan.order[i])];
+    for (int j = 0; j < count_; ++j) {
+      const float code = CodeOf(weights[j], scales_[j], zeros_[j], top_);
+      codes[j] = static_cast<uint8_t>(code);
+      weights[j] -= (code - zeros_[j]) * scales_[j];
+    }
+    std::ranges::copy(weights, Line(i));
   }
 
-  int inputs_;
-  int outputs_;
-  float top_;  // The largest code.
-  const Compensation& compensation_;
   GptqSettings settings_;
-  std::vector<float> weights_;
-  std::vector<float> scales_;  // [outputs], for the current group, like `zeros_`.
-  std::vector<float> zeros_;
+  float top_;  // The largest code.
+  int first_output_;
+  int count_;
+  RoundedMatrix& result_;
+  std::vector<float> lines_;
+  Strip scales_ = {};  // Of the current group, like `zeros_`.
+  Strip zeros_ = {};
 };
 
-// Orders the inputs by falling activation energy (the Hessian's diagonal), so that the inputs that
-// matter most are rounded while many others are left to make up for them. Without act-order a group
-// is a run of neighbouring inputs that must stay together, so groups are ordered by their largest
-// input, and a short last group stays last.
-std::vector<int32_t> RoundingOrder(const Hessian& hessian, const GptqSettings& settings) {
-  const int size = hessian.inputs();
-  const int group_size = settings.act_order ? size : settings.group_size;
-  std::vector<float> peaks(DivideUp(size, group_size));
-  for (int i = 0; i < size - size % group_size; ++i) {
-    peaks[i / group_size] = std::max(peaks[i / group_size], hessian.At(i, i));
+// With act-order, a group is a run of the order of rounding.
+std::vector<int32_t> GroupsOf(std::span<const Compensation> plans, int inputs,
+                              const GptqSettings& settings) {
+  std::vector<int32_t> groups(inputs);
+  for (int place = 0; const Compensation& plan : plans) {
+    for (const int32_t input : plan.order) {
+      groups[input] = (settings.act_order ? place++ : input) / settings.group_size;
+    }
   }
-  std::vector<int32_t> order(size);
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](int i) {
-    return std::tuple(peaks[i / group_size], -(i / group_size), hessian.At(i, i));
-  });
-  return order;
+  return groups;
+}
+
+void AddTensors(const std::string& module, const RoundedMatrix& matrix,
+                const GptqSettings& settings, TensorFile& file) {
+  const int64_t outputs = matrix.outputs;
+  const int64_t inputs = std::ssize(matrix.groups);
+  const int64_t groups = std::ssize(matrix.scales) / outputs;
+  const int fields = 32 / settings.bits;
+
+  std::vector<uint32_t> codes(inputs / fields * outputs);
+  for (int64_t input = 0; input < inputs; ++input) {
+    for (int64_t output = 0; output < outputs; ++output) {
+      codes[input / fields * outputs + output] |= uint32_t{matrix.codes[input * outputs + output]}
+                                                  << input % fields * settings.bits;
+    }
+  }
+  std::vector<uint32_t> zeros(groups * outputs / fields);
+  for (size_t i = 0; i < matrix.zeros.size(); ++i) {
+    const uint32_t stored = matrix.zeros[i] - (settings.asymmetric ? 0 : 1);
+    zeros[i / fields] |= stored << i % fields * settings.bits;
+  }
+  file.Add(module + ".qweight", "I32", {inputs / fields, outputs}, codes);
+  file.Add(module + ".qzeros", "I32", {groups, outputs / fields}, zeros);
+  file.Add(module + ".scales", "F16", {groups, outputs}, matrix.scales);
+  file.Add(module + ".g_idx", "I32", {inputs}, matrix.groups);
 }
 
 }  // namespace
 
-void Hessian::Add(const Tensor& rows) {
-  cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, inputs_, rows.rows, 1, rows.FloatRow(0),
-              static_cast<int>(rows.stride), 1, sums_.data(), inputs_);
+// More engines read version 1 of the format ("gptq"), but it stores each zero point minus one, and
+// so cannot hold a zero point of 0. Asymmetric checkpoints need that, and use version 2.
+nlohmann::json GptqConfig(const GptqSettings& settings) {
+  return {{"quant_method", "gptq"},
+          {"checkpoint_format", settings.asymmetric ? "gptq_v2" : "gptq"},
+          {"bits", settings.bits},
+          {"group_size", settings.group_size},
+          {"desc_act", settings.act_order},
+          {"sym", !settings.asymmetric},
+          {"lm_head", false},
+          {"meta", {{"quantizer", {absl::StrReplaceAll(launch::VersionLine(), {{" ", ":"}})}}}}};
 }
 
-// U is found by reversing both axes of the Hessian, taking its lower Cholesky factor, inverting
-// that triangle, and reversing both axes again. That takes one factorization, where inverting the
-// Hessian first would take two.
-absl::StatusOr<Compensation> PlanCompensation(std::string_view module, const Hessian& hessian,
-                                              const GptqSettings& settings) {
-  const int size = hessian.inputs();
-  double mean = 0;
-  for (int i = 0; i < size; ++i) mean += hessian.At(i, i) / size;
-  if (!std::isfinite(mean))
-    return absl::InvalidArgumentError(absl::StrCat(module, " has inputs that are not finite"));
-  const auto inverse_mean = static_cast<float>(mean > 0 ? 1 / mean : 1);
-
-  Compensation plan{RoundingOrder(hessian, settings), std::vector<float>(size_t{1} * size * size)};
-  const std::vector<int32_t> reversed(plan.order.rbegin(), plan.order.rend());
-  for (const double damping : kDampings) {
-    for (size_t row = 0; row < reversed.size(); ++row) {
-      float* line = &plan.factor[row * size];
-      for (size_t col = 0; col <= row; ++col) {
-        line[col] = hessian.At(reversed[row], reversed[col]) * inverse_mean;
-      }
-      line[row] += static_cast<float>(damping);
-    }
-    // Our lower triangle is the upper one of LAPACK's column-major view.
-    if (LAPACKE_spotrf(LAPACK_COL_MAJOR, 'U', size, plan.factor.data(), size) == 0 &&
-        LAPACKE_strtri(LAPACK_COL_MAJOR, 'U', 'N', size, plan.factor.data(), size) == 0) {
-      std::ranges::reverse(plan.factor);
-      return plan;
-    }
+absl::Status GptqFormat::Round(std::span<const FloatMatrix> matrices, const Hessian& hessian,
+                               Workers workers, TensorFile& file) const {
+  const int inputs = hessian.inputs();
+  ABSL_ASSIGN_OR_RETURN(
+      const std::vector<Compensation> plans,
+      PlanCompensation(hessian, hessian.DampedDiagonal(),
+                       {matrices.front().name, settings_.act_order ? 0 : settings_.group_size},
+                       workers.pool));
+  for (const FloatMatrix& matrix : matrices) {
+    const size_t outputs = matrix.outputs;
+    const size_t scales = DivideUp(inputs, settings_.group_size) * outputs;
+    RoundedMatrix result{matrix.outputs, GroupsOf(plans, inputs, settings_),
+                         std::vector<uint8_t>(inputs * outputs), std::vector<Half>(scales),
+                         std::vector<uint8_t>(scales)};
+    workers.pool.ParallelFor(DivideUp(matrix.outputs, kStrip), [&](int strip, int /*thread*/) {
+      StripRounder(settings_, strip * kStrip, result).Run(matrix.floats, plans);
+    });
+    workers.meter.Add(kRoundingCost * inputs * matrix.outputs);
+    AddTensors(matrix.name, result, settings_, file);
   }
-  return absl::InternalError(absl::StrCat(module, " has a Hessian that cannot be factored"));
-}
-
-RoundedMatrix RoundWithCompensation(const load::StoredTensor& weights, int outputs,
-                                    const Compensation& compensation,
-                                    const GptqSettings& settings) {
-  return Rounder(weights, outputs, compensation, settings).Run();
+  return absl::OkStatus();
 }
 
 }  // namespace nybble::quantize

@@ -3,117 +3,94 @@
 #include <cblas.h>
 
 #include <algorithm>
+#include <memory>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "absl/crc/crc32c.h"
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
+#include "cli/quantize/calibrated.h"
 #include "cli/quantize/checks.h"
-#include "cli/quantize/experts.h"
-#include "cli/quantize/gptq_files.h"
-#include "cli/quantize/hidden_states.h"
-#include "cli/quantize/output_folder.h"
+#include "cli/quantize/general_text.h"
+#include "cli/quantize/gptq.h"
+#include "cli/quantize/model_files.h"
+#include "cli/quantize/model_rounder.h"
 #include "common/base/host_resources.h"
 #include "common/base/json.h"
-#include "common/base/progress.h"
-#include "common/model/other_modalities.h"
 #include "common/model/source/model_resolver.h"
 #include "common/model/source/model_settings.h"
-#include "common/model/source/sentence_modules.h"
-#include "shard/load/checkpoint/mapped_file.h"
-#include "shard/load/checkpoint/safetensors_writer.h"
-#include "shard/load/formats/readers.h"
-#include "shard/load/module_names.h"
 
 namespace nybble::quantize {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr size_t kSampledBytes = 64 << 10;  // Of each tensor, to tell two models apart.
 
-// The shares of a layer's time, for the estimate: its 16-bit pass, and its quantized one.
-constexpr int kObserveCost = 3;
-constexpr int kAdvanceCost = 1;
+// The most inputs whose products a Hessian keeps. A short text could not fill a wider panel.
+constexpr int kWidestPanel = 4096;
+constexpr int kWidestPanelOfShortText = 2048;
 
-std::set<std::string> VectorNames(load::ModelWeights& weights) {
-  std::set<std::string> names;
-  for (const load::VectorWeights* vector : weights.Vectors()) {
-    for (const load::VectorPart& part : vector->parts) names.insert(part.tensor.name);
-  }
-  return names;
-}
-
-// Of weights that are stored as floats.
-std::set<std::string> AllNames(load::ModelWeights& weights) {
-  std::set<std::string> names = VectorNames(weights);
-  for (const load::MatrixWeights* matrix : weights.Matrices()) {
-    for (const load::MatrixSource& member : matrix->members) {
-      for (const load::MatrixPart& part : member.parts) names.insert(part.stored->floats.name);
-    }
-  }
-  return names;
-}
+// The model, and the texts that need no work.
+struct Inputs {
+  const source::ModelSource& original;
+  ModelConfig config;
+  const text::Tokenizer& tokenizer;
+  corpus::Sequences users_text;
+  std::vector<Opening> openings;
+};
 
 class Job {
  public:
-  Job(const QuantizeSettings& settings, const source::ModelSource& original, ModelConfig config,
-      corpus::Sequences sequences, OutputFolder& output)
+  Job(const QuantizeSettings& settings, Inputs inputs, OutputFolder& output)
       : settings_(settings),
-        original_(original),
-        config_(std::move(config)),
-        sequences_(std::move(sequences)),
-        output_(output) {}
+        inputs_(std::move(inputs)),
+        config_(inputs_.config),
+        output_(output),
+        // An embedding model cannot write.
+        recipe_(config_.pooling ? Recipe::kQuick
+                                : settings.recipe.value_or(DefaultRecipe(config_))),
+        threads_(settings.threads.value_or(AvailableCores())) {
+    for (int index = 0; index <= config_.layer_count(); ++index) {
+      files_.push_back(
+          absl::StrFormat("model-%05d-of-%05d.safetensors", index + 1, config_.layer_count() + 1));
+    }
+  }
 
   absl::Status Run(bool on_terminal) {
-    ABSL_ASSIGN_OR_RETURN(checkpoint_, load::OpenCheckpoint(original_, config_));
-    ABSL_ASSIGN_OR_RETURN(const auto model, blocks::Decoder::Plan(config_, *checkpoint_, {}, {}));
-    if (load::HoldsCodes(*checkpoint_)) {
-      // A checkpoint that TGI quantized has no settings in its config.
-      const bool described = config_.quantization.method != Quantization::Method::kNone;
-      return absl::InvalidArgumentError(
-          absl::StrCat("the model is already quantized, as ",
-                       described ? config_.quantization.Description() : "GPTQ",
-                       "; give --model-id its 16-bit original"));
-    }
+    ABSL_ASSIGN_OR_RETURN(checkpoint_, load::OpenCheckpoint(inputs_.original, config_));
+    ABSL_ASSIGN_OR_RETURN(model_, blocks::Decoder::Plan(config_, *checkpoint_, {}, {}));
+    ABSL_RETURN_IF_ERROR(CheckUnquantized(*model_, settings_.makes_gptq()));
+    ABSL_ASSIGN_OR_RETURN(survey_, SurveyModel(*model_, checkpoint_));
+    if (settings_.makes_gptq()) std::erase_if(survey_, std::not_fn(&MatrixGroup::is_in_layer));
+    ABSL_RETURN_IF_ERROR(CheckMemory(survey_, config_, TokenCount(), WidestPanel()));
     ABSL_RETURN_IF_ERROR(output_.Begin(Fingerprint()));
-    ABSL_RETURN_IF_ERROR(QuantizeLayers(*model, on_terminal));
-    ABSL_RETURN_IF_ERROR(WriteOtherTensors(model->weights()));
-    ABSL_RETURN_IF_ERROR(WriteIndex());
-    ABSL_RETURN_IF_ERROR(WriteConfiguration());
+    ABSL_RETURN_IF_ERROR(WriteWeights(on_terminal));
+    ABSL_RETURN_IF_ERROR(WriteIndex(files_, output_));
+    ABSL_RETURN_IF_ERROR(WriteConfiguration(inputs_.original, config_, Quantization(), output_));
     return output_.Finish();
   }
 
  private:
-  // File `layer_count` has the tensors outside the layers.
-  std::string FileName(int index) const {
-    return absl::StrFormat("model-%05d-of-%05d.safetensors", index + 1, config_.layer_count() + 1);
+  Json Quantization() const {
+    return settings_.makes_gptq() ? GptqConfig(settings_.gptq)
+                                  : CalibratedConfig(settings_.calibrated_bits, recipe_);
   }
 
-  absl::StatusOr<std::unique_ptr<load::Checkpoint>> OpenWritten(int index) const {
-    return load::OpenWeightFiles(output_.partial(), std::array{FileName(index)});
+  int64_t GeneralTokenCount() const {
+    if (recipe_ == Recipe::kFull) return std::ssize(inputs_.openings) * GeneralLength(config_);
+    return corpus::TokenCount(JoinedOpenings());
+  }
+  int64_t TokenCount() const {
+    return GeneralTokenCount() + corpus::TokenCount(inputs_.users_text);
   }
 
-  absl::StatusOr<std::unique_ptr<LoneLayer>> OriginalLayer(int index) const {
-    return LoneLayer::Locate(checkpoint_, config_, index);
+  corpus::Sequences JoinedOpenings() const {
+    return Joined(inputs_.openings, inputs_.tokenizer, GeneralLength(config_));
   }
 
-  absl::StatusOr<std::unique_ptr<LoneLayer>> WrittenLayer(int index) const {
-    ABSL_ASSIGN_OR_RETURN(auto file, OpenWritten(index));
-    return LoneLayer::Locate(std::move(file), written_config_, index);
-  }
-
-  // Each layer is calibrated on what the quantized layers before it put out.
-  absl::Status Pass(HiddenStates& states, HiddenStates::Run run) const {
-    std::unique_ptr<LoneLayer> kv_source;
-    if (const std::optional<int> index = config_.layers[run.layer.index()].attention.kv_source) {
-      ABSL_ASSIGN_OR_RETURN(kv_source, WrittenLayer(*index));
-    }
-    run.kv_source = kv_source.get();
-    return states.Pass(run);
+  int WidestPanel() const {
+    return TokenCount() > 2 * kWidestPanel ? kWidestPanel : kWidestPanelOfShortText;
   }
 
   std::string Fingerprint() const {
@@ -122,195 +99,108 @@ class Job {
       weights = absl::ExtendCrc32c(weights, record.bytes.substr(0, kSampledBytes));
     }
     absl::crc32c_t text{0};
-    for (const std::vector<TokenId>& ids : sequences_)
+    for (const std::vector<TokenId>& ids : inputs_.users_text) {
       text = absl::ExtendCrc32c(text, load::BytesOf(ids));
-    return absl::StrFormat("model %08x\ncalibration %08x, in %d sequences of up to %d\n%s\n",
-                           static_cast<uint32_t>(weights), static_cast<uint32_t>(text),
-                           sequences_.size(), settings_.sequence_length,
-                           GptqConfig(settings_.gptq).dump());
+    }
+    for (const Opening& opening : inputs_.openings) {
+      text = absl::ExtendCrc32c(text, load::BytesOf(opening.tokens));
+    }
+    return absl::StrFormat(
+        "model %08x\ncalibration %08x, in %d sequences of up to %d\nrecipe %s %s\n%s\n",
+        static_cast<uint32_t>(weights), static_cast<uint32_t>(text), inputs_.users_text.size(),
+        settings_.sequence_length, RecipeName(recipe_), kRecipeVersion, Quantization().dump());
   }
 
-  absl::Status QuantizeLayers(const blocks::Decoder& model, bool on_terminal) {
-    const int layers = config_.layer_count();
-    int finished = 0;
-    while (finished < layers && output_.Has(FileName(finished))) ++finished;
-    LOG_IF(INFO, finished > 0) << "Resuming: " << finished << " of " << layers
-                               << " layers are done";
-    if (finished == layers) return absl::OkStatus();
-
-    const int threads = settings_.threads.value_or(AvailableCores());
-    openblas_set_num_threads(threads);
-    const int64_t tokens = corpus::TokenCount(sequences_);
-    LOG(INFO) << "Quantizing " << layers - finished << " layers on " << tokens << " tokens, with "
-              << threads << " threads";
-    Progress progress(
-        {.name = "Quantizing",
-         .size = tokens * (kObserveCost * (layers - finished) + kAdvanceCost * (layers - 1)),
-         .in_bytes = false,
-         .on_terminal = on_terminal});
-    int64_t done = 0;
-    const auto counting = [&](int cost) {
-      return [&, cost](int64_t count) { progress.Update(done += cost * count); };
-    };
-
-    absl::Status status;
-    const Json gptq = GptqConfig(settings_.gptq);
-    written_config_ = config_;
-    ABSL_ASSIGN_OR_RETURN(written_config_.quantization,
-                          ParseQuantization(JsonCursor::InFile(gptq, "", status)));
-    HiddenStates states(model, *checkpoint_, sequences_, threads);
-    for (int index = 0; index < layers; ++index) {
-      if (index >= finished) {
-        ABSL_RETURN_IF_ERROR(QuantizeLayer(index, states, counting(kObserveCost)));
-      }
-      if (index + 1 == layers) break;
-      ABSL_ASSIGN_OR_RETURN(const auto layer, WrittenLayer(index));
-      ABSL_RETURN_IF_ERROR(Pass(states, {.layer = *layer, .on_tokens = counting(kAdvanceCost)}));
+  // What a token of generation meets, or else one that only passes the layers.
+  double UsedWeights(bool with_head) const {
+    double weights = 0;
+    for (const MatrixGroup& group : survey_) {
+      if (group.is_in_layer()) weights += group.use * group.weights();
     }
-    return absl::OkStatus();
+    return weights + (with_head ? 1.0 * config_.vocab_size * config_.hidden_size : 0);
   }
 
-  absl::Status QuantizeLayer(int index, HiddenStates& states,
-                             const std::function<void(int tokens)>& on_tokens) {
-    // Loading a layer forgets where its weights are stored, so one copy runs and one is rounded.
-    ABSL_ASSIGN_OR_RETURN(const auto stored, OriginalLayer(index));
-    load::ModelWeights& weights = stored->plan().weights;
-    std::vector<Hessian> hessians;
-    for (const load::LinearWeights& linear : weights.linears)
-      hessians.emplace_back(linear.inputs());
-    std::optional<ExpertCalibration> experts;
-    if (const std::optional<ExpertsSpec>& spec = config_.layers[index].experts) {
-      experts.emplace(*spec, config_, corpus::TokenCount(sequences_));
+  double CostOfWork(int finished, bool writes) const {
+    const int64_t tokens = TokenCount();
+    double cost = writes ? kWritingCost * GeneralTokenCount() * UsedWeights(true) : 0;
+    for (const MatrixGroup& group : survey_) {
+      const bool is_done = group.is_in_layer() && group.layer < finished;
+      if (!is_done) cost += kRoundingCost * group.weights();
+      if (!group.is_in_layer()) continue;
+      cost += (is_done ? kRunningCost : kObservingCost) * tokens * group.use * group.weights();
     }
-    {
-      ABSL_ASSIGN_OR_RETURN(const auto running, OriginalLayer(index));
-      const auto observe = [&](int linear, const Tensor& in) {
-        if (!weights.linears[linear].is_router) hessians[linear].Add(in);
-      };
-      blocks::ShardPlan& plan = running->plan();
-      plan.linears.ObserveBanks(
-          [&](const load::LinearWeights& bank, const Tensor& in, const Choices& choices) {
-            if (experts && &bank == &plan.weights.banks.front()) experts->Add(in, choices);
-          });
-      ABSL_RETURN_IF_ERROR(
-          Pass(states, {.layer = *running, .observer = observe, .on_tokens = on_tokens}));
-    }
-
-    TensorFile file;
-    for (size_t i = 0; i < hessians.size(); ++i) {
-      ABSL_RETURN_IF_ERROR(AddRounded(weights.linears[i], hessians[i], file));
-    }
-    if (experts) {
-      ABSL_RETURN_IF_ERROR(
-          experts->Round(weights.banks.front(), weights.banks.back(), settings_.gptq, file));
-      weights.banks.clear();  // Their biases are written.
-    }
-    AddCopies(VectorNames(weights), file);
-    return file.Write(output_.partial() / FileName(index));
+    return cost;
   }
 
-  absl::Status AddRounded(const load::LinearWeights& linear, const Hessian& hessian,
-                          TensorFile& file) {
-    const std::vector<load::MatrixPart>& parts = linear.matrices.front().members.front().parts;
-    if (linear.is_router) {
-      std::set<std::string> names;
-      for (const load::MatrixPart& part : parts) names.insert(part.stored->floats.name);
-      AddCopies(names, file);
-      return absl::OkStatus();
-    }
+  absl::StatusOr<corpus::Sequences> WriteGeneralText(WorkMeter& meter) const {
+    const double cost = kWritingCost * UsedWeights(true);
     ABSL_ASSIGN_OR_RETURN(
-        const Compensation plan,
-        PlanCompensation(parts.front().stored->module.name, hessian, settings_.gptq));
-    for (std::set<std::string> seen; const load::MatrixPart& part : parts) {
-      const load::Module& module = part.stored->module;
-      if (!seen.insert(module.name).second) continue;
-      file.AddRounded(
-          load::UsualName(config_.names, module.name),
-          RoundWithCompensation(part.stored->floats, module.outputs, plan, settings_.gptq),
-          settings_.gptq);
+        corpus::Sequences text,
+        WriteText(inputs_.original, config_, inputs_.openings, GeneralLength(config_), threads_,
+                  [&](int tokens) { meter.Add(cost * tokens); }));
+    ABSL_RETURN_IF_ERROR(output_.KeepNote(SerializeText(text)));
+    return text;
+  }
+
+  void Announce(int finished) const {
+    LOG_IF(INFO, finished > 0) << "Resuming: " << std::min(finished, config_.layer_count())
+                               << " of " << config_.layer_count() << " layers are done";
+    LOG(INFO) << "Calibrating "
+              << (settings_.makes_gptq() ? "GPTQ" : absl::StrCat("q", settings_.calibrated_bits))
+              << " weights by the " << RecipeName(recipe_) << " recipe, on " << TokenCount()
+              << " tokens, with " << threads_ << " threads";
+    LOG_IF(INFO, !settings_.recipe && recipe_ == Recipe::kQuick && !config_.pooling)
+        << "A model this large gets the quick recipe. --calibration-recipe full comes closer to "
+           "the original, but takes several times as long, and holds a quantized copy in memory";
+  }
+
+  // A file for each layer, and one for the rest. One that was damaged is made again.
+  absl::Status WriteWeights(bool on_terminal) {
+    int finished = 0;
+    while (finished < std::ssize(files_) &&
+           load::OpenWeightFiles(output_.partial(), {&files_[finished], 1}).ok()) {
+      ++finished;
+    }
+    Announce(finished);
+    if (finished == std::ssize(files_)) return absl::OkStatus();
+
+    std::optional<corpus::Sequences> general =
+        recipe_ == Recipe::kQuick ? JoinedOpenings() : ParseText(output_.ReadNote());
+    WorkMeter meter("Calibrating", CostOfWork(finished, !general), on_terminal);
+    if (!general) {
+      ABSL_ASSIGN_OR_RETURN(general, WriteGeneralText(meter));
+    }
+    const CalibrationText text(*general, inputs_.users_text);
+    std::unique_ptr<OutputFormat> format = std::make_unique<GptqFormat>(settings_.gptq);
+    if (!settings_.makes_gptq()) {
+      format = std::make_unique<CalibratedOutput>(
+          ChooseWidths(survey_, settings_.calibrated_bits, text));
+    }
+
+    openblas_set_num_threads(1);
+    ThreadPool pool(threads_);
+    ModelRounder rounder(
+        {*model_, checkpoint_, survey_, text, *format, WidestPanel(), {pool, meter}});
+    for (int index = 0; index < finished; ++index) ABSL_RETURN_IF_ERROR(rounder.SkipLayer(index));
+    for (int index = finished; index <= config_.layer_count(); ++index) {
+      TensorFile file;
+      ABSL_RETURN_IF_ERROR(index < config_.layer_count() ? rounder.RoundLayer(index, file)
+                                                         : rounder.RoundRest(file));
+      ABSL_RETURN_IF_ERROR(output_.Write(files_[index], file));
     }
     return absl::OkStatus();
-  }
-
-  void AddCopies(const std::set<std::string>& names, TensorFile& file) const {
-    for (const std::string& name : names) {
-      file.AddCopy(load::UsualName(config_.names, name), checkpoint_->records().at(name));
-    }
-  }
-
-  // Those outside the layers. Vision and audio tensors are kept for the engines that serve them.
-  absl::Status WriteOtherTensors(load::ModelWeights& model) const {
-    std::set<std::string> names = AllNames(model);
-    for (int index = 0; index < config_.layer_count(); ++index) {
-      ABSL_ASSIGN_OR_RETURN(const auto layer, OriginalLayer(index));
-      for (const std::string& name : AllNames(layer->plan().weights)) names.erase(name);
-    }
-    for (const auto& [name, record] : checkpoint_->records()) {
-      if (!IsOfOtherModality(name)) continue;
-      names.insert(name);
-      if (record.strides.empty()) continue;
-      // Finding a tensor checks that its strides stay within its file.
-      const std::string_view dtype = record.dtype;
-      ABSL_RETURN_IF_ERROR(checkpoint_->Find(name, record.shape, {&dtype, 1}).status());
-    }
-    TensorFile file;
-    AddCopies(names, file);
-    return file.Write(output_.partial() / FileName(config_.layer_count()));
-  }
-
-  absl::Status WriteIndex() const {
-    Json files = Json::object();
-    size_t bytes = 0;
-    for (int index = 0; index <= config_.layer_count(); ++index) {
-      ABSL_ASSIGN_OR_RETURN(const auto file, OpenWritten(index));
-      for (const auto& [name, record] : file->records()) {
-        AppendMember(files, name, FileName(index));
-        bytes += record.bytes.size();
-      }
-    }
-    const Json index = {{"metadata", {{"total_size", bytes}}}, {"weight_map", files}};
-    return output_.Write("model.safetensors.index.json", index.dump(2) + "\n");
-  }
-
-  // config.json comes last: without it, nothing takes the folder for a model.
-  absl::Status WriteConfiguration() const {
-    ABSL_ASSIGN_OR_RETURN(std::vector<std::string> names, source::SentenceFiles(original_));
-    names.insert(names.end(), std::begin(kCompanionFiles), std::end(kCompanionFiles));
-    for (const std::string& name : names) {
-      const absl::StatusOr<load::MappedFile> file = load::MappedFile::Open(original_.path() / name);
-      if (absl::IsNotFound(file.status())) continue;
-      ABSL_RETURN_IF_ERROR(file.status());
-      ABSL_RETURN_IF_ERROR(output_.Write(name, file->bytes));
-    }
-    // tokenizer_config.json can give the vocabulary a file name of its own.
-    ABSL_ASSIGN_OR_RETURN(const source::Vocabulary vocabulary, original_.ReadVocabulary());
-    if (const std::string name = fs::path(vocabulary.tokens.origin).filename();
-        std::ranges::count(kCompanionFiles, name) == 0) {
-      ABSL_RETURN_IF_ERROR(output_.Write(name, vocabulary.tokens.text));
-    }
-    ABSL_ASSIGN_OR_RETURN(source::SourceJson file, original_.Read(source::Settings::kModel));
-    Json& config = file.json;
-    // These describe the source's files, and not those that we have written.
-    for (const char* key : {"auto_map", "transformers_weights", "compression_config"}) {
-      config.erase(key);
-    }
-    if (config_.prediction_layers > 0) config["num_nextn_predict_layers"] = 0;  // None is copied.
-    for (Json* settings :
-         {&config, config.contains("text_config") ? &config["text_config"] : &config}) {
-      if (settings->contains("mtp_num_hidden_layers")) (*settings)["mtp_num_hidden_layers"] = 0;
-    }
-    const Json& gptq = config["quantization_config"] = GptqConfig(settings_.gptq);
-    ABSL_RETURN_IF_ERROR(output_.Write("quantize_config.json", gptq.dump(2) + "\n"));
-    return output_.Write("config.json", config.dump(2) + "\n");
   }
 
   const QuantizeSettings& settings_;
-  const source::ModelSource& original_;
-  ModelConfig config_;
-  ModelConfig written_config_;  // With the quantization of the files that are written.
-  corpus::Sequences sequences_;
+  Inputs inputs_;
+  const ModelConfig& config_;
   OutputFolder& output_;
+  Recipe recipe_;
+  int threads_;
+  std::vector<std::string> files_;
   std::shared_ptr<const load::Checkpoint> checkpoint_;
+  std::unique_ptr<blocks::Decoder> model_;
+  Survey survey_;
 };
 
 }  // namespace
@@ -318,29 +208,39 @@ class Job {
 absl::Status QuantizeModel(const QuantizeSettings& settings) {
   OutputFolder output(settings.output);
   ABSL_RETURN_IF_ERROR(output.CheckFree());
-  ABSL_ASSIGN_OR_RETURN(
-      const std::vector<std::string> documents,
-      corpus::ReadDocuments({"--calibration", source::ExpandHome(settings.calibration)},
-                            settings.calibration_tokens));
+  std::vector<std::string> documents;
+  if (!settings.calibration.empty()) {
+    ABSL_ASSIGN_OR_RETURN(
+        documents,
+        corpus::ReadDocuments({"--calibration", source::ExpandHome(settings.calibration)},
+                              settings.calibration_tokens));
+  }
 
   const source::HubSettings hub = source::HubSettingsFor(settings.model);
-  const source::ModelRequest request{.model_id = settings.model.model_id,
-                                     .revision = settings.model.revision,
-                                     .check = CheckModel,
-                                     .check_files = [](const source::ModelSource& files) {
-                                       return text::Tokenizer::Load(files).status();
-                                     }};
+  const source::ModelRequest request{
+      .model_id = settings.model.model_id,
+      .revision = settings.model.revision,
+      .check =
+          [&](const ModelConfig& config) {
+            return settings.makes_gptq() ? CheckFitsGptq(config) : absl::OkStatus();
+          },
+      .check_files =
+          [](const source::ModelSource& files) { return text::Tokenizer::Load(files).status(); }};
   ABSL_ASSIGN_OR_RETURN(const source::ResolvedModel model, source::ResolveModel(request, hub));
-  ABSL_ASSIGN_OR_RETURN(ModelConfig config, source::ReadModelConfig(*model.source));
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, source::ReadModelConfig(*model.source));
   ABSL_ASSIGN_OR_RETURN(const auto tokenizer, text::Tokenizer::Load(*model.source));
-  ABSL_ASSIGN_OR_RETURN(
-      corpus::Sequences sequences,
-      corpus::CutIntoSequences(documents, *tokenizer, settings.calibration_tokens,
-                               std::min(settings.sequence_length, config.context_length)));
-  ABSL_RETURN_IF_ERROR(CheckCalibration(sequences, config));
+  Inputs inputs{*model.source, config, *tokenizer};
+  if (!documents.empty()) {
+    ABSL_ASSIGN_OR_RETURN(
+        inputs.users_text,
+        corpus::CutIntoSequences(documents, *tokenizer, settings.calibration_tokens,
+                                 std::min(settings.sequence_length, config.context_length)));
+    ABSL_RETURN_IF_ERROR(CheckCalibration(inputs.users_text, config));
+  }
+  ABSL_ASSIGN_OR_RETURN(inputs.openings, Openings(*model.source, config, *tokenizer));
 
-  ABSL_RETURN_IF_ERROR(Job(settings, *model.source, std::move(config), std::move(sequences), output)
-                           .Run(hub.progress_bar));
+  ABSL_RETURN_IF_ERROR(
+      Job(settings, std::move(inputs), output).Run(hub.progress_bar && !settings.json_output));
   absl::PrintF("%s\n", output.path().string());
   return absl::OkStatus();
 }

@@ -1,4 +1,4 @@
-// The work of `nybble quantize`, from a model and a text to a finished folder.
+// The work of `nybble quantize`, from a model to a finished folder.
 #ifndef NYBBLE_CLI_QUANTIZE_JOB_H_
 #define NYBBLE_CLI_QUANTIZE_JOB_H_
 

@@ -9,19 +9,19 @@
 namespace nybble::quantize {
 
 absl::StatusOr<std::unique_ptr<LoneLayer>> LoneLayer::Locate(
-    std::shared_ptr<const load::Checkpoint> checkpoint, const ModelConfig& config, int index) {
+    std::shared_ptr<const load::Checkpoint> checkpoint, const ModelConfig& config, int index,
+    const load::WeightChoices& choices) {
   std::unique_ptr<LoneLayer> layer(new LoneLayer(config, index));
-  load::WeightLocator locator(*checkpoint, config, {}, layer->plan_.weights);
+  load::WeightLocator locator(*checkpoint, config, choices, layer->plan_.weights);
   layer->stack_.emplace(load::Range{index, index + 1}, layer->plan_, locator);
   layer->checkpoint_ = std::move(checkpoint);
   ABSL_RETURN_IF_ERROR(locator.status());
   return layer;
 }
 
-absl::Status LoneLayer::LocateInputs(const load::Checkpoint& whole_model,
-                                     const ModelConfig& its_config) {
-  if (!its_config.per_layer_inputs) return absl::OkStatus();
-  load::WeightLocator locator(whole_model, its_config, {}, plan_.weights);
+absl::Status LoneLayer::LocateInputs() {
+  if (!plan_.config.per_layer_inputs) return absl::OkStatus();
+  load::WeightLocator locator(*checkpoint_, plan_.config, {}, plan_.weights);
   inputs_.emplace(load::Range{index_, index_ + 1}, plan_, locator);
   return locator.status();
 }

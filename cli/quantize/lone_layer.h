@@ -23,16 +23,16 @@ class LoneLayer {
     Tensor embedded;  // Needed only by a model with inputs for each layer.
   };
 
-  // The checkpoint need hold no other layer. `config` must outlive the result.
+  // `config` must outlive the result.
   static absl::StatusOr<std::unique_ptr<LoneLayer>> Locate(
-      std::shared_ptr<const load::Checkpoint> checkpoint, const ModelConfig& config, int index);
+      std::shared_ptr<const load::Checkpoint> checkpoint, const ModelConfig& config, int index,
+      const load::WeightChoices& choices = {});
 
-  int index() const { return index_; }
   blocks::ShardPlan& plan() { return plan_; }
 
   // Adds the weights outside the layers that make this layer's own input, if it has one. They
   // follow the layer's in plan().weights.
-  absl::Status LocateInputs(const load::Checkpoint& whole_model, const ModelConfig& its_config);
+  absl::Status LocateInputs();
 
   absl::Status Load(int max_rows, int threads, Backend& backend, Allocations& memory);
 

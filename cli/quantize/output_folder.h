@@ -7,8 +7,13 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "cli/quantize/tensor_file.h"
 
 namespace nybble::quantize {
+
+// The program's exit code for an error: 3 if another process is writing the folder, 4 for any other
+// error of an OutputFolder, and otherwise 1. A server tries another folder after 4.
+int ExitCodeOf(const absl::Status& error);
 
 class OutputFolder {
  public:
@@ -27,9 +32,13 @@ class OutputFolder {
   const std::filesystem::path& path() const { return path_; }
   const std::filesystem::path& partial() const { return partial_; }
 
-  // Has and Write refer to files in the partial folder. A file appears only once it is complete.
-  bool Has(const std::string& name) const;
+  // These write to the partial folder. A file appears only once it is complete.
   absl::Status Write(std::string_view name, std::string_view contents) const;
+  absl::Status Write(std::string_view name, const TensorFile& tensors) const;
+
+  // Keeps something for a run that resumes this one, and not for the finished folder.
+  absl::Status KeepNote(std::string_view contents) const;
+  std::string ReadNote() const;  // Empty if there is none.
 
   // Renames the partial folder to the final path.
   absl::Status Finish();

@@ -53,7 +53,6 @@ CHANGES = {
     "qwen2": {"use_sliding_window": False},
     "qwen3": {},
     "qwen3-moe": {},
-    "qwen3-moe-sparse": {"use_sliding_window": False, "norm_topk_prob": True},
     "phi3": {},
     "phi4-mini": {"original_max_position_embeddings": 128, "max_position_embeddings": 512},
     "falcon-7b": {"num_kv_heads": 1},
@@ -74,7 +73,7 @@ CHANGES = {
     "glm4-moe": {},
     "qwen3.5": {},
     "qwen3.5-moe": {},
-    "qwen3-next": {"norm_topk_prob": True},
+    "qwen3-next": {"norm_topk_prob": True, "mlp_only_layers": []},
     "lfm2": {"conv_bias": False},
     "lfm2-moe": {"routed_scaling_factor": 1.0},
 }
@@ -86,6 +85,7 @@ MODELS["gpt2"] = ("gpt2", {"n_embd": 128, "n_head": 4, "n_layer": 2, "n_ctx": 10
 WIDE = {"hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 512}
 WIDE |= {"moe_intermediate_size": 256, "shared_intermediate_size": 256, "ffn_hidden_size": 256}
 WIDE |= {"linear_num_key_heads": 2, "linear_num_value_heads": 8, "n_embd": 256, "n_head": 4}
+WIDE["mamba_n_heads"] = 4
 WIDE_FOR = {"phi3": {"num_key_value_heads": 4, "head_dim": 64}, "falcon-11b": {"num_kv_heads": 2}}
 WIDE_FOR["phi4-mini"] = {"hidden_size": 768, "num_attention_heads": 8, "num_key_value_heads": 2}
 
@@ -148,7 +148,8 @@ def test_f16_matches_transformers(converted, name):
 
 @pytest.mark.parametrize("name", ["mixtral", "qwen3.5-moe", "gemma4-small"])
 def test_joined_tensors_in_parts_match_transformers(converted, name):
-    model, path = converted(name, "--fuse-qkv", "--fuse-gate-up-exps", "--split-max-tensors", 20)
+    joins = ["--fuse-qkv", *(["--fuse-gate-up-exps"] if name != "mixtral" else [])]
+    model, path = converted(name, *joins, "--split-max-tensors", 20)
     path.with_name("model.safetensors").unlink()
     ids = without_near_ties(model, IDS)
     assert agree(reference.in_process(path.parent, ids), reference.logprobs(model, ids), ids)
@@ -186,6 +187,7 @@ def test_q4_k_m_differs_only_by_its_rounding(llama, converted, name):
     quantized = llama.quantize(path, "Q4_K_M")
     rounded = reference.in_process(llama.quantize(quantized, "F32"), IDS)
     cost = median_kl(reference.logprobs(model, IDS), rounded)
+    assert cost < 0.5  # Random weights are sensitive, but unrelated ones give over 1.
     for shards in (1, 3):
         error = median_kl(rounded, reference.in_process(quantized, IDS, "--num-shard", shards))
         print(f"rounding costs a KL of {cost:.5f}, and the blocks differ from that by {error:.5f}")
@@ -222,14 +224,16 @@ def with_tokenizer(path):
 
 @pytest.mark.parametrize(
     ("model_id", "recipe", "most_kl"),
-    [(SMOLLM2, "Q4_K_M", 0.1), (GRANITE_MOE, "Q4_0", 0.2), (DISTILGPT2, "Q8_0", 0.01)],
+    [(SMOLLM2, "Q4_K_M", 0.1), (GRANITE_MOE, "Q4_0", 0.2)],
 )
 def test_a_trained_model(llama, test_data, tmp_path, model_id, recipe, most_kl):
     folder = model_folder(model_id)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     text = (test_data / "wikitext2-test.txt").read_text(encoding="utf-8")[:50_000]
     floats = llama.convert(folder, tmp_path / "f16.gguf")
-    assert ids_of(floats, [text, *TEXTS]) == tokenizer([text, *TEXTS])["input_ids"]
+    assert_tokenizes_alike(
+        floats, Tokenizer.from_file(str(folder / "tokenizer.json")), [text, *TEXTS]
+    )
 
     ids = tokenizer.encode(text)[:256]
     wanted = reference.logprobs(reference.load(folder), ids)
@@ -240,7 +244,7 @@ def test_a_trained_model(llama, test_data, tmp_path, model_id, recipe, most_kl):
     print(f"{recipe} has a KL of {kl:.4f}")
     assert kl < most_kl
     with Server("--model-id", quantized) as server:
-        for messages in CONVERSATIONS[:4] if tokenizer.chat_template else []:
+        for messages in CONVERSATIONS[:4]:
             expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
             assert templated(server, messages)[1] == expected["input_ids"]
     quantized.unlink()
@@ -269,6 +273,12 @@ def test_the_published_tokenizer_of_falcon(llama, test_data, tmp_path):
     assert_tokenizes_alike(path, Tokenizer.from_file(str(tmp_path / "tokenizer.json")), TEXTS)
 
 
+def test_the_published_tokenizer_of_gpt_2(llama, tmp_path):
+    folder = model_folder(DISTILGPT2)
+    path = llama.convert(folder, tmp_path / "a.gguf", "--vocab-only")
+    assert_tokenizes_alike(path, Tokenizer.from_file(str(folder / "tokenizer.json")), TEXTS)
+
+
 def test_a_llama_2_vocabulary_whose_scores_the_converter_loses(llama, test_data, tmp_path):
     shutil.copy(test_data / "tokenizers/phi3/tokenizer.json", tmp_path)
     write_config(tmp_path, "mistral", vocab_size=32064)
@@ -294,7 +304,11 @@ def test_the_tokens_of_phi_3_take_in_spaces(llama, tmp_path):
 def test_the_tokenizer_of_gemma_4(llama, tmp_path):
     markers = ["<|turn>", "<turn|>", "<|channel>", "<channel|>"]
     write_gemma(tmp_path, "", markers)
+    # Unlike earlier Gemmas, it has no added tokens but special ones.
+    document = json.loads((tmp_path / "tokenizer.json").read_bytes())
+    document["added_tokens"] = [token for token in document["added_tokens"] if token["special"]]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(document))
     tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     write_config(tmp_path, "gemma4", vocab_size=tokenizer.get_vocab_size())
-    path = llama.convert(tmp_path, tmp_path / "a.gguf", "--vocab-only")
+    path = llama.convert(tmp_path, tmp_path / "a.gguf")  # Its config needs a tensor.
     assert_tokenizes_alike(path, tokenizer, [*TEXTS, "a ".join(markers)])

@@ -162,3 +162,13 @@ def test_the_frame_follows_the_flags_and_ignores_ids_that_the_model_lacks(tmp_pa
     keys |= {"bos_token_id": 1, "eos_token_id": 0, "padding_token_id": -1}
     path = write_tokenizer(tmp_path / "a.gguf", **keys, add_bos_token=False, add_eos_token=True)
     assert ids_of(path, ["ab"]) == [[gguf_files.TOKENS.index("ab"), 0]]
+
+
+@pytest.mark.parametrize(("architecture", "pieces"), [("llama", ["ĠĠ"]), ("granite", ["Ġ", "Ġ"])])
+def test_granite_cuts_as_its_checkpoint_does_and_not_as_its_name_says(
+    tmp_path, architecture, pieces
+):
+    tokens = [*gguf_files.TOKENS, "ĠĠ"]
+    keys = {"model": "gpt2", "pre": "refact", "tokens": tokens, "merges": ["Ġ Ġ"]}
+    path = write_tokenizer(tmp_path / "a.gguf", architecture, **keys)
+    assert ids_of(path, ["  1"]) == [[tokens.index(token) for token in [*pieces, "1"]]]

@@ -280,9 +280,6 @@ Json Qwen3(const ModelKeys& keys) {
   Json config = LlamaLike(keys);
   if (!HasExperts(keys)) return config;
   AddExperts(keys, config);
-  for (int layer = 0; layer < keys.layers(); ++layer) {
-    if (keys.LayerHas(layer, "ffn_down.weight")) config["mlp_only_layers"].push_back(layer);
-  }
   if (const int size = keys.InputsOf("ffn_down_shexp.weight", 0); size > 0) {
     config["shared_expert_intermediate_size"] = size;
   }

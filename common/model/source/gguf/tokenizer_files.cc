@@ -45,7 +45,10 @@ TokenizerKind ReadKind(const JsonCursor& keys, const TokenList& tokens) {
   if (model.String() == "gemma4" || name == "gemma4") return {};
   if (model.String() != "gpt2")
     model.Reject("a tokenizer that Nybble reads: llama, gpt2 or gemma4");
-  if (name == "default") name = UsualPreTokenizer(keys["general.architecture"].Name(""), tokens);
+  const std::string architecture = keys["general.architecture"].Name("");
+  if (name == "default") name = UsualPreTokenizer(architecture, tokens);
+  // The converter takes Granite 3's tokenizer for Refact's, but it does not cut off digits first.
+  if (name == "refact" && architecture.starts_with("granite")) name = "gpt-2";
   const NamedPreTokenizer* words = FindPreTokenizer(name);
   if (words == nullptr) {
     pre.Reject("a pre-tokenizer that Nybble knows; serve the model's original checkpoint");

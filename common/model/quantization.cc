@@ -89,16 +89,61 @@ Quantization ParseAwq(const JsonCursor& settings) {
   return awq;
 }
 
+// AutoRound chooses its codes in its own way, and packs them as GPTQ or AWQ does.
+Quantization ParseAutoRound(const JsonCursor& settings) {
+  const std::string packing =
+      OneOf(settings["packing_format"],
+            {"auto_round:auto_gptq", "auto_round:gptq", "auto_round", "auto_round:gptqmodel",
+             "auto_round:auto_awq", "auto_round:awq"});
+  OneOf(settings["data_type"], {"int"});
+  if (settings["act_bits"].Count(32, 16) < 16) settings["act_bits"].Reject("16");
+  Quantization result{.method = packing.ends_with("awq") ? Method::kAwq : Method::kGptq,
+                      .precision = IntegerPrecision(settings["bits"], 4),
+                      .symmetric = settings["sym"].Flag(true),
+                      .zeros_less_one = packing.ends_with("gptq")};
+  result.zeros_may_be_lost = result.zeros_less_one && !result.symmetric;
+  AddGroupSizes(settings["group_size"], result);
+  ForEachGroup(settings["extra_config"], [&](const JsonCursor& exception) {
+    if (exception["bits"].Count(32, 4) >= 16) return;  // The layer is left in floats.
+    IntegerPrecision(exception["bits"], 4);
+    AddGroupSizes(exception["group_size"], result);
+    result.symmetric = result.symmetric && exception["sym"].Flag(true);
+  });
+  return result;
+}
+
 Quantization ParseBitsandbytes(const JsonCursor& settings) {
   if (!settings["load_in_4bit"].Flag(false)) return {Method::kBitsandbytes, WeightPrecision::kInt8};
   const bool nf4 = OneOf(settings["bnb_4bit_quant_type"], {"fp4", "nf4"}) == "nf4";
   return {Method::kBitsandbytes, nf4 ? WeightPrecision::kNf4 : WeightPrecision::kFp4, {64}};
 }
 
+bool IsE2m1(WeightPrecision precision) {
+  return precision == WeightPrecision::kMxfp4 || precision == WeightPrecision::kNvfp4;
+}
+
+// Of a group of compressed-tensors.
+WeightPrecision PrecisionOfScheme(const JsonCursor& weights) {
+  const WeightPrecision of_integers = IntegerPrecision(weights["num_bits"], 8);
+  const bool is_float = OneOf(weights["type"], {"int", "float"}) == "float";
+  if (!is_float || of_integers == WeightPrecision::kInt8) {
+    OneOf(weights["strategy"], {"tensor", "channel", "group", "block"});
+    return is_float ? WeightPrecision::kFp8 : of_integers;
+  }
+  const int size = weights["group_size"].Count(kMaxGroupSize);
+  if (size != 16 && size != 32) weights["group_size"].Reject("16 (NVFP4) or 32 (MXFP4)");
+  return size == 16 ? WeightPrecision::kNvfp4 : WeightPrecision::kMxfp4;
+}
+
 // A scheme for activations or the cache is ignored: Nybble keeps those at its own precision.
 Quantization ParseCompressedTensors(const JsonCursor& settings) {
-  const std::vector<std::string> formats = {"pack-quantized", "int-quantized", "float-quantized",
-                                            "naive-quantized", "dense"};
+  const std::vector<std::string> formats = {"pack-quantized",
+                                            "int-quantized",
+                                            "float-quantized",
+                                            "naive-quantized",
+                                            "nvfp4-pack-quantized",
+                                            "mxfp4-pack-quantized",
+                                            "dense"};
   if (settings["format"].Name("") != "mixed-precision") OneOf(settings["format"], formats);
   OneOf(settings["sparsity_config"]["format"], {"dense"});
   Quantization result{.method = Method::kCompressedTensors};
@@ -106,13 +151,11 @@ Quantization ParseCompressedTensors(const JsonCursor& settings) {
     const JsonCursor weights = group["weights"];
     if (weights.size() == 0) return;
     OneOf(group["format"], formats);
-    OneOf(weights["strategy"], {"tensor", "channel", "group", "block"});
-    WeightPrecision precision = IntegerPrecision(weights["num_bits"], 8);
-    if (OneOf(weights["type"], {"int", "float"}) == "float") {
-      if (precision != WeightPrecision::kInt8) weights["num_bits"].Reject("8 for floats");
-      precision = WeightPrecision::kFp8;
+    const WeightPrecision precision = PrecisionOfScheme(weights);
+    if (result.precision == WeightPrecision::kFloat16 || IsE2m1(precision)) {
+      result.precision = precision;
     }
-    if (result.precision == WeightPrecision::kFloat16) result.precision = precision;
+    if (IsE2m1(precision)) return;
     AddGroupSizes(weights["group_size"], result);
     AddGroupSizes(weights["block_structure"], result);
   });
@@ -129,8 +172,23 @@ Quantization ParseFp8(const JsonCursor& settings) {
 // hf_quant_config.json nests the settings that config.json has at the top.
 Quantization ParseModelOpt(const JsonCursor& settings) {
   const JsonCursor nested = settings["quantization"];
-  OneOf((nested.size() > 0 ? nested : settings)["quant_algo"],
-        {"fp8", "fp8_per_channel_per_token"});
+  const JsonCursor whole = nested.size() > 0 ? nested : settings;
+  bool has_nvfp4 = false;
+  const auto add = [&](const JsonCursor& scheme) {
+    const std::string algorithm =
+        OneOf(scheme["quant_algo"], {"fp8", "fp8_per_channel_per_token", "nvfp4", "w4a16_nvfp4"});
+    if (!algorithm.ends_with("nvfp4")) return;
+    has_nvfp4 = true;
+    if (scheme["group_size"].Count(kMaxGroupSize, 16) != 16) scheme["group_size"].Reject("16");
+  };
+  if (whole["quant_algo"].Name("") != "mixed_precision") {
+    add(whole);
+  } else if (whole["quantized_layers"].size() > 0) {
+    ForEachGroup(whole["quantized_layers"], add);
+  } else {
+    has_nvfp4 = true;  // Each layer's tensors will tell.
+  }
+  if (has_nvfp4) return {Method::kModelOpt, WeightPrecision::kNvfp4};
   return {Method::kFp8, WeightPrecision::kFp8};
 }
 
@@ -152,6 +210,7 @@ Quantization ParseByMethod(const JsonCursor& settings) {
   method = settings["quant_method"].Name(method);
   if (method == "gptq") return ParseGptq(settings);
   if (method == "awq") return ParseAwq(settings);
+  if (method == "auto-round") return ParseAutoRound(settings);
   if (method == "bitsandbytes") return ParseBitsandbytes(settings);
   if (method == "compressed-tensors") return ParseCompressedTensors(settings);
   if (method == "fp8" || method == "fbgemm_fp8") return ParseFp8(settings);
@@ -164,15 +223,16 @@ Quantization ParseByMethod(const JsonCursor& settings) {
             .recipe = std::string(settings["recipe"].String())};
   }
   settings["quant_method"].Reject(
-      "one that Nybble reads: gptq, awq, bitsandbytes, compressed-tensors, fp8, fbgemm_fp8, "
-      "modelopt, mxfp4 or nybble");
+      "one that Nybble reads: gptq, awq, auto-round, bitsandbytes, compressed-tensors, fp8, "
+      "fbgemm_fp8, modelopt, mxfp4 or nybble");
   return {};
 }
 
 // With these settings, even weights that are stored as floats are not a plain model's.
 void RefuseChangedArithmetic(const JsonCursor& settings) {
-  settings["rotation"].RefuseIfSet("rotated weights");
-  settings["transform_config"].RefuseIfSet("rotated weights");
+  for (const char* key : {"rotation", "transform_config", "rotation_config", "spinquant_config"}) {
+    settings[key].RefuseIfSet("rotated weights");
+  }
   if (const JsonCursor mode = settings["quantization_mode"]; mode.json() == "online") {
     mode.RefuseIfSet("BitNet's rounding of weights as the model runs");
   }
@@ -185,6 +245,7 @@ std::optional<WeightPrecision> PrecisionNamedBy(Quantize flag) {
   if (flag == Quantize::kNf4) return WeightPrecision::kNf4;
   if (flag == Quantize::kFp4) return WeightPrecision::kFp4;
   if (flag == Quantize::kFp8) return WeightPrecision::kFp8;
+  if (CalibratedBits(flag) > 0) return WeightPrecision::kMixed;
   return std::nullopt;
 }
 
@@ -200,6 +261,16 @@ bool Describes(Quantize flag, const Quantization& checkpoint) {
            method == Method::kCompressedTensors;
   }
   return PrecisionNamedBy(flag) == checkpoint.precision;
+}
+
+// Whether the flag rounds the layers that a quantized checkpoint has left in floats, which can be
+// most of those that a token reads.
+bool RoundsTheRest(Quantize flag, const Quantization& checkpoint) {
+  if (CalibratedBits(flag) > 0 || !PrecisionNamedBy(flag)) return false;
+  if (IsE2m1(checkpoint.precision)) return true;  // No flag names these.
+  // With bitsandbytes, int8 is what TGI's `--quantize bitsandbytes` becomes, which only confirms.
+  return (flag == Quantize::kInt4 || flag == Quantize::kInt8) && Describes(flag, checkpoint) &&
+         checkpoint.method != Method::kBitsandbytes;
 }
 
 }  // namespace
@@ -227,7 +298,7 @@ std::span<const std::string_view> CodeTensorEndings() {
       ".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv", ".absmax", ".SCB",
       ".weight_codes",
       // The same for stacked experts.
-      "_proj_blocks", "_proj_packed", "_proj_scale", "_proj_scale_inv",
+      "_proj_blocks", "_proj_packed", "_proj_scale", "_proj_scale_inv", "_proj_weight_scale",
       // HQQ, AQLM, ExLlama 2 and 3, Quanto, EETQ, Marlin, MLX, torchao and sparse weights.
       ".W_q", ".codebooks", ".q_weight", ".trellis", ".weight._data", ".weight_scales", "_proj.B",
       "_proj.scales", "._weight_qdata", ".bitmask"};
@@ -243,9 +314,10 @@ absl::StatusOr<WeightPrecision> PrecisionAtLoad(std::optional<Quantize> flag,
                                                 const Quantization& checkpoint) {
   if (checkpoint.confirmed && !checkpoint.unreadable.ok()) return checkpoint.unreadable;
   if (!flag) return WeightPrecision::kFloat16;
-  const bool may_have_floats = !checkpoint.confirmed || checkpoint.method == Method::kMxfp4;
-  if (checkpoint.precision != WeightPrecision::kFloat16 &&
-      !(may_have_floats && PrecisionNamedBy(*flag))) {
+  const bool may_be_floats =
+      !checkpoint.confirmed && checkpoint.method != Method::kCalibrated && PrecisionNamedBy(*flag);
+  if (checkpoint.precision != WeightPrecision::kFloat16 && !may_be_floats &&
+      !RoundsTheRest(*flag, checkpoint)) {
     if (Describes(*flag, checkpoint)) return WeightPrecision::kFloat16;
     return absl::InvalidArgumentError(
         absl::StrCat("--quantize contradicts the checkpoint, which is already ",
@@ -256,7 +328,7 @@ absl::StatusOr<WeightPrecision> PrecisionAtLoad(std::optional<Quantize> flag,
   if (const std::optional<WeightPrecision> precision = PrecisionNamedBy(*flag)) return *precision;
   return absl::InvalidArgumentError(
       "--quantize names a kind of quantized checkpoint, but this one holds plain floats; use "
-      "--quantize int4, or make a GPTQ checkpoint with `nybble quantize`");
+      "--quantize q4, or make a GPTQ checkpoint with `nybble quantize`");
 }
 
 }  // namespace nybble::inline model

@@ -65,9 +65,8 @@ absl::StatusOr<Quantization> ParseQuantization(const JsonCursor& settings);
 std::span<const std::string_view> CodeTensorEndings();
 bool IsCodeTensor(std::string_view name);
 
-// What --quantize makes of layers that are stored as floats. Fails if the checkpoint has confirmed
-// codes that cannot be read, or if the flag contradicts it. A flag that could quantize floats
-// contradicts only confirmed codes, and never MXFP4, which covers only a model's experts.
+// What --quantize makes of layers that are stored as floats: kMixed for a calibrated choice. Fails
+// if the checkpoint has confirmed codes that cannot be read, or if the flag contradicts it.
 absl::StatusOr<WeightPrecision> PrecisionAtLoad(std::optional<Quantize> flag,
                                                 const Quantization& checkpoint);
 

@@ -186,7 +186,6 @@ def test_a_gpu_names_a_small_head_that_it_has_no_kernel_for(tmp_path):
 @pytest.mark.parametrize("name", ["gemma-3", "gemma-3-text", "Gemma-4-31B-IT-NVFP4"])
 def test_published_configs_start_with_fewer_layers(test_data, tmp_path, name):
     config = json.loads((test_data / "configs" / name / "config.json").read_text())
-    config.pop("quantization_config", None)
     text = config.get("text_config", config)
     # The vocabulary is cut only to save time.
     text |= {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"]}

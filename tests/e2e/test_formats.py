@@ -15,7 +15,7 @@ import transformers
 
 from harness import BUILD_DIR, EMULATED_BIN_DIR, Server, only_in_full, reference, serve_error
 from harness.programs import TIMEOUT_SECONDS, environment
-from harness.upstream import as_experts, bnb, checkpoint, sources
+from harness.upstream import as_experts, autoround, bnb, checkpoint, sources
 from harness.upstream.formats import FORMATS
 
 IDS = random.Random(0).choices(range(sources.VOCAB_SIZE), k=150)
@@ -98,7 +98,9 @@ def test_runs_without_a_flag(source, written, name, shards):
     [
         "gptq-unlike-orders",
         "ct-fp8-short-blocks",
+        "modelopt-nvfp4-and-fp8",
         *only_in_full("gptq-dynamic", "awq-falcon", "nf4-across-rows"),
+        *only_in_full("ct-nvfp4-and-fp8", "ct-mxfp4"),
     ],
 )
 def test_serves_on_two_emulated_gpus(written, name):
@@ -119,6 +121,10 @@ def test_serves_on_two_emulated_gpus(written, name):
         ("ct-fp8-channel", "."),
         ("fp8-block", "_"),
         ("ct-4bit", "_"),
+        ("ct-nvfp4", "_"),
+        ("modelopt-nvfp4", "."),
+        pytest.param("ct-nvfp4", "", marks=pytest.mark.full),
+        ("ct-mxfp4", "_"),
     ],
 )
 def test_experts_in_each_format(source, written, tmp_path, name, stacked_with):
@@ -231,11 +237,24 @@ def test_a_flag_may_repeat_what_the_checkpoint_is(written, name, flag, held):
         ("llm-int8", "int4", "bitsandbytes int8"),
         ("fp8-block", "int8", "fp8"),
         ("ct-fp8-tensor", "gptq", "compressed-tensors fp8"),
+        ("modelopt-nvfp4", "awq", "ModelOpt nvfp4"),
     ],
 )
 def test_a_flag_that_contradicts_the_checkpoint(written, name, flag, described):
     line = serve_error("--model-id", written(name).folder, "--quantize", flag)
     assert f"already {described}; leave out --quantize" in line
+
+
+def test_int4_rounds_what_an_int4_checkpoint_left_in_floats(written, tmp_path):
+    gptq = written("gptq-dynamic")
+    actual = loaded_matrices(gptq.folder, tmp_path, "--quantize", "int4")
+    left = "layers.1.down"
+    rounded = reference.dequantized(gptq.matrices[left], 4)
+    assert (actual[left] != rounded).float().mean() < 0.001
+    for coded in ("layers.0.up", "layers.0.down", "layers.1.qkv"):
+        assert torch.equal(actual[coded], gptq.matrices[coded])
+    named = loaded_matrices(gptq.folder, tmp_path, "--quantize", "gptq")
+    assert torch.equal(named[left], gptq.matrices[left])
 
 
 def test_a_flag_that_names_a_checkpoint_but_gets_floats(source):
@@ -290,9 +309,23 @@ def label_as_modelopt(config, _):
     config["quantization_config"] = {"quant_method": "modelopt", "quant_algo": algorithm}
 
 
+def label_as_auto_round(packing, config, _):
+    settings = config["quantization_config"]
+    config["quantization_config"] = {
+        "quant_method": "auto-round",
+        "packing_format": packing,
+        "sym": settings.get("sym", False),
+        "bits": settings["bits"],
+        "group_size": settings["group_size"],
+    }
+
+
 @pytest.mark.parametrize(
     ("name", "edit"),
     [
+        ("gptq-no-g-idx", functools.partial(label_as_auto_round, "auto_round:auto_gptq")),
+        ("gptq-v2", functools.partial(label_as_auto_round, "auto_round")),
+        ("awq", functools.partial(label_as_auto_round, "auto_round:auto_awq")),
         ("gptq", zero_the_group_index),
         ("gptq-one-group", claim_act_order_without_an_index),
         ("ct-int8", use_the_older_key),
@@ -321,8 +354,49 @@ def test_the_settings_that_modelopt_publishes(written, copy_of, test_data, tmp_p
     name = "hf_quant_config.json"
     shutil.copyfile(test_data / "configs/Llama-3.1-70B-Instruct-FP8" / name, folder / name)
     assert_same_matrices(loaded_matrices(folder, tmp_path), written("fp8-tensor").matrices, True)
-    shutil.copyfile(test_data / "configs/Gemma-4-31B-IT-NVFP4" / name, folder / name)
-    assert 'quant_algo is "NVFP4"' in serve_error("--model-id", folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [("modelopt-nvfp4", "Gemma-4-31B-IT-NVFP4"), ("modelopt-nvfp4-and-fp8", "Qwen3.6-27B-NVFP4")],
+)
+def test_nvfp4_with_only_hf_quant_config(written, copy_of, test_data, tmp_path, name, published):
+    folder = copy_of(name)
+    with checkpoint.edited_config(folder) as config:
+        del config["quantization_config"]
+    settings = "hf_quant_config.json"
+    shutil.copyfile(test_data / "configs" / published / settings, folder / settings)
+    assert_same_matrices(loaded_matrices(folder, tmp_path), written(name).matrices, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "scale"), [("modelopt-nvfp4", "weight_scale_2"), ("ct-nvfp4", "weight_global_scale")]
+)
+def test_multiplying_and_dividing_by_a_scale_cannot_be_confused(copy_of, name, scale):
+    folder = copy_of(name)
+    tensors = checkpoint.read_tensors(folder)
+    stored = tensors[f"model.layers.1.mlp.down_proj.{scale}"]
+    stored.copy_(1 / stored)
+    checkpoint.write_tensors(folder, tensors)
+    line = serve_error("--model-id", folder)
+    assert "layers.1.mlp.down_proj is NaN or beyond fp16" in line
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("packing", "symmetric"),
+    [("auto_round", True), ("auto_round", False), ("auto_round:auto_awq", False)],
+)
+def test_the_files_of_auto_round(source, tmp_path, packing, symmetric):
+    layers = {"model.layers.0.self_attn.k_proj": {"bits": 16}}
+    if "awq" not in packing:
+        layers["model.layers.1.mlp.up_proj"] = {"bits": 8, "group_size": 32}
+    folder = tmp_path / "model"
+    model = autoround.write(
+        source("llama"), folder, packing=packing, sym=symmetric, layer_config=layers
+    )
+    expected = checkpoint.fused_matrices(model)  # AutoRound holds these in bf16.
+    torch.testing.assert_close(loaded_matrices(folder, tmp_path), expected, rtol=2**-8, atol=0)
 
 
 def test_floats_whose_config_has_settings_for_quantizing(source, tmp_path):
@@ -366,6 +440,8 @@ def test_settings_that_contradict_the_tensors(copy_of, name, changes, cause):
         ("nf4", "weight.quant_map", 0.5, "is not the table of nf4"),
         ("llm-int8", "weight_format", 2, "tiled layout"),
         ("ct-fp8-channel", "weight", float("nan"), "holds NaN"),
+        ("modelopt-nvfp4", "weight_scale", float("nan"), "NaN"),
+        ("ct-nvfp4", "weight_global_scale", 0, "is NaN or beyond fp16"),
     ],
 )
 def test_a_tensor_that_would_give_garbage(copy_of, name, tensor, value, cause):

@@ -201,7 +201,6 @@ def test_skips_the_prediction_head_and_the_vision_model_without_a_warning(
 )
 def test_published_configs_start_with_fewer_layers(test_data, tmp_path, name):
     config = json.loads((test_data / "configs" / name / "config.json").read_text())
-    config.pop("quantization_config", None)
     text = config["text_config"]
     text |= {"num_hidden_layers": 2, "layer_types": text["layer_types"][2:4]}
     # These are cut only to save time.

@@ -5,6 +5,9 @@
 // with one scale for the whole tensor, for each output, for each output and group of inputs, or for
 // each block of both axes. Integer codes may have a `weight_zero_point`, and with act-order,
 // `weight_g_idx` gives each input's group.
+//
+// In NVFP4 and MXFP4, `weight_packed` is U8 [outputs][inputs / 2]. `weight_scale` then has an E4M3
+// for each 16 inputs, which `weight_global_scale` divides, or else an exponent for each 32.
 #include <algorithm>
 #include <cmath>
 
@@ -128,11 +131,34 @@ std::optional<CodedMatrix> ReadScaled(const Module& module, const std::string& s
   return matrix;
 }
 
+std::optional<CodedMatrix> ReadFourBitFloats(const Module& module, TensorFinder& finder) {
+  const StoredTensor pairs = finder.Find(module.Tensor("weight_packed"),
+                                         {module.outputs, DivideUp(module.inputs, 2)}, "U8");
+  const std::string name = module.Tensor("weight_scale");
+  const std::string& dtype = finder.RecordOf(name).dtype;
+  CodedMatrix matrix;
+  if (dtype == "U8" || dtype == "F8_E8M0") {
+    const StoredTensor exponents =
+        finder.Find(name, {module.outputs, DivideUp(module.inputs, kMxfp4GroupSize)}, dtype);
+    matrix = Mxfp4Matrix(pairs, exponents);
+  } else {
+    const StoredTensor multipliers =
+        finder.Find(name, {module.outputs, DivideUp(module.inputs, kNvfp4SubgroupSize)}, "F8_E4M3");
+    const float divisor = ReadScalar(module.Tensor("weight_global_scale"), finder);
+    matrix = Nvfp4Matrix(module, pairs, multipliers, 1 / divisor);
+  }
+  if (!finder.ok()) return std::nullopt;
+  return matrix;
+}
+
 }  // namespace
 
 std::optional<CodedMatrix> ReadCompressedTensors(const Module& module,
                                                  const Quantization& quantization,
                                                  TensorFinder& finder) {
+  if (finder.RecordOf(module.Tensor("weight_packed")).dtype == "U8") {
+    return ReadFourBitFloats(module, finder);
+  }
   return ReadScaled(module, module.Tensor("weight_scale"), quantization, finder);
 }
 

@@ -20,14 +20,7 @@ std::optional<CodedMatrix> ReadMxfp4(const Module& module, const Quantization& /
       finder.Find(scales, {module.outputs, groups},
                   finder.RecordOf(scales).dtype == "F8_E8M0" ? "F8_E8M0" : "U8");
   if (!finder.ok()) return std::nullopt;
-  return CodedMatrix{.format = WeightFormat::kMxfp4,
-                     .group_size = kMxfp4GroupSize,
-                     .read_codes = ReaderByOutput([codes](int output, unsigned input) -> uint8_t {
-                       return codes.At<uint8_t>(output, input / 2) >> input % 2 * 4 & 15;
-                     }),
-                     .read_group = [exponents](int output, int group) {
-                       return CodedMatrix::Group{Mxfp4Scale(exponents.At<uint8_t>(output, group))};
-                     }};
+  return Mxfp4Matrix(codes, exponents);
 }
 
 }  // namespace nybble::load

@@ -4,8 +4,20 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/formats/code_values.h"
 
 namespace nybble::load {
+namespace {
+
+std::function<void(const CodeBlock&)> NibbleReader(const StoredTensor& pairs) {
+  const auto code_at = [pairs](int output, unsigned input) -> uint8_t {
+    return pairs.At<uint8_t>(output, input / 2) >> input % 2 * 4 & 15;
+  };
+  if (pairs.col_stride == 1) return ReaderByOutput(code_at);
+  return ReaderByInput(code_at);
+}
+
+}  // namespace
 
 std::optional<CodedMatrix> ReadCodedMatrix(const Module& module, const Quantization& quantization,
                                            TensorFinder& finder) {
@@ -86,6 +98,33 @@ std::function<void(const CodeBlock&)> SignedByteReader(const StoredTensor& codes
   return ReaderByOutput([codes](int output, int input) -> uint8_t {
     return codes.At<int8_t>(output, input) + kSignedByteZero;
   });
+}
+
+float ReadScalar(const std::string& name, TensorFinder& finder) {
+  const StoredTensor tensor = finder.Floats(name, Shape(finder.RecordOf(name).shape.size(), 1));
+  return finder.ok() ? tensor.FloatAt(0, 0) : 0;
+}
+
+CodedMatrix Mxfp4Matrix(const StoredTensor& pairs, const StoredTensor& exponents) {
+  return {.format = WeightFormat::kMxfp4,
+          .group_size = kMxfp4GroupSize,
+          .read_codes = NibbleReader(pairs),
+          .read_group = [exponents](int output, int group) {
+            return CodedMatrix::Group{Mxfp4Scale(exponents.At<uint8_t>(output, group))};
+          }};
+}
+
+CodedMatrix Nvfp4Matrix(const Module& module, const StoredTensor& pairs,
+                        const StoredTensor& multipliers, float scale) {
+  return {.format = WeightFormat::kNvfp4,
+          .group_size = module.inputs,
+          .read_codes = NibbleReader(pairs),
+          .read_group = [scale](int /*output*/,
+                                int /*group*/) { return CodedMatrix::Group{scale * kFp8Divisor}; },
+          .read_subgroup =
+              [multipliers](int output, int subgroup) {
+                return CodedMatrix::Subgroup{multipliers.At<uint8_t>(output, subgroup)};
+              }};
 }
 
 }  // namespace nybble::load

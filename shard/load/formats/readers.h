@@ -50,6 +50,17 @@ inline WeightFormat IntegerFormat(int bits) {
 inline constexpr uint8_t kSignedByteZero = 128;
 std::function<void(const CodeBlock&)> SignedByteReader(const StoredTensor& codes);
 
+// The number in a tensor that has a single one.
+float ReadScalar(const std::string& name, TensorFinder& finder);
+
+// The two formats of E2M1 codes. `pairs` is U8 [outputs][inputs / 2], with the first of two codes
+// in the low nibble. `exponents` has a byte for each group. `multipliers` has an E4M3 for each
+// subgroup, and `scale` multiplies them all.
+inline constexpr int kNvfp4SubgroupSize = DescriptionOf(WeightFormat::kNvfp4).subgroups.size;
+CodedMatrix Mxfp4Matrix(const StoredTensor& pairs, const StoredTensor& exponents);
+CodedMatrix Nvfp4Matrix(const Module& module, const StoredTensor& pairs,
+                        const StoredTensor& multipliers, float scale);
+
 // Codes in 32-bit words, lowest bits first.
 struct WordPacking {
   int64_t Words(int64_t count) const { return DivideUp<int64_t>(count * bits, 32); }

@@ -75,11 +75,16 @@ TEST_F(ModelSourceTest, UnreadableSettingsAreRefusedOnlyWithCodes) {
       {gptq + R"("checkpoint_format": "marlin")", R"(checkpoint_format is "marlin")"},
       {gptq + R"("pack_dtype": "int16")", "pack_dtype"},
       {R"("quant_method": "awq", "version": "GEMV")", R"(version is "GEMV")"},
-      {compressed + R"("format": "nvfp4-pack-quantized")", "nvfp4"},
+      {compressed + R"("format": "marlin-24")", "marlin-24"},
       {compressed + R"("sparsity_config": {"format": "sparse-24-bitmask"})", "sparse-24"},
       {weights(R"("num_bits": 6)"), "num_bits is 6"},
-      {weights(R"("num_bits": 4, "type": "float")"), "8 for floats"},
-      {R"("quant_method": "modelopt", "quant_algo": "NVFP4")", R"(quant_algo is "NVFP4")"},
+      {weights(R"("num_bits": 4, "type": "float", "group_size": 64)"), "16 (NVFP4) or 32"},
+      {R"("quant_algo": "NVFP4_AWQ")", R"(quant_algo is "NVFP4_AWQ")"},
+      {R"("quant_algo": "NVFP4", "group_size": 32)", "group_size is 32"},
+      {R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "W4A8_AWQ"}})",
+       R"(quant_algo is "W4A8_AWQ")"},
+      {R"("quant_method": "auto-round", "packing_format": "mlx")", R"(packing_format is "mlx")"},
+      {R"("quant_method": "auto-round", "extra_config": {"a": {"bits": 2}})", "bits is 2"},
       {R"("quant_method": "fp8", "fmt": "e5m2")", "e5m2"}};
   for (const auto& [keys, cause] : cases) {
     Quantization quantization =
@@ -91,8 +96,37 @@ TEST_F(ModelSourceTest, UnreadableSettingsAreRefusedOnlyWithCodes) {
   }
 }
 
+TEST(PrecisionAtLoadTest, ACalibratedChoiceNeedsFloatsOrItsOwnRecipe) {
+  using enum Quantization::Method;
+  EXPECT_EQ(PrecisionAtLoad(Quantize::kQ5, {}).value(), WeightPrecision::kMixed);
+  const Quantization q4{
+      .method = kCalibrated, .precision = WeightPrecision::kMixed, .recipe = "q4"};
+  EXPECT_EQ(PrecisionAtLoad(Quantize::kQ4, q4).value(), WeightPrecision::kFloat16);
+  EXPECT_THAT(PrecisionAtLoad(Quantize::kQ5, q4).status().message(), HasSubstr("already q4"));
+  for (const auto precision : {WeightPrecision::kInt4, WeightPrecision::kNvfp4}) {
+    const Quantization other{
+        .method = kCompressedTensors, .precision = precision, .confirmed = true};
+    EXPECT_THAT(PrecisionAtLoad(Quantize::kQ4, other).status().message(), HasSubstr("contradicts"));
+  }
+}
+
+TEST(PrecisionAtLoadTest, RoundsWhatIsLeftInFloatsUnlessTheFlagOnlyConfirms) {
+  using Method = Quantization::Method;
+  using enum WeightPrecision;
+  const auto of_floats = [](Quantize flag, Method method, WeightPrecision precision) {
+    return PrecisionAtLoad(flag, {.method = method, .precision = precision, .confirmed = true})
+        .value();
+  };
+  EXPECT_EQ(of_floats(Quantize::kInt4, Method::kGptq, kInt4), kInt4);
+  EXPECT_EQ(of_floats(Quantize::kInt8, Method::kModelOpt, kNvfp4), kInt8);
+  EXPECT_EQ(of_floats(Quantize::kGptq, Method::kGptq, kInt4), kFloat16);
+  EXPECT_EQ(of_floats(Quantize::kInt8, Method::kBitsandbytes, kInt8), kFloat16);
+  EXPECT_EQ(of_floats(Quantize::kNf4, Method::kBitsandbytes, kNf4), kFloat16);
+}
+
 TEST_F(ModelSourceTest, SettingsThatChangeTheArithmeticAreRefusedEvenWithFloats) {
-  for (const char* key : {"rotation", "transform_config", "quantization_mode"}) {
+  for (const char* key : {"rotation", "transform_config", "rotation_config", "spinquant_config",
+                          "quantization_mode"}) {
     const std::string keys = absl::StrCat(R"("quantization_config": {")", key, R"(": "online"})");
     EXPECT_THAT(Read(keys).status().message(), HasSubstr(absl::StrCat(key, R"( is "online")")));
   }

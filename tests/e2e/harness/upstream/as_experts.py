@@ -59,18 +59,26 @@ def write(llama: Path, matrices: Mapping[str, Any], folder: Path) -> Any:
     return _expected(transformers.AutoConfig.for_model(**plain), tensors, matrices)
 
 
+def _joined(parts: list[Any]) -> Any:
+    """A scale for a whole tensor must be the same in its parts."""
+    if parts[0].numel() > 1:
+        return torch.cat(parts)
+    assert torch.equal(parts[0], parts[-1])
+    return parts[0]
+
+
 def stack(folder: Path, separator: str) -> None:
     """Joins the experts of a format with a row for each output. `separator` is "." or "_"."""
     tensors = checkpoint.read_tensors(folder)
     tensors = {k: t for k, t in tensors.items() if not re.search(r"experts.*weight_shape", k)}
     for name in [name for name in tensors if ".experts.0.down_proj." in name]:
         parent, part = name.split(".0.down_proj.")
-        ending = f".{part}" if separator == "." else part.removeprefix("weight")
+        ending = f".{part}" if separator == "." else f"_{part}".removeprefix("_weight")
         count = sum(bool(re.fullmatch(rf"{parent}\.\d+\.down_proj\.{part}", n)) for n in tensors)
         for stacked, modules in (("gate_up", ("gate", "up")), ("down", ("down",))):
             tensors[f"{parent}.{stacked}_proj{ending}"] = torch.stack(
                 [
-                    torch.cat([tensors.pop(f"{parent}.{i}.{m}_proj.{part}") for m in modules])
+                    _joined([tensors.pop(f"{parent}.{i}.{m}_proj.{part}") for m in modules])
                     for i in range(count)
                 ]
             )

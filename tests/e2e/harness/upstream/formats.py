@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness.upstream import autoawq, bnb, compressed, fp8, gptq
+from harness.upstream import autoawq, bnb, compressed, fp8, gptq, nvidia
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +35,8 @@ _packed = _family(compressed.write, layout="pack-quantized", num_bits=4)
 _int8 = _family(compressed.write, layout="int-quantized", num_bits=8)
 _float8 = _family(compressed.write, layout="float-quantized", num_bits=8, type="float")
 _fp8 = _family(fp8.write, has_fp32_scales=True)
+_presets = _family(compressed.write_presets, has_fp32_scales=True)
+_modelopt = _family(nvidia.write, has_fp32_scales=True)
 
 _MIXED = {
     r"-:model\.layers\.0\.self_attn\.k_proj": {},
@@ -93,4 +95,16 @@ FORMATS = {
     "fp8-block": _fp8("llama-bf16"),
     "fp8-ue8m0": _fp8(scale_fmt="ue8m0"),
     "fp8-tensor": _family(fp8.write_per_tensor, has_fp32_scales=True)(),
+    "ct-nvfp4": _presets(NVFP4="Linear"),
+    "ct-nvfp4-and-fp8": _presets(
+        "llama-48x144", FP8_DYNAMIC="re:.*self_attn.[qo]_proj", NVFP4A16="re:.*(mlp.*|[kv])_proj"
+    ),
+    "ct-mxfp4": _family(compressed.write_presets)(MXFP4A16="Linear"),
+    "modelopt-nvfp4": _modelopt(preset="NVFP4_DEFAULT_CFG", cache="NVFP4_AFFINE_KV_CFG"),
+    "modelopt-nvfp4-and-fp8": _modelopt(
+        "llama-bf16",
+        preset="W4A16_NVFP4_CFG",
+        cache="FP8_KV_CFG",
+        layers={"*self_attn*": nvidia.FP8, "*lm_head*": nvidia.NVFP4},
+    ),
 }

@@ -26,6 +26,8 @@ SOURCES: dict[str, dict[str, Any]] = {
     # Rows that end half way through a block of 64, and an eighth of the way.
     "llama-96x160": _LLAMA | {"hidden_size": 96, "intermediate_size": 160},
     "llama-96x136": _LLAMA | {"hidden_size": 96, "intermediate_size": 136},
+    "llama-48x144": _LLAMA
+    | {"hidden_size": 48, "intermediate_size": 144},  # 16 times an odd number.
     "qwen2": _LLAMA | {"model_type": "qwen2", "tie_word_embeddings": True},
     "phi3": _LLAMA | {"model_type": "phi3", "num_key_value_heads": 3},
     # As in Falcon-7B, the last group of 128 is half full.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <optional>
 
 #include "common/protocol/step.h"
 #include "kernels/formats/code_values.h"
@@ -149,11 +150,12 @@ void QuantizeToTable(std::span<const float> weights, const SortedTable& table,
 
 void QuantizeWeightsSimd(std::span<const float> weights, WeightFormat format, int group_size,
                          const QuantizedGroups& out) {
-  const SortedTable table(TableOf(format));
+  std::optional<SortedTable> table;
+  if (HasTable(format)) table.emplace(TableOf(format));
   for (size_t first = 0, group = 0; first < weights.size(); first += group_size, ++group) {
     const auto ours = weights.subspan(first, std::min<size_t>(group_size, weights.size() - first));
-    if (HasTable(format)) {
-      QuantizeToTable(ours, table, {out.codes + first, out.scales + group});
+    if (table) {
+      QuantizeToTable(ours, *table, {out.codes + first, out.scales + group});
     } else {
       QuantizeGroup(ours, format, {out.codes + first, out.scales + group, out.zeros + group});
     }

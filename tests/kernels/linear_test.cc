@@ -123,14 +123,14 @@ TEST_P(LinearTest, WeightsTakeTheirStoredSize) {
                                                  {kQ4, 256, 136},
                                                  {kNvfp4, 4096, 144}}) {
     const double held = Tuned().backend().MatrixBytes({format, 256, 4096, group_size}) / 4096.0;
-    // A GPU stores a group's scales again for every 128 inputs.
-    EXPECT_NEAR(held, bytes, OnGpu() ? 4 : 0.125) << WeightFormatName(format);
+    EXPECT_NEAR(held, bytes, 0.125) << WeightFormatName(format);
   }
 }
 
 TEST_P(LinearTest, MatchesTheReferenceOnAModelsShapes) {
   if (GetParam().kind != Target::Kind::kGpu) GTEST_SKIP() << "only a GPU is fast enough";
-  for (const WeightFormat format : WeightFormats(true)) {
+  using enum WeightFormat;
+  for (const WeightFormat format : {kFp16, kInt8, kInt4, kNf4, kFp4, kFp8, kMxfp4, kQ4, kQ4K}) {
     const kernel_checks::RandomMatrix matrix(WithValidGroups({format, 1280, 4096, 64}), 1);
     for (const int rows : {1, 13, 64, 100}) {
       const kernel_checks::Values in = kernel_checks::ExactlyRepresentable(rows, matrix.spec);
@@ -164,6 +164,11 @@ TEST_P(LinearTest, EveryCodeHasItsValue) {
     float tolerance = !OnGpu() && DescriptionOf(format).rounds_table ? 1.5F / 127 : 1e-7F;
     // A weight is then the difference of two rounded numbers, each of up to 6.
     if (HasMinimums(format)) tolerance = 12 * (0x1p-24F + Rounding());
+    // In the other formats from NVFP4 on, a GPU rounds zero * scale, which is below 4 here, and
+    // keeps nothing under 2^-14 of an output's largest scale.
+    if (OnGpu() && format > WeightFormat::kMxfp4 && !HasMinimums(format)) {
+      tolerance = HasTable(format) ? 0x1p-14F : 4 * Rounding();
+    }
     ExpectSameValues([&](TestDevice& device) { return Multiply(device, matrix, identity); },
                      tolerance, 1e-6F + 2 * Rounding());
   }

@@ -143,6 +143,7 @@ def test_every_form_of_a_file_gives_the_same_bits(llama, expected, tmp_path, wri
 
 def test_a_server_takes_the_template_the_ends_and_the_sampling_from_the_file(llama, tmp_path):
     keys = {"general.sampling.temp": 0.7, "general.sampling.top_k": 20, "general.file_type": 15}
+    keys["tokenizer.chat_template"] = "\ufeff" + gguf_files.TEMPLATE
     file = llama.with_random_blocks(MIX | {"ffn_gate": "IQ2_XS"}).changed(keys)
     with Server("--model-id", file.write(tmp_path / "a.gguf"), "--num-shard", 2) as server:
         messages = [{"role": "user", "content": "ab"}]

@@ -1,11 +1,14 @@
 """OWNER/REPO:TAG on a mock Hub: which files are chosen, fetched, and found again in the cache."""
 
+import contextlib
 import dataclasses
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from harness import Server, gguf_files, run_nybble
+from harness.server import lone_router, lone_shard
 from mock_downloads import MODEL, NEEDED, download_error
 
 pytest_plugins = ["mock_downloads"]
@@ -97,3 +100,19 @@ def test_an_unknown_architecture_is_refused_by_its_header(hub, env, repo, llama,
     assert 'general.architecture is "mamba"' in download_error(env, f"{MODEL}:Q4_K_M")
     assert all("range" in request.headers for request in hub.requests if request.at_cdn)
     assert not list(repo.glob("blobs/*"))
+
+
+def test_a_router_and_a_shard_that_run_apart_must_take_the_same_file(
+    hub, env, files, llama, tmp_path
+):
+    other = llama.changed({"general.file_type": 7}).write(tmp_path / "other.gguf")
+    hub.publish(files | {"tiny-Q5_0.gguf": other.read_bytes()})
+    with tempfile.TemporaryDirectory() as sockets:
+        flags = ("--shard-uds-path", f"{sockets}/shard", "--model-id")
+        with lone_shard(*flags, f"{MODEL}:Q8_0", env=env):
+            with lone_router(*flags, f"{MODEL}:Q8_0", env=env) as router:
+                assert router.generate("a", max_new_tokens=1).details.generated_tokens == 1
+            with contextlib.closing(lone_router(*flags, f"{MODEL}:Q5_0", env=env)) as router:
+                router.start()
+                router.wait_for_log("config checksum")
+                assert "Ready" not in router.log

@@ -2,9 +2,11 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "common/model/source/gguf/architectures.h"
 #include "common/model/source/gguf/model_keys.h"
 #include "common/model/source/gguf/token_list.h"
@@ -97,7 +99,9 @@ absl::StatusOr<SourceText> GgufSource::ReadChatTemplate() const {
   absl::Status ignored;
   const JsonCursor given = model_->Keys(ignored)["tokenizer.chat_template"];
   if (!given.is_string()) return absl::NotFoundError("");
-  return SourceText{.origin = name, .text = std::string(given.String())};
+  // The converter keeps the byte-order mark of a template's file.
+  return SourceText{.origin = name,
+                    .text = std::string(absl::StripPrefix(given.String(), "\xEF\xBB\xBF"))};
 }
 
 absl::StatusOr<WeightFiles> GgufSource::FindWeights(const ModelConfig& /*config*/) const {

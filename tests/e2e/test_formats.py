@@ -98,9 +98,9 @@ def test_runs_without_a_flag(source, written, name, shards):
     [
         "gptq-unlike-orders",
         "ct-fp8-short-blocks",
-        "modelopt-nvfp4-and-fp8",
+        "ct-nvfp4-and-fp8",
         *only_in_full("gptq-dynamic", "awq-falcon", "nf4-across-rows"),
-        *only_in_full("ct-nvfp4-and-fp8", "ct-mxfp4"),
+        *only_in_full("modelopt-nvfp4-and-fp8", "ct-mxfp4"),
     ],
 )
 def test_serves_on_two_emulated_gpus(written, name):

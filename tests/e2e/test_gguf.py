@@ -77,6 +77,17 @@ def test_blocks_give_what_their_values_give(tmp_path, name):
     assert mean_kl(wanted, logprobs(wrong.write(tmp_path / "a.gguf"), IDS)) > 3e-2
 
 
+def test_floats_can_be_calibrated_into_a_checkpoint(tmp_path):
+    """A router or a vector that was copied in the file's order would cost far more."""
+    path = MODELS["qwen35_moe"]().gguf.write(tmp_path / "a.gguf")
+    flags = ("--format", "q6", "--calibration-recipe", "quick", "--output", tmp_path / "q6")
+    result = run_nybble("quantize", "--model-id", path, *flags)
+    assert result.returncode == 0, result.stderr
+    wanted = logprobs(path, IDS)
+    int4 = mean_kl(wanted, logprobs(path, IDS, "--quantize", "int4"))
+    assert mean_kl(wanted, logprobs(tmp_path / "q6", IDS)) < int4 / 6
+
+
 def test_nvfp4_takes_the_scale_of_each_matrix_and_expert(tmp_path):
     scales = {"blk.1.attn_v": np.float32([0.02]), "blk.0.ffn_down_exps": np.float32([1, 2, 4]) / 99}
     quantized = MODELS["qwen35_moe"]().gguf.with_random_blocks(dict.fromkeys(scales, "NVFP4"))

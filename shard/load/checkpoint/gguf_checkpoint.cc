@@ -85,10 +85,8 @@ absl::StatusOr<StoredTensor> GgufCheckpoint::Find(const std::string& name, const
     return Mismatch(stored, absl::StrCat("has the shape ", Shown(record.shape),
                                          ", but the file's keys give ", Shown(shape)));
   }
-  if (!IsFloats(record)) return StoredTensor{.name = stored};
-  absl::StatusOr<StoredTensor> tensor = ViewOf(name, record, shape, dtypes);
-  if (tensor.ok()) tensor->name = stored;
-  return tensor;
+  if (!IsFloats(record)) return StoredTensor{.name = name};
+  return ViewOf(name, record, shape, dtypes);
 }
 
 std::optional<TensorRecord> GgufCheckpoint::Take(const std::string& name,

@@ -17,8 +17,9 @@ NYBBLE_DEVICE void ReadOctets(const WeightView& weights, int output, int input,
                               Octet (&octets)[4]) {
   constexpr int kNext = static_cast<int>(kCoding) + 1;
   if constexpr (kNext < kCodingCount) {
-    if (weights.coding != kCoding)
+    if (weights.coding != kCoding) {
       return ReadOctets<static_cast<Coding>(kNext)>(weights, output, input, octets);
+    }
   }
   const int tile = output / kTileOutputs;
   const std::byte* record = weights.Record(tile, input / kStepInputs);

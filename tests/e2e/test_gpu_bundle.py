@@ -219,6 +219,8 @@ def test_every_section_runs_on_emulated_gpus(emulated):
     assert "on one GPU" not in rows["two NCCL ranks against the CPU"][0]
     assert " checks in " in rows["8B int4, self-test at start-up"][0]
     assert "int4 linear, 8B, batch 1-16" in rows
+    assert {"q4 linear, 8B, batch 1-16", "Qwen3-30B-A3B Q4_K experts, batch 1-16"} <= set(rows)
+    assert verdicts["q4 model against the CPU"] == "ok"
     assert verdicts["MXFP4 mixture against the CPU"] == "ok"
     assert verdicts["hybrid model against the CPU"] == "ok"
     assert "Qwen3.5-27B delta rule, 2,048 rows" in rows

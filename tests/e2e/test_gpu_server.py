@@ -33,8 +33,9 @@ def test_takes_every_gpu_that_the_model_has_heads_for(model, gpus, shards):
     assert devices == [f"cuda:{rank}" for rank in range(shards)]
 
 
-def test_concurrent_streams_on_two_gpus_match_the_cpu(model):
-    flags = (*model, "--quantize", "nf4", "--kv-cache-dtype", "int4")
+@pytest.mark.parametrize(("weights", "cache"), [("nf4", "int4"), ("q4", "fp16")])
+def test_concurrent_streams_on_two_gpus_match_the_cpu(model, weights, cache):
+    flags = (*model, "--quantize", weights, "--kv-cache-dtype", cache)
     prompts = [PROMPT, PROMPT[:5], PROMPT[60:]]
     with emulated_server(*flags) as gpus, ThreadPoolExecutor() as pool:
         streams = [gpus.stream(prompt, max_new_tokens=6, seed=1, top_k=9) for prompt in prompts]

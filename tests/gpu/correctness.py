@@ -19,7 +19,7 @@ PROMPT = "".join(chr(32 + i * i % 89) for i in range(300))  # A byte is a token.
 # Between them, these run every kernel, and are quick even under a sanitizer.
 SANITIZED_TESTS = (
     "*Awkward*:*Embedding*:*PrefillAndDecode*:*EarlierSequence*:*Windows*:RowOps*:*LargeVocabulary*"
-    ":*AWholeBlock*:Recurrence*:Gate*"
+    ":*AWholeBlock*:Recurrence*:Gate*:*EveryClassOfRows*:*ALongBlock*"
 )
 
 
@@ -148,6 +148,7 @@ def model(host: Host) -> Iterator[Row]:
         "16-bit model": (*small, "--kv-cache-dtype", "fp16"),
         "int8 model": (*small, "--quantize", "int8", "--kv-cache-dtype", "int8"),
         "int4 model": (*small, "--quantize", "int4", "--kv-cache-dtype", "int4"),
+        "q4 model": (*small, "--quantize", "q4", "--kv-cache-dtype", "fp16"),
         "SmolLM2's shape": (*model_flags(host, "smollm2-135m"), "--kv-cache-dtype", "fp16"),
         # Each token takes all four experts, or else a near tie could part the two devices.
         "MXFP4 mixture": (*model_flags(host, "small-mixture"), "--kv-cache-dtype", "fp16"),

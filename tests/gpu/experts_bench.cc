@@ -18,6 +18,12 @@ struct ExpertsShape {
   int channels = 0;  // Of one expert.
 };
 
+WeightFormat FormatNamed(std::string_view name) {
+  const auto* found = std::ranges::find(kWeightFormats, name, &FormatDescription::name);
+  CHECK(found != kWeightFormats.end()) << name;
+  return static_cast<WeightFormat>(found - kWeightFormats.begin());
+}
+
 struct Banks {
   Banks(Backend& backend, WeightFormat format, const ExpertsShape& shape)
       : up(NewRandomMatrix(backend,
@@ -131,20 +137,22 @@ Json BenchExperts(const Json& request) {
                             .bank_inputs = std::max(shape.hidden, shape.channels)}));
   const ExpertsLayer layer(backend, shape, batches.back());
   const Banks half(backend, WeightFormat::kFp16, shape);
-  const Banks quantized(
-      backend, request.at("format") == "mxfp4" ? WeightFormat::kMxfp4 : WeightFormat::kInt4, shape);
-  const auto bytes = static_cast<double>(backend.MatrixBytes(quantized.up->spec()) +
-                                         backend.MatrixBytes(quantized.down->spec()));
+  const std::vector<std::string> names = request.at("formats");
   Json result;
-  for (const int rows : batches) {
-    const std::vector<double> times =
-        TimeInTurn(device,
-                   {Recorded(device, [&] { layer.Enqueue(quantized, rows); }),
-                    Recorded(device, [&] { layer.Enqueue(half, rows); })},
-                   request.at("rounds"));
-    result["microseconds"].push_back(times[0] / layer.turns());
-    result["speedups"].push_back(times[1] / times[0]);
-    result["bytes"].push_back(bytes * layer.ShareRead(rows));
+  for (const std::string& name : names) {
+    const Banks quantized(backend, FormatNamed(name), shape);
+    const auto bytes = static_cast<double>(backend.MatrixBytes(quantized.up->spec()) +
+                                           backend.MatrixBytes(quantized.down->spec()));
+    for (const int rows : batches) {
+      const std::vector<double> times =
+          TimeInTurn(device,
+                     {Recorded(device, [&] { layer.Enqueue(quantized, rows); }),
+                      Recorded(device, [&] { layer.Enqueue(half, rows); })},
+                     request.at("rounds"));
+      result[name]["microseconds"].push_back(times[0] / layer.turns());
+      result[name]["speedups"].push_back(times[1] / times[0]);
+      result[name]["bytes"].push_back(bytes * layer.ShareRead(rows));
+    }
   }
   return result;
 }

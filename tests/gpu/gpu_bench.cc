@@ -37,13 +37,19 @@ double Median(std::vector<double> values) {
 }
 
 std::unique_ptr<Matrix> NewRandomMatrix(Backend& backend, MatrixSpec spec) {
-  spec.group_size =
-      spec.format == WeightFormat::kMxfp4 ? kMxfp4GroupSize : DefaultGroupSize(spec.format);
+  constexpr int kSubdividedGroupSize = 256;
+  if (HasSubgroups(spec.format)) {
+    spec.group_size = kSubdividedGroupSize;
+  } else {
+    spec.group_size = HasExponents(spec.format) ? kMxfp4GroupSize : DefaultGroupSize(spec.format);
+  }
+  spec.rotated = spec.format == WeightFormat::kQ4;
   const kernel_checks::RandomMatrix block(
-      {spec.format, Matrix::kRowBlock, spec.inputs, spec.group_size}, 1);
+      {spec.format, Matrix::kRowBlock, spec.inputs, spec.group_size, 0, 1, spec.rotated}, 1);
   const std::vector<MatrixRow> rows = block.Rows();
   std::unique_ptr<Matrix> matrix = backend.CreateMatrix(spec).value();
   for (int member = 0; member < spec.members; ++member) {
+    if (spec.rotated) matrix->WriteInputScales(member, block.input_scales);
     for (int first = 0; first < spec.outputs; first += Matrix::kRowBlock) {
       matrix->WriteRows(member, first,
                         std::span(rows).first(std::min(Matrix::kRowBlock, spec.outputs - first)));

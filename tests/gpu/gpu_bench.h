@@ -21,7 +21,7 @@ std::vector<double> TimeInTurn(const cuda::CudaDevice& device,
 
 double Median(std::vector<double> values);
 
-// One block of random rows, over and over, in the format's usual groups.
+// One block of random rows, over and over, in the format's usual groups. q4 is rotated.
 std::unique_ptr<Matrix> NewRandomMatrix(Backend& backend, MatrixSpec spec);
 
 // `in` is a linear's input.
@@ -30,7 +30,7 @@ void FillWithRandomRows(Backend& backend, const Tensor& in);
 // The four linears of a layer in each format, and in fp16 through cuBLASLt, at each batch size.
 Json BenchLinears(const Json& request);
 
-// A layer's experts from the router's logits on, in one format and in fp16, at each batch size.
+// A layer's experts from the router's logits on, in some formats and in fp16, at each batch size.
 Json BenchExperts(const Json& request);
 
 // One decode step's attention over an int4 cache.

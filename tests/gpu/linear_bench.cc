@@ -10,7 +10,7 @@ namespace nybble {
 namespace {
 
 constexpr WeightFormat kFormats[] = {WeightFormat::kFp16, WeightFormat::kInt8, WeightFormat::kInt4,
-                                     WeightFormat::kNf4};
+                                     WeightFormat::kNf4,  WeightFormat::kQ4,   WeightFormat::kQ4K};
 
 // Without our padding between rows, which the peer's users would not have.
 Tensor Dense(Tensor tensor) {

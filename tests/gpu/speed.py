@@ -36,7 +36,7 @@ def linears(host: Host) -> Iterator[Row]:
         layers = 1 if host.rehearsing else layers
         result = host.bench("linears", batches=batches, layers=layers, outputs_and_inputs=sizes)
         times = result["microseconds"]
-        for weights, goal in (("int4", 3), ("nf4", 3), ("int8", 1.6)):
+        for weights, goal in (("int4", 3), ("nf4", 3), ("q4", 3), ("Q4_K", 3), ("int8", 1.6)):
             ratios = [
                 peer / ours for peer, ours in zip(times["cublas"], times[weights], strict=True)
             ]
@@ -66,23 +66,35 @@ def step_speedups(
         for kind, settings in (("plain", None), ("quantized", quantization))
     }
     threads = shards * len(os.sched_getaffinity(0))
+    cache_mib = 16 if host.rehearsing else 128  # Both models share one GPU.
     return host.bench(
-        "steps", prefix, folders=folders, batches=(1, 2, 8), shards=shards, threads=threads
+        "steps",
+        prefix,
+        folders=folders,
+        batches=(1, 2, 8),
+        shards=shards,
+        threads=threads,
+        cache_mib=cache_mib,
     )["speedups"]
 
 
-def experts_alone(host: Host, label: str, config: Any, weights: str) -> Iterator[Row]:
-    """Memory binds batches up to 16, so their time is set against the bytes that they read."""
+def experts_alone(host: Host, label: str, config: Any, formats: Sequence[str]) -> Iterator[Row]:
     batches = (1, 17) if host.rehearsing else (1, 4, 16, 64, 256, 2048)
-    result = host.bench(
+    results = host.bench(
         "experts",
         batches=batches,
-        format=weights,
+        formats=formats,
         experts=config["num_local_experts"],
         chosen=config["num_experts_per_tok"],
         hidden=config["hidden_size"],
         channels=config.get("moe_intermediate_size", config["intermediate_size"]),
     )
+    for weights in formats:
+        yield from expert_rows(host, f"{label} {weights}", batches, results[weights])
+
+
+def expert_rows(host: Host, label: str, batches: Sequence[int], result: Any) -> Iterator[Row]:
+    """Memory binds batches up to 16, so their time is set against the bytes that they read."""
     times, speedups = result["microseconds"], result["speedups"]
     shares = [
         read / spent / host.bytes_per_microsecond
@@ -90,13 +102,13 @@ def experts_alone(host: Host, label: str, config: Any, weights: str) -> Iterator
         if batch <= 16
     ]
     yield Row(
-        f"{label} {weights} experts, batch 1-16",
+        f"{label} experts, batch 1-16",
         f"{listed(shares)} of bandwidth; {times[0]:.0f} us at 1",
         ">= 0.6 at 16",
         verdict(shares[-1] >= 0.6),
     )
     yield Row(
-        f"{label} {weights} experts, batch 1-2048",
+        f"{label} experts, batch 1-2048",
         f"{listed(speedups)}; {times[-1]:.0f} us at 2048",
         ">= 0.95x fp16",
         verdict(min(speedups) >= 0.95),
@@ -114,10 +126,10 @@ def mixture_steps(host: Host, label: str, config: Any, weights: str) -> Iterator
 
 
 def experts(host: Host) -> Iterator[Row]:
-    for label, weights in (("Qwen3-30B-A3B", "int4"), ("gpt-oss-20b", "mxfp4")):
+    for label, formats in (("Qwen3-30B-A3B", ["int4", "q4", "Q4_K"]), ("gpt-oss-20b", ["mxfp4"])):
         config = host.config(label.lower())
-        yield from attempt(f"{label}'s experts", experts_alone(host, label, config, weights))
-        yield from attempt(f"{label}'s steps", mixture_steps(host, label, config, weights))
+        yield from attempt(f"{label}'s experts", experts_alone(host, label, config, formats))
+        yield from attempt(f"{label}'s steps", mixture_steps(host, label, config, formats[0]))
 
 
 def attention(host: Host) -> Iterator[Row]:

@@ -41,7 +41,7 @@ class LoneShard {
     launch::ServeOptions options{.model = {.load_format = source::LoadFormat::kDummy},
                                  .num_shard = request.at("shards"),
                                  .threads = request.at("threads"),
-                                 .kv_cache_memory = 128 * kMiB,
+                                 .kv_cache_memory = request.at("cache_mib").get<int64_t>() * kMiB,
                                  .max_batch_prefill_tokens = 1,
                                  .max_concurrent_requests = most_sequences};
     options.prefix_caching = false;  // It would take all of the cache's memory.

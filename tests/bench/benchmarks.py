@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import throughput
+from calibrated import gguf_peers, q4_peers, q4_speed, q4_startup, weight_quality
 from cliffs import cliffs
 from footprint import peak_memory, quantizing_cost, seconds_until_ready
 from formats import formats
@@ -25,7 +26,7 @@ from long_context import (
 from lora import adapters
 from mixtures import mixture_cliffs, mixture_memory, mixture_peers
 from rounding import bf16_sums
-from setting import INT4, Setting, Table, bandwidth, ratios, spread, test_data
+from setting import INT4, MODELS, Setting, Table, bandwidth, ratios, spread, test_data
 from shapes import SHAPE_NAMES, Shape
 from streams import STREAMS, bare_grpc_cost, router_cost
 from structured import structured_output
@@ -237,6 +238,7 @@ SECTIONS = {
         ),
         *(throughput.speculation, memory, startup, streams, prefixes, depth, host_tier, longest),
         *(mixture_peers, mixture_cliffs, mixture_memory, hybrid_peers, conversations),
+        *(q4_peers, q4_speed, q4_startup, gguf_peers, weight_quality),
         *(structured_output, cache_quality, bf16_sums, tokenizing, quantizing),
     )
 }
@@ -260,7 +262,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./run benchmarks", description=__doc__)
     parser.add_argument("--llama-cpp", type=Path, metavar="DIR", help="holds llama-bench")
     parser.add_argument("--ik-llama-cpp", type=Path, metavar="DIR", help="the same, of the fork")
-    parser.add_argument("--mixture-gguf", type=Path, metavar="FILE", help="Granite, for the peers")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="for model files, to reuse them")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, help="trained ones")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="for the plot of batch_sizes")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--shapes", nargs="+", choices=SHAPE_NAMES, default=SHAPE_NAMES)

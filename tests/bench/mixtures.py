@@ -1,7 +1,6 @@
 """The sections on a trained mixture of experts, Granite 3.1 1B-A400M."""
 
 import json
-import sys
 from functools import partial
 
 from against_peers import against_peers
@@ -23,10 +22,9 @@ def _bytes_for_a_token(server: Server) -> float:
 
 
 def mixture_peers(setting: Setting) -> Table:
-    gguf = setting.mixture_gguf
-    if gguf is None or not (setting.llama_cpp or setting.ik_llama_cpp):
-        print("This section needs --mixture-gguf and a peer.", file=sys.stderr)
+    if not (peers := setting.peer_files()):
         return
+    gguf = peers.of_model(GRANITE_MOE, "Q4_0", pure=True)
     with Server(*MODEL, *INT4, "--kv-cache-dtype", "int4") as server:
         works = (PREFILL, DECODE, STREAMS)
         yield from against_peers(setting, server, gguf, _bytes_for_a_token(server), works)

@@ -10,10 +10,12 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from harness import BUILD_DIR, Server
+from harness import BUILD_DIR, GRANITE_MOE, SMOLLM2, Server
+from peer_files import PeerFiles
 from shapes import Shape
 
 INT4 = ("--quantize", "int4", "--quantize-head", "int4")
+MODELS = {"135m": SMOLLM2, "360m": "HuggingFaceTB/SmolLM2-360M-Instruct", "granite": GRANITE_MOE}
 
 type Table = Iterator[Sequence[str]]  # The first row is the header.
 
@@ -47,10 +49,13 @@ class Setting:
         self.rounds: int = options.rounds
         self.llama_cpp: Path | None = options.llama_cpp
         self.ik_llama_cpp: Path | None = options.ik_llama_cpp
-        self.mixture_gguf: Path | None = options.mixture_gguf and options.mixture_gguf.resolve()
+        self.models = [MODELS[name] for name in options.models]
         self.plot: Path | None = options.plot
         self.shapes = [Shape(name) for name in options.shapes]
         self.scratch = scratch
+        self.kept: Path = (options.keep or scratch).resolve()  # For files that take long to make.
+        self.kept.mkdir(parents=True, exist_ok=True)
+        self.calibration_cache = ("--calibration-cache", self.kept / "calibrated")
         self.cores = int(_machine_limits()[0])
 
     def machine(self) -> str:
@@ -58,6 +63,12 @@ class Setting:
         with self.serve(Shape("135m")) as server:
             device = server.info().shards[0].device
         return f"{name[1] if name else 'Unnamed CPU'} {device.removeprefix('cpu ')}"
+
+    def peer_files(self) -> PeerFiles | None:
+        if self.llama_cpp is not None:
+            return PeerFiles(self.llama_cpp, self.kept)
+        print("This section needs --llama-cpp.", file=sys.stderr)
+        return None
 
     def folder_of(self, shape: Shape, **config: object) -> Path:
         return shape.write_config(Path(tempfile.mkdtemp(dir=self.scratch)), **config)

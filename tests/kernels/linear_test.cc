@@ -123,7 +123,8 @@ TEST_P(LinearTest, WeightsTakeTheirStoredSize) {
                                                  {kQ4, 256, 136},
                                                  {kNvfp4, 4096, 144}}) {
     const double held = Tuned().backend().MatrixBytes({format, 256, 4096, group_size}) / 4096.0;
-    EXPECT_NEAR(held, bytes, 0.125) << WeightFormatName(format);
+    // NVFP4's scale adds 2 bytes to a row's 16 blocks, and on a GPU every row has one more.
+    EXPECT_NEAR(held, bytes, (OnGpu() ? 3 : 2) / 16.0) << WeightFormatName(format);
   }
 }
 

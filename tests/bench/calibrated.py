@@ -1,0 +1,124 @@
+"""The sections on calibrated weights and on GGUF files: their quality, speed and start-up."""
+
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from against_peers import against_peers
+from engines import DECODE, PREFILL, STREAMS, time_nybble
+from footprint import seconds_until_ready
+from harness import BIN_DIR, SMOLLM2, Server, environment, model_folder
+from setting import INT4, Setting, Table, ratios, spread, test_data
+from texts import write_texts
+
+PEER_TYPES = ("Q3_K_S", "IQ3_S", "IQ4_XS", "Q4_K_S", "Q4_K_M", "Q5_K_S", "Q6_K")
+# Rows that are no multiple of 256 make those fall back to larger types. These keep their size.
+PURE_PEER_TYPES = ("IQ4_NL", "Q5_0")
+WINDOWS = {"prose": 16, "code": 4, "languages": 4}  # Of 512 tokens.
+
+
+def _candidates(
+    setting: Setting, model_id: str, text: Path, windows: int, formats: str, files: Iterable[Path]
+) -> list[Any]:
+    flags = ["--model-id", model_id, "--text", text, "--context", 512, "--windows", windows]
+    flags += ["--quantize", formats, *setting.calibration_cache]
+    flags += [word for file in files for word in ("--compare", file)]
+    command = [BIN_DIR / "nybble", "eval", "--json", "--no-retrieval", "--device", "cpu", *flags]
+    output = subprocess.check_output([*map(str, command)], env=environment({"LOG_LEVEL": "warn"}))
+    return list(json.loads(output)["candidates"])
+
+
+def _divergence(candidate: Any) -> str:
+    return f"{candidate['kl_divergence']:.4f} ± {candidate['kl_divergence_margin']:.4f}"
+
+
+def _calibrate(model: object, *flags: object) -> None:
+    """Fills the cache of calibrated weights, which takes longer than a test waits for a server."""
+    command = [BIN_DIR / "nybble", "download", model, *flags]
+    subprocess.run([*map(str, command)], env=environment({}), stdout=subprocess.DEVNULL, check=True)
+
+
+def _random_checkpoint(setting: Setting) -> Path:
+    shape = setting.shapes[-1]
+    folder = setting.kept / shape.name
+    if not (folder / "model.safetensors.index.json").exists():
+        shape.write_checkpoint(folder, model_folder(SMOLLM2) / "tokenizer.json")
+    return folder
+
+
+def weight_quality(setting: Setting) -> Table:
+    if not (data := test_data()) or not (peers := setting.peer_files()):
+        return
+    texts = write_texts(data, setting.scratch)
+    imatrix_text = data / "wikitext2-valid.txt"
+    yield "model", "format", "bits", *(f"KL on {name}" for name in texts)
+    for model_id in setting.models:
+        files = {kind: peers.of_model(model_id, kind, imatrix_text) for kind in PEER_TYPES} | {
+            f"{kind}, pure": peers.of_model(model_id, kind, imatrix_text, pure=True)
+            for kind in PURE_PEER_TYPES
+        }
+        formats = ("q3", "q4", "q5", "q6", "int4", "int8")
+        columns = [
+            _candidates(setting, model_id, text, WINDOWS[name], ",".join(formats), files.values())
+            for name, text in texts.items()
+        ]
+        for name, *results in zip((*formats, *files), *columns, strict=True):
+            bits = f"{results[0]['bits_per_weight']:.2f}"
+            yield model_id.split("/")[-1], name, bits, *map(_divergence, results)
+
+
+def q4_peers(setting: Setting) -> Table:
+    """The README's table: q4 against Q4_K_M, on trained models."""
+    if not (data := test_data()) or not (peers := setting.peer_files()):
+        return
+    yield "model", "work", "Nybble", "peer", "its speed", "ratio"
+    for model_id in setting.models:
+        gguf = peers.of_model(model_id, "Q4_K_M", data / "wikitext2-valid.txt")
+        q4 = ("--quantize", "q4", *setting.calibration_cache)
+        _calibrate(model_id, *q4)
+        with Server("--model-id", model_id, "--device", "cpu", *q4) as server:
+            _, *rows = against_peers(setting, server, gguf, 0, (PREFILL, DECODE, STREAMS))
+        for row in rows:
+            yield model_id.split("/")[-1], *row[:-1]
+
+
+def q4_speed(setting: Setting) -> Table:
+    """On a calibrated checkpoint, and not on dummy weights, so that it has q4's mix of widths."""
+    folder = _random_checkpoint(setting)
+    model = ("--model-id", folder, "--device", "cpu")
+    q4 = ("--quantize", "q4", "--calibration-recipe", "quick", *setting.calibration_cache)
+    _calibrate(folder, *q4)
+    yield folder.name, "q4", "int4", "ratio"
+    with Server(*model, *q4) as calibrated, Server(*model, *INT4) as plain:
+        for work in (PREFILL, DECODE, STREAMS):
+            speeds = setting.alternate(
+                *(partial(time_nybble, s, work) for s in (calibrated, plain))
+            )
+            yield work.name, *(f"{median(side):.1f}" for side in speeds), ratios(*speeds)
+
+
+def q4_startup(setting: Setting) -> Table:
+    yield "SmolLM2-135M in q4", "seconds"
+    model_folder(SMOLLM2)
+    q4 = ("--quantize", "q4", "--calibration-cache", tempfile.mkdtemp(dir=setting.scratch))
+    start = time.perf_counter()
+    _calibrate(SMOLLM2, *q4)
+    yield "calibrating", f"{time.perf_counter() - start:.0f}"
+    starts = [seconds_until_ready("--device", "cpu", *q4) for _ in range(setting.rounds)]
+    yield "from a later start to the first token", spread(starts)
+
+
+def gguf_peers(setting: Setting) -> Table:
+    """All engines read the same Q4_K_M file."""
+    if not (peers := setting.peer_files()):
+        return
+    gguf = peers.of_model(_random_checkpoint(setting), "Q4_K_M")
+    with Server("--model-id", gguf, "--device", "cpu") as server:
+        weights = min(server.info().shards[0].weight_bytes, gguf.stat().st_size)
+        yield from against_peers(setting, server, gguf, weights, (PREFILL, DECODE, STREAMS))

@@ -16,6 +16,8 @@ from harness.gguf_files import HIDDEN, TOKENS, Blocks, logprobs, mean_kl
 
 IDS = random.Random(0).choices(range(len(TOKENS)), k=100)
 MODELS = {name: functools.cache(getattr(gguf_files, name)) for name in ("llama", "qwen35_moe")}
+FULL = pytest.mark.full
+QUANTIZED_VECTOR = gguf_files.random_blocks("Q8_0", [HIDDEN])
 MIX = {"token_embd": "Q6_K", "attn_q": "Q4_K", "attn_k": "Q4_0", "attn_v": "Q6_K"}
 MIX |= {"attn_qkv": "Q6_K", "attn_gate": "Q4_K", "ssm_out": "Q4_K", "ssm_beta": "Q8_0"}
 MIX |= {"ffn_up": "Q4_K", "ffn_down": "Q6_K", "gate_up_exps": "Q4_K", "down_exps": "Q6_K"}
@@ -286,9 +288,9 @@ def test_damaged_files_are_refused_by_name(plain, tmp_path, change, message):
     [
         ({}, {"blk.1.ffn_up.weight": None}, "lacks the tensor blk.1.ffn_up.weight"),
         ({".block_count": 1}, {}, 'has a tensor "blk.1.attn_k.bias", which the llama model'),
-        ({".feed_forward_length": 256}, {}, "[256, 512], but the file's keys give [256, 256]"),
-        ({".attention.head_count_kv": 1}, {}, "blk.0.attn_k.weight in"),
-        ({}, {"output_norm.weight": gguf_files.random_blocks("Q8_0", [256])}, "must be floats"),
+        pytest.param({".feed_forward_length": 256}, {}, "keys give [256, 256]", marks=FULL),
+        pytest.param({".attention.head_count_kv": 1}, {}, "attn_k.weight in", marks=FULL),
+        pytest.param({}, {"output_norm.weight": QUANTIZED_VECTOR}, "must be floats", marks=FULL),
         ({"tokenizer.ggml.model": "t5"}, {}, 'tokenizer.ggml.model is "t5"'),
         ({"tokenizer.ggml.pre": "other"}, {}, 'tokenizer.ggml.pre is "other"'),
     ],

@@ -175,7 +175,7 @@ def _attention(queries: int) -> dict[str, Sequence[int]]:
 
 def _renamed(architecture: Any, weights: Mapping[str, Array]) -> dict[str, Array]:
     names = gguf.get_tensor_name_map(architecture, LAYERS)
-    return {names.get_name(name, (".weight", ".bias")): each for name, each in weights.items()}
+    return {str(names.get_name(n, (".weight", ".bias"))): each for n, each in weights.items()}
 
 
 _CONFIG = {

@@ -263,14 +263,10 @@ bool Describes(Quantize flag, const Quantization& checkpoint) {
   return PrecisionNamedBy(flag) == checkpoint.precision;
 }
 
-// Whether the flag rounds the layers that a quantized checkpoint has left in floats, which can be
-// most of those that a token reads.
+// Whether the flag rounds the layers that a quantized checkpoint has left in floats. No flag names
+// NVFP4 or MXFP4, so with those a plain format cannot be meant to confirm the checkpoint's.
 bool RoundsTheRest(Quantize flag, const Quantization& checkpoint) {
-  if (CalibratedBits(flag) > 0 || !PrecisionNamedBy(flag)) return false;
-  if (IsE2m1(checkpoint.precision)) return true;  // No flag names these.
-  // With bitsandbytes, int8 is what TGI's `--quantize bitsandbytes` becomes, which only confirms.
-  return (flag == Quantize::kInt4 || flag == Quantize::kInt8) && Describes(flag, checkpoint) &&
-         checkpoint.method != Method::kBitsandbytes;
+  return CalibratedBits(flag) == 0 && PrecisionNamedBy(flag) && IsE2m1(checkpoint.precision);
 }
 
 }  // namespace

@@ -13,7 +13,8 @@ from typing import Any
 from against_peers import against_peers
 from engines import DECODE, PREFILL, STREAMS, time_nybble
 from footprint import seconds_until_ready
-from harness import BIN_DIR, SMOLLM2, Server, environment, model_folder
+from harness import BIN_DIR, SMOLLM2, Server, model_folder
+from harness.programs import environment
 from setting import INT4, Setting, Table, ratios, spread, test_data
 from texts import write_texts
 

@@ -245,16 +245,10 @@ def test_a_flag_that_contradicts_the_checkpoint(written, name, flag, described):
     assert f"already {described}; leave out --quantize" in line
 
 
-def test_int4_rounds_what_an_int4_checkpoint_left_in_floats(written, tmp_path):
+def test_int4_only_confirms_an_int4_checkpoint_and_leaves_its_floats(written, tmp_path):
     gptq = written("gptq-dynamic")
     actual = loaded_matrices(gptq.folder, tmp_path, "--quantize", "int4")
-    left = "layers.1.down"
-    rounded = reference.dequantized(gptq.matrices[left], 4)
-    assert (actual[left] != rounded).float().mean() < 0.001
-    for coded in ("layers.0.up", "layers.0.down", "layers.1.qkv"):
-        assert torch.equal(actual[coded], gptq.matrices[coded])
-    named = loaded_matrices(gptq.folder, tmp_path, "--quantize", "gptq")
-    assert torch.equal(named[left], gptq.matrices[left])
+    assert torch.equal(actual["layers.1.down"], gptq.matrices["layers.1.down"])
 
 
 def test_a_flag_that_names_a_checkpoint_but_gets_floats(source):

@@ -117,7 +117,7 @@ TEST(PrecisionAtLoadTest, RoundsWhatIsLeftInFloatsUnlessTheFlagOnlyConfirms) {
     return PrecisionAtLoad(flag, {.method = method, .precision = precision, .confirmed = true})
         .value();
   };
-  EXPECT_EQ(of_floats(Quantize::kInt4, Method::kGptq, kInt4), kInt4);
+  EXPECT_EQ(of_floats(Quantize::kInt4, Method::kGptq, kInt4), kFloat16);
   EXPECT_EQ(of_floats(Quantize::kInt8, Method::kModelOpt, kNvfp4), kInt8);
   EXPECT_EQ(of_floats(Quantize::kGptq, Method::kGptq, kInt4), kFloat16);
   EXPECT_EQ(of_floats(Quantize::kInt8, Method::kBitsandbytes, kInt8), kFloat16);

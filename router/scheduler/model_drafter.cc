@@ -23,6 +23,10 @@ constexpr int kLeastTrialTokens = 24;  // For each seat.
 // More new tokens than this take the proposer much longer than one.
 constexpr size_t kFewTokens = 16;
 
+// Where half of the first guesses are right, so many miss in a row once in 8,000 proposals.
+constexpr int kMissesBeforeRest = 12;
+constexpr int kRestTokens = 256;
+
 constexpr int kMostFailedProposals = 2;
 
 // 0 for a NaN.
@@ -63,6 +67,11 @@ bool ModelDrafter::IsOn() const {
          (always_ || budget_.Allows(batch())) && std::ranges::none_of(running_, &Sequence::on_host);
 }
 
+bool ModelDrafter::IsOnFor(const Sequence& sequence) const {
+  const Seat* seat = Find(sequence);
+  return IsOn() && (seat == nullptr || sequence.length() >= seat->rest_end);
+}
+
 const ModelDrafter::Seat* ModelDrafter::Find(const Sequence& sequence) const {
   const auto found = std::ranges::find(seats_, std::optional(sequence.arrival), &Seat::owner);
   return found == seats_.end() ? nullptr : &*found;
@@ -83,7 +92,8 @@ int ModelDrafter::SeatOf(const Sequence& sequence) {
 void ModelDrafter::CheckGuesses(const Sequence& sequence, Seat& seat) {
   for (int position = seat.end; const TokenLogprob& guess : std::exchange(seat.guesses, {})) {
     if (position == sequence.length()) break;
-    const bool is_right = sequence.tokens[position++] == guess.id;
+    const bool is_right = sequence.tokens[position] == guess.id;
+    if (position++ == seat.end) seat.misses = is_right ? 0 : seat.misses + 1;
     seat.right = kDecay * seat.right + (is_right ? 1 : 0);
     seat.expected = kDecay * seat.expected + Confidence(guess);
     if (!is_right) break;
@@ -97,11 +107,16 @@ std::optional<Proposal> ModelDrafter::Propose(const Sequence& sequence, int limi
   if (seat.end == length || (room_.read_states && seat.states_end < length - 1))
     return std::nullopt;
   CheckGuesses(sequence, seat);
+  if (!always_ && seat.misses == kMissesBeforeRest) {
+    seat.misses = 0;
+    seat.rest_end = length + kRestTokens;
+    return std::nullopt;
+  }
 
   // A seat that is full, or too far behind, starts again from the sequence's last tokens.
-  const int most_tokens = always_ || budget_.is_proven()
-                              ? room_.tokens / 2
-                              : std::max(kTrialTokens / batch(), kLeastTrialTokens);
+  const bool is_on_trial = !always_ && (!budget_.is_proven() || seat.rest_end > 0);
+  const int most_tokens =
+      is_on_trial ? std::max(kTrialTokens / batch(), kLeastTrialTokens) : room_.tokens / 2;
   int earliest = std::max(length - std::min(most_tokens, room_.tokens - limit - 1), 0);
   if (room_.read_states) {
     earliest = std::max({earliest, seat.states_begin + 1, length - DraftSeats::kKeptStates});

@@ -26,11 +26,12 @@ class ModelDrafter {
   // After the shards have started afresh, with empty seats.
   void Reset(const DraftSeats& room);
 
-  // Whether guessing is worth trying for the running sequences, once they all decode.
-  bool IsOn() const;
+  // Whether guessing is worth trying for a running sequence, once they all decode. One whose
+  // guesses keep missing rests for a while, so that it does not spend the balance that all share.
+  bool IsOnFor(const Sequence& sequence) const;
 
   // The proposal for up to `limit` guesses after the sequence's last token. None if that has been
-  // made, or if its hidden state was not kept.
+  // made, if its hidden state was not kept, or if it now begins to rest.
   std::optional<Proposal> Propose(const Sequence& sequence, int limit);
 
   // Those of its guesses that are worth a row each.
@@ -53,10 +54,13 @@ class ModelDrafter {
     // Decaying sums over guesses that have been checked: the right ones, and those expected.
     double right = 4;
     double expected = 4;
+    int misses = 0;    // Proposals in a row whose first guess was wrong.
+    int rest_end = 0;  // The sequence's length when its last rest is over.
 
     double Trust() const { return right / expected; }
   };
 
+  bool IsOn() const;
   const Seat* Find(const Sequence& sequence) const;
   int SeatOf(const Sequence& sequence);
   static void CheckGuesses(const Sequence& sequence, Seat& seat);

@@ -233,7 +233,7 @@ int StepPlanner::MostDrafts(const Sequence& sequence) const {
 bool StepPlanner::WantsGuesses(const Sequence& sequence) const {
   constexpr int kSureDrafts = 3;
   constexpr double kSureChance = 0.6;
-  return model_drafter_.IsOn() && MostDrafts(sequence) > 0 && sequence.drafter &&
+  return model_drafter_.IsOnFor(sequence) && MostDrafts(sequence) > 0 && sequence.drafter &&
          sequence.drafter->Reach(kSureDrafts, kSureChance) < kSureDrafts;
 }
 

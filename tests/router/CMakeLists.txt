@@ -12,7 +12,7 @@ nybble_test(scheduler_test
   SOURCES scheduler/batcher_test.cc scheduler/long_context_test.cc scheduler/recovery_test.cc
     scheduler/queue_test.cc scheduler/random_load_test.cc scheduler/reuse_test.cc
     scheduler/rope_switch_test.cc scheduler/scheduler_test.cc scheduler/speculation_test.cc
-    scheduler/state_groups_test.cc scheduler/draft_budget_test.cc
+    scheduler/state_groups_test.cc scheduler/draft_budget_test.cc scheduler/model_drafter_test.cc
   DEPS nybble_scheduler nybble_fake_executor)
 nybble_test(engine_test
   SOURCES engine/engine_test.cc engine/output_decoder_test.cc engine/stop_matcher_test.cc

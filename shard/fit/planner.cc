@@ -214,10 +214,12 @@ std::string AdviceFor(Sizer& sizer, const launch::ServeOptions& options) {
     return flags.empty() ? ""
                          : absl::StrCat("; for ", nearest->tokens, " tokens, it fits with ", flags);
   if (nearest->shortfall == 0 || options.kv_cache_memory) return "";
-  if (options.quantize_head) return "; without --quantize-head, other formats would be tried";
-  return absl::StrCat("; no plan fits, and the nearest", flags.empty() ? "" : ", with ", flags,
-                      flags.empty() ? "" : ",", " needs ", FormatByteSize(nearest->shortfall),
-                      " more memory");
+  const std::string shortfall =
+      absl::StrCat("the nearest", flags.empty() ? "" : absl::StrCat(", with ", flags, ","),
+                   " needs ", FormatByteSize(nearest->shortfall), " more memory");
+  if (!options.quantize_head) return absl::StrCat("; no plan fits, and ", shortfall);
+  return absl::StrCat("; of the plans with that head, ", shortfall,
+                      "; without --quantize-head, other formats would be tried");
 }
 
 absl::Status RefusalOf(Sizer& sizer, const launch::ServeOptions& options, const Plan& plan) {

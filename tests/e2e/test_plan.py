@@ -264,6 +264,11 @@ def test_a_gguf_on_the_hub_is_planned_from_its_headers(hub, env, tmp_path):
         ),
         (
             LLAMA_70B,
+            ("--quantize-head", "int8"),
+            "with that head, the nearest.* needs .* more memory; without --quantize-head",
+        ),
+        (
+            LLAMA_70B,
             (),
             "too little; no plan fits, and the nearest, with --quantize q3 .* needs 1\\d",
         ),

@@ -18,7 +18,7 @@ def against_peers(
     works: Sequence[Work],
     peer_settings: Sequence[str] = ATTENTIONS,
 ) -> Table:
-    """`token_bytes` are those of the weights that decoding one token reads."""
+    """`token_bytes` are those of the weights that decoding one token reads, or 0 if unknown."""
     folders = {"llama.cpp": setting.llama_cpp, "ik_llama.cpp": setting.ik_llama_cpp}
     peers = {
         name: LlamaCpp(folder, gguf, setting.cores, peer_settings, name == "ik_llama.cpp")
@@ -32,7 +32,9 @@ def against_peers(
             partial(time_nybble, server, work),
             *(partial(peer.time, work) for peer in peers.values()),
         )
-        shares = [a * token_bytes / b for a, b in zip(ours, limits, strict=True) if b]
+        shares = [
+            a * token_bytes / b for a, b in zip(ours, limits, strict=True) if b and token_bytes
+        ]
         for (name, peer), theirs in zip(peers.items(), others, strict=True):
             yield (
                 *(work.name, f"{median(ours):.1f}", f"{name} `{peer.best[work]}`"),

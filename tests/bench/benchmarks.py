@@ -11,6 +11,7 @@ from pathlib import Path
 
 import throughput
 from calibrated import (
+    batch_sizes,
     gguf_peers,
     q4_dense_peers,
     q4_long_context,
@@ -33,7 +34,7 @@ from long_context import (
     seconds_to_first_token,
 )
 from lora import adapters
-from mixtures import mixture_cliffs, mixture_memory, mixture_peers
+from mixtures import mixture_cliffs, mixture_memory
 from rounding import bf16_sums
 from setting import INT4, MODELS, Setting, Table, bandwidth, ratios, spread, test_data
 from shapes import SHAPE_NAMES, Shape
@@ -235,29 +236,13 @@ def quantizing(setting: Setting) -> Table:
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(
-            throughput.int4_peers,
-            throughput.wide_peers,
-            throughput.batch_sizes,
-            cliffs,
-            formats,
-            throughput.checkpoints,
-            throughput.scaling,
-            adapters,
-        ),
+        *(q4_peers, q4_dense_peers, q4_long_context, batch_sizes, q4_speed, q4_startup),
+        *(gguf_peers, throughput.wide_peers, weight_quality),
+        *(cliffs, formats, throughput.checkpoints, throughput.scaling, adapters),
         *(throughput.speculation, throughput.draft_model, draft_rows),
         *(memory, startup, streams, prefixes, depth, host_tier, longest),
-        *(mixture_peers, mixture_cliffs, mixture_memory, hybrid_peers, conversations),
+        *(mixture_cliffs, mixture_memory, hybrid_peers, conversations),
         *(exact_shards, expert_hits),
-        *(
-            q4_peers,
-            q4_dense_peers,
-            q4_long_context,
-            q4_speed,
-            q4_startup,
-            gguf_peers,
-            weight_quality,
-        ),
         *(structured_output, cache_quality, bf16_sums, tokenizing, quantizing),
     )
 }

@@ -6,15 +6,28 @@ import tempfile
 import time
 from collections.abc import Iterable
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from against_peers import against_peers
-from engines import ATTENTIONS, CACHES, DECODE, DEEP, LONG_PREFILL, PREFILL, STREAMS, time_nybble
+from engines import (
+    ATTENTIONS,
+    CACHES,
+    DECODE,
+    DEEP,
+    LONG_PREFILL,
+    PREFILL,
+    STREAMS,
+    LlamaCpp,
+    Work,
+    time_nybble,
+)
 from footprint import seconds_until_ready
-from harness import BIN_DIR, SMOLLM2, Server, model_folder
+from harness import BIN_DIR, GRANITE_MOE, SMOLLM2, Server, model_folder
 from harness.programs import environment
+from plot import plot_throughput
 from setting import INT4, Setting, Table, ratios, spread, test_data
 from texts import write_texts
 
@@ -54,6 +67,13 @@ def _random_checkpoint(setting: Setting) -> Path:
     return folder
 
 
+def _serve_in_q4(setting: Setting, folder: Path) -> Server:
+    """Unlike dummy weights, a calibrated checkpoint has q4's mix of widths."""
+    q4 = ("--quantize", "q4", "--calibration-recipe", "quick", *setting.calibration_cache)
+    _calibrate(folder, *q4)
+    return Server("--model-id", folder, "--device", "cpu", *q4)
+
+
 def weight_quality(setting: Setting) -> Table:
     if not (data := test_data()) or not (peers := setting.peer_files()):
         return
@@ -80,15 +100,16 @@ def q4_peers(setting: Setting) -> Table:
     """The README's table: q4 against Q4_K_M, on trained models."""
     if not (data := test_data()) or not (peers := setting.peer_files()):
         return
-    yield "model", "work", "Nybble", "peer", "its speed", "ratio"
+    yield "model", "work", "Nybble", "peer", "its speed", "ratio", "of bandwidth"
     for model_id in setting.models:
         gguf = peers.of_model(model_id, "Q4_K_M", data / "wikitext2-valid.txt")
         q4 = ("--quantize", "q4", *setting.calibration_cache)
         _calibrate(model_id, *q4)
         with Server("--model-id", model_id, "--device", "cpu", *q4) as server:
-            _, *rows = against_peers(setting, server, gguf, 0, (PREFILL, DECODE, STREAMS))
-        for row in rows:
-            yield model_id.split("/")[-1], *row[:-1]
+            # A token of a mixture reads only some of the weights.
+            weights = 0 if model_id == GRANITE_MOE else server.info().shards[0].weight_bytes
+            _, *rows = against_peers(setting, server, gguf, weights, (PREFILL, DECODE, STREAMS))
+        yield from ((model_id.split("/")[-1], *row) for row in rows)
 
 
 def q4_long_context(setting: Setting) -> Table:
@@ -113,21 +134,40 @@ def q4_dense_peers(setting: Setting) -> Table:
         return
     folder = _random_checkpoint(setting)
     gguf = peers.of_model(folder, "Q4_K_M")
-    q4 = ("--quantize", "q4", "--calibration-recipe", "quick", *setting.calibration_cache)
-    _calibrate(folder, *q4)
-    with Server("--model-id", folder, "--device", "cpu", *q4) as server:
+    with _serve_in_q4(setting, folder) as server:
         weights = server.info().shards[0].weight_bytes
         yield from against_peers(setting, server, gguf, weights, (PREFILL, DECODE, STREAMS))
 
 
-def q4_speed(setting: Setting) -> Table:
-    """On a calibrated checkpoint, and not on dummy weights, so that it has q4's mix of widths."""
+def batch_sizes(setting: Setting) -> Table:
+    """Decoding throughput of that shape, which the README plots."""
+    if not (peers := setting.peer_files()) or setting.llama_cpp is None:
+        return
     folder = _random_checkpoint(setting)
-    model = ("--model-id", folder, "--device", "cpu")
-    q4 = ("--quantize", "q4", "--calibration-recipe", "quick", *setting.calibration_cache)
-    _calibrate(folder, *q4)
+    # With 17 tokens in it, the type of the cache matters little.
+    peer = LlamaCpp(setting.llama_cpp, peers.of_model(folder, "Q4_K_M"), setting.cores, ATTENTIONS)
+    names = "Nybble, q4", "Nybble, 16-bit", "llama.cpp, Q4_K_M"
+    yield f"{folder.name}, streams", *names
+    works = [Work("streams", new_tokens=16, streams=2**power) for power in range(6)]
+    with _serve_in_q4(setting, folder) as q4, setting.serve(setting.shapes[-1]) as wide:
+        engines = partial(time_nybble, q4), partial(time_nybble, wide), peer.time
+        # A round has every point, so that a change of the host's speed does not bend the lines.
+        points = setting.alternate(*(partial(engine, work) for work in works for engine in engines))
+    speeds = dict(zip((work.streams for work in works), batched(points, len(names)), strict=True))
+    for streams, sides in speeds.items():
+        yield str(streams), *map(spread, sides)
+    if setting.plot:
+        title = f"{folder.name.upper()} model on {setting.machine()}"
+        plot_throughput(setting.plot, title, names, speeds)
+
+
+def q4_speed(setting: Setting) -> Table:
+    folder = _random_checkpoint(setting)
     yield folder.name, "q4", "int4", "ratio"
-    with Server(*model, *q4) as calibrated, Server(*model, *INT4) as plain:
+    with (
+        _serve_in_q4(setting, folder) as calibrated,
+        Server("--model-id", folder, "--device", "cpu", *INT4) as plain,
+    ):
         for work in (PREFILL, DECODE, STREAMS):
             speeds = setting.alternate(
                 *(partial(time_nybble, s, work) for s in (calibrated, plain))

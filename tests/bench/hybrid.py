@@ -1,7 +1,6 @@
 """The sections on a hybrid with the shape of Qwen3.5-0.8B, and on the cache on disk."""
 
 import random
-import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -71,8 +70,7 @@ def _write_gguf(path: Path) -> Path:
 
 
 def hybrid_peers(setting: Setting) -> Table:
-    if not (setting.llama_cpp or setting.ik_llama_cpp):
-        print("This section needs a peer.", file=sys.stderr)
+    if not setting.has_peer():
         return
     gguf = _write_gguf(setting.scratch / "hybrid.gguf")
     with setting.serve(HYBRID, *INT4, "--kv-cache-dtype", "int4") as server:

@@ -1,33 +1,13 @@
 """The sections on a trained mixture of experts, Granite 3.1 1B-A400M."""
 
-import json
 from functools import partial
 
-from against_peers import against_peers
-from engines import DECODE, PREFILL, STREAMS, Work, time_nybble
+from engines import Work, time_nybble
 from footprint import peak_memory
-from harness import GRANITE_MOE, Server, model_folder
+from harness import GRANITE_MOE, Server
 from setting import INT4, Setting, Table, ratios
 
 MODEL = ("--model-id", GRANITE_MOE, "--device", "cpu")
-INT4_BYTES = 4.375 / 8
-
-
-def _bytes_for_a_token(server: Server) -> float:
-    """All of the weights but the experts that a token does not choose."""
-    config = json.loads((model_folder(GRANITE_MOE) / "config.json").read_text())
-    idle = config["num_local_experts"] - config["num_experts_per_tok"]
-    expert = 3 * config["hidden_size"] * config["intermediate_size"] * INT4_BYTES
-    return float(server.info().shards[0].weight_bytes - config["num_hidden_layers"] * idle * expert)
-
-
-def mixture_peers(setting: Setting) -> Table:
-    if not (peers := setting.peer_files()):
-        return
-    gguf = peers.of_model(GRANITE_MOE, "Q4_0", pure=True)
-    with Server(*MODEL, *INT4, "--kv-cache-dtype", "int4") as server:
-        works = (PREFILL, DECODE, STREAMS)
-        yield from against_peers(setting, server, gguf, _bytes_for_a_token(server), works)
 
 
 def mixture_cliffs(setting: Setting) -> Table:

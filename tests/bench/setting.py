@@ -64,6 +64,12 @@ class Setting:
             device = server.info().shards[0].device
         return f"{name[1] if name else 'Unnamed CPU'} {device.removeprefix('cpu ')}"
 
+    def has_peer(self) -> bool:
+        if self.llama_cpp is None and self.ik_llama_cpp is None:
+            print("This section needs --llama-cpp or --ik-llama-cpp.", file=sys.stderr)
+            return False
+        return True
+
     def peer_files(self) -> PeerFiles | None:
         if self.llama_cpp is not None:
             return PeerFiles(self.llama_cpp, self.kept)

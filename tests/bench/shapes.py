@@ -85,7 +85,7 @@ class Shape:
         return folder
 
     def write_gguf(self, path: Path, kind: str) -> Path:
-        """Every matrix is F16, Q8_0 or Q4_0, as `llama-quantize --pure` gives."""
+        """Every matrix is of that type, as `llama-quantize --pure` gives."""
         config = self.config
         tensors = {f"{name}.weight": size for _, name, size in self.weights()}
         return write_random_gguf(path, "llama", config, {}, tensors, kind)

@@ -38,7 +38,7 @@ from mixtures import mixture_cliffs, mixture_memory
 from rounding import bf16_sums
 from setting import INT4, MODELS, Setting, Table, bandwidth, ratios, spread, test_data
 from shapes import SHAPE_NAMES, Shape
-from streams import STREAMS, bare_grpc_cost, router_cost
+from streams import BODIES, STREAMS, bare_grpc_cost, router_cost
 from structured import structured_output
 from tokenizing import texts_to_time, time_our_tokenizer, time_reference, tokenizer_folders
 
@@ -78,7 +78,7 @@ def streams(setting: Setting) -> Table:
     )
     costs = collections.defaultdict(list)
     for _ in range(setting.rounds):
-        for route in ("/generate_stream", "/v1/chat/completions", "gRPC"):
+        for route in (*BODIES, "gRPC"):
             costs[route].append(router_cost(route, setting.scratch))
         costs["bare gRPC"].append(bare_grpc_cost(costs["gRPC"][-1].tokens_per_second))
     for name, rounds in costs.items():

@@ -8,7 +8,21 @@ from harness import BUILD_DIR
 from setting import Setting, Table
 
 # The first is the one against which the others are timed.
-FORMATS = ["int4", "Q4_0", "mxfp4", "q4", "IQ4_XS", "q3", "q5", "q6", "q8", "Q4_K", "Q6_K", "nvfp4"]
+FORMATS = [
+    "int4",
+    "Q4_0",
+    "mxfp4",
+    "nf4",
+    "q4",
+    "IQ4_XS",
+    "q3",
+    "q5",
+    "q6",
+    "q8",
+    "Q4_K",
+    "Q6_K",
+    "nvfp4",
+]
 
 
 def formats(setting: Setting) -> Table:

@@ -20,6 +20,15 @@ SECONDS = 5
 # Large enough to give a GPU's few thousand tokens a second, which a Python client keeps up with.
 MODEL = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 4}
 
+BODIES = {
+    "/generate_stream": {"inputs": "Hello", "parameters": {}},
+    "/v1/chat/completions": {
+        "messages": [{"role": "user", "content": "Hello"}],
+        "stream": True,
+        "temperature": 0,
+    },
+}
+
 type Tokens = Callable[[], AsyncIterator[int]]  # Opens a stream, and yields how many have arrived.
 
 
@@ -32,8 +41,7 @@ class Cost:
 
 
 def over_http(address: str, route: str) -> Tokens:
-    fields = {"inputs": "Hello", "messages": [{"role": "user", "content": "Hello"}], "stream": True}
-    body = json.dumps(fields | {"temperature": 0, "parameters": {}})
+    body = json.dumps(BODIES[route])
 
     async def tokens() -> AsyncIterator[int]:
         host, port = address.split(":")

@@ -23,7 +23,7 @@ constexpr int kLeastTrialTokens = 24;  // For each seat.
 // More new tokens than this take the proposer much longer than one.
 constexpr size_t kFewTokens = 16;
 
-// Where half of the first guesses are right, so many miss in a row once in 8,000 proposals.
+// If half of the first guesses are right, a run this long comes once in 8,000 proposals.
 constexpr int kMissesBeforeRest = 12;
 constexpr int kRestTokens = 256;
 
@@ -94,6 +94,7 @@ void ModelDrafter::CheckGuesses(const Sequence& sequence, Seat& seat) {
     if (position == sequence.length()) break;
     const bool is_right = sequence.tokens[position] == guess.id;
     if (position++ == seat.end) seat.misses = is_right ? 0 : seat.misses + 1;
+    if (is_right) seat.rest_end = 0;
     seat.right = kDecay * seat.right + (is_right ? 1 : 0);
     seat.expected = kDecay * seat.expected + Confidence(guess);
     if (!is_right) break;

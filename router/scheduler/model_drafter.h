@@ -55,7 +55,7 @@ class ModelDrafter {
     double right = 4;
     double expected = 4;
     int misses = 0;    // Proposals in a row whose first guess was wrong.
-    int rest_end = 0;  // The sequence's length when its last rest is over.
+    int rest_end = 0;  // The sequence's length when its rest is over. 0 again after a right guess.
 
     double Trust() const { return right / expected; }
   };

@@ -129,7 +129,7 @@ def draft_model(setting: Setting) -> Table:
     works = _answers()
     works["4 streams"] = partial(_speed_of_streams, streams=4)
     works["16 streams"] = partial(_speed_of_streams, streams=16, tokens=32)
-    works["drafts miss"] = partial(_speed_of_streams, streams=1, temperature=100, tokens=200)
+    works["drafts miss"] = partial(_speed_of_streams, streams=1, temperature=100, tokens=400)
     yield "drafted by the 135M, against no speculation", *works
     model = ("--model-id", "HuggingFaceTB/SmolLM2-360M-Instruct", "--device", "cpu")
     gains = _gains(setting, model, ("--draft-model-id", SMOLLM2), works)

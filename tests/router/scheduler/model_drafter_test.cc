@@ -46,6 +46,11 @@ class Guessing {
     return proposal;
   }
 
+  // As when drafts from the text run, which need no proposal.
+  void Skip(int index, int tokens) {
+    running_[index]->tokens.resize(running_[index]->length() + tokens, kOtherToken);
+  }
+
   int CountProposals(int index, TokenId token, int steps) {
     int count = 0;
     for (int step = 0; step < steps; ++step) count += Step(index, token).has_value() ? 1 : 0;
@@ -70,6 +75,8 @@ TEST(ModelDrafterTest, ASequenceWhoseGuessesMissRestsAlone) {
   // Its first token, and half of the 96 that two sequences on trial share.
   EXPECT_EQ(TokensOf(guessing.Step(0, kGuess)), 1 + 48);
   EXPECT_EQ(guessing.CountProposals(0, kGuess, 100), 100);
+  guessing.Skip(0, 1500);
+  EXPECT_EQ(TokensOf(guessing.Step(0, kGuess)), 1 + 1024) << "its trial is over";
 }
 
 TEST(ModelDrafterTest, OneRightGuessInTwelveIsEnoughToGoOn) {

@@ -67,11 +67,13 @@ def _random_checkpoint(setting: Setting) -> Path:
     return folder
 
 
-def _serve_in_q4(setting: Setting, folder: Path) -> Server:
+def _serve_in_q4(
+    setting: Setting, model: str | Path, *server_flags: object, recipe: str = "full"
+) -> Server:
     """Unlike dummy weights, a calibrated checkpoint has q4's mix of widths."""
-    q4 = ("--quantize", "q4", "--calibration-recipe", "quick", *setting.calibration_cache)
-    _calibrate(folder, *q4)
-    return Server("--model-id", folder, "--device", "cpu", *q4)
+    q4 = ("--quantize", "q4", "--calibration-recipe", recipe, *setting.calibration_cache)
+    _calibrate(model, *q4)
+    return Server("--model-id", model, "--device", "cpu", *q4, *server_flags)
 
 
 def weight_quality(setting: Setting) -> Table:
@@ -103,9 +105,7 @@ def q4_peers(setting: Setting) -> Table:
     yield "model", "work", "Nybble", "peer", "its speed", "ratio", "of bandwidth"
     for model_id in setting.models:
         gguf = peers.of_model(model_id, "Q4_K_M", data / "wikitext2-valid.txt")
-        q4 = ("--quantize", "q4", *setting.calibration_cache)
-        _calibrate(model_id, *q4)
-        with Server("--model-id", model_id, "--device", "cpu", *q4) as server:
+        with _serve_in_q4(setting, model_id) as server:
             # A token of a mixture reads only some of the weights.
             weights = 0 if model_id == GRANITE_MOE else server.info().shards[0].weight_bytes
             _, *rows = against_peers(setting, server, gguf, weights, (PREFILL, DECODE, STREAMS))
@@ -116,12 +116,8 @@ def q4_long_context(setting: Setting) -> Table:
     if not (data := test_data()) or not (peers := setting.peer_files()):
         return
     gguf = peers.of_model(SMOLLM2, "Q4_K_M", data / "wikitext2-valid.txt")
-    q4 = ("--quantize", "q4", *setting.calibration_cache)
-    _calibrate(SMOLLM2, *q4)
     yield "work", "Nybble", "peer", "its speed", "ratio"
-    with Server(
-        "--model-id", SMOLLM2, "--device", "cpu", "--kv-cache-dtype", "int4", *q4
-    ) as server:
+    with _serve_in_q4(setting, SMOLLM2, "--kv-cache-dtype", "int4") as server:
         # A trial of that prefill takes most of a minute, so it has only the peers' fp16 cache.
         for work, settings in ((LONG_PREFILL, ATTENTIONS), (DEEP, CACHES)):
             _, *rows = against_peers(setting, server, gguf, 0, [work], settings)
@@ -134,13 +130,13 @@ def q4_dense_peers(setting: Setting) -> Table:
         return
     folder = _random_checkpoint(setting)
     gguf = peers.of_model(folder, "Q4_K_M")
-    with _serve_in_q4(setting, folder) as server:
+    with _serve_in_q4(setting, folder, recipe="quick") as server:
         weights = server.info().shards[0].weight_bytes
         yield from against_peers(setting, server, gguf, weights, (PREFILL, DECODE, STREAMS))
 
 
 def batch_sizes(setting: Setting) -> Table:
-    """Decoding throughput of that shape, which the README plots."""
+    """Decoding throughput of the larger shape, which the README plots."""
     if not (peers := setting.peer_files()) or setting.llama_cpp is None:
         return
     folder = _random_checkpoint(setting)
@@ -149,7 +145,10 @@ def batch_sizes(setting: Setting) -> Table:
     names = "Nybble, q4", "Nybble, 16-bit", "llama.cpp, Q4_K_M"
     yield f"{folder.name}, streams", *names
     works = [Work("streams", new_tokens=16, streams=2**power) for power in range(6)]
-    with _serve_in_q4(setting, folder) as q4, setting.serve(setting.shapes[-1]) as wide:
+    with (
+        _serve_in_q4(setting, folder, recipe="quick") as q4,
+        setting.serve(setting.shapes[-1]) as wide,
+    ):
         engines = partial(time_nybble, q4), partial(time_nybble, wide), peer.time
         # A round has every point, so that a change of the host's speed does not bend the lines.
         points = setting.alternate(*(partial(engine, work) for work in works for engine in engines))
@@ -165,7 +164,7 @@ def q4_speed(setting: Setting) -> Table:
     folder = _random_checkpoint(setting)
     yield folder.name, "q4", "int4", "ratio"
     with (
-        _serve_in_q4(setting, folder) as calibrated,
+        _serve_in_q4(setting, folder, recipe="quick") as calibrated,
         Server("--model-id", folder, "--device", "cpu", *INT4) as plain,
     ):
         for work in (PREFILL, DECODE, STREAMS):
